@@ -1,0 +1,1 @@
+"""fmserve: click probabilities from factorization machines."""

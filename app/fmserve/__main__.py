@@ -1,0 +1,5 @@
+"""`python -m fmserve` is the `fmserve` command."""
+
+from fmserve.cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+"""The `fmserve` command."""
+
+import sys
+
+import typer
+
+from fmserve.cli.terminal import say
+from fmserve.errors import FmserveError
+
+app = typer.Typer(
+    help="Serve click probabilities from a factorization machine.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fmserve")
+    except FmserveError as error:
+        say(f"error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(1)

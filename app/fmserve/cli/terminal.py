@@ -1,0 +1,30 @@
+"""What commands show to a person. All of it goes to standard error, which leaves standard output to results."""
+
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+from fmserve.errors import InputError
+
+# Markup is off because messages quote users' text.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Show a bar, and yield the function that moves it to `done` of `total`. `title` is never users' text."""
+    with Progress(*Progress.get_default_columns()[:-1], TimeElapsedColumn(), console=console) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def require_train_extra(purpose: str) -> None:
+    if importlib.util.find_spec("pyarrow") is None or importlib.util.find_spec("matplotlib") is None:
+        raise InputError(f"{purpose} needs the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")

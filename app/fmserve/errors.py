@@ -1,0 +1,50 @@
+"""Every fault that a user can cause. A message says where, what was expected and what came."""
+
+from collections.abc import Sequence
+
+Place = Sequence[str | int]
+
+
+class FmserveError(Exception):
+    """A fault whose message is complete by itself: commands print it without a traceback."""
+
+
+class ModelError(FmserveError):
+    """A model or a catalog, in a file or in memory, is not whole or not valid."""
+
+
+class InputError(FmserveError):
+    """A log, a vocabulary, another trainer's file or an option cannot be used as given."""
+
+
+class StoreError(FmserveError):
+    """A store cannot do what was asked."""
+
+
+class StoreUnreachableError(StoreError):
+    """A store did not answer, or did not let us in."""
+
+
+class RequestError(FmserveError):
+    """A request cannot be scored. `place` is the path to the fault inside its body."""
+
+    status = 422
+
+    def __init__(self, cause: str, place: Place = (), kind: str = "value_error") -> None:
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
+        super().__init__(f"{path}: {cause}" if path else cause)
+        self.cause = cause
+        self.place = tuple(place)
+        self.kind = kind
+
+
+class TooLargeError(RequestError):
+    """A request is past a stated limit of size."""
+
+    status = 413
+
+
+class UnavailableError(RequestError):
+    """The server is overloaded, the request is past its deadline, or there is no model yet."""
+
+    status = 503

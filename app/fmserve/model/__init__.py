@@ -1,0 +1,1 @@
+"""The factorization machine: its fields, vocabulary, kernels and file."""

@@ -1,0 +1,51 @@
+"""What tests share: the real command, free ports, patient waits, and parts that may be absent."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FMSERVE = [sys.executable, "-m", "fmserve"]
+
+
+def run_fmserve(*arguments, check=True, **options):
+    result = subprocess.run([*FMSERVE, *map(str, arguments)], capture_output=True, text=True, timeout=240, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    assert not check or result.returncode == 0, result.stderr
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting until {what}"
+        time.sleep(0.02)
+    return result
+
+
+def need_program(name, package):
+    """The path of a program. Without it the test is skipped by name, or fails in CI."""
+    if path := shutil.which(name):
+        return path
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    return give_up(f"{name} is not installed: get it from the package `{package}`")
+
+
+def need_shared(relative):
+    """A path in the folder of real logs beside the checkout, which cannot be redistributed."""
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        pytest.skip(f"../shared/{relative} is absent")
+    return path
