@@ -1,0 +1,100 @@
+"""The arrays that hold a batch of requests between its JSON and its scores.
+
+A request becomes *parts*: its `features`, then each candidate (or one empty stand-in when it has none). A part is a
+run of *entries*, each a row of V and an x.
+"""
+
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.model.jit import Ints, WritableBytes, WritableInts, WritableWords, array_type, read_only
+from fmserve.model.limits import MAX_ROW_ENTRIES
+from fmserve.model.lookup import ABSENT
+from fmserve.model.vocabulary import MISSING_ROW, Vocabulary
+
+# Ends each piece of JSON in a batch's text. Valid JSON never holds it, before its escapes are undone or after.
+END_OF_PIECE = 0xFF
+# Starts a row number among the ignored names, each of which ends with END_OF_PIECE. UTF-8 never holds it either.
+ROW_NUMBER_MARK = 0xFE
+PENDING = -2
+
+
+class Fault(IntEnum):
+    NONE = 0
+    NOT_A_ROW = 1
+    NOT_A_LIST = 2
+    NOT_A_PAIR = 3
+    NOT_A_CATEGORY = 4
+    NOT_A_NUMBER = 5
+    NOT_A_ROW_NUMBER = 6
+    NOT_A_NAME = 7
+    X_TOO_LARGE = 8
+    EXPONENT_TOO_LARGE = 9
+    TOO_DEEP = 10
+    IN_BOTH = 11
+    IN_CATALOG = 12
+    NOTHING_KNOWN = 13
+    TOO_MANY_CANDIDATES = 14
+    ROW_TOO_LONG = 15
+    NO_ROOM = 16
+
+
+def _record(**members: str) -> np.dtype[np.void]:
+    return np.dtype(list(members.items()), align=True)
+
+
+# `row` is PENDING until the category at `start` has been looked up, and ABSENT if the entry adds only to N.
+# `opens_field` marks the first value that a part gives for a field.
+ENTRY = _record(x="f8", hash="u8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?")
+# One key of a JSON object, with the span of its value.
+MEMBER = _record(field="i4", start="i4", end="i4")
+# Every part gets a new serial number, so marks made with one never need clearing.
+FIELD_STATE = _record(given_in="i8", shared_in="i8", member_in="i8", given_rows="i8", member="i4", in_catalog="?")
+# `rows` is how many scores it gets. The last three place a fault, and are ABSENT where they do not apply.
+REQUEST = _record(first_part="i4", rows="i4", ignored_end="i4", fault="i4", candidate="i4", field="i4", pair="i4")
+CURSOR = _record(entries="i8", parts="i8", ignored="i8", serial="i8", context="i8", known="?", field="i4", pair="i4")
+
+Entries = Annotated[NDArray[np.void], array_type(ENTRY, writable=True)]
+
+
+class Batch(NamedTuple):
+    """Scratch space for one model and one thread. It is overwritten by each batch."""
+
+    entries: Entries
+    part_starts: WritableInts  # Part p is entries[part_starts[p]:part_starts[p + 1]].
+    requests: Annotated[NDArray[np.void], array_type(REQUEST, writable=True)]
+    ignored: WritableBytes
+    recently_ignored: WritableWords
+    members: Annotated[NDArray[np.void], array_type(MEMBER, writable=True)]
+    fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
+    cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
+    filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
+    beside_ads: bool  # Whether the rest of each row comes from the catalog.
+
+
+class Room(NamedTuple):
+    """How much a batch can hold."""
+
+    requests: int
+    parts: int
+    entries: int
+    text_bytes: int
+
+
+def new_batch(vocabulary: Vocabulary, room: Room) -> Batch:
+    """Memory is only reserved here. It is used as far as batches fill it."""
+    return Batch(
+        entries=np.empty(room.entries, ENTRY),
+        part_starts=np.zeros(room.parts + 1, np.int32),
+        requests=np.empty(room.requests, REQUEST),
+        ignored=np.empty(room.text_bytes, np.uint8),
+        recently_ignored=np.zeros(256, np.uint64),
+        members=np.empty(MAX_ROW_ENTRIES, MEMBER),
+        fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
+        cursor=np.zeros(1, CURSOR),
+        filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
+        beside_ads=False,
+    )

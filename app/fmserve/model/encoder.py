@@ -1,0 +1,119 @@
+"""Drives the encoding kernel, and puts its faults into words."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from msgspec import Raw
+
+from fmserve.errors import RequestError, TooLargeError
+from fmserve.model import limits
+from fmserve.model.batch import END_OF_PIECE, ROW_NUMBER_MARK, Fault, Room, new_batch
+from fmserve.model.encoding import encode_requests
+from fmserve.model.lookup import ABSENT
+from fmserve.model.values import SPARE
+from fmserve.model.vocabulary import Vocabulary
+
+Ignored = Sequence[str | int]
+
+_SEPARATOR = bytearray([END_OF_PIECE])
+_SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
+_CAUSES = {
+    Fault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
+    Fault.NOT_A_LIST: "expected a list of rows",
+    Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number",
+    Fault.NOT_A_CATEGORY: "expected a string, a number, true, false, null, or a flat list of those",
+    Fault.NOT_A_NUMBER: "expected a finite number",
+    Fault.NOT_A_ROW_NUMBER: "this model has no vocabulary, so a feature is a row number: a whole number, not negative, "
+    "of up to 20 digits",
+    Fault.NOT_A_NAME: 'this model has a vocabulary, so a feature is a name such as "field=value", not a row number',
+    Fault.X_TOO_LARGE: f"the number is past the limit of ±{limits.MAX_X:,.0f}",
+    Fault.EXPONENT_TOO_LARGE: f"the number's exponent or its digits are past the limit of {limits.MAX_EXPONENT}",
+    Fault.TOO_DEEP: f"a value is nested past the limit of {limits.MAX_DEPTH} levels",
+    Fault.IN_BOTH: "this field is given in both `features` and a candidate",
+    Fault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
+}
+_LIMITS = {
+    Fault.TOO_MANY_CANDIDATES: f"more than the limit of {limits.MAX_CANDIDATES:,} candidates",
+    Fault.ROW_TOO_LONG: f"more than the limit of {limits.MAX_ROW_ENTRIES:,} entries in a row",
+}
+
+
+class Pieces(Protocol):
+    """Two pieces of valid JSON in valid UTF-8, with no space before them. An absent piece is empty."""
+
+    @property
+    def features(self) -> Raw: ...
+
+    @property
+    def candidates(self) -> Raw: ...
+
+
+class NoRoomError(TooLargeError):
+    """A request did not fit its batch. One that does not fit `room_for` its own size is past the limit."""
+
+
+def room_for(text_bytes: int, vocabulary: Vocabulary) -> Room:
+    """Room for any one request of this size that is within the limits."""
+    parts = min(text_bytes // 3, limits.MAX_CANDIDATES) + 2
+    entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
+    return Room(requests=1, parts=parts, entries=entries, text_bytes=4 * text_bytes)
+
+
+class Encoder:
+    """Turns requests into `batch`, which stays valid until the next call. For one thread at a time."""
+
+    def __init__(self, vocabulary: Vocabulary, row_count: int, room: Room) -> None:
+        self.vocabulary = vocabulary
+        self.batch = new_batch(vocabulary, room)
+        self.text = bytearray()
+        self._row_count = row_count
+
+    def encode(self, requests: Sequence[Pieces], most_rows: int) -> list[tuple[int, Ignored] | RequestError]:
+        """Take requests until they make `most_rows` rows. Gives each one's rows and ignored names, or its fault."""
+        pieces: list[Raw | bytes] = []
+        for request in requests[: len(self.batch.requests)]:
+            pieces += request.features, request.candidates
+        lengths = np.array([*map(len, pieces)], np.int32)
+        pieces.append(_SPARE_ROOM)
+        self.text = _SEPARATOR.join(pieces)
+        text = np.frombuffer(self.text, np.uint8)
+        taken = encode_requests(text, lengths, most_rows, self.vocabulary, self._row_count, self.batch)
+
+        outcomes: list[tuple[int, Ignored] | RequestError] = []
+        ignored_start = 0
+        for _, rows, ignored_end, fault, candidate, field, pair in self.batch.requests[:taken].tolist():
+            ignored = self._ignored(ignored_start, ignored_end) if ignored_end > ignored_start else ()
+            ignored_start = ignored_end
+            outcomes.append(self._error(Fault(fault), candidate, field, pair, ignored) if fault else (rows, ignored))
+        return outcomes
+
+    def _ignored(self, start: int, end: int) -> Ignored:
+        names = dict.fromkeys(self.batch.ignored[start : end - 1].tobytes().split(_SEPARATOR))
+        return [int(name[1:]) if name and name[0] == ROW_NUMBER_MARK else name.decode() for name in names]
+
+    def _error(self, fault: Fault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
+        if fault == Fault.NO_ROOM:
+            cause = f"more than the limit of {limits.MAX_REQUEST_ENTRIES:,} entries in a request"
+            return NoRoomError(cause, (), "too_long")
+        if fault == Fault.NOTHING_KNOWN:
+            return RequestError(self._nothing_known(ignored))
+        place: list[str | int] = ["features"] if candidate == ABSENT else ["candidates", candidate]
+        if fault in (Fault.NOT_A_LIST, Fault.TOO_MANY_CANDIDATES):
+            place = ["candidates"]
+        if fault in _LIMITS:
+            return TooLargeError(_LIMITS[fault], place, "too_long")
+        if pair != ABSENT:
+            named = "" if field == ABSENT else f" (field {self.vocabulary.field_name(field)!r})"
+            return RequestError(_CAUSES[fault] + named, [*place, pair])
+        return RequestError(_CAUSES[fault], place if field == ABSENT else [*place, self.vocabulary.field_name(field)])
+
+    def _nothing_known(self, ignored: Ignored) -> str:
+        given = ", ".join(repr(name)[:80] for name in ignored[:10])
+        if field_count := len(self.vocabulary.fields):
+            fields = ", ".join(repr(self.vocabulary.field_name(field)) for field in range(min(field_count, 10)))
+            return f"the model has none of these fields: {given}. Its fields include {fields}"
+        return (
+            f"the model has none of these features: {given}. "
+            f"It has no vocabulary, and takes [row, x] pairs with rows below {self._row_count:,}"
+        )

@@ -1,0 +1,107 @@
+"""The factorization machine, compiled.
+
+    φ(x) = w0 + Σᵢ wᵢxᵢ + Σᵢ<ⱼ (vᵢ·vⱼ) xᵢxⱼ        over a row's entries i and j
+
+A row is a context c and an ad a. Each side is summed once, into
+
+    L = Σ wᵢxᵢ        s = Σ vᵢxᵢ        P = its own pairs        N = Σ xᵢ²
+
+and then φ = w0 + √q (L_c + L_a) + q² (P_c + P_a + s_c·s_a), where q is 1, or 1 / (N_c + N_a) under xLearn's
+normalisation. P adds each entry's product with the s of the entries before it. That costs the same O(k) an entry as
+½ [(Σ vx)² − Σ (vx)²], and has no squares to cancel when one x is large. Every sum is in float64.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fmserve.model.batch import Batch, Entries
+from fmserve.model.jit import Doubles, FloatMatrix, Floats, WritableDoubleMatrix, WritableDoubles, inline, kernel
+from fmserve.model.machine import prefetch
+
+_ENTRIES_AHEAD = 48
+_CACHE_LINE = 64
+
+
+class Weights(NamedTuple):
+    w0: float
+    w: Floats
+    V: FloatMatrix
+    probit: bool
+    normalize: bool
+    negative_rate: float
+
+
+@inline
+def sum_side(
+    weights: Weights, entries: Entries, start: int, end: int, s: WritableDoubles
+) -> tuple[float, float, float]:
+    """Write one side's s, and return its L, P and N."""
+    L, P, N = 0.0, 0.0, 0.0
+    for l in range(len(s)):
+        s[l] = 0.0
+    for i in range(start, end):
+        row, x = entries[i].row, entries[i].x
+        N += x * x
+        if row >= 0:
+            L += weights.w[row] * x
+            for l in range(len(s)):
+                vx = weights.V[row, l] * x
+                P += s[l] * vx
+                s[l] += vx
+    return L, P, N
+
+
+@inline
+def dot(s_c: Doubles, s_a: Doubles) -> float:
+    total = 0.0
+    for l in range(len(s_c)):
+        total += s_c[l] * s_a[l]
+    return total
+
+
+@inline
+def margin(weights: Weights, L: float, P: float, N: float) -> float:
+    """φ, from the sums over a whole row."""
+    if weights.normalize and N > 0:
+        N = max(N, 1e-150)  # Keeps N² from becoming 0.
+        return weights.w0 + L / math.sqrt(N) + P / (N * N)
+    return weights.w0 + L + P
+
+
+@inline
+def probability(weights: Weights, phi: float) -> float:
+    p = 0.5 * math.erfc(-phi / math.sqrt(2.0)) if weights.probit else 1.0 / (1.0 + math.exp(-phi))
+    return p if weights.negative_rate == 1.0 else p / (p + (1.0 - p) / weights.negative_rate)
+
+
+@inline
+def prefetch_weights(weights: Weights, entries: Entries, start: int, end: int) -> None:
+    row_bytes = 4 * weights.V.shape[1]
+    for i in range(start, end):
+        prefetch(weights.w, 4 * entries[i].row)
+        for offset in range(0, row_bytes, _CACHE_LINE):
+            prefetch(weights.V, row_bytes * np.int64(entries[i].row) + offset)
+
+
+@kernel
+def score_batch(weights: Weights, batch: Batch, requests: int, sums: WritableDoubleMatrix, p: WritableDoubles) -> int:
+    """Write every request's probabilities to `p`, one after another, and return how many there are."""
+    s_c, s_a = sums[0], sums[1]
+    starts, entries = batch.part_starts, batch.entries
+    rows, fetched = 0, 0
+    L_c, P_c, N_c = 0.0, 0.0, 0.0
+    for request in range(requests):
+        context, candidates = batch.requests[request].first_part, batch.requests[request].rows
+        for part in range(context, context + candidates + (candidates > 0)):
+            ahead = min(starts[part + 1] + _ENTRIES_AHEAD, batch.cursor[0].entries)
+            prefetch_weights(weights, entries, fetched, ahead)
+            fetched = ahead
+            L, P, N = sum_side(weights, entries, starts[part], starts[part + 1], s_c if part == context else s_a)
+            if part == context:
+                L_c, P_c, N_c = L, P, N
+            else:
+                p[rows] = probability(weights, margin(weights, L_c + L, P_c + P + dot(s_c, s_a), N_c + N))
+                rows += 1
+    return rows

@@ -1,0 +1,221 @@
+"""A factorization machine: built, checked, saved, loaded and asked for probabilities."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fmserve.errors import ModelError, RequestError
+from fmserve.model import probes
+from fmserve.model.container import Container, Layout, map_file, pack, save_atomically
+from fmserve.model.encoder import room_for
+from fmserve.model.equation import Weights
+from fmserve.model.jit import read_only
+from fmserve.model.lookup import Lookup
+from fmserve.model.scorer import Rows, Scorer
+from fmserve.model.tally import Tally
+from fmserve.model.texts import Texts
+from fmserve.model.vocabulary import MAX_ROWS, NO_VOCABULARY, Field, Vocabulary, from_names
+
+Link = Literal["logistic", "probit"]
+Row = Mapping[str, Any] | Sequence[Sequence[Any]]
+
+_LAYOUT: Layout = {
+    "w": (np.float32, 1),
+    "V": (np.float32, 2),
+    "fields": (np.int32, 2),
+    "edges": (np.float64, 1),
+    "field_slots": (np.uint64, 1),
+    "field_records": (np.uint8, 1),
+    "value_slots": (np.uint64, 1),
+    "value_records": (np.uint8, 1),
+}
+_CHUNK_ROWS = 1000
+_CHUNK_WEIGHTS = 1 << 20
+
+
+class _Facts(msgspec.Struct, forbid_unknown_fields=True):
+    w0: float
+    link: Link
+    normalize: bool
+    negative_rate: float
+    about: dict[str, Any]
+    demo: bool
+    example: dict[str, Any] | None
+    probe_rows: list[Any]
+    probe_scores: list[float]
+
+
+class Model:
+    """Immutable, and safe to share between threads. Make one with `build` or `load`."""
+
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        self._facts = facts = container.read_facts(_Facts)
+        arrays = container.arrays
+        self.version = container.version
+        self.w0, self.w, self.V = facts.w0, arrays["w"], arrays["V"]
+        self.link, self.normalize, self.negative_rate = facts.link, facts.normalize, facts.negative_rate
+        self.about, self.demo, self.example = facts.about, facts.demo, facts.example
+        self.weights = Weights(self.w0, self.w, self.V, self.link == "probit", self.normalize, self.negative_rate)
+        # A model that takes row numbers has no fields. Kernels take its empty tables; others ask `vocabulary`.
+        self.tables = Vocabulary(
+            Lookup(arrays["field_slots"], arrays["field_records"]),
+            Lookup(arrays["value_slots"], arrays["value_records"]),
+            arrays["fields"],
+            arrays["edges"],
+        )
+        self.vocabulary = self.tables if len(self.tables.fields) else None
+
+    @classmethod
+    def build(
+        cls,
+        w0: float,
+        w: ArrayLike,
+        V: ArrayLike,
+        names: Sequence[str] | Vocabulary | None = None,
+        *,
+        link: Link = "logistic",
+        normalize: bool = False,
+        negative_rate: float = 1.0,
+        about: Mapping[str, Any] | None = None,
+        demo: bool = False,
+        example: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A model from `w` [n] and `V` [n, k], kept as float32. Name i, `field=value` or `field`, has row i.
+
+        Float32 arrays are not copied, and must not change afterwards. Only a `demo` shows its values to every caller.
+        """
+        with np.errstate(over="ignore"):
+            w, V = read_only(np.asarray(w), np.float32), read_only(np.asarray(V), np.float32)
+        weights = Weights(float(w0), w, V, link == "probit", bool(normalize), float(negative_rate))
+        if link not in ("logistic", "probit"):
+            raise ModelError(f"the link is logistic or probit, not {link!r}")
+        _check_weights(weights)
+        if names is None or isinstance(names, Vocabulary):
+            tables = names or NO_VOCABULARY
+        elif len(names) == len(w):
+            tables = from_names(Texts.of(names), np.arange(len(w)), lambda row: f"row {row}")
+        else:
+            raise ModelError(f"there are {len(names):,} names for {len(w):,} rows")
+        tables.check(len(w))
+
+        rows = probes.make_probe_rows(tables, len(w))
+        scores = _score(weights, tables, Rows(candidates=_to_json(rows))).round(probes.DECIMALS).tolist()
+        settings = (weights.w0, link, weights.normalize, weights.negative_rate)
+        facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
+        arrays = (w, V, tables.fields, tables.edges, *tables.names, *tables.values)
+        return cls(pack("model", facts, dict(zip(_LAYOUT, arrays, strict=True))))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Map a file and check all of it. To change the file while the model is in use, replace it, as `save` does."""
+        with Path(path).open("rb") as file:
+            try:
+                return cls.map(file).checked()
+            except ModelError as error:
+                raise ModelError(f"{path}: {error}") from None
+
+    @classmethod
+    def map(cls, file: BinaryIO) -> Self:
+        """Map a file without reading its arrays. Score with it only if it has been `checked`, here or elsewhere."""
+        return cls(map_file(file, "model", _LAYOUT))
+
+    def checked(self) -> Self:
+        _check_weights(self.weights)
+        self.container.verify()
+        self.tables.check(len(self.w))
+        try:
+            scores = self.predict(candidates=self._facts.probe_rows).tolist()
+        except RequestError as error:
+            raise ModelError(f"its probe rows cannot be scored: {error}") from None
+        stored = self._facts.probe_scores
+        if len(scores) != len(stored) or not np.allclose(scores, stored, rtol=0, atol=probes.TOLERANCE):
+            raise ModelError(f"its probe rows score {scores} here, but scored {stored} when it was built")
+        return self
+
+    def write(self, file: BinaryIO) -> None:
+        self.container.write(file)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save_atomically(path, self.write)
+
+    def fields(self, most: int | None = None) -> list[Field]:
+        return [self.tables.field(index) for index in range(len(self.tables.fields))[:most]]
+
+    def new_tally(self) -> Tally:
+        """Counts for `predict_json` to add to, with a row of `values` for each field."""
+        return Tally.of_fields(len(self.tables.fields))
+
+    def predict(self, features: Row | None = None, candidates: Sequence[Row] | None = None) -> NDArray[np.float64]:
+        """The `p_click` that `POST /predict` gives, for any number of candidates."""
+        if features is None and candidates is None:
+            raise RequestError("give `features`, `candidates` or both")
+        shared = msgspec.Raw() if features is None else _to_json(features)
+        if candidates is None:
+            return _score(self.weights, self.tables, Rows(shared))
+        chunks = [np.empty(0)]
+        for start in range(0, len(candidates), _CHUNK_ROWS):
+            try:
+                rows = Rows(shared, _to_json(candidates[start : start + _CHUNK_ROWS]))
+                chunks.append(_score(self.weights, self.tables, rows))
+            except RequestError as error:
+                place = list(error.place)
+                if place[:1] == ["candidates"] and len(place) > 1:
+                    place[1] = start + int(place[1])
+                raise type(error)(error.cause, place, error.kind) from None
+        return np.concatenate(chunks)
+
+    def predict_json(self, candidates: bytes, tally: Tally | None = None) -> NDArray[np.float64]:
+        """As `predict`, for a JSON list of rows that is within the limits of one request, other than its size."""
+        try:
+            checked = msgspec.json.decode(candidates.decode(), type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            raise RequestError(str(error), ["candidates"], "json_invalid") from None
+        return _score(self.weights, self.tables, Rows(candidates=checked), tally)
+
+    def __repr__(self) -> str:
+        return f"<fmserve.Model {self.version}: {len(self.w):,} rows, {self.V.shape[1]} factors, {self.link}>"
+
+
+def _to_json(rows: object) -> msgspec.Raw:
+    # msgspec would write NaN and infinity as null, which means missing. The server refuses them, and so does this.
+    try:
+        text = json.dumps(rows, ensure_ascii=False, allow_nan=False, default=lambda value: value.tolist())
+        return msgspec.Raw(text.encode())
+    except (AttributeError, TypeError, ValueError) as error:
+        raise RequestError(f"a row holds what JSON cannot (a missing value is None, not NaN): {error}") from None
+
+
+def _score(weights: Weights, tables: Vocabulary, rows: Rows, tally: Tally | None = None) -> NDArray[np.float64]:
+    room = room_for(len(rows.features) + len(rows.candidates), tables)
+    (outcome,) = Scorer(weights, tables, room, tally).score([rows], 1)
+    if isinstance(outcome, RequestError):
+        raise outcome
+    return np.array(outcome[0], np.float64)
+
+
+def _check_weights(weights: Weights) -> None:
+    w, V = weights.w, weights.V
+    if w.ndim != 1 or V.ndim != 2 or len(w) != len(V):
+        raise ModelError(f"w must have the shape [n] and V [n, k], not {list(w.shape)} and {list(V.shape)}")
+    if not 0 < len(w) <= MAX_ROWS:
+        raise ModelError(f"a model has from 1 to {MAX_ROWS:,} rows, not {len(w):,}")
+    if not 0 < weights.negative_rate <= 1:
+        raise ModelError(f"the negative rate must be above 0 and at most 1, not {weights.negative_rate}")
+    if not np.isfinite(weights.w0):
+        raise ModelError(f"w0 is {weights.w0}, and every weight must be finite")
+    for name, array in (("w", w), ("V", V)):
+        flat = array.reshape(-1)
+        for start in range(0, len(flat), _CHUNK_WEIGHTS):
+            if not (finite := np.isfinite(flat[start : start + _CHUNK_WEIGHTS])).all():
+                at = start + int(finite.argmin())
+                value = "NaN" if np.isnan(flat[at]) else "infinite, or too large for float32"
+                raise ModelError(
+                    f"row {at * len(array) // len(flat)} of {name} is {value}: every weight must be finite"
+                )
