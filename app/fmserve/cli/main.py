@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fmserve.cli import store
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -13,6 +14,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(store.publish)
+app.command()(store.versions)
+app.command()(store.activate)
+app.command()(store.rollback)
 
 
 def main() -> None:

@@ -9,7 +9,9 @@ from fmserve.store.folder import FolderBackend
 from fmserve.store.index import Release, State
 from fmserve.store.store import Outcome, Progress, Store
 
-__all__ = ["Outcome", "Progress", "Release", "Shelf", "State", "Store", "open_store"]
+__all__ = ["DEFAULT_STORE", "Outcome", "Progress", "Release", "Shelf", "State", "Store", "open_store"]
+
+DEFAULT_STORE = "model_store"
 
 
 def open_store(location: str, shelf: Shelf = "models") -> Store:
