@@ -1,0 +1,106 @@
+"""Vocabulary files: lines of `name<TAB>row`. A block of lines is split as arrays, with no Python object a line."""
+
+import re
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError
+from fmserve.importers.files import Stream, quote
+from fmserve.importers.text import blocks
+from fmserve.importers.weights import Growing, GrowingTexts
+from fmserve.model.texts import Texts
+from fmserve.model.values import parse_numbers
+from fmserve.model.vocabulary import MAX_ROWS, Vocabulary, from_names
+
+# A header is known by its second cell, so that a first entry with a damaged row is never dropped for one.
+# Lines of one cell above it are a title.
+_HEADER = re.compile(
+    r"(?:[^\t\n]*\n){0,10}(?!\d+\t)[^\t\n]*\t[a-z_ -]{0,30}(?:row|index|idx|id|number|position|column)s?\n", re.I
+)
+_SIGNS_OF_PADDING_OR_QUOTES = ('"', " \n", "\t\n", "\t ")
+
+
+def read(stream: Stream, row_count: int) -> Vocabulary:
+    names, rows, lines = GrowingTexts(), Growing(np.int64), Growing(np.int64)
+    is_ended = True
+    for start, block in blocks(stream):
+        if not (is_ended := block.endswith("\n")):
+            block += "\n"
+        if any(sign in block for sign in _SIGNS_OF_PADDING_OR_QUOTES):
+            block = "\n".join(map(_tidy, block.split("\n")))
+        if start == 1 and (header := _HEADER.match(block)):
+            start, block = start + header[0].count("\n"), block[header.end() :]
+        block_names, block_rows, block_lines = _split(block, start)
+        names.add(block_names)
+        rows.add(block_rows)
+        lines.add(block_lines)
+    if not rows.rows:
+        raise InputError("the vocabulary has no names. Each line is name<TAB>row")
+
+    texts, row_of, line_of = names.texts(), rows.vector(), lines.vector()
+    _expect_inside(row_of, line_of, row_count)
+    if not is_ended and _only_last_repeats(row_of):
+        raise InputError(
+            f"line {line_of[-1]}: the file ends inside this line, whose row {row_of[-1]} already has a name, "
+            "so it is cut short. If the line is whole, end it with a line break"
+        )
+    return from_names(texts, row_of, lambda index: f"line {line_of[index]}")
+
+
+def _tidy(line: str) -> str:
+    name, tab, row = line.rstrip(" \t").partition("\t")
+    return _unquote(name) + tab + _unquote(row.lstrip(" "))
+
+
+def _unquote(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+
+
+def _split(block: str, start: int) -> tuple[Texts, NDArray[np.float64], NDArray[np.int64]]:
+    """The names, the rows and the line numbers of a block's entries."""
+    data = np.frombuffer(block.encode(), np.uint8)
+    breaks, tabs = np.flatnonzero(data == ord("\n")), np.flatnonzero(data == ord("\t"))
+    lengths = np.diff(breaks, prepend=-1) - 1
+    filled = np.flatnonzero(lengths)
+    tab_counts = np.diff(np.searchsorted(tabs, breaks), prepend=0)[filled]
+    if (tab_counts != 1).any():
+        _refuse(block, start, int(filled[(tab_counts != 1).argmax()]), "expected name<TAB>row, with exactly one tab")
+
+    ends = breaks[filled]
+    rows = parse_numbers(_spans(data, tabs + 1, ends))
+    if not (whole := (rows >= 0) & (rows <= MAX_ROWS) & (rows == np.floor(rows))).all():
+        cause = f"expected name<TAB>row, where the row is a whole number from 0 to {MAX_ROWS:,}"
+        _refuse(block, start, int(filled[whole.argmin()]), cause)
+    return _spans(data, ends - lengths[filled], tabs), rows, start + filled
+
+
+def _spans(data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> Texts:
+    lengths = ends - starts
+    offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths)])
+    return Texts(data[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])], offsets)
+
+
+def _refuse(block: str, start: int, index: int, cause: str) -> NoReturn:
+    line = block.split("\n")[index]
+    raise InputError(f"line {start + index}: {cause}, found {quote(line)}")
+
+
+def _expect_inside(rows: NDArray[np.int64], lines: NDArray[np.int64], row_count: int) -> None:
+    if (past := np.flatnonzero(rows >= row_count)).size:
+        advice = (
+            "The vocabulary seems to count from 1: subtract 1 from each row"
+            if rows.min() > 0 and rows.max() == row_count
+            else f"Either this is another model's vocabulary, or the trainer never saw {len(past):,} of its names, "
+            "whose lines can go"
+        )
+        raise InputError(
+            f"line {lines[past[0]]}: row {rows[past[0]]} is past the model's last row, {row_count - 1}. {advice}"
+        )
+
+
+def _only_last_repeats(rows: NDArray[np.int64]) -> bool:
+    """Hashed names share rows all over. One shared row, at the very end, is a number that lost digits."""
+    uses = np.bincount(rows)
+    return bool(uses[rows[-1]] == 2 and np.count_nonzero(uses) == len(rows) - 1)

@@ -1,0 +1,106 @@
+"""A trainer's own input rows and predictions, read as that trainer means them."""
+
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import TypeVar
+
+from fmserve.errors import InputError
+from fmserve.importers.files import Progress, opened, quote, unwatched
+from fmserve.importers.text import each_line
+
+Pairs = list[tuple[int | str, float]]
+RowParser = Callable[[str], Pairs]
+Parsed = TypeVar("Parsed")
+
+
+def parsed_lines(
+    path: Path, parse: Callable[[str], Parsed], progress: Progress = unwatched
+) -> Generator[tuple[int, Parsed], None, None]:
+    with opened(path, progress) as stream:
+        for number, text in each_line(stream):
+            try:
+                yield number, parse(text)
+            except InputError as error:
+                raise InputError(f"line {number}: {error}") from None
+
+
+def named(text: str) -> Pairs:
+    """`label name:x name:x …`, as alphaFM reads it."""
+    return list(_entries(text))
+
+
+def libsvm(text: str) -> Pairs:
+    """`label row:x row:x …`, in which a repeated row stays two entries."""
+    return [(_whole(name), x) for name, x in _entries(text.partition("#")[0])]
+
+
+def libsvm_summed(text: str) -> Pairs:
+    """fastFM takes a sparse matrix, which has one cell a row."""
+    cells: dict[int | str, float] = {}
+    for row, x in libsvm(text):
+        cells[row] = cells.get(row, 0.0) + x
+    return list(cells.items())
+
+
+def libsvm_from_one(text: str) -> Pairs:
+    pairs: Pairs = [(int(index) - 1, x) for index, x in libsvm(text)]
+    if any(row == -1 for row, _ in pairs):
+        raise InputError("found the index 0, and Spark's libsvm rows count from 1")
+    return pairs
+
+
+def field_ids(sizes: Sequence[int]) -> RowParser:
+    """torchfm's rows: one id a field, counted from 0 within it."""
+    first_rows = [0, *accumulate(sizes)]
+
+    def parse(text: str) -> Pairs:
+        ids = [_whole(cell.strip()) for cell in text.split(",")]
+        if len(ids) != len(sizes):
+            raise InputError(f"found {len(ids)} ids, and --field-sizes gives {len(sizes)} fields")
+        for field, (id_, size) in enumerate(zip(ids, sizes, strict=True)):
+            if id_ >= size:
+                raise InputError(f"f{field} has the id {id_}, and --field-sizes gives it ids from 0 to {size - 1}")
+        return [(first + id_, 1.0) for first, id_ in zip(first_rows, ids, strict=False)]
+
+    return parse
+
+
+def probability(text: str) -> float:
+    """A probability, alone or after alphaFM's label. NaN is what xLearn writes for a row of zeros."""
+    words = text.split()
+    if len(words) > 2:
+        raise InputError(f"expected a probability, found {quote(text)}")
+    p = _number(words[-1])
+    if p < 0 or p > 1:
+        raise InputError(
+            f"{quote(words[-1])} is no probability. xLearn writes raw scores without `--sigmoid`, "
+            "and a regression model, which fmserve does not serve, always does"
+        )
+    return p
+
+
+def _entries(text: str) -> Iterator[tuple[str, float]]:
+    # Only spaces and tabs part the words: a name may hold any other white space.
+    words = [word for word in text.replace("\t", " ").split(" ") if word]
+    if words and ":" not in words[0]:
+        _number(words.pop(0))  # the label
+    for word in words:
+        name, colon, x = word.partition(":")
+        if not colon or ":" in x or not math.isfinite(_number(x)):
+            raise InputError(f"expected feature:number, found {quote(word)}")
+        yield name, float(x)
+
+
+def _number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise InputError(f"expected a number, found {quote(word)}") from None
+
+
+def _whole(word: str) -> int:
+    if not (word.isascii() and word.isdigit() and len(word) <= 20):
+        raise InputError(f"expected a whole number from 0 up, found {quote(word)}")
+    return int(word)

@@ -1,0 +1,98 @@
+"""xLearn's FM and linear models, from the binary file (`-m`) or the text file (`-t`)."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError
+from fmserve.importers.binary import Bytes
+from fmserve.importers.files import Stream, quote
+from fmserve.importers.text import Lines, filled_lines
+from fmserve.importers.weights import FIELD_AWARE, MAX_FACTORS, ONLY_CLASSIFIERS, Growing, Weights
+
+# xLearn pads each vector to a whole number of SSE registers. FTRL trains the padding, and predictions use it.
+_LANES = 4
+_PADDING_LOST = (
+    "If it was trained with `-p ftrl`, import xLearn's binary file instead: "
+    f"when k is no multiple of {_LANES}, the text file leaves out weights that FTRL trains."
+)
+_FACTORS_LOST = "The file holds no factors, so it was read as a linear model. If an FM was trained, it is cut short."
+
+
+def read(stream: Stream) -> Weights:
+    return _read_binary(Bytes(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
+
+
+def _weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32], caveat: str = "") -> Weights:
+    return Weights("xLearn", w0, w, V, may_normalize=V.shape[1] > 0, caveat=caveat)
+
+
+def _read_binary(file: Bytes) -> Weights:
+    kind = _word(file, "the kind of model", ("linear", "fm", "ffm"))
+    if kind == "ffm":
+        raise InputError(f"this xLearn file {FIELD_AWARE}")
+    if _word(file, "the loss", ("cross-entropy", "squared")) == "squared":
+        raise InputError(f"this {ONLY_CLASSIFIERS}. Train a classifier with `xlearn_train -s 1`")
+
+    header = file.offset
+    n, _, k, slots, linear_count = file.unpack("<5I", "the header")
+    k, factor_count = (k, *file.unpack("<I", "the header")) if kind == "fm" else (0, 0)
+    padded = -(-k // _LANES) * _LANES
+    plausible = n > 0 and k <= MAX_FACTORS and 1 <= slots <= 3
+    if not plausible or (linear_count, factor_count) != (n * slots, n * slots * padded):
+        raise InputError(
+            f"byte {header}: the header is damaged. {n:,} features, k = {k:,} and {slots:,} numbers a weight "
+            f"cannot make {linear_count:,} linear numbers and {factor_count:,} factors"
+        )
+
+    # Slot 0 holds the weight, and the others the optimiser's state.
+    w = file.weights(n, slots, 1, "<f4", "the linear weights")[:, 0]
+    w0 = file.weights(1, slots, 1, "<f4", "the bias").item()
+    V = file.weights(n, slots * padded, padded, "<f4", "the factors")
+    file.expect_end()
+    return _weights(w0, w, V if V[:, k:].any() else V[:, :k])
+
+
+def _word(file: Bytes, what: str, choices: tuple[str, ...]) -> str:
+    start = file.offset
+    (length,) = file.unpack("<Q", what)
+    word = file.read(min(length, 16), what).decode(errors="replace")
+    if word not in choices:
+        raise InputError(f"byte {start}: expected {what} in an xLearn file ({', '.join(choices)}), found {quote(word)}")
+    return word
+
+
+def _read_text(stream: Stream) -> Weights:
+    bias, w, V = Growing(), Growing(), Growing()
+    k, end = 0, 1
+    for lines in filled_lines(stream):
+        end = lines.start + len(lines.texts)
+        if not bias.rows:
+            first, lines = lines.cut(1)
+            bias.add(_numbers(first, ["bias:"], 1))
+        if not k:
+            starts = (index for index, text in enumerate(lines.texts) if text.startswith("v"))
+            linear, lines = lines.cut(next(starts, len(lines.texts)))
+            w.add(_numbers(linear, [f"i_{j}:" for j in range(w.rows, w.rows + len(linear.texts))], 1))
+            if not lines.texts:
+                continue
+            if re.match(r"v_\d+_\d+:", lines.texts[0]):
+                raise InputError(f"this xLearn file {FIELD_AWARE}")
+            k = max(1, len(lines.texts[0].split()) - 1)
+        V.add(_numbers(lines, [f"v_{j}:" for j in range(V.rows, V.rows + len(lines.texts))], k))
+
+    if not w.rows:
+        raise InputError(f"line {end}: the model has no linear weights, so the file is cut short")
+    if k and V.rows != w.rows:
+        raise InputError(f"line {end}: expected {w.rows:,} lines of factors, found {V.rows:,}: the file is not whole")
+    caveat = _FACTORS_LOST if not k else _PADDING_LOST if k % _LANES else ""
+    return _weights(float(bias.vector()[0]), w.vector(), V.vector().reshape(w.rows, k), caveat)
+
+
+def _numbers(lines: Lines, expected: list[str], width: int) -> NDArray[np.float64]:
+    labels, rest = lines.labelled()
+    if labels != expected:
+        at = next(index for index, label in enumerate(labels) if label != expected[index])
+        raise InputError(f"line {lines.start + at}: expected xLearn's {expected[at]!r}, found {quote(labels[at])}")
+    return rest.numbers(width)

@@ -1,0 +1,107 @@
+"""The trainers' own models and predictions, with each row as a request would give it."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from fmserve.errors import InputError
+from fmserve.importers.convert import Options, import_model
+from tests.support import ROOT
+
+GOLDEN = ROOT / "tests" / "golden"
+FIELD_SIZES = json.loads((GOLDEN / "torchfm-fm" / "field_dims.json").read_text())
+
+
+class Case(NamedTuple):
+    format: str
+    folder: str
+    file: str
+    options: Options
+    tolerance: float = 1e-5
+
+    @property
+    def path(self):
+        return GOLDEN / self.folder / self.file
+
+    @property
+    def check(self):
+        return next(self.path.parent.glob("input.*")), self.path.parent / "expected.txt"
+
+    def __str__(self):
+        return f"{self.folder}/{self.file}"
+
+    def imported(self, path=None, **changes):
+        return import_model(self.format, path or self.path, replace(self.options, **changes))
+
+    def model(self, path=None, **changes):
+        return self.imported(path, **changes).model
+
+    def refusal(self, path=None, **changes):
+        with pytest.raises(InputError) as caught:
+            self.imported(path, **changes)
+        return str(caught.value)
+
+    def expected(self):
+        return np.loadtxt(self.check[1])
+
+    def requests(self):
+        """Read here without the importers' own parsers, so that a fault in those cannot cancel out."""
+        lines = self.check[0].read_text(encoding="utf-8").splitlines()
+        if self.format == "torchfm":
+            return [{f"f{field}": int(id_) for field, id_ in enumerate(line.split(","))} for line in lines]
+        rows = [[word.split(":") for word in line.split(" ")[1:]] for line in lines]
+        if self.format == "alphafm":
+            return [[[name, float(x)] for name, x in row] for row in rows]
+        rows = [[[int(index) - (self.format == "spark"), float(x)] for index, x in row] for row in rows]
+        if self.format == "npz":
+            return [[[j, sum(x for i, x in row if i == j)] for j in dict(row)] for row in rows]
+        return rows
+
+
+def _cases():
+    for folder in sorted(path.name for path in GOLDEN.iterdir()):
+        if folder.startswith("libfm"):
+            yield Case("libfm", folder, "model.txt", Options(link="probit" if "als" in folder else "logistic"))
+        elif folder.startswith(("xlearn-fm", "xlearn-linear")):
+            options = Options(normalize="nonorm" not in folder)
+            yield Case("xlearn", folder, "model.bin", options, 2e-6)
+            if "padded" not in folder:
+                yield Case("xlearn", folder, "model.txt", options)
+        elif folder.startswith("alphafm"):
+            yield Case("alphafm", folder, "model.bin" if "bin" in folder else "model.txt", Options(), 1e-6)
+        elif folder.startswith("spark"):
+            yield Case("spark", folder, "model", Options(), 1e-6)
+        elif folder.startswith("fastfm"):
+            yield Case("npz", folder, "params.npz", Options(), 1e-6)
+    yield Case("torchfm", "torchfm-fm", "model.safetensors", Options(field_sizes=FIELD_SIZES), 2e-6)
+
+
+CASES = {str(case): case for case in _cases()}
+LIBFM = CASES["libfm-sgd/model.txt"]
+XLEARN_TEXT, XLEARN_BINARY = CASES["xlearn-fm/model.txt"], CASES["xlearn-fm/model.bin"]
+ALPHAFM_TEXT, ALPHAFM_BINARY = CASES["alphafm-txt/model.txt"], CASES["alphafm-bin/model.bin"]
+SPARK, TORCHFM = CASES["spark-fm/model"], CASES["torchfm-fm/model.safetensors"]
+FASTFM = CASES["fastfm-als/params.npz"]
+TEXT_FILES = [LIBFM, XLEARN_TEXT, ALPHAFM_TEXT]
+BINARY_FILES = [XLEARN_BINARY, ALPHAFM_BINARY, TORCHFM, FASTFM]
+
+
+def written(path: Path, content):
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def with_line(case, number, text):
+    """The case's text file with one line replaced, or removed if `text` is None."""
+    lines = case.path.read_text(encoding="utf-8").split("\n")
+    lines[number - 1 : number] = [] if text is None else [text]
+    return "\n".join(lines)
+
+
+def with_bytes(case, offset, data):
+    whole = case.path.read_bytes()
+    return whole[:offset] + data + whole[offset + len(data) :]
