@@ -1,0 +1,101 @@
+"""`make bench`: run the chosen sections, print their Markdown, and keep it under reports/."""
+
+import argparse
+import platform
+import re
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import psutil
+
+from fmserve.cli.terminal import say
+from fmserve.errors import FmserveError
+from loadtest.bench.peer_servers import pinned_versions
+from loadtest.bench.rig import SERVERS, Rig
+from loadtest.bench.sections import batching, latency, overload, peers, ranking, scaling, swap
+from loadtest.processes import REPORTS, clean_up_on_sigterm, positive
+
+SECTIONS = {
+    "peers": ("Beside the peers", peers.measure),
+    "latency": ("Latency against offered load", latency.measure),
+    "batching": ("Batching", batching.measure),
+    "overload": ("Overload", overload.measure),
+    "scaling": ("Ten times the job", scaling.measure),
+    "swap": ("Swapping a model under load", swap.measure),
+    "ranking": ("Ranking", ranking.measure),
+}
+PACKAGES = ("fmserve", "uvicorn", "fastapi", "numpy", "numba")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m loadtest.bench",
+        description="Measure fmserve on one core, with the load on another. docs/performance.md has the method.",
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    add("--rounds", type=positive, default=5, help="how often each figure is measured (default: 5)")
+    add("--seconds", type=positive, default=2, help="the length of one measurement (default: 2)")
+    add("--servers", default=",".join(SERVERS), help="those of `peers` and `latency` (default: %(default)s)")
+    add("--reports", type=Path, default=REPORTS, help="the folder for the tables and the plot (default: reports)")
+    options = parser.parse_args()
+    options.servers = options.servers.split(",")
+    for given, known in ((options.sections, SECTIONS), (options.servers, SERVERS)):
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
+    return options
+
+
+def describe_run(options: argparse.Namespace) -> str:
+    processor = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    packages = ", ".join([*(f"{name} {version(name)}" for name in PACKAGES), *pinned_versions()])
+    return (
+        f"{processor[1] if processor else platform.machine()}, {psutil.cpu_count()} CPUs, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB. Python {platform.python_version()}, {packages}.\n"
+        f"Rounds: {options.rounds}, of {options.seconds} s. A figure is their median, then the least and the most."
+    )
+
+
+def run(options: argparse.Namespace, folder: Path) -> bool:
+    """Whether every section could be measured. A missed target is a result, not a failure."""
+    rig = Rig(folder, options.reports, options.rounds, options.seconds, options.servers)
+    options.reports.mkdir(parents=True, exist_ok=True)
+    path = options.reports / f"{'-'.join(['bench', *options.sections])}.md"
+    paragraphs, measured_all = [], True
+
+    def show(paragraph: str) -> None:
+        paragraphs.append(paragraph)
+        print(paragraph, end="\n\n", flush=True)
+
+    show(describe_run(options))
+    for name in options.sections or SECTIONS:
+        (title, measure), started = SECTIONS[name], time.monotonic()
+        show(f"### {title}")
+        try:
+            for paragraph in filter(None, measure(rig)):
+                show(paragraph)
+        except (FmserveError, OSError) as error:
+            show(f"**Not measured:** {error}")
+            measured_all = False
+        path.write_text("\n\n".join(paragraphs) + "\n")
+        say(f"{name} took {time.monotonic() - started:.0f} s, and is in {path}\n")
+    return measured_all
+
+
+def main() -> None:
+    options = parse_options()
+    clean_up_on_sigterm()
+    try:
+        with tempfile.TemporaryDirectory(prefix="fmserve-bench-") as folder:
+            sys.exit(0 if run(options, Path(folder)) else 1)
+    except (FmserveError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

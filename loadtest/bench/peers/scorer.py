@@ -1,0 +1,48 @@
+"""The scorer that every peer uses: the fastest that we could write with NumPy.
+
+With one-hot rows and b = w − ½‖v‖², the margin is w0 + Σb + ½‖Σv‖². So one table [V | b], one gather and one sum do
+all the arithmetic, and a request's shared fields are summed once. It works in float32, takes only strings as values,
+and counts nothing, all of which is in the peers' favour.
+"""
+
+import os
+from itertools import chain, pairwise, repeat
+
+import numpy as np
+
+Row = dict[str, str]
+
+
+class Scorer:
+    def __init__(self) -> None:
+        with np.load(os.environ["PEER_WEIGHTS"]) as saved:
+            V, w, values = saved["V"], saved["w"], saved["values"].astype(str).tolist()
+            self.w0 = np.float32(saved["w0"])
+            spans = zip(saved["fields"].tolist(), pairwise(saved["bounds"].tolist()), strict=True)
+        self.rows_by_field = {
+            field: dict(zip(values[start:stop], range(start, stop), strict=True)) for field, (start, stop) in spans
+        }
+        self.unseen = len(w)
+        self.table = np.zeros((len(w) + 1, V.shape[1] + 1), np.float32)
+        self.table[:-1] = np.column_stack([V, w - 0.5 * (V * V).sum(axis=1)])
+
+    def score(self, features: Row, candidates: list[Row] | None) -> np.ndarray:
+        sums = self._sums([features])
+        return self._probabilities(sums + self._sums(candidates) if candidates else sums)
+
+    def score_batch(self, requests: list[dict]) -> list[np.ndarray]:
+        # An auction already fills NumPy's loops, and joining several was no faster than scoring each.
+        if any("candidates" in request for request in requests):
+            return [self.score(request["features"], request.get("candidates")) for request in requests]
+        return list(self._probabilities(self._sums([request["features"] for request in requests]))[:, None])
+
+    def _sums(self, rows: list[Row]) -> np.ndarray:
+        """[Σv | Σb] of each row. The rows must have equally many fields."""
+        tables = map(self.rows_by_field.__getitem__, chain.from_iterable(rows))
+        found = map(dict.get, tables, chain.from_iterable(map(dict.values, rows)), repeat(self.unseen))
+        indices = np.fromiter(found, np.intp, len(rows) * len(rows[0])).reshape(len(rows), -1)
+        return self.table.take(indices.T, axis=0).sum(axis=0)
+
+    def _probabilities(self, sums: np.ndarray) -> np.ndarray:
+        s = sums[:, :-1]
+        return 1 / (1 + np.exp(-0.5 * np.vecdot(s, s) - sums[:, -1] - self.w0))

@@ -1,0 +1,1 @@
+"""Each section measures one thing with a `Rig`, and yields paragraphs of Markdown."""

@@ -1,0 +1,103 @@
+"""The top 10 of a catalog against NumPy, and an auction of 100 ids against the floor."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from loadtest.bench.peer_servers import FLOOR, PACKAGE
+from loadtest.bench.report import Target, ratios, spread, table, verdicts
+from loadtest.bench.rig import OUR_TOLERANCE, Rig
+from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Shape, Workload, encode, value_names
+from loadtest.processes import FMSERVE_COMMAND, LoadTestError, Server, output_of
+
+TOP = 10
+SIZES = (100_000, 1_000_000)
+CONTEXTS = 2_000
+IDS_AN_AUCTION = 100
+
+
+@dataclass(frozen=True)
+class Catalog:
+    market: Market
+    ids: list[str]
+    sides: tuple[Floats, Floats]
+    server: Server
+
+
+def measure(rig: Rig) -> Iterator[str]:
+    rows, targets = [], []
+    # Without linear weights the ads differ little but in direction, so a bound rules few of them out.
+    for market, kind in ((rig.market, "ads"), (Market(Shape(linear_weights=False)), "ads, no linear weights")):
+        for size in SIZES:
+            with _served_catalog(rig, market, size) as catalog:
+                ours, numpy = _top_ten(rig, catalog)
+                rows.append([f"{size:,} {kind}", spread(ours), spread(numpy), spread(ratios(numpy, ours), "×")])
+                if market is rig.market:
+                    targets.append(Target(f"top {TOP} of {size:,} against NumPy", ratios(numpy, ours), "≥", 2))
+                if market is rig.market and size == SIZES[0]:
+                    rates = _auctions_of_ids(rig, catalog)
+    yield table([f"Top {TOP} of", "fmserve over HTTP, µs", "NumPy alone, µs", "As fast"], rows)
+    header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second"]
+    yield table(header, [[name, spread(measured)] for name, measured in rates.items()])
+    targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.5))
+    yield verdicts(targets)
+
+
+@contextmanager
+def _served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
+    ads, ids = market.draw(market.ad, size), [f"ad{number:06}" for number in range(size)]
+    with tempfile.TemporaryDirectory(dir=rig.folder) as folder:
+        csv, store = Path(folder, "ads.csv"), Path(folder, "store")
+        with csv.open("wb") as file:
+            file.write(",".join(["id", *market.fields[market.ad]]).encode() + b"\n")
+            cells = np.column_stack([np.array(ids, np.bytes_), value_names(ads)])
+            file.writelines(b",".join(row.tolist()) + b"\n" for row in cells)
+        output_of([*FMSERVE_COMMAND, "publish", rig.model_file(market), "--store", store])
+        output_of([*FMSERVE_COMMAND, "catalog", csv, "--id", "id", "--store", store])
+        with rig.fmserve(store) as server:
+            yield Catalog(market, ids, market.side(ads), server)
+
+
+def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float]]:
+    """Median microseconds of one ranking in each round: ours, and NumPy's on the same core."""
+    market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, CONTEXTS)
+    bodies = encode([{"features": features, "top": TOP} for features in market.written_out(market.shared, contexts)])
+    for body, context in zip(bodies[:CHECKED_REQUESTS], contexts, strict=False):
+        reply, all_scores = catalog.server.post("/rank", body), market.p_click(context, catalog.sides)
+        chosen = all_scores[[int(ad.removeprefix("ad")) for ad in dict.fromkeys(reply["ads"])]]
+        best = np.sort(np.partition(all_scores, -TOP)[-TOP:])[::-1]
+        if len(chosen) != TOP or not np.allclose([chosen, reply["p_click"]], best, rtol=0, atol=OUR_TOLERANCE):
+            raise LoadTestError(f"/rank gave {reply}, but by brute force the best scores are {best}")
+
+    # Each ad's own part of the margin rides in the product, as one more factor.
+    arrays, s = rig.folder / "ranking.npz", market.side(contexts)[0]
+    ads, vectors = np.column_stack(catalog.sides), np.column_stack([s, np.ones(len(s))])
+    np.savez(arrays, ads=ads.astype(np.float32), contexts=vectors.astype(np.float32))
+    baseline = [*rig.on_server_core, "env", "OPENBLAS_NUM_THREADS=1", sys.executable, "-m", f"{PACKAGE}.numpy_top"]
+    workload, ours, numpy = Workload("ranking", "/rank", bodies, []), [], []
+    for _ in range(rig.rounds):
+        ours.append(rig.generators.lone_microseconds(catalog.server, workload, rig.seconds / 4))
+        numpy.append(float(output_of([*baseline, arrays, rig.seconds / 2])))
+    return ours, numpy
+
+
+def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[float]]:
+    """Requests a second in each round: ours, and the floor's for the same bodies."""
+    market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, CONTEXTS)
+    random = np.random.default_rng(0)
+    picks = [random.choice(len(catalog.ids), IDS_AN_AUCTION, replace=False) for _ in contexts]
+    requests = [
+        {"features": features, "ads": [catalog.ids[ad] for ad in ads]}
+        for features, ads in zip(market.written_out(market.shared, contexts), picks, strict=True)
+    ]
+    answers = [market.p_click(contexts[at], catalog.sides)[picks[at]] for at in range(CHECKED_REQUESTS)]
+    workload = Workload("auction of ids", "/predict", encode(requests), answers)
+    rig.warm_up(catalog.server, workload)
+    with rig.servers([FLOOR]) as floor:
+        servers = {catalog.server.name: catalog.server, **floor}
+        return rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds).rate)
