@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,20 +71,22 @@ def free_port() -> int:
         return int(holder.getsockname()[1])
 
 
-def output_of(command: Command) -> bytes:
-    result = subprocess.run(list(map(str, command)), capture_output=True, cwd=ROOT)
+def output_of(command: Command, **settings: str) -> bytes:
+    result = subprocess.run(list(map(str, command)), capture_output=True, env={**os.environ, **settings})
     if result.returncode:
         raise LoadTestError(f"`{shlex.join(result.args)}` failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
     return result.stdout
 
 
-def clean_up_on_sigterm() -> None:
-    """By default Python dies on SIGTERM without unwinding, which would leave servers running."""
-
-    def leave(number: int, _: object) -> NoReturn:
-        sys.exit(128 + number)
-
-    signal.signal(signal.SIGTERM, leave)
+def exit_with(main: Callable[[], bool]) -> NoReturn:
+    """Run a program that says whether it succeeded. SIGTERM unwinds it as Ctrl-C does, so its servers are stopped."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(0 if main() else 1)
+    except (FmserveError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import argparse
 import platform
 import re
-import sys
 import tempfile
 import time
 from importlib.metadata import version
@@ -16,7 +15,7 @@ from fmserve.errors import FmserveError
 from loadtest.bench.peer_servers import pinned_versions
 from loadtest.bench.rig import SERVERS, Rig
 from loadtest.bench.sections import batching, latency, overload, peers, ranking, scaling, swap
-from loadtest.processes import REPORTS, clean_up_on_sigterm, positive
+from loadtest.processes import REPORTS, exit_with, positive
 
 SECTIONS = {
     "peers": ("Beside the peers", peers.measure),
@@ -85,17 +84,11 @@ def run(options: argparse.Namespace, folder: Path) -> bool:
     return measured_all
 
 
-def main() -> None:
+def main() -> bool:
     options = parse_options()
-    clean_up_on_sigterm()
-    try:
-        with tempfile.TemporaryDirectory(prefix="fmserve-bench-") as folder:
-            sys.exit(0 if run(options, Path(folder)) else 1)
-    except (FmserveError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    with tempfile.TemporaryDirectory(prefix="fmserve-bench-") as folder:
+        return run(options, Path(folder))
 
 
 if __name__ == "__main__":
-    main()
+    exit_with(main)

@@ -7,6 +7,7 @@ and counts nothing, all of which is in the peers' favour.
 
 import os
 from itertools import chain, pairwise, repeat
+from operator import itemgetter
 
 import numpy as np
 
@@ -37,11 +38,15 @@ class Scorer:
         return list(self._probabilities(self._sums([request["features"] for request in requests]))[:, None])
 
     def _sums(self, rows: list[Row]) -> np.ndarray:
-        """[Σv | Σb] of each row. The rows must have equally many fields."""
-        tables = map(self.rows_by_field.__getitem__, chain.from_iterable(rows))
-        found = map(dict.get, tables, chain.from_iterable(map(dict.values, rows)), repeat(self.unseen))
-        indices = np.fromiter(found, np.intp, len(rows) * len(rows[0])).reshape(len(rows), -1)
-        return self.table.take(indices.T, axis=0).sum(axis=0)
+        """[Σv | Σb] of each row. The rows must have the same fields."""
+        first, unseen = rows[0], repeat(self.unseen)
+        if len(rows) == 1:
+            found = map(dict.get, map(self.rows_by_field.__getitem__, first), first.values(), unseen)
+        else:
+            columns = [map(self.rows_by_field[field].get, map(itemgetter(field), rows), unseen) for field in first]
+            found = chain.from_iterable(columns)
+        indices = np.fromiter(found, np.intp, len(first) * len(rows)).reshape(len(first), len(rows))
+        return self.table.take(indices, axis=0).sum(axis=0)
 
     def _probabilities(self, sums: np.ndarray) -> np.ndarray:
         s = sums[:, :-1]

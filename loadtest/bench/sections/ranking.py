@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from loadtest.bench.peer_servers import FLOOR, PACKAGE
+from loadtest.bench.peer_servers import FLOOR
+from loadtest.bench.peers import numpy_top
 from loadtest.bench.report import Target, ratios, spread, table, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
 from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Shape, Workload, encode, value_names
@@ -78,11 +79,11 @@ def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float]]:
     arrays, s = rig.folder / "ranking.npz", market.side(contexts)[0]
     ads, vectors = np.column_stack(catalog.sides), np.column_stack([s, np.ones(len(s))])
     np.savez(arrays, ads=ads.astype(np.float32), contexts=vectors.astype(np.float32))
-    baseline = [*rig.on_server_core, "env", "OPENBLAS_NUM_THREADS=1", sys.executable, "-m", f"{PACKAGE}.numpy_top"]
+    baseline = [*rig.on_server_core, sys.executable, numpy_top.__file__, arrays, rig.seconds / 2]
     workload, ours, numpy = Workload("ranking", "/rank", bodies, []), [], []
     for _ in range(rig.rounds):
         ours.append(rig.generators.lone_microseconds(catalog.server, workload, rig.seconds / 4))
-        numpy.append(float(output_of([*baseline, arrays, rig.seconds / 2])))
+        numpy.append(float(output_of(baseline, OPENBLAS_NUM_THREADS="1")))
     return ours, numpy
 
 

@@ -1,0 +1,67 @@
+"""Impressions for a load test: drawn from a model's vocabulary, or read from a log."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fmserve.errors import InputError
+from fmserve.model.lookup import GROUP_AT
+from fmserve.model.model import Model
+from fmserve.model.vocabulary import END_EDGE, FIRST_EDGE, Vocabulary
+
+ENTRIES_WITHOUT_VOCABULARY = 39
+
+Row = dict[str, Any] | list[Any]  # Fields and their values, or [feature, x] pairs.
+
+
+def drawn_rows(model: Model, count: int) -> list[Row]:
+    """Seeded. A field's n-th value comes about 1/n as often as its first, as in Zipf's law."""
+    random = np.random.default_rng(0)
+
+    def ranks(size: int) -> list[int]:
+        return [int(rank) - 1 for rank in (size + 1) ** random.random(count)]
+
+    if (vocabulary := model.vocabulary) is None:
+        entries = min(ENTRIES_WITHOUT_VOCABULARY, len(model.w))
+        width = len(model.w) // entries
+        pairs = [[[entry * width + rank, 1] for rank in ranks(width)] for entry in range(entries)]
+        return [list(row) for row in zip(*pairs, strict=True)]
+
+    offsets = vocabulary.values.offsets()
+    owners = vocabulary.values.column(offsets, GROUP_AT)
+    columns: dict[str, Sequence[Any]] = {}
+    for index, field in enumerate(model.fields()):
+        if field.kind != "category":
+            columns[field.name] = random.choice(_numbers(vocabulary, index), count).tolist()
+        elif len(own := offsets[owners == index]):
+            columns[field.name] = [vocabulary.values.text(own[rank]) for rank in ranks(len(own))]
+    return [{name: values[row] for name, values in columns.items()} for row in range(count)]
+
+
+def _numbers(vocabulary: Vocabulary, field: int) -> list[float]:
+    """A number in each bucket but the lowest or, for a field without buckets, some between 0 and 1."""
+    first, end = vocabulary.fields[field, [FIRST_EDGE, END_EDGE]]
+    return vocabulary.edges[first:end].tolist() or [step / 100 for step in range(100)]
+
+
+def logged_rows(model: Model, count: int, log: Path, columns: Sequence[str] | None) -> list[Row]:
+    """The first rows of a log, without the label or any other column that the model lacks."""
+    from fmserve.logs import open_table  # It needs the `train` extra, which drawn rows do without.
+
+    table = open_table(log, columns)
+    fields = {field.name for field in model.fields()}
+    known = [column for column in table.columns if column in fields]
+    if not known and not table.has_pairs:
+        raise InputError(f"{log} has none of the model's fields. {table.describe_columns()}")
+    rows: list[Row] = []
+    for batch in table.batches():
+        texts = batch.json_pairs(named=bool(fields)) if table.has_pairs else batch.json_rows(known)
+        rows += map(msgspec.json.decode, texts[: count - len(rows)])
+        if len(rows) == count:
+            break
+    if not rows:
+        raise InputError(f"{log} has no rows")
+    return rows
