@@ -1,7 +1,10 @@
 import os
 import re
 
+import pytest
+
 from fmserve.cli import store as commands
+from fmserve.errors import StoreError
 from fmserve.model.model import Model
 from fmserve.store import open_store
 from tests.redis_server import RedisServer
@@ -80,3 +83,36 @@ def test_catalogs_are_managed_without_numba_or_redis(tmp_path):
         assert shown in result.stdout
         assert imported & {"typer", "numba", "redis"} == {"typer"}
     assert not (tmp_path / "models").exists()
+
+
+@pytest.fixture
+def log(tmp_path):
+    """`good` is clicked 73 times in 100 and `bad` 27, which is what a weight of 1 predicts."""
+    rows = 5 * (["1,good", "0,bad"] * 73 + ["0,good", "1,bad"] * 27)
+    (tmp_path / "log.csv").write_text("\n".join(["click,ad", *rows]))
+    return tmp_path / "log.csv"
+
+
+def test_the_gate_stores_a_worse_model_and_activates_a_better_one(tmp_path, log, capsys):
+    fair, worse, better = (save_model(tmp_path, weight) for weight in (0.5, -1, 1))
+    commands.publish(fair, str(tmp_path), gate=log)
+    assert "nothing to compare" in capsys.readouterr().err
+    with pytest.raises(StoreError, match=f"not live: .*log loss.*fmserve activate {worse.stem}"):
+        commands.publish(worse, str(tmp_path), gate=log)
+    assert capsys.readouterr().out == f"{worse.stem}\n"
+    assert open_store(str(tmp_path)).state().find(worse.stem)
+    assert live_version(tmp_path) == fair.stem
+    commands.publish(better, str(tmp_path), gate=log)
+    assert live_version(tmp_path) == better.stem
+
+
+def test_a_gate_that_cannot_compare_lets_only_a_repair_through(tmp_path, log):
+    live, new = (save_model(tmp_path, weight) for weight in (0.5, 1))
+    with pytest.raises(FileNotFoundError):
+        commands.publish(live, str(tmp_path), gate=tmp_path / "misspelt.csv")
+    commands.publish(live, str(tmp_path))
+    (tmp_path / "models/versions" / live.name).unlink()
+    with pytest.raises(StoreError, match="the gate cannot read the live model"):
+        commands.publish(new, str(tmp_path), gate=log)
+    commands.publish(live, str(tmp_path), gate=log)
+    assert (tmp_path / "models/versions" / live.name).read_bytes() == live.read_bytes()
