@@ -31,6 +31,7 @@ def test_each_name_scores_as_its_row(tmp_path):
         CLEAN.replace("\t", "\t "),
         CLEAN.replace("\n", ".0\n"),
         CLEAN.rstrip(),
+        "".join(f" {name}  \t {row} \n" for row, name in enumerate(NAMES)),
         "name\trow\n" + CLEAN,
         "field=value\tFeature ID\n" + CLEAN,
         "Vocabulary of 1 May\n\n\tindex\n" + CLEAN,
@@ -38,7 +39,7 @@ def test_each_name_scores_as_its_row(tmp_path):
         '"name"\t"row"\n' + QUOTED,
         gzip.compress(CLEAN.encode()),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_file_as_users_save_it_gives_the_same_model(content, tmp_path):
     assert model_with(tmp_path, content).version == model_with(tmp_path, CLEAN).version

@@ -1,5 +1,6 @@
 import gzip
 
+import numpy as np
 import pytest
 
 from tests.importers import golden
@@ -58,6 +59,13 @@ def test_a_row_of_unknown_features_scores_the_bias(case, rows, tmp_path):
     bias_alone = str(case.model().predict([]).item())
     check = written(tmp_path / "rows", rows), written(tmp_path / "out", bias_alone)
     assert case.imported(check=check).comparison.rows == 1
+
+
+@pytest.mark.parametrize(("number", "separator"), [("%.18e", ","), ('"%d"', ";"), ("%d", "\t")])
+def test_torchfms_ids_as_other_programs_save_them(number, separator, tmp_path):
+    ids = np.loadtxt(TORCHFM.check[0], delimiter=",")
+    np.savetxt(tmp_path / "ids", ids, number, separator, footer=separator * 7, comments="")
+    assert TORCHFM.imported(check=(tmp_path / "ids", TORCHFM.check[1])).comparison.rows == 200
 
 
 def test_xlearns_nan_for_a_row_of_zeros_is_passed_over(tmp_path):

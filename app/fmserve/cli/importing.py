@@ -27,7 +27,7 @@ def import_(
     ] = None,
     link: Annotated[
         Literal["logistic", "probit"] | None,
-        typer.Option(help="Needed for libFM: logistic for sgd and sgda, probit for als.", case_sensitive=False),
+        typer.Option(metavar="LINK", help="Needed for libFM: logistic (sgd, sgda) or probit (als)."),
     ] = None,
     normalize: Annotated[
         bool | None,

@@ -1,21 +1,19 @@
 """From a trainer's file, and what the user says of it, to a model. Nothing that changes a score is guessed."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from fmserve.errors import InputError
 from fmserve.importers import alphafm, libfm, names, npz, rows, torchfm, xlearn
-from fmserve.importers.files import Progress, opened, quote, unwatched
+from fmserve.importers.files import Progress, Stage, opened, quote, unwatched
 from fmserve.importers.recognise import expect_format
 from fmserve.importers.replay import Comparison, replay
 from fmserve.importers.weights import FIELD_AWARE, Weights
 from fmserve.model.model import Link, Model
 from fmserve.model.vocabulary import Vocabulary
-
-Stage = Callable[[str], AbstractContextManager[Progress]]
 
 _FILE_READERS = {
     "libfm": libfm.read,
@@ -72,7 +70,7 @@ class _Setting(NamedTuple):
 def import_model(
     format_name: str, path: Path, options: Options, stage: Stage = lambda title: nullcontext(unwatched)
 ) -> Imported:
-    """Raises, and so yields no model, unless every row of `options.check` matches. `stage` watches each long step."""
+    """Raises, and so yields no model, unless every row of `options.check` matches."""
     if format_name not in FORMATS:
         unknown = f"there is no format {quote(format_name)}. The formats are {', '.join(FORMATS)}"
         raise InputError(_NOT_FORMATS.get(format_name, unknown))
@@ -81,13 +79,16 @@ def import_model(
             "--negative-rate is the share of non-clicks that training kept, above 0 and at most 1, "
             f"not {options.negative_rate:g}"
         )
+    # Names come first, so that the scratch memory for indexing them is free again before the weights arrive.
+    given = names.read(options.vocabulary, stage) if options.vocabulary and format_name != "alphafm" else None
     with stage("Reading the weights") as progress:
         weights = _read(format_name, path, options, progress)
+    vocabulary = given.fitted(len(weights.w)) if given else weights.vocabulary
     if weights.trainer == "torchfm":
-        _expect_field_sizes(options.field_sizes, len(weights.w))
+        sizes = _field_sizes(options.field_sizes, len(weights.w))
+        vocabulary = vocabulary or torchfm.fields(sizes)
 
     setting, comparison = _settle(weights, options, stage)
-    vocabulary = _vocabulary(weights, options, stage)
     with stage("Building the model") as progress:
         model = _build(weights, vocabulary, setting, options.negative_rate)
         progress(1, 1)
@@ -110,11 +111,12 @@ def _read(format_name: str, path: Path, options: Options, progress: Progress) ->
         return _FILE_READERS[format_name](stream)
 
 
-def _expect_field_sizes(sizes: Sequence[int] | None, row_count: int) -> None:
+def _field_sizes(sizes: Sequence[int] | None, row_count: int) -> Sequence[int]:
     if not sizes:
         raise InputError(f"{_NEEDS_FIELD_SIZES}. They add up to {row_count:,}")
     if sum(sizes) != row_count:
         raise InputError(f"--field-sizes adds up to {sum(sizes):,}, but the model has {row_count:,} rows")
+    return sizes
 
 
 def _settle(weights: Weights, options: Options, stage: Stage) -> tuple[_Setting, Comparison | None]:
@@ -173,17 +175,6 @@ def _compare(weights: Weights, options: Options, setting: _Setting, stage: Stage
     with stage("Replaying the rows") as progress:
         # The model as its trainer knew it: without the user's names, and without the correction.
         return replay(_build(weights, weights.vocabulary, setting, 1.0), *options.check, parse, progress)
-
-
-def _vocabulary(weights: Weights, options: Options, stage: Stage) -> Vocabulary | None:
-    if weights.vocabulary:
-        return weights.vocabulary
-    if options.vocabulary:
-        with stage("Reading the names") as progress, opened(options.vocabulary, progress) as stream:
-            return names.read(stream, len(weights.w))
-    if weights.trainer == "torchfm" and options.field_sizes:
-        return torchfm.fields(options.field_sizes)
-    return None
 
 
 def _build(weights: Weights, vocabulary: Vocabulary | None, setting: _Setting, negative_rate: float) -> Model:

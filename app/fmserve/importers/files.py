@@ -5,13 +5,14 @@ import io
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from fmserve.errors import InputError
 
 Progress = Callable[[int, int], None]
+Stage = Callable[[str], AbstractContextManager[Progress]]  # watches one long step, given its title
 Stream: TypeAlias = "io.BufferedReader[Any]"
 
 BLOCK_BYTES = 1 << 20
@@ -42,9 +43,18 @@ class _WatchedFile(io.FileIO):
 
 
 @contextmanager
+def faults_in(path: Path) -> Iterator[None]:
+    """Put the path before the message of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+@contextmanager
 def opened(path: Path, progress: Progress = unwatched) -> Iterator[Stream]:
-    """Yield the file's bytes, unzipped. An InputError raised meanwhile gets the path put before its message."""
-    with _WatchedFile(path, progress) as file, io.BufferedReader(file, 1 << 16) as stream:
+    """Yield the file's bytes, unzipped. Faults raised meanwhile are put down to this file."""
+    with faults_in(path), _WatchedFile(path, progress) as file, io.BufferedReader(file, 1 << 16) as stream:
         try:
             if stream.peek(2).startswith(_GZIP_MAGIC):
                 with io.BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 16) as unzipped:
@@ -53,6 +63,4 @@ def opened(path: Path, progress: Progress = unwatched) -> Iterator[Stream]:
                 yield stream
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             offset = min(file.done, file.size)
-            raise InputError(f"{path}: the gzip data is cut short or damaged before byte {offset}: {error}") from None
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise InputError(f"the gzip data is cut short or damaged before byte {offset}: {error}") from None

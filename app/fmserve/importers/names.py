@@ -1,13 +1,14 @@
 """Vocabulary files: lines of `name<TAB>row`. A block of lines is split as arrays, with no Python object a line."""
 
 import re
-from typing import NoReturn
+from pathlib import Path
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.importers.files import Stream, quote
+from fmserve.importers.files import Stage, Stream, faults_in, opened, quote
 from fmserve.importers.text import blocks
 from fmserve.importers.weights import Growing, GrowingTexts
 from fmserve.model.texts import Texts
@@ -19,16 +20,48 @@ from fmserve.model.vocabulary import MAX_ROWS, Vocabulary, from_names
 _HEADER = re.compile(
     r"(?:[^\t\n]*\n){0,10}(?!\d+\t)[^\t\n]*\t[a-z_ -]{0,30}(?:row|index|idx|id|number|position|column)s?\n", re.I
 )
-_SIGNS_OF_PADDING_OR_QUOTES = ('"', " \n", "\t\n", "\t ")
+_SIGNS_OF_PADDING_OR_QUOTES = ('"', " \n", "\t\n", "\t ", "\n ")
 
 
-def read(stream: Stream, row_count: int) -> Vocabulary:
+class Names(NamedTuple):
+    path: Path
+    vocabulary: Vocabulary
+    rows: NDArray[np.int64]
+    lines: NDArray[np.int64]
+
+    def fitted(self, row_count: int) -> Vocabulary:
+        """The vocabulary, if a model with this many rows has all of its rows."""
+        past = np.flatnonzero(self.rows >= row_count)
+        if not past.size:
+            return self.vocabulary
+        advice = (
+            "The vocabulary seems to count from 1: subtract 1 from each row"
+            if self.rows.min() > 0 and self.rows.max() == row_count
+            else f"Either this is another model's vocabulary, or the trainer never saw {len(past):,} of its names, "
+            "whose lines can go"
+        )
+        raise InputError(
+            f"{self.path}: line {self.lines[past[0]]}: row {self.rows[past[0]]} is past the model's last row, "
+            f"{row_count - 1}. {advice}"
+        )
+
+
+def read(path: Path, stage: Stage) -> Names:
+    with stage("Reading the names") as progress, opened(path, progress) as stream:
+        texts, rows, lines = _entries(stream)
+    with stage("Indexing the names") as progress, faults_in(path):
+        vocabulary = from_names(texts, rows, lambda index: f"line {lines[index]}")
+        progress(1, 1)
+    return Names(path, vocabulary, rows, lines)
+
+
+def _entries(stream: Stream) -> tuple[Texts, NDArray[np.int64], NDArray[np.int64]]:
     names, rows, lines = GrowingTexts(), Growing(np.int64), Growing(np.int64)
     is_ended = True
     for start, block in blocks(stream):
         if not (is_ended := block.endswith("\n")):
             block += "\n"
-        if any(sign in block for sign in _SIGNS_OF_PADDING_OR_QUOTES):
+        if block.startswith(" ") or any(sign in block for sign in _SIGNS_OF_PADDING_OR_QUOTES):
             block = "\n".join(map(_tidy, block.split("\n")))
         if start == 1 and (header := _HEADER.match(block)):
             start, block = start + header[0].count("\n"), block[header.end() :]
@@ -40,17 +73,18 @@ def read(stream: Stream, row_count: int) -> Vocabulary:
         raise InputError("the vocabulary has no names. Each line is name<TAB>row")
 
     texts, row_of, line_of = names.texts(), rows.vector(), lines.vector()
-    _expect_inside(row_of, line_of, row_count)
     if not is_ended and _only_last_repeats(row_of):
         raise InputError(
             f"line {line_of[-1]}: the file ends inside this line, whose row {row_of[-1]} already has a name, "
             "so it is cut short. If the line is whole, end it with a line break"
         )
-    return from_names(texts, row_of, lambda index: f"line {line_of[index]}")
+    return texts, row_of, line_of
 
 
 def _tidy(line: str) -> str:
     name, tab, row = line.rstrip(" \t").partition("\t")
+    if name.startswith(" "):  # padding. Spaces at the end alone are kept, as a logged value may well have them
+        name = name.strip(" ")
     return _unquote(name) + tab + _unquote(row.lstrip(" "))
 
 
@@ -87,20 +121,8 @@ def _refuse(block: str, start: int, index: int, cause: str) -> NoReturn:
     raise InputError(f"line {start + index}: {cause}, found {quote(line)}")
 
 
-def _expect_inside(rows: NDArray[np.int64], lines: NDArray[np.int64], row_count: int) -> None:
-    if (past := np.flatnonzero(rows >= row_count)).size:
-        advice = (
-            "The vocabulary seems to count from 1: subtract 1 from each row"
-            if rows.min() > 0 and rows.max() == row_count
-            else f"Either this is another model's vocabulary, or the trainer never saw {len(past):,} of its names, "
-            "whose lines can go"
-        )
-        raise InputError(
-            f"line {lines[past[0]]}: row {rows[past[0]]} is past the model's last row, {row_count - 1}. {advice}"
-        )
-
-
 def _only_last_repeats(rows: NDArray[np.int64]) -> bool:
     """Hashed names share rows all over. One shared row, at the very end, is a number that lost digits."""
-    uses = np.bincount(rows)
-    return bool(uses[rows[-1]] == 2 and np.count_nonzero(uses) == len(rows) - 1)
+    ordered = np.sort(rows)
+    repeated = ordered[1:][np.diff(ordered) == 0]
+    return len(repeated) == 1 and bool(repeated[0] == rows[-1])

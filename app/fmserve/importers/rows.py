@@ -1,6 +1,7 @@
 """A trainer's own input rows and predictions, read as that trainer means them."""
 
 import math
+import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -56,7 +57,7 @@ def field_ids(sizes: Sequence[int]) -> RowParser:
     first_rows = [0, *accumulate(sizes)]
 
     def parse(text: str) -> Pairs:
-        ids = [_whole(cell.strip()) for cell in text.split(",")]
+        ids = [_id(cell.strip('" ')) for cell in re.split("[,;\t]", text.rstrip(",;"))]
         if len(ids) != len(sizes):
             raise InputError(f"found {len(ids)} ids, and --field-sizes gives {len(sizes)} fields")
         for field, (id_, size) in enumerate(zip(ids, sizes, strict=True)):
@@ -70,7 +71,7 @@ def field_ids(sizes: Sequence[int]) -> RowParser:
 def probability(text: str) -> float:
     """A probability, alone or after alphaFM's label. NaN is what xLearn writes for a row of zeros."""
     words = text.split()
-    if len(words) > 2:
+    if len(words) not in (1, 2):
         raise InputError(f"expected a probability, found {quote(text)}")
     p = _number(words[-1])
     if p < 0 or p > 1:
@@ -98,6 +99,12 @@ def _number(word: str) -> float:
         return float(word)
     except ValueError:
         raise InputError(f"expected a number, found {quote(word)}") from None
+
+
+def _id(cell: str) -> int:
+    """`numpy.savetxt` writes ids as floats."""
+    number = _number(cell)
+    return _whole(str(int(number)) if number.is_integer() else cell)
 
 
 def _whole(word: str) -> int:

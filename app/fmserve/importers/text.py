@@ -106,5 +106,5 @@ def each_line(stream: Stream) -> Iterator[tuple[int, str]]:
     """Yield each line that is neither blank nor a comment, with its number."""
     for start, block in blocks(stream):
         for number, text in enumerate(block.split("\n"), start):
-            if text.strip() and not text.startswith("#"):
+            if text.strip(" \t,;") and not text.startswith("#"):
                 yield number, text.strip(" \t")
