@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fmserve.cli import importing, store
+from fmserve.cli import demo, importing, store, training
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -14,6 +14,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
+app.command()(training.train)
+app.command()(training.evaluate)
+app.command()(training.score)
 app.command("import")(importing.import_)
 app.command()(store.publish)
 app.command()(store.versions)

@@ -1,0 +1,152 @@
+"""AdaGrad on  Σ log loss + ½ λ_w Σ wⱼ² + ½ λ_v Σ ‖vⱼ‖²,  one row at a time.
+
+    φ = w0 + Σ wⱼxⱼ + ½ Σₗ [sₗ² − Σⱼ (vⱼₗxⱼ)²]      sₗ = Σⱼ vⱼₗxⱼ      g = ∂loss/∂φ = p − y
+    ∂loss/∂wⱼ = g xⱼ                                ∂loss/∂vⱼₗ = g xⱼ (sₗ − vⱼₗxⱼ)
+
+A feature pays its penalty in equal shares over the rows that it is in, so a rare one is held closer to zero than a
+common one. Each weight's step is divided by the root of G, the sum of its squared gradients so far.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.model.jit import Floats, Ints, Longs, WritableDoubles, WritableFloats, inline, kernel, read_only
+from fmserve.model.machine import prefetch
+from fmserve.training.lanes import LANES, load, spread, sqrt, store, total
+
+# A feature's floats in `Parameters.linear`. SHARE is 1 / the number of entries that it has.
+W, W_G, SHARE = range(3)
+LINEAR_WIDTH = 4
+# A feature's floats in `Parameters.factors` come in blocks of one cache line: eight factors, then their G.
+BLOCK = 2 * LANES
+# Keeps factors that fade away from becoming subnormal, which is many times slower on some processors.
+_FLOOR = 1e-12
+
+
+class Rows(NamedTuple):
+    """Row i has the entries from `starts[i]` to `starts[i + 1]`."""
+
+    starts: Longs
+    features: Ints
+    x: Floats  # Empty if every x is 1.
+    clicks: Floats
+
+    @classmethod
+    def of(cls, starts: NDArray[Any], features: NDArray[Any], x: NDArray[Any], clicks: NDArray[Any]) -> Self:
+        return cls(
+            read_only(starts, np.int64),
+            read_only(features, np.int32),
+            read_only(x, np.float32),
+            read_only(clicks, np.float32),
+        )
+
+
+class Parameters(NamedTuple):
+    bias: WritableDoubles  # w0 and its G.
+    linear: WritableFloats
+    factors: WritableFloats
+    sums: WritableFloats  # Room for one row's s: k floats, rounded up to whole lanes.
+
+
+class Settings(NamedTuple):
+    w_penalty: float
+    v_penalty: float
+    w_step: float
+    v_step: float
+
+
+@inline
+def _x(rows: Rows, entry: int) -> np.float32:
+    return np.float32(rows.x[entry] if len(rows.x) else 1)
+
+
+@inline
+def _margin(rows: Rows, start: int, end: int, parameters: Parameters) -> float:
+    """φ of a run of entries. Leaves their s in `sums`."""
+    phi = np.float32(0)
+    for entry in range(start, end):
+        phi += parameters.linear[np.uint64(LINEAR_WIDTH * rows.features[entry] + W)] * _x(rows, entry)
+    width = 2 * len(parameters.sums)
+    for lane in range(0, len(parameters.sums), LANES):
+        s = squares = spread(0)
+        for entry in range(start, end):
+            vx = load(parameters.factors, width * rows.features[entry] + 2 * lane) * spread(_x(rows, entry))
+            s, squares = s + vx, squares + vx * vx
+        store(parameters.sums, lane, s)
+        phi += np.float32(0.5) * total(s * s - squares)
+    return float(parameters.bias[0] + phi)
+
+
+@inline
+def _step(rows: Rows, start: int, end: int, g: np.float32, settings: Settings, parameters: Parameters) -> None:
+    bias, linear, factors, sums = parameters
+    w_penalty, w_step = np.float32(settings.w_penalty), np.float32(settings.w_step)
+    v_penalty, v_step = np.float32(settings.v_penalty), spread(settings.v_step)
+    bias[1] += g * g
+    bias[0] -= w_step * g / math.sqrt(bias[1])
+    for entry in range(start, end):
+        at, x = LINEAR_WIDTH * rows.features[entry], _x(rows, entry)
+        share, w = linear[np.uint64(at + SHARE)], linear[np.uint64(at + W)]
+        gradient = g * x + w_penalty * share * w
+        G = linear[np.uint64(at + W_G)] + gradient * gradient
+        linear[np.uint64(at + W)], linear[np.uint64(at + W_G)] = w - w_step * gradient / np.sqrt(G), G
+        for lane in range(0, len(sums), LANES):
+            at = 2 * (len(sums) * rows.features[entry] + lane)
+            v = load(factors, at)
+            gradients = spread(g * x) * (load(sums, lane) - v * spread(x)) + spread(v_penalty * share) * v
+            Gs = load(factors, at + LANES) + gradients * gradients
+            store(factors, at, v - v_step * gradients / sqrt(Gs) + spread(_FLOOR))
+            store(factors, at + LANES, Gs)
+
+
+@inline
+def _fetch_ahead(rows: Rows, order: Longs, index: int, parameters: Parameters) -> None:
+    """Shuffled rows miss the cache three times in turn: for their start, for their entries, and for their weights."""
+    if index + 8 >= len(order):
+        return
+    prefetch(rows.starts, 8 * order[index + 8])
+    prefetch(rows.clicks, 4 * order[index + 8])
+    row = order[index + 4]
+    for entry in range(rows.starts[row], rows.starts[row + 1] + 15, 16):
+        prefetch(rows.features, 4 * entry)
+        if len(rows.x):
+            prefetch(rows.x, 4 * entry)
+    row = order[index + 1]
+    for entry in range(rows.starts[row], rows.starts[row + 1]):
+        feature = rows.features[np.uint64(entry)]
+        prefetch(parameters.linear, 4 * LINEAR_WIDTH * feature)
+        for lane in range(0, len(parameters.sums), LANES):
+            prefetch(parameters.factors, 8 * (len(parameters.sums) * feature + lane))
+
+
+@kernel
+def descend(rows: Rows, order: Longs, settings: Settings, parameters: Parameters) -> None:
+    for index in range(len(order)):
+        _fetch_ahead(rows, order, index, parameters)
+        row = order[index]
+        start, end = rows.starts[row], rows.starts[row + 1]
+        p = 1 / (1 + math.exp(-_margin(rows, start, end, parameters)))
+        _step(rows, start, end, np.float32(p - rows.clicks[row]), settings, parameters)
+
+
+@kernel
+def find_margins(rows: Rows, order: Longs, parameters: Parameters, margins: WritableDoubles) -> None:
+    for index in range(len(order)):
+        _fetch_ahead(rows, order, index, parameters)
+        margins[index] = _margin(rows, rows.starts[order[index]], rows.starts[order[index] + 1], parameters)
+
+
+@kernel
+def count_entries(rows: Rows, order: Longs, counts: WritableDoubles) -> None:
+    for row in order:
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            counts[rows.features[entry]] += 1
+
+
+@kernel
+def blend(average: WritableFloats, latest: Floats, share: float) -> None:
+    for index in range(len(average)):
+        average[index] += np.float32(share) * (latest[index] - average[index])

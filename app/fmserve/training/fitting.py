@@ -1,0 +1,88 @@
+"""One run of descent over some rows, with given settings."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.training.descent import (
+    BLOCK,
+    LINEAR_WIDTH,
+    SHARE,
+    W_G,
+    Parameters,
+    Rows,
+    Settings,
+    W,
+    blend,
+    count_entries,
+    descend,
+    find_margins,
+)
+from fmserve.training.lanes import LANES
+
+_SEED = 20100
+_START_SCALE = 0.03
+# The weights that count are a moving average over stretches of rows, which takes out most of the steps' noise.
+_STRETCH_ROWS = 2_000_000
+_LATEST_SHARE = 0.3
+
+
+class Fit:
+    """The same rows and settings give the same weights."""
+
+    def __init__(self, rows: Rows, chosen: NDArray[np.int64], feature_count: int, k: int, settings: Settings) -> None:
+        self._rows, self._settings, self._k = rows, settings, k
+        self._order = chosen.copy()
+        self._random = np.random.default_rng(_SEED)
+        self._stretches = 0
+        self._latest, self._average = _zeros(feature_count, k), _zeros(feature_count, k)
+
+        counts = np.zeros(feature_count)
+        count_entries(rows, chosen, counts)
+        clicks = float(rows.clicks[chosen].sum(dtype=np.float64))
+        self._latest.bias[:] = math.log((clicks + 0.5) / (len(chosen) - clicks + 0.5)), 1
+        linear = self._latest.linear.reshape(-1, LINEAR_WIDTH)
+        linear[:, W_G], linear[:, SHARE] = 1, 1 / np.maximum(counts, 1)
+        # Factors past k start at zero, where their gradient keeps them. So do those of features that no row has.
+        blocks = self._latest.factors.reshape(feature_count, math.ceil(k / LANES), BLOCK)
+        blocks[:, :, LANES:] = 1
+        scales = np.where(counts > 0, _START_SCALE, 0).astype(np.float32)[:, None]
+        for block, first in enumerate(range(0, k, LANES)):
+            width = min(LANES, k - first)
+            blocks[:, block, :width] = scales * self._random.standard_normal((feature_count, width), np.float32)
+
+    def epoch(self, progress: Callable[[float], None] = lambda _: None) -> None:
+        """One pass in a new order. `progress` is told the share of it that is done."""
+        self._random.shuffle(self._order)
+        stretches = np.array_split(self._order, math.ceil(len(self._order) / _STRETCH_ROWS))
+        for done, stretch in enumerate(stretches, 1):
+            descend(self._rows, stretch, self._settings, self._latest)
+            self._stretches += 1
+            share = max(_LATEST_SHARE, 1 / self._stretches)
+            self._average.bias[0] += share * (self._latest.bias[0] - self._average.bias[0])
+            blend(self._average.linear, self._latest.linear, share)
+            blend(self._average.factors, self._latest.factors, share)
+            progress(done / len(stretches))
+
+    def margins(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
+        margins = np.empty(len(chosen))
+        find_margins(self._rows, chosen, self._average, margins)
+        return margins
+
+    def weights(self) -> tuple[float, NDArray[np.float32], NDArray[np.float32]]:
+        """w0, w and V."""
+        w = self._average.linear[W::LINEAR_WIDTH].copy()
+        blocks = self._average.factors.reshape(len(w), math.ceil(self._k / LANES), BLOCK)
+        V = blocks[:, :, :LANES].reshape(len(w), len(self._average.sums))[:, : self._k]
+        return float(self._average.bias[0]), w, V.copy()
+
+
+def _zeros(feature_count: int, k: int) -> Parameters:
+    blocks = math.ceil(k / LANES)
+    room = np.zeros((feature_count * blocks + 1) * BLOCK, np.float32)
+    first = -(room.ctypes.data // room.itemsize) % BLOCK  # Puts each block on a cache line of its own.
+    factors = room[first : first + feature_count * blocks * BLOCK]
+    linear, sums = np.zeros(feature_count * LINEAR_WIDTH, np.float32), np.zeros(blocks * LANES, np.float32)
+    return Parameters(np.zeros(2), linear, factors, sums)

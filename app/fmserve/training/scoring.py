@@ -1,0 +1,124 @@
+"""A log's rows through the server's own kernels, so that a score offline is the score online."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError, RequestError
+from fmserve.logs import Batch, Table, open_table
+from fmserve.logs.batch import quote
+from fmserve.logs.table import listed
+from fmserve.model.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
+from fmserve.model.lookup import ABSENT
+from fmserve.model.model import Model
+from fmserve.model.tally import MISSING, UNSEEN
+
+
+def trained_label(*models: Model) -> str | None:
+    return next((label for model in models if isinstance(label := model.about.get("label"), str)), None)
+
+
+def open_log(path: Path, columns: Sequence[str] | None, *models: Model) -> Table:
+    """A log without a header may have the columns that one of the models was trained on, with or without the label."""
+    usual = []
+    for model in models:
+        if isinstance(names := model.about.get("columns"), list) and all(isinstance(name, str) for name in names):
+            usual += [names, [name for name in names if name != trained_label(model)]]
+    return open_table(path, columns, usual_columns=usual)
+
+
+class LogScorer:
+    def __init__(self, model: Model, table: Table) -> None:
+        self._model, self._table = model, table
+        self._tally = model.new_tally()
+        self._fields = [field.name for field in model.fields()]
+        self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
+        self._field_of = {} if table.has_pairs else self._match_columns()
+        self._ignored_pairs = 0
+
+    def _match_columns(self) -> dict[str, str]:
+        table, model = self._table, self._model
+        if model.vocabulary is None:
+            raise InputError(
+                f"{table.path} is a table, but model {model.version} has no vocabulary and takes only libsvm rows. "
+                "Import it with --vocabulary to score fields"
+            )
+        spare: dict[str, list[str]] = {}
+        for column in set(table.columns).difference(self._fields):
+            spare.setdefault(column.casefold(), []).append(column)
+        field_of, columns = {}, set(table.columns)
+        for field in self._fields:
+            alike = [field] if field in columns else spare.get(field.casefold(), [])
+            if len(alike) > 1 or (alike and alike[0] in field_of):
+                raise InputError(
+                    f"{table.path}: letter case leaves it unclear which column is the field {quote(field)}"
+                )
+            field_of.update(dict.fromkeys(alike, field))
+        if not field_of:
+            raise InputError(
+                f"{table.path} has none of the fields of model {model.version}, which are {listed(self._fields)}. "
+                + table.describe_columns()
+            )
+        return field_of
+
+    def lacking(self) -> list[str]:
+        """The model's fields that the log has no column for."""
+        matched = set(self._field_of.values())
+        return [] if self._table.has_pairs else [field for field in self._fields if field not in matched]
+
+    def remarks(self) -> list[str]:
+        """Where the log, as far as it has been scored, does not fit the model."""
+        remarks = []
+        if lacking := self.lacking():
+            remarks.append(f"The log lacks these fields of the model, which count as missing: {listed(lacking, 50)}.")
+        if recased := [column for column, field in self._field_of.items() if column != field]:
+            remarks.append(
+                f"These columns were matched to fields in another letter case, which the server will not do: "
+                f"{listed(recased)}."
+            )
+        if self._ignored_pairs:
+            remarks.append(f"Entries with a feature that the model lacks, which add nothing: {self._ignored_pairs:,}.")
+        return remarks
+
+    def unseen(self) -> dict[str, int]:
+        return self._counts(UNSEEN)
+
+    def missing(self) -> dict[str, int]:
+        return self._counts(MISSING)
+
+    def _counts(self, kind: int) -> dict[str, int]:
+        return dict(zip(self._fields, map(int, self._tally.values[:, kind]), strict=True))
+
+    def score(self, batch: Batch) -> NDArray[np.float64]:
+        if batch.pairs is None:
+            rows = batch.json_rows(self._field_of)
+        else:
+            rows = batch.json_pairs(named=self._model.vocabulary is not None)
+            self._ignored_pairs += self._count_ignored_pairs(batch)
+        p = np.empty(len(rows))
+        for start in range(0, len(rows), self._rows_at_once):
+            end = start + self._rows_at_once
+            try:
+                p[start:end] = self._model.predict_json(b"[%b]" % b",".join(rows[start:end]), self._tally)
+            except RequestError as error:
+                raise self._blame(error, batch, start) from None
+        return p
+
+    def _count_ignored_pairs(self, batch: Batch) -> int:
+        assert batch.pairs is not None
+        if (vocabulary := self._model.vocabulary) is None:
+            return int((batch.row_numbers() >= len(self._model.w)).sum())
+        fields = pc.value_counts(pc.list_element(pc.split_pattern(batch.pairs.features, "=", max_splits=1), 0))
+        return sum(field["counts"] for field in fields.to_pylist() if vocabulary.names.find(field["values"]) == ABSENT)
+
+    def _blame(self, error: RequestError, batch: Batch, first_row: int) -> InputError:
+        _, row, field = (*error.place, None, None, None)[:3]
+        place = batch.place(first_row + (row if isinstance(row, int) else 0))
+        column = next((column for column, name in self._field_of.items() if name == field), None)
+        if column is None or not isinstance(row, int):
+            return InputError(f"{place}: {error.cause}")
+        cell = batch.column(column)[first_row + row].as_py()
+        return InputError(f"{place}: column {quote(column)} holds {quote(str(cell))}: {error.cause}")

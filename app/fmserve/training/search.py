@@ -1,0 +1,89 @@
+"""Choosing the penalties, the steps and the number of epochs, by log loss on held-out rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.training.descent import Rows, Settings
+from fmserve.training.fitting import Fit
+from fmserve.training.holdout import Split
+from fmserve.training.metrics import loss_difference, row_losses
+
+_FIRST_SETTINGS = Settings(w_penalty=10.0, v_penalty=0.0, w_step=0.1, v_step=0.2)
+# From where V stays at zero on most logs to where it is nearly free. Loss is flat at the top, so no walk could start
+# there: the whole ladder is tried, until it plainly overfits.
+_V_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
+_PLAINLY_WORSE = 1.01
+_MOST_MOVES = 4
+# A smaller share of the loss is not worth another epoch or another trial.
+_LEAST_GAIN = 1e-4
+
+
+class Trial(NamedTuple):
+    settings: Settings
+    k: int
+    epochs: int
+    p: NDArray[np.float64]  # For the held-out rows, as are the losses.
+    losses: NDArray[np.float64]
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+
+class Search:
+    def __init__(self, rows: Rows, feature_count: int, split: Split, progress: Callable[[float], None]) -> None:
+        """`progress` is told how many trials are done, in fractions."""
+        self._rows, self._feature_count, self._split, self._progress = rows, feature_count, split, progress
+        self.held_clicks = rows.clicks[split.held] > 0
+        self._done = 0
+        # A long log gives each weight many steps in one epoch.
+        self._most_epochs = int(np.clip(3e7 / len(split.fitted), 4, 40))
+        self._patience = 1 if len(split.fitted) > 1_000_000 else 3
+
+    def linear(self) -> Trial:
+        best = self._walk(self._try(0, _FIRST_SETTINGS), "w_penalty", 3)
+        return self._walk(best, "w_step", 2)
+
+    def factorized(self, k: int, linear: Trial) -> Trial:
+        ladder: list[Trial] = []
+        for penalty in _V_PENALTIES:
+            ladder.append(self._try(k, linear.settings._replace(v_penalty=penalty)))
+            best = min(ladder, key=lambda trial: trial.loss)
+            if ladder[-1].loss > _PLAINLY_WORSE * best.loss:
+                break
+        for name, factor in (("v_step", 2), ("v_penalty", 1.75), ("w_penalty", 3)):
+            best = self._walk(best, name, factor)
+        return best
+
+    def _walk(self, start: Trial, name: str, factor: float) -> Trial:
+        """Multiply one setting by `factor`, or else divide it, for as long as that gains more than chance would."""
+        best = start
+        for step in (factor, 1 / factor):
+            for _ in range(_MOST_MOVES):
+                trial = self._try(best.k, best.settings._replace(**{name: getattr(best.settings, name) * step}))
+                gain = loss_difference(best.losses, trial.losses)
+                if not gain.mean > max(gain.standard_error / 2, _LEAST_GAIN * best.loss):
+                    break
+                best = trial
+            if best is not start:
+                break
+        return best
+
+    def _try(self, k: int, settings: Settings) -> Trial:
+        fit = Fit(self._rows, self._split.fitted, self._feature_count, k, settings)
+        best = None
+        for epoch in range(1, self._most_epochs + 1):
+            fit.epoch()
+            p = np.exp(-np.logaddexp(0, -fit.margins(self._split.held)))
+            trial = Trial(settings, k, epoch, p, row_losses(p, self.held_clicks))
+            if best is None or trial.loss < (1 - _LEAST_GAIN) * best.loss:
+                best = trial
+            self._progress(self._done + epoch / self._most_epochs)
+            if epoch - best.epochs >= self._patience:
+                break
+        self._done += 1
+        assert best is not None
+        return best
