@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadtest.bench.workloads import Workload
-from loadtest.processes import LOOPBACK, LoadTestError, Server, output_of
+from loadtest.processes import LOOPBACK, Command, LoadTestError, Server, output_of
 
 HERE = Path(__file__).parent
 CONNECTIONS = 32
@@ -31,6 +31,11 @@ class Throughput(NamedTuple):
     rate: float  # Of 200s, a second.
     cpu_microseconds: float  # The server's, for each 200.
     failed: int
+
+    @property
+    def busy_percent(self) -> float:
+        """Of the server's core. Well under 100, something else set the pace: the generator, or another process."""
+        return self.rate * self.cpu_microseconds / 1e4
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Generators:
 
     def flat_out(self, server: Server, workload: Workload, seconds: int, connections: int = CONNECTIONS) -> Throughput:
         options = ["--threads=1", f"--connections={connections}", f"--duration={seconds}s", "--timeout=10s"]
-        target = [f"http://{LOOPBACK}:{server.port}", "--", self._file(workload)]
+        target: Command = [f"http://{LOOPBACK}:{server.port}", "--", self._file(workload)]
         before = server.cpu_seconds()
         counts = json.loads(output_of(["wrk", *options, "--script", HERE / "replay.lua", *target]).splitlines()[-1])
         cpu_seconds = server.cpu_seconds() - before

@@ -12,7 +12,8 @@ FLOOR, FASTAPI, MOSEC, MOSEC_BATCHING, MLSERVER = PEERS = ("floor", "fastapi", "
 PACKAGE = "loadtest.bench.peers"
 ENVIRONMENT = ROOT / ".venv-peers"
 REQUIREMENTS = Path(__file__).parent / "peers" / "requirements.txt"
-MOSEC_BATCH = 32
+# Half of the connections, so that one batch fills while another is scored.
+MOSEC_BATCH = 16
 UVICORN_OPTIONS = (
     *("--loop", "uvloop", "--http", "httptools", "--lifespan", "off", "--timeout-keep-alive", 120),
     *("--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header"),

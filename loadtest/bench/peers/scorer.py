@@ -6,6 +6,7 @@ and counts nothing, all of which is in the peers' favour.
 """
 
 import os
+from collections.abc import Iterable
 from itertools import chain, pairwise, repeat
 from operator import itemgetter
 
@@ -40,6 +41,7 @@ class Scorer:
     def _sums(self, rows: list[Row]) -> np.ndarray:
         """[Σv | Σb] of each row. The rows must have the same fields."""
         first, unseen = rows[0], repeat(self.unseen)
+        found: Iterable[int]
         if len(rows) == 1:
             found = map(dict.get, map(self.rows_by_field.__getitem__, first), first.values(), unseen)
         else:

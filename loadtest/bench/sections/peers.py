@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loadtest.bench.generators import CONNECTIONS, Throughput
 from loadtest.bench.peer_servers import FASTAPI, FLOOR, MLSERVER, MOSEC, MOSEC_BATCHING
-from loadtest.bench.report import Target, ratios, spread, table, verdicts
+from loadtest.bench.report import Target, idle_warning, ratios, spread, table, verdicts
 from loadtest.bench.rig import FMSERVE, Rig
 from loadtest.bench.workloads import Workload
 from loadtest.processes import Server
@@ -23,6 +23,7 @@ def measure(rig: Rig) -> Iterator[str]:
             rounds = _rounds(rig, servers, workload)
             header = [workload.name, "Requests a second", "CPU µs a request", "Core busy", "Lone median, µs", "Failed"]
             yield table(header, [_row(name, measured) for name, measured in rounds.items()])
+            yield idle_warning({name: [one.throughput for one in measured] for name, measured in rounds.items()})
             if FMSERVE in rounds:
                 targets += _targets(workload.name, rounds)
     yield verdicts(targets)
@@ -42,7 +43,7 @@ def _row(name: str, rounds: list[Round]) -> list[str]:
         name,
         spread(run.rate for run in runs),
         spread(run.cpu_microseconds for run in runs),
-        spread((round(run.rate * run.cpu_microseconds / 1e4) for run in runs), "%"),
+        spread((run.busy_percent for run in runs), "%"),
         spread(measured.lone_microseconds for measured in rounds),
         f"{sum(run.failed for run in runs):,}",
     ]

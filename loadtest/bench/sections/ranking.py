@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from loadtest.bench.generators import Throughput
 from loadtest.bench.peer_servers import FLOOR
 from loadtest.bench.peers import numpy_top
-from loadtest.bench.report import Target, ratios, spread, table, verdicts
+from loadtest.bench.report import Target, idle_warning, ratios, spread, table, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
 from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Shape, Workload, encode, value_names
 from loadtest.processes import FMSERVE_COMMAND, LoadTestError, Server, output_of
@@ -41,10 +42,14 @@ def measure(rig: Rig) -> Iterator[str]:
                 if market is rig.market:
                     targets.append(Target(f"top {TOP} of {size:,} against NumPy", ratios(numpy, ours), "≥", 2))
                 if market is rig.market and size == SIZES[0]:
-                    rates = _auctions_of_ids(rig, catalog)
+                    by_ids = _auctions_of_ids(rig, catalog)
     yield table([f"Top {TOP} of", "fmserve over HTTP, µs", "NumPy alone, µs", "As fast"], rows)
-    header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second"]
-    yield table(header, [[name, spread(measured)] for name, measured in rates.items()])
+    header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second", "CPU µs a request"]
+    rates = {name: [run.rate for run in runs] for name, runs in by_ids.items()}
+    yield table(
+        header, [[name, spread(rates[name]), spread(run.cpu_microseconds for run in by_ids[name])] for name in rates]
+    )
+    yield idle_warning(by_ids)
     targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.5))
     yield verdicts(targets)
 
@@ -87,8 +92,8 @@ def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float]]:
     return ours, numpy
 
 
-def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[float]]:
-    """Requests a second in each round: ours, and the floor's for the same bodies."""
+def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[Throughput]]:
+    """Each round's throughput: ours, and the floor's for the same bodies."""
     market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, CONTEXTS)
     random = np.random.default_rng(0)
     picks = [random.choice(len(catalog.ids), IDS_AN_AUCTION, replace=False) for _ in contexts]
@@ -101,4 +106,4 @@ def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[float]]:
     rig.warm_up(catalog.server, workload)
     with rig.servers([FLOOR]) as floor:
         servers = {catalog.server.name: catalog.server, **floor}
-        return rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds).rate)
+        return rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds))
