@@ -1,7 +1,6 @@
 """One run of descent over some rows, with given settings."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +26,11 @@ _START_SCALE = 0.03
 # The weights that count are a moving average over stretches of rows, which takes out most of the steps' noise.
 _STRETCH_ROWS = 2_000_000
 _LATEST_SHARE = 0.3
+_NEWTON_STEPS = 3
 
 
 class Fit:
-    """The same rows and settings give the same weights."""
+    """The chosen rows must hold a click and a non-click. The same rows and settings give the same weights."""
 
     def __init__(self, rows: Rows, chosen: NDArray[np.int64], feature_count: int, k: int, settings: Settings) -> None:
         self._rows, self._settings, self._k = rows, settings, k
@@ -41,8 +41,8 @@ class Fit:
 
         counts = np.zeros(feature_count)
         count_entries(rows, chosen, counts)
-        clicks = float(rows.clicks[chosen].sum(dtype=np.float64))
-        self._latest.bias[:] = math.log((clicks + 0.5) / (len(chosen) - clicks + 0.5)), 1
+        self._click_rate = float(rows.clicks[chosen].mean(dtype=np.float64))
+        self._latest.bias[:] = math.log(self._click_rate / (1 - self._click_rate)), 1
         linear = self._latest.linear.reshape(-1, LINEAR_WIDTH)
         linear[:, W_G], linear[:, SHARE] = 1, 1 / np.maximum(counts, 1)
         # Factors past k start at zero, where their gradient keeps them. So do those of features that no row has.
@@ -53,20 +53,32 @@ class Fit:
             width = min(LANES, k - first)
             blocks[:, block, :width] = scales * self._random.standard_normal((feature_count, width), np.float32)
 
-    def epoch(self, progress: Callable[[float], None] = lambda _: None) -> None:
-        """One pass in a new order. `progress` is told the share of it that is done."""
+    def epoch(self) -> None:
+        """One pass in a new order."""
         self._random.shuffle(self._order)
-        stretches = np.array_split(self._order, math.ceil(len(self._order) / _STRETCH_ROWS))
-        for done, stretch in enumerate(stretches, 1):
+        for stretch in np.array_split(self._order, math.ceil(len(self._order) / _STRETCH_ROWS)):
             descend(self._rows, stretch, self._settings, self._latest)
             self._stretches += 1
             share = max(_LATEST_SHARE, 1 / self._stretches)
             self._average.bias[0] += share * (self._latest.bias[0] - self._average.bias[0])
             blend(self._average.linear, self._latest.linear, share)
             blend(self._average.factors, self._latest.factors, share)
-            progress(done / len(stretches))
 
-    def margins(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
+    def centre(self, sample: NDArray[np.int64]) -> None:
+        """Set w0 so that the mean p of `sample` is the click rate, as it is at the optimum.
+
+        An average of noisy weights misses that by a few percent, and a bid is as far off as its p.
+        """
+        margins, shift = self._margins(sample), 0.0
+        for _ in range(_NEWTON_STEPS):
+            p = _logistic(margins + shift)
+            shift += float(np.clip((self._click_rate - p.mean()) / max((p * (1 - p)).mean(), 1e-12), -1, 1))
+        self._average.bias[0] += shift
+
+    def predict(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
+        return _logistic(self._margins(chosen))
+
+    def _margins(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
         margins = np.empty(len(chosen))
         find_margins(self._rows, chosen, self._average, margins)
         return margins
@@ -77,6 +89,10 @@ class Fit:
         blocks = self._average.factors.reshape(len(w), math.ceil(self._k / LANES), BLOCK)
         V = blocks[:, :, :LANES].reshape(len(w), len(self._average.sums))[:, : self._k]
         return float(self._average.bias[0]), w, V.copy()
+
+
+def _logistic(margins: NDArray[np.float64]) -> NDArray[np.float64]:
+    return 1 / (1 + np.exp(-np.maximum(margins, -700)))
 
 
 def _zeros(feature_count: int, k: int) -> Parameters:

@@ -17,6 +17,7 @@ _FIRST_SETTINGS = Settings(w_penalty=10.0, v_penalty=0.0, w_step=0.1, v_step=0.2
 _V_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
 _PLAINLY_WORSE = 1.01
 _MOST_MOVES = 4
+_SAMPLE_ROWS = 20_000
 # A smaller share of the loss is not worth another epoch or another trial.
 _LEAST_GAIN = 1e-4
 
@@ -32,6 +33,11 @@ class Trial(NamedTuple):
     def loss(self) -> float:
         return float(self.losses.mean())
 
+    def beats(self, other: "Trial") -> bool:
+        """A gain that is small beside its own noise does not count, or a short log would pick its settings by luck."""
+        gain = loss_difference(other.losses, self.losses)
+        return gain.mean > max(gain.standard_error / 2, _LEAST_GAIN * other.loss)
+
 
 class Search:
     def __init__(self, rows: Rows, feature_count: int, split: Split, progress: Callable[[float], None]) -> None:
@@ -39,6 +45,7 @@ class Search:
         self._rows, self._feature_count, self._split, self._progress = rows, feature_count, split, progress
         self.held_clicks = rows.clicks[split.held] > 0
         self._done = 0
+        self._sample = np.sort(np.random.default_rng(0).permutation(split.fitted)[:_SAMPLE_ROWS])
         # A long log gives each weight many steps in one epoch.
         self._most_epochs = int(np.clip(3e7 / len(split.fitted), 4, 40))
         self._patience = 1 if len(split.fitted) > 1_000_000 else 3
@@ -48,24 +55,24 @@ class Search:
         return self._walk(best, "w_step", 2)
 
     def factorized(self, k: int, linear: Trial) -> Trial:
-        ladder: list[Trial] = []
-        for penalty in _V_PENALTIES:
-            ladder.append(self._try(k, linear.settings._replace(v_penalty=penalty)))
-            best = min(ladder, key=lambda trial: trial.loss)
-            if ladder[-1].loss > _PLAINLY_WORSE * best.loss:
+        ladder = (self._try(k, linear.settings._replace(v_penalty=penalty)) for penalty in _V_PENALTIES)
+        best = next(ladder)
+        for trial in ladder:
+            if trial.beats(best):
+                best = trial
+            elif trial.loss > _PLAINLY_WORSE * best.loss:
                 break
         for name, factor in (("v_step", 2), ("v_penalty", 1.75), ("w_penalty", 3)):
             best = self._walk(best, name, factor)
         return best
 
     def _walk(self, start: Trial, name: str, factor: float) -> Trial:
-        """Multiply one setting by `factor`, or else divide it, for as long as that gains more than chance would."""
+        """Multiply one setting by `factor`, or else divide it, for as long as that gains."""
         best = start
         for step in (factor, 1 / factor):
             for _ in range(_MOST_MOVES):
                 trial = self._try(best.k, best.settings._replace(**{name: getattr(best.settings, name) * step}))
-                gain = loss_difference(best.losses, trial.losses)
-                if not gain.mean > max(gain.standard_error / 2, _LEAST_GAIN * best.loss):
+                if not trial.beats(best):
                     break
                 best = trial
             if best is not start:
@@ -77,7 +84,8 @@ class Search:
         best = None
         for epoch in range(1, self._most_epochs + 1):
             fit.epoch()
-            p = np.exp(-np.logaddexp(0, -fit.margins(self._split.held)))
+            fit.centre(self._sample)
+            p = fit.predict(self._split.held)
             trial = Trial(settings, k, epoch, p, row_losses(p, self.held_clicks))
             if best is None or trial.loss < (1 - _LEAST_GAIN) * best.loss:
                 best = trial

@@ -130,6 +130,7 @@ def train(
     for epoch in range(1, chosen.epochs + 1):
         fit.epoch()
         tell(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * epoch / chosen.epochs)
+    fit.centre(every_row)
     w0, w, V = fit.weights()
     del fit
 
