@@ -115,7 +115,8 @@ def map_file(file: BinaryIO, kind: str, layout: Layout) -> Container:
         raise foreign
     if metadata.get("format") != str(FORMAT_VERSION):
         raise ModelError(
-            f"its format version is {metadata.get('format')!r}, and this release reads {FORMAT_VERSION}: upgrade fmserve"
+            f"its format version is {metadata.get('format')!r}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade fmserve"
         )
     expected = header_end + max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
     if size != expected:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 from msgspec import Raw
+from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.model import limits
@@ -60,6 +61,11 @@ def room_for(text_bytes: int, vocabulary: Vocabulary) -> Room:
     return Room(requests=1, parts=parts, entries=entries, text_bytes=4 * text_bytes)
 
 
+def join_pieces(pieces: Sequence[Raw]) -> tuple[bytearray, NDArray[np.int32]]:
+    """A working text in which END_OF_PIECE follows each piece, and the pieces' lengths."""
+    return _SEPARATOR.join([*pieces, _SPARE_ROOM]), np.array([*map(len, pieces)], np.int32)
+
+
 class Encoder:
     """Turns requests into `batch`, which stays valid until the next call. For one thread at a time."""
 
@@ -71,12 +77,10 @@ class Encoder:
 
     def encode(self, requests: Sequence[Pieces], most_rows: int) -> list[tuple[int, Ignored] | RequestError]:
         """Take requests until they make `most_rows` rows. Gives each one's rows and ignored names, or its fault."""
-        pieces: list[Raw | bytes] = []
+        pieces: list[Raw] = []
         for request in requests[: len(self.batch.requests)]:
             pieces += request.features, request.candidates
-        lengths = np.array([*map(len, pieces)], np.int32)
-        pieces.append(_SPARE_ROOM)
-        self.text = _SEPARATOR.join(pieces)
+        self.text, lengths = join_pieces(pieces)
         text = np.frombuffer(self.text, np.uint8)
         taken = encode_requests(text, lengths, most_rows, self.vocabulary, self._row_count, self.batch)
 

@@ -1,4 +1,4 @@
-"""From requests' JSON to rows of V, without a Python object for any value. `reference.py` says the same plainly.
+"""From requests' JSON to rows of V, without a Python object for any value.
 
 Every step returns a Fault. A request with one gives back the room that it took and leaves the others untouched.
 """

@@ -6,8 +6,10 @@ bounds-checked, so whatever indexes one is checked when it is loaded or read.
 
 import contextlib
 import functools
+import gc
 import hashlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
@@ -63,7 +65,11 @@ def read_only(array: NDArray[Any], dtype: type[Scalar]) -> NDArray[Scalar]:
 
 def inline(function: Function) -> Function:
     """A part of a kernel, compiled into each of its callers. Python cannot call it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    part = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    # Numba would compile it anew for each constant that it is called with.
+    resolve = part.get_call_template
+    part.get_call_template = lambda arguments, keywords: resolve(tuple(map(types.unliteral, arguments)), keywords)
+    return cast(Function, part)
 
 
 def kernel(function: Function) -> Function:
@@ -76,9 +82,30 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable, so every start compiles.
         compiled.enable_caching()
-    compiled.compile(signature)
+    with _collector_paused():
+        compiled.compile(signature)
     compiled.disable_compile()
+    if compiled.stats.cache_misses:
+        _explain_the_wait()
     return cast(Function, compiled)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes millions of objects, and collecting them as it goes takes a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("Compiling kernels for this processor. It takes up to half a minute, once.", file=sys.stderr)
 
 
 def _numba_type(hint: Any) -> Any:

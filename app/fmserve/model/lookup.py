@@ -91,6 +91,15 @@ def first_repeat(offsets: NDArray[np.int64]) -> tuple[int, int] | None:
     return int(np.searchsorted(offsets[:later], offsets[later])), later
 
 
+def number_distinct(
+    text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64], groups: NDArray[np.int32]
+) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Number the distinct keys as they first appear. Returns each key's number, and each number's first key."""
+    _, offsets = build_lookup(text, starts, ends, groups, groups)
+    first_use = np.flatnonzero(np.diff(np.maximum.accumulate(offsets), prepend=-1))
+    return np.searchsorted(offsets[first_use], offsets).astype(np.int32), first_use
+
+
 @inline
 def _last_word(text: Bytes, at: int, length: int) -> np.uint64:
     """The 0 to 8 bytes at `at`."""

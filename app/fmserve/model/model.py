@@ -16,25 +16,15 @@ from fmserve.model.container import Container, Layout, map_file, pack, save_atom
 from fmserve.model.encoder import room_for
 from fmserve.model.equation import Weights
 from fmserve.model.jit import read_only
-from fmserve.model.lookup import Lookup
 from fmserve.model.scorer import Rows, Scorer
 from fmserve.model.tally import Tally
 from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import MAX_ROWS, NO_VOCABULARY, Field, Vocabulary, from_names
+from fmserve.model.vocabulary import MAX_ROWS, NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
 
 Link = Literal["logistic", "probit"]
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
 
-_LAYOUT: Layout = {
-    "w": (np.float32, 1),
-    "V": (np.float32, 2),
-    "fields": (np.int32, 2),
-    "edges": (np.float64, 1),
-    "field_slots": (np.uint64, 1),
-    "field_records": (np.uint8, 1),
-    "value_slots": (np.uint64, 1),
-    "value_records": (np.uint8, 1),
-}
+_LAYOUT: Layout = {"w": (np.float32, 1), "V": (np.float32, 2), **VOCABULARY_LAYOUT}
 _CHUNK_ROWS = 1000
 _CHUNK_WEIGHTS = 1 << 20
 
@@ -64,12 +54,7 @@ class Model:
         self.about, self.demo, self.example = facts.about, facts.demo, facts.example
         self.weights = Weights(self.w0, self.w, self.V, self.link == "probit", self.normalize, self.negative_rate)
         # A model that takes row numbers has no fields. Kernels take its empty tables; others ask `vocabulary`.
-        self.tables = Vocabulary(
-            Lookup(arrays["field_slots"], arrays["field_records"]),
-            Lookup(arrays["value_slots"], arrays["value_records"]),
-            arrays["fields"],
-            arrays["edges"],
-        )
+        self.tables = Vocabulary.of_arrays(arrays)
         self.vocabulary = self.tables if len(self.tables.fields) else None
 
     @classmethod
@@ -109,8 +94,7 @@ class Model:
         scores = _score(weights, tables, Rows(candidates=_to_json(rows))).round(probes.DECIMALS).tolist()
         settings = (weights.w0, link, weights.normalize, weights.negative_rate)
         facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
-        arrays = (w, V, tables.fields, tables.edges, *tables.names, *tables.values)
-        return cls(pack("model", facts, dict(zip(_LAYOUT, arrays, strict=True))))
+        return cls(pack("model", facts, {"w": w, "V": V, **tables.arrays()}))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

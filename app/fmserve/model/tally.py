@@ -24,9 +24,12 @@ class Tally(NamedTuple):
 
 
 @inline
-def count_scores(tally: Tally, p: Doubles, count: int) -> None:
+def count_scores(tally: Tally, p: Doubles, start: int, end: int) -> None:
+    """A negative p stands for no score."""
     total = 0.0
-    for row in range(count):
+    for row in range(start, end):
+        if p[row] < 0:
+            continue
         bucket = 0
         for edge in range(len(SCORE_EDGES)):
             bucket += p[row] > SCORE_EDGES[edge]
@@ -57,7 +60,7 @@ def count_missing(tally: Tally, batch: Batch, rows: int) -> None:
 
 @kernel
 def count_batch(tally: Tally, batch: Batch, requests: int, p: Doubles, rows: int) -> None:
-    count_scores(tally, p, rows)
+    count_scores(tally, p, 0, rows)
     for index in range(requests):
         part, candidates = batch.requests[index].first_part, batch.requests[index].rows
         if candidates > 0:

@@ -6,14 +6,15 @@ A feature's name is `field=value` for a category, `field` for a number, and `fie
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import InputError, ModelError
+from fmserve.model.container import Arrays, Layout
 from fmserve.model.jit import Bytes, Doubles, IntMatrix, Longs, WritableLongs, inline, kernel, read_only
-from fmserve.model.lookup import ABSENT, GROUP_AT, NUMBER_AT, Lookup, build_lookup, first_repeat
+from fmserve.model.lookup import ABSENT, GROUP_AT, NUMBER_AT, Lookup, build_lookup, first_repeat, number_distinct
 from fmserve.model.machine import byte_at
 from fmserve.model.texts import Texts
 from fmserve.model.values import canonical, respell_categories, working_text
@@ -62,11 +63,32 @@ class Field(NamedTuple):
     kind: FieldKind
 
 
+# A vocabulary's arrays in a file, in the order of `Vocabulary.arrays`.
+VOCABULARY_LAYOUT: Layout = {
+    "field_slots": (np.uint64, 1),
+    "field_records": (np.uint8, 1),
+    "value_slots": (np.uint64, 1),
+    "value_records": (np.uint8, 1),
+    "fields": (np.int32, 2),
+    "edges": (np.float64, 1),
+}
+
+
 class Vocabulary(NamedTuple):
     names: Lookup  # A field's name gives its index.
     values: Lookup  # A field's index and a category give its row.
     fields: IntMatrix
     edges: Doubles
+
+    @classmethod
+    def of_arrays(cls, arrays: Arrays) -> Self:
+        field_slots, field_records, value_slots, value_records, fields, edges = map(
+            arrays.__getitem__, VOCABULARY_LAYOUT
+        )
+        return cls(Lookup(field_slots, field_records), Lookup(value_slots, value_records), fields, edges)
+
+    def arrays(self) -> Arrays:
+        return dict(zip(VOCABULARY_LAYOUT, (*self.names, *self.values, self.fields, self.edges), strict=True))
 
     def field_name(self, field: int) -> str:
         return self.names.text(4 * int(self.fields[field, NAME]))
@@ -76,7 +98,7 @@ class Vocabulary(NamedTuple):
 
     def value_name(self, offset: int) -> str:
         """The name of the record at `offset` in `values`."""
-        field = int(self.values.column(np.array([offset]), GROUP_AT)[0])
+        field = self.values.records.view(np.int32)[(offset + GROUP_AT) // 4]
         return f"{self.field_name(field)}={self.values.text(offset)}"
 
     def categories(self) -> Iterator[tuple[int, str, int]]:
@@ -123,7 +145,7 @@ class Vocabulary(NamedTuple):
             and (np.minimum(missing_row, rare_row) >= ABSENT).all()
         ):
             raise ModelError("its table of fields is not valid")
-        for field in np.flatnonzero(kind == BUCKETS):
+        for field in np.flatnonzero(kind == BUCKETS).tolist():
             edges = self.edges[first_edge[field] : end_edge[field]]
             if not (np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
                 raise ModelError(f"the bucket edges of field {self.field_name(field)!r} must be finite and rising")
@@ -149,7 +171,7 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
     _find_equals_signs(text, starts, ends, field_ends)
     if (nameless := np.flatnonzero(field_ends == starts)).size:
         raise InputError(f"the name {quote(nameless[0])} has no field: write field=value, or field for a number")
-    field, first_use = _number_distinct(text, starts, field_ends)
+    field, first_use = number_distinct(text, starts, field_ends, np.zeros(len(starts), np.int32))
     table = _field_table(len(first_use))
     field_names = _name_fields(text, starts[first_use], field_ends[first_use], table)
 
@@ -219,16 +241,6 @@ def _name_fields(
         raise InputError(f"the field {names.text(offsets[repeat[0]])!r} is given twice")
     table[:, NAME] = offsets // 4
     return names
-
-
-def _number_distinct(
-    text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Number the distinct spans as they first appear. Returns each span's number, and each number's first span."""
-    zeros = np.zeros(len(starts), np.int32)
-    _, offsets = build_lookup(text, starts, ends, zeros, zeros)
-    first_use = np.flatnonzero(np.diff(np.maximum.accumulate(offsets), prepend=-1))
-    return np.searchsorted(offsets[first_use], offsets).astype(np.int32), first_use
 
 
 @inline

@@ -1,0 +1,64 @@
+"""`inspect` and `export`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from fmserve.cli.terminal import progress_bar, say
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+_MOST_FIELDS = 200
+
+
+def inspect(path: ModelArgument) -> None:
+    """Check a model file and describe it."""
+    import numpy as np
+
+    from fmserve.model.lookup import GROUP_AT
+    from fmserve.model.model import Model
+
+    model = Model.load(path)
+    tables = model.tables
+    values = np.bincount(tables.values.column(tables.values.offsets(), GROUP_AT), minlength=len(tables.fields))
+    facts = {
+        "version": model.version,
+        "size": decimal(path.stat().st_size),
+        "rows": f"{len(model.w):,}",
+        "factors": model.V.shape[1],
+        "w0": f"{model.w0:.6g}",
+        "link": model.link,
+        "normalisation": "xLearn's" if model.normalize else "none",
+        "negative rate": f"{model.negative_rate:g}",
+        **{_plain(name): json.dumps(value, ensure_ascii=False) for name, value in model.about.items()},
+        "fields": f"{len(tables.fields):,}" if model.vocabulary else "none: it takes [row, x] pairs",
+    }
+    for name, fact in facts.items():
+        print(f"{name:<15} {fact}")
+    for index, field in enumerate(model.fields(_MOST_FIELDS)):
+        held = f"{values[index]:,} categories" if field.kind == "category" else field.kind
+        others = [name.removeprefix(field.name) for name, _ in tables.other_rows(index)]
+        extras = [word for word, name in (("missing", "="), ("rare", "=(rare)")) if name in others]
+        print(f"  {_plain(field.name):<24} {held}" + "".join(f", a row for {extra} values" for extra in extras))
+    if len(tables.fields) > _MOST_FIELDS:
+        print(f"  and {len(tables.fields) - _MOST_FIELDS:,} more")
+
+
+def export(
+    path: ModelArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+) -> None:
+    """Write every feature's name and vector, as npz and as the TSV pair for TensorBoard's projector."""
+    from fmserve.model.export import export_embeddings
+    from fmserve.model.model import Model
+
+    model = Model.load(path)
+    with progress_bar("Exporting") as progress:
+        count = export_embeddings(model, output, progress)
+    say(f"Wrote {count:,} vectors to embeddings.npz, vectors.tsv and metadata.tsv in {output}.")
+
+
+def _plain(text: str) -> str:
+    return text if text.isprintable() else repr(text)
