@@ -1,1 +1,35 @@
-"""fmserve: click probabilities from factorization machines."""
+"""Click probabilities from factorization machines. docs/python.md describes this API.
+
+model = fmserve.Model.build(w0, w, V, names)
+model.predict({"city": "Shanghai"}, [{"ad": "disney"}, {"ad": "loans"}])
+model.save("model.fm")
+fmserve.publish(model, "model_store")
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from fmserve.errors import FmserveError
+
+if TYPE_CHECKING:
+    from fmserve.catalog_publishing import publish_catalog
+    from fmserve.model.model import Model
+    from fmserve.publishing import NotActivatedError, publish
+    from fmserve.ranking.catalog import Catalog
+
+__all__ = ["Catalog", "FmserveError", "Model", "NotActivatedError", "publish", "publish_catalog"]
+
+_HOMES = {
+    "Catalog": "fmserve.ranking.catalog",
+    "Model": "fmserve.model.model",
+    "NotActivatedError": "fmserve.publishing",
+    "publish": "fmserve.publishing",
+    "publish_catalog": "fmserve.catalog_publishing",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that a command that scores nothing does not load the compiler."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fmserve' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,55 @@
+"""Checked catalogs into a store."""
+
+import tempfile
+from pathlib import Path
+
+from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.model.lookup import ABSENT
+from fmserve.model.model import Model
+from fmserve.publishing import NotActivatedError, load_live
+from fmserve.ranking.catalog import Catalog, Place
+from fmserve.ranking.table import build_table
+from fmserve.store import DEFAULT_STORE, Outcome, Progress, open_store
+
+
+def publish_catalog(catalog: Catalog, store: str | Path = DEFAULT_STORE) -> str:
+    """Make a catalog the store's live one, and return its version. Raises NotActivatedError if a rollback holds it."""
+    outcome, _ = store_catalog(catalog, str(store))
+    if outcome.refusal:
+        raise NotActivatedError(outcome.refusal, outcome.version)
+    return outcome.version
+
+
+def store_catalog(
+    catalog: Catalog, location: str, place: Place | None = None, progress: Progress | None = None
+) -> tuple[Outcome, str]:
+    """Refuses a catalog that servers of the live model would refuse. Also says which columns that model uses."""
+    with open_store(location, "models") as models:
+        try:
+            model = load_live(models)
+        except StoreUnreachableError:
+            raise
+        except (StoreError, ModelError):
+            model = None
+    note = _fit(catalog, model, place) if model else "No live model could be read to check them against."
+    with open_store(location, "catalogs") as catalogs, tempfile.TemporaryFile() as file:
+        catalog.container.write(file)
+        return catalogs.publish(file, catalog.version, progress=progress), note
+
+
+def _fit(catalog: Catalog, model: Model, place: Place | None) -> str:
+    used = [column for column in catalog.columns() if model.tables.names.find(column) != ABSENT]
+    others = [column for column in catalog.columns() if column not in used]
+    spellings = {field.name.strip().casefold(): field.name for field in model.fields(10_000)}
+    for column in others:
+        if (field := spellings.get(column.strip().casefold())) and field not in used:
+            raise InputError(
+                f"the column {column!r} differs from the live model's field {field!r} only in letter case or spaces, "
+                "so the model would not use it. Rename it"
+            )
+    build_table(model, catalog, place)
+    return f"The live model uses these columns: {_listed(used)}. It does not use: {_listed(others)}."
+
+
+def _listed(columns: list[str]) -> str:
+    return ", ".join(map(repr, columns)) or "none"

@@ -1,0 +1,211 @@
+"""The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError, ModelError, RequestError
+from fmserve.model.container import Arrays, Container, Layout, map_file, pack
+from fmserve.model.encoder import Encoder, room_for
+from fmserve.model.jit import read_only
+from fmserve.model.lookup import Lookup, build_lookup, first_repeat, number_distinct
+from fmserve.model.scorer import Rows
+from fmserve.model.texts import Texts
+from fmserve.model.values import canonical, number_category
+from fmserve.model.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
+
+MAX_ADS = 20_000_000
+MAX_COLUMNS = 1000
+MAX_BID = 1e15
+_CHUNK_ADS = 1000
+_LAYOUT: Layout = {
+    "ad_json": (np.uint8, 1),  # Each ad as a JSON object, with a comma after it.
+    "ad_offsets": (np.int64, 1),
+    "id_text": (np.uint8, 1),  # The ids as they were written.
+    "id_offsets": (np.int64, 1),
+    "id_slots": (np.uint64, 1),  # From an id's category to its ad.
+    "id_records": (np.uint8, 1),
+    "bids": (np.float64, 1),  # Empty in a catalog without bids.
+    "codes": (np.int32, 1),  # Each ad's values, as the catalog's own vocabulary numbers them.
+    "code_starts": (np.int64, 1),
+    **VOCABULARY_LAYOUT,
+}
+
+Place = Callable[[int], str]
+
+
+class _Facts(msgspec.Struct, forbid_unknown_fields=True):
+    code_count: int
+    demo: bool
+
+
+class Catalog:
+    """Every column is a field of the ads, the id and the bid too: a model uses those that it has."""
+
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        arrays, facts = container.arrays, container.read_facts(_Facts)
+        self.version, self.demo, self.code_count = container.version, facts.demo, facts.code_count
+        self.ads = Texts(arrays["ad_json"], arrays["ad_offsets"])
+        self.ids = Texts(arrays["id_text"], arrays["id_offsets"])
+        self.index = Lookup(arrays["id_slots"], arrays["id_records"])
+        self.bids, self.codes, self.code_starts = arrays["bids"], arrays["codes"], arrays["code_starts"]
+        self.vocabulary = Vocabulary.of_arrays(arrays)
+
+    @classmethod
+    def build(
+        cls,
+        ids: Texts,
+        ads: Sequence[bytes],
+        columns: Sequence[str],
+        bids: NDArray[np.float64] | None,
+        place: Place,
+        *,
+        demo: bool = False,
+    ) -> Self:
+        """Ad i is `ads[i]`, a JSON object of strings and lists of strings. `place(i)` says where it came from."""
+        if not 0 < len(ads) <= MAX_ADS or len(columns) > MAX_COLUMNS:
+            raise InputError(
+                f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, "
+                f"not {len(ads):,} and {len(columns):,}"
+            )
+        if bids is not None and (bad := np.flatnonzero(~((bids >= 0) & (bids <= MAX_BID)))).size:
+            raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}")
+        index = _index_ids(ids, place)
+        offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
+        packed = Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
+        vocabulary, code_count, codes, code_starts = _number_values(packed, columns, place)
+        arrays: Arrays = {
+            "ad_json": packed.data,
+            "ad_offsets": packed.offsets,
+            "id_text": ids.data,
+            "id_offsets": ids.offsets,
+            "id_slots": index.slots,
+            "id_records": index.records,
+            "bids": np.empty(0) if bids is None else bids,
+            "codes": codes,
+            "code_starts": code_starts,
+            **vocabulary.arrays(),
+        }
+        typed = {name: read_only(array, _LAYOUT[name][0]) for name, array in arrays.items()}
+        return cls(pack("catalog", _Facts(code_count, demo), typed))
+
+    @classmethod
+    def of_records(
+        cls, ads: Sequence[Mapping[str, Any]], id_field: str, bid_field: str | None = None, *, demo: bool = False
+    ) -> Self:
+        """From one dict an ad, with values as in a request."""
+        records = [{name: _as_text(value) for name, value in ad.items()} for ad in ads]
+        ids = Texts.of(str(record.get(id_field, "")) for record in records)
+        bids = None if bid_field is None else np.array([ad.get(bid_field) for ad in ads], np.float64)
+        columns = list(dict.fromkeys(name for record in records for name in record))
+        return cls.build(ids, [*map(msgspec.json.encode, records)], columns, bids, "ad {}".format, demo=demo)
+
+    @classmethod
+    def map(cls, file: BinaryIO) -> Self:
+        """Map a file without reading its arrays. Use it only if it has been `checked`, here or elsewhere."""
+        return cls(map_file(file, "catalog", _LAYOUT))
+
+    def checked(self) -> Self:
+        self.container.verify()
+        self.vocabulary.check(self.code_count)
+        spans = ((self.ads.offsets, self.ads.data), (self.ids.offsets, self.ids.data), (self.code_starts, self.codes))
+        if not (
+            len(self) > 0
+            and all(len(starts) == len(self) + 1 and _covers(starts, len(items)) for starts, items in spans)
+            and self.index.is_sound(len(self), 1)
+            and len(self.bids) in (0, len(self))
+            and ((self.bids >= 0) & (self.bids <= MAX_BID)).all()
+            and ((self.codes >= 0) & (self.codes < self.code_count)).all()
+            and self.code_count <= len(self.codes)
+        ):
+            raise ModelError("its arrays contradict each other")
+        return self
+
+    def columns(self) -> list[str]:
+        """Those in which some ad has a value."""
+        return [self.vocabulary.field_name(field) for field in range(len(self.vocabulary.fields))]
+
+    def __len__(self) -> int:
+        return self.ids.count
+
+
+def encode_ads(
+    ads: Texts, vocabulary: Vocabulary, row_count: int, place: Place, filled: NDArray[np.int32] | None = None
+) -> Iterator[tuple[slice, Encoder]]:
+    """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's batch."""
+    encoder, capacity = None, 0
+    for start in range(0, ads.count, _CHUNK_ADS):
+        end = min(start + _CHUNK_ADS, ads.count)
+        text = b"[" + ads.data[ads.offsets[start] : ads.offsets[end] - 1].tobytes() + b"]"
+        if encoder is None or len(text) > capacity:
+            capacity = 2 * len(text)
+            encoder = Encoder(vocabulary, row_count, room_for(capacity, vocabulary))
+            encoder.batch = encoder.batch._replace(beside_ads=True)
+            if filled is not None:
+                encoder.batch = encoder.batch._replace(filled_fields=filled)
+        try:
+            checked = msgspec.json.decode(text.decode(), type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{place(start)}, or an ad soon after it, is not valid JSON: {error}") from None
+        (outcome,) = encoder.encode([Rows(candidates=checked)], 1)
+        if isinstance(outcome, RequestError):
+            ad = int(outcome.place[1]) if outcome.place[1:] else 0
+            column = f", column {outcome.place[2]!r}" if outcome.place[2:] else ""
+            raise InputError(f"{place(start + ad)}{column}: {outcome.cause}")
+        if outcome[0] != end - start:
+            raise InputError(f"{place(start)}, or an ad soon after it, is not one JSON object")
+        yield slice(start, end), encoder
+
+
+def _index_ids(ids: Texts, place: Place) -> Lookup:
+    if (empty := np.flatnonzero(np.diff(ids.offsets) == 0)).size:
+        raise InputError(f"{place(int(empty[0]))}: the ad has no id")
+    keys, numbers = canonical(ids), np.arange(ids.count, dtype=np.int32)
+    index, offsets = build_lookup(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros_like(numbers), numbers)
+    if repeat := first_repeat(offsets):
+        raise InputError(
+            f"{place(repeat[1])}: the id {ids.at(repeat[1])!r} is repeated; it is also at {place(repeat[0])}"
+        )
+    return index
+
+
+def _number_values(
+    ads: Texts, columns: Sequence[str], place: Place
+) -> tuple[Vocabulary, int, NDArray[np.int32], NDArray[np.int64]]:
+    """A vocabulary of all the ads' values, its size, each value's number, and where each ad's values start."""
+    # Against a vocabulary with no values, the encoder leaves every value's category in its text.
+    bare = from_fields([Categories(name, Texts.of([]), 0) for name in columns])
+    texts, spans, counts, offset = [], [], [np.zeros(1, np.int32)], 0
+    for run, encoder in encode_ads(ads, bare, 0, place):
+        part_starts = encoder.batch.part_starts[1 : run.stop - run.start + 2]
+        entries = encoder.batch.entries[: part_starts[-1]]
+        spans.append(np.stack([entries["start"] + np.int64(offset), entries["length"], entries["field"]]))
+        counts.append(np.diff(part_starts))
+        texts.append(encoder.text)
+        offset += len(encoder.text)
+    text = np.frombuffer(b"".join(texts), np.uint8)
+    starts, lengths, groups = np.concatenate(spans, axis=1)
+    codes, first = number_distinct(text, starts, starts + lengths, groups.astype(np.int32))
+
+    used, fields = np.unique(groups[first], return_inverse=True)
+    numbers = np.arange(len(first), dtype=np.int32)
+    values, _ = build_lookup(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32), numbers)
+    vocabulary = from_fields([Categories(columns[field], Texts.of([]), 0) for field in used])._replace(values=values)
+    return vocabulary, len(first), codes, np.concatenate(counts).cumsum(dtype=np.int64)
+
+
+def _covers(starts: NDArray[np.int64], count: int) -> bool:
+    return bool(starts[0] == 0 and starts[-1] == count and (np.diff(starts) >= 0).all())
+
+
+def _as_text(value: object) -> str | list[Any]:
+    if isinstance(value, list | tuple):
+        return [_as_text(item) for item in value]
+    if value is None or isinstance(value, str | bool):
+        return "" if value is None else str(value)
+    return number_category(json.dumps(value, allow_nan=False))

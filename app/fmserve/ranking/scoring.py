@@ -1,0 +1,104 @@
+"""Known ads, by id: each costs one lookup and one dot product."""
+
+from fmserve.model.batch import END_OF_PIECE, Batch
+from fmserve.model.equation import Weights, dot, margin, probability, sum_side
+from fmserve.model.jit import (
+    DoubleMatrix,
+    Doubles,
+    Ints,
+    WritableBytes,
+    WritableDoubles,
+    WritableInts,
+    inline,
+    kernel,
+)
+from fmserve.model.json_text import CLOSE_LIST, OPEN_LIST, QUOTE, next_item, read_value, skip_space, starts_number
+from fmserve.model.limits import MAX_CANDIDATES
+from fmserve.model.lookup import ABSENT, Lookup, find, hash_of
+from fmserve.model.machine import byte_at, prefetch
+from fmserve.model.tally import Tally, count_missing, count_scores, count_values
+from fmserve.model.values import category_of_number, category_of_text
+from fmserve.ranking.table import LINEAR, PAIRS, SQUARES, VECTOR
+
+# In place of a list's count of ids. Any lower count is BAD_ID minus the index of the id at fault.
+NOT_A_LIST, TOO_MANY, BAD_ID = -1, -2, -3
+UNKNOWN_AD = -1.0  # In place of a probability.
+
+
+@inline
+def _find_listed(text: WritableBytes, at: int, index: Lookup, ads: WritableInts, first: int) -> int:
+    if byte_at(text, at) != OPEN_LIST:
+        return 0 if byte_at(text, at) == END_OF_PIECE else NOT_A_LIST
+    count, at = 0, skip_space(text, at + 1)
+    while byte_at(text, at) != CLOSE_LIST:
+        start, is_string = at, byte_at(text, at) == QUOTE
+        if count == MAX_CANDIDATES:
+            return TOO_MANY
+        if not is_string and not starts_number(byte_at(text, at)):
+            return BAD_ID - count
+        end, at = read_value(text, at)
+        start, end = category_of_text(text, start + 1, end) if is_string else category_of_number(text, start, end)
+        if start < 0:
+            return BAD_ID - count
+        ads[first + count] = find(index, text, start, end - start, 0, hash_of(text, start, end - start, 0))
+        count, at = count + 1, next_item(text, at)
+    return count
+
+
+@kernel
+def find_ads(text: WritableBytes, lengths: WritableInts, index: Lookup, ads: WritableInts) -> None:
+    """Look up lists of ids, one to a piece. Each piece's length is replaced by its count, and its ads are appended."""
+    at, found = 0, 0
+    for piece in range(len(lengths)):
+        count = _find_listed(text, at, index, ads, found)
+        at, found = at + lengths[piece] + 1, found + max(count, 0)
+        lengths[piece] = count
+
+
+@inline
+def ad_probability(weights: Weights, context: Doubles, sides: DoubleMatrix, ad: int) -> float:
+    side = sides[ad]
+    pairs = context[PAIRS] + side[PAIRS] + dot(context[VECTOR:], side[VECTOR:])
+    return probability(
+        weights, margin(weights, context[LINEAR] + side[LINEAR], pairs, context[SQUARES] + side[SQUARES])
+    )
+
+
+@kernel
+def score_ads(
+    weights: Weights,
+    batch: Batch,
+    tally: Tally,
+    sides: DoubleMatrix,
+    counts: Ints,
+    ads: Ints,
+    context: WritableDoubles,
+    p: WritableDoubles,
+) -> int:
+    """Score each request's ads into their places in `p`, and leave the last context's side in `context`.
+
+    A request without a list of ads is counted as one row. Returns how many ads were unknown.
+    """
+    end, rows, unknown = 0, 0, 0
+    for request in range(len(counts)):
+        start, end = end, end + max(counts[request], 0)
+        if batch.requests[request].rows == 0 or counts[request] < 0:
+            continue
+        for at in range(start, end):
+            for offset in range(0, 8 * sides.shape[1] + 56, 64):
+                prefetch(sides, 8 * sides.shape[1] * ads[at] + offset)
+        # The second part holds the rows for the context's missing fields.
+        part = batch.requests[request].first_part
+        first, last = batch.part_starts[part], batch.part_starts[part + 2]
+        context[LINEAR], context[PAIRS], context[SQUARES] = sum_side(
+            weights, batch.entries, first, last, context[VECTOR:]
+        )
+        known = 0
+        for at in range(start, end):
+            known += ads[at] != ABSENT
+            p[at] = UNKNOWN_AD if ads[at] == ABSENT else ad_probability(weights, context, sides, ads[at])
+        count_scores(tally, p, start, end)
+        count_values(tally, batch, first, last, max(known, 1))
+        rows, unknown = rows + max(known, 1), unknown + end - start - known
+    count_missing(tally, batch, rows)
+    return unknown
