@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fmserve.cli import demo, importing, store, training
+from fmserve.cli import catalog, demo, importing, model, serve, store, training
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -14,15 +14,19 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(serve.serve)
 app.command()(demo.demo)
 app.command()(training.train)
 app.command()(training.evaluate)
 app.command()(training.score)
 app.command("import")(importing.import_)
+app.command()(model.inspect)
+app.command()(model.export)
 app.command()(store.publish)
 app.command()(store.versions)
 app.command()(store.activate)
 app.command()(store.rollback)
+app.command()(catalog.catalog)
 
 
 def main() -> None:

@@ -1,0 +1,32 @@
+"""`serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="STORE|MODEL", show_default="model_store", help="A folder, a Redis URL, or one model file."
+        ),
+    ] = None,
+    host: Annotated[str | None, typer.Option(show_default="127.0.0.1", help="The address to listen on.")] = None,
+    port: Annotated[int | None, typer.Option(show_default="8000", help="The port to listen on.")] = None,
+    workers: Annotated[int | None, typer.Option(show_default="1", help="Processes that answer. One to a core.")] = None,
+    pin: Annotated[str | None, typer.Option(metavar="VERSION", help="Serve this version, not the live one.")] = None,
+    cache_dir: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", show_default="~/.cache/fmserve", help="For private copies of what is served."),
+    ] = None,
+) -> None:
+    """Serve the store's live model, and follow it as it changes. Each option is also an FMSERVE_* variable."""
+    from fmserve.server.settings import Settings
+
+    settings = Settings.from_flags(store=store, host=host, port=port, workers=workers, pin=pin, cache_dir=cache_dir)
+
+    from fmserve.server import supervisor
+
+    supervisor.serve(settings)

@@ -1,0 +1,162 @@
+"""Scores the requests that arrive together in one call, without ever waiting for more.
+
+Each turn of the event loop reads what has arrived, and the batcher then has a turn of its own: batches for /predict,
+then slices of searches for /rank. Both are short, so replies go out and new requests are seen in between.
+"""
+
+import asyncio
+import math
+from functools import partial
+from time import monotonic
+
+from fmserve.errors import RequestError
+from fmserve.model.batch import Room
+from fmserve.model.encoder import NoRoomError
+from fmserve.model.limits import MAX_CANDIDATES
+from fmserve.server.aside import Aside, predict_alone, rank_alone
+from fmserve.server.bodies import INTERNAL_ERROR, PredictBody, RankBody, read_body, read_predict, refusal
+from fmserve.server.counters import DEADLINE, PREDICT
+from fmserve.server.jobs import TOO_LATE, Backlog, Job
+from fmserve.server.log import log
+from fmserve.server.served import Desk
+from fmserve.server.service import Service
+
+# Past these, a request takes more than about a millisecond, and is answered in a thread.
+_LARGE_BYTES = 256 << 10
+_LARGE_TOP = 500
+_BATCH_BYTES = 48 << 10
+_BATCH_REQUESTS = 256
+ROOM = Room(_BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * _BATCH_REQUESTS, 1 << 16, _LARGE_BYTES + _BATCH_BYTES)
+_TURN_SECONDS = 0.0005
+_LONGEST_TURN_SECONDS = 0.005
+
+
+class Batcher:
+    def __init__(self, service: Service) -> None:
+        self._service, self._counters = service, service.counters.on_loop
+        self._most_rows = service.settings.batch_rows
+        self._most_requests = min(self._most_rows, _BATCH_REQUESTS)
+        self._predictions = Backlog(service.settings.max_wait_ms / 1000, self._counters)
+        self._searches = Backlog(service.settings.max_wait_ms / 1000, self._counters)
+        self._aside = Aside(service, "large-requests")
+        self._predict_alone = partial(predict_alone, service.counters.aside)
+        self._rank_alone = partial(rank_alone, service.counters.aside)
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._turn_due_since: float | None = None
+        # The fastest that a batch has gone. A request that would be late even at this pace is not worth starting.
+        self._seconds_a_byte = math.inf
+
+    def submit(self, job: Job, route: int) -> None:
+        job.queued_at = monotonic()
+        if len(job.body) > _LARGE_BYTES:
+            if self._is_in_time(job, job.queued_at):
+                self._aside.submit(job, self._predict_alone if route == PREDICT else self._rank_alone)
+            return
+        (self._predictions if route == PREDICT else self._searches).append(job)
+        if self._turn_due_since is None:
+            self._turn_due_since = job.queued_at
+            self._call_soon(self._take_turn)
+
+    def _take_turn(self) -> None:
+        now = monotonic()
+        # Scoring gets as long as reading and shedding just took, so that a flood of requests cannot starve it.
+        length = min(max(now - (self._turn_due_since or now), _TURN_SECONDS), _LONGEST_TURN_SECONDS)
+        try:
+            for backlog, step in ((self._predictions, self._predict_batch), (self._searches, self._search_slice)):
+                if backlog:
+                    backlog.shed(now)
+                    end = now + length
+                    while backlog and now < end:
+                        if desk := self._service.desk:
+                            step(desk, now)
+                        else:
+                            backlog.popleft().respond(refusal(self._service.no_model()))
+                        now = monotonic()
+        finally:
+            self._turn_due_since = now if self._predictions or self._searches else None
+            if self._turn_due_since is not None:
+                self._call_soon(self._take_turn)
+
+    def _is_in_time(self, job: Job, now: float) -> bool:
+        """If it is not, it has been answered."""
+        least = len(job.body) * self._seconds_a_byte if self._seconds_a_byte < math.inf else 0
+        if now + least < job.deadline:
+            return True
+        self._counters.shed[DEADLINE] += 1
+        job.respond(TOO_LATE)
+        return False
+
+    def _predict_batch(self, desk: Desk, now: float) -> None:
+        backlog, size = self._predictions, 0
+        jobs: tuple[list[Job], list[Job]] = [], []  # Those without `ads`, and those with.
+        requests: tuple[list[PredictBody], list[PredictBody]] = [], []
+        for _ in range(min(len(backlog), self._most_requests)):
+            job = backlog.popleft()
+            if job.disconnected or (job.deadline < math.inf and not self._is_in_time(job, now)):
+                continue
+            try:
+                request = job.request = job.request or read_predict(job.body)
+            except RequestError as error:
+                job.respond(refusal(error))
+                continue
+            has_ads = bool(request.ads)
+            jobs[has_ads].append(job)
+            requests[has_ads].append(request)
+            size += len(job.body)
+            if size >= _BATCH_BYTES:
+                break
+        for has_ads in (False, True):
+            if jobs[has_ads]:
+                self._predict(desk, jobs[has_ads], requests[has_ads])
+
+    def _predict(self, desk: Desk, jobs: list[Job], requests: list[PredictBody]) -> None:
+        started = monotonic()
+        try:
+            replies = desk.predict(requests, self._most_rows)
+        except Exception:
+            if len(jobs) == 1:
+                log.exception("a request failed")
+                jobs[0].respond(INTERNAL_ERROR)
+            else:
+                for job, request in zip(jobs, requests, strict=True):
+                    self._predict(desk, [job], [request])
+            return
+        seconds, size = monotonic() - started, 1
+        self._predictions.extendleft(reversed(jobs[len(replies) :]))
+        for job, reply in zip(jobs, replies, strict=False):
+            size += len(job.body)
+            if not isinstance(reply, RequestError):
+                job.respond(reply)
+            elif isinstance(reply, NoRoomError):
+                self._aside.submit(job, self._predict_alone)
+            else:
+                job.respond(refusal(reply))
+        self._seconds_a_byte = min(self._seconds_a_byte, seconds / size)
+
+    def _search_slice(self, desk: Desk, now: float) -> None:
+        job = self._searches.popleft()
+        if job.disconnected or not self._is_in_time(job, now):
+            return
+        try:
+            # After a swap, no reply may name the old version, so its search starts again.
+            if job.search is None or job.search[0] is not desk:
+                request = read_body(job.body, RankBody)
+                if request.top > _LARGE_TOP:
+                    self._aside.submit(job, self._rank_alone)
+                    return
+                job.search = desk, desk.rank(request)
+            next(job.search[1])
+        except StopIteration as stop:
+            reply = stop.value
+        except NoRoomError:
+            self._aside.submit(job, self._rank_alone)
+            return
+        except RequestError as error:
+            reply = refusal(error)
+        except Exception:
+            log.exception("a request failed")
+            reply = INTERNAL_ERROR
+        else:
+            self._searches.appendleft(job)
+            return
+        job.respond(reply)

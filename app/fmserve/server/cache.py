@@ -1,0 +1,90 @@
+"""The server's private copies of what it serves.
+
+Workers map a copy and never the store's own file: a write in place to a mapped file changes scores in silence, and
+truncating one kills the process. The copy last served keeps a name, for a start while the store is down.
+"""
+
+import fcntl
+import hashlib
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from fmserve.errors import InputError
+
+_PARTIAL = ".partial"
+
+
+@dataclass(eq=False)
+class Copy:
+    file: BinaryIO
+    path: Path | None  # Until it is kept or dropped.
+    version: str = ""
+    published_at: float = 0.0
+
+    def __del__(self) -> None:
+        """Whoever holds a copy can use it, and its room on the disk is freed once nobody does."""
+        self.drop()
+
+    def drop(self) -> None:
+        if self.path:
+            self.path.unlink(missing_ok=True)
+        with suppress(OSError):  # On a full disk, closing tries again to write what is buffered.
+            self.file.close()
+
+
+class Cache:
+    """Servers of one store may share a folder: each holds its own files open, and a name is only ever replaced."""
+
+    def __init__(self, root: Path, key: str) -> None:
+        self.folder = root / hashlib.sha256(key.encode()).hexdigest()[:16]
+        try:
+            self._make_folder()
+        except OSError as error:
+            raise InputError(
+                f"cannot use the cache folder {root}: {error.strerror}. Choose one with --cache-dir"
+            ) from None
+
+    def new_copy(self) -> Copy:
+        self._make_folder()
+        self._clear_abandoned()
+        descriptor, path = tempfile.mkstemp(_PARTIAL, dir=self.folder)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)  # Tells other servers that its maker is alive.
+        return Copy(os.fdopen(descriptor, "w+b"), Path(path))
+
+    def nameless_copy(self) -> Copy:
+        self._make_folder()
+        return Copy(tempfile.TemporaryFile(dir=self.folder), None)
+
+    def keep(self, copy: Copy, name: str) -> None:
+        """Make a copy the last good one."""
+        if copy.path:
+            os.utime(copy.file.fileno(), (copy.published_at, copy.published_at))
+            path, copy.path = copy.path, None
+            path.replace(self.folder / name)
+
+    def forget(self, name: str) -> None:
+        with suppress(OSError):
+            (self.folder / name).unlink()
+
+    def recall(self, name: str) -> Copy | None:
+        try:
+            file = (self.folder / name).open("rb")
+        except OSError:
+            return None
+        return Copy(file, None, published_at=os.fstat(file.fileno()).st_mtime)
+
+    def _make_folder(self) -> None:
+        self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self.folder.mkdir(0o700, exist_ok=True)
+        if self.folder.stat().st_uid != os.geteuid():
+            raise PermissionError(1, f"{self.folder} belongs to another user")
+
+    def _clear_abandoned(self) -> None:
+        for path in self.folder.glob("*" + _PARTIAL):
+            with suppress(OSError), path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()

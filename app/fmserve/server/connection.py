@@ -1,0 +1,277 @@
+"""uvicorn's HTTP protocol, with a direct lane from the parser to the batcher and bounds on what a sender can hold.
+
+An ASGI task, its scope and its messages cost more than scoring an impression does. So `POST /predict` and `POST /rank`
+skip them whenever they are the connection's only request, and all else goes to uvicorn and FastAPI as usual.
+"""
+
+import asyncio
+import math
+import socket
+import struct
+import sys
+import time
+from collections import deque
+from email.utils import formatdate
+from time import monotonic
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+
+from fmserve.errors import RequestError, UnavailableError
+from fmserve.model.limits import MAX_BODY_BYTES
+from fmserve.server.batcher import Batcher
+from fmserve.server.bodies import Reply, body_too_large, encode, read_budget, refusal
+from fmserve.server.counters import MEMORY, OTHER_ROUTE, PREDICT, RANK
+from fmserve.server.jobs import Job
+from fmserve.server.service import Service
+
+MAX_HEAD_BYTES = 64 << 10
+MAX_HEADERS = 200
+# A worker holds this much of unanswered requests. Past half of it, only small ones are let in.
+MAX_HELD_BYTES = 256 << 20
+_SMALL_BYTES = 64 << 10
+_BYTES_A_PIPELINED_REQUEST = 4 << 10  # What uvicorn keeps for one, beside its body.
+_LANES = {b"/predict": PREDICT, b"/rank": RANK}
+_HEAD = b"%sdate: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n%s"
+_NO_MEMORY = refusal(UnavailableError("the server is overloaded: it holds too many bytes of requests"))
+
+
+class Front:
+    """What a worker's connections share."""
+
+    def __init__(self, service: Service, batcher: Batcher) -> None:
+        self.service, self.batcher = service, batcher
+        self.held_bytes = 0
+        self.connections: set[Connection] = set()
+        self.tick()
+
+    def tick(self) -> None:
+        """One timer for all connections costs less than one for each request."""
+        self.date = formatdate(usegmt=True).encode()
+        now = monotonic()
+        for connection in list(self.connections):
+            connection.close_if_stale(now)
+        asyncio.get_running_loop().call_later(min(1, self.service.settings.request_seconds / 2), self.tick)
+
+
+class Exchange(Job):
+    """A request in the direct lane. To uvicorn it looks like a `RequestResponseCycle`, for pipelining and shutdown."""
+
+    response_started = response_complete = False
+    message_event = asyncio.Event()  # uvicorn sets it when the connection is lost. Nothing waits for it.
+    budget = math.inf
+
+    def __init__(self, connection: "Connection", route: int, began_at: float, keep_alive: bool) -> None:
+        self.connection, self.route, self.began_at, self.keep_alive = connection, route, began_at, keep_alive
+
+    def respond(self, reply: Reply) -> None:
+        self.response_started = self.response_complete = True
+        self.body, self.request, self.search = b"", None, None  # An idle connection keeps its last exchange.
+        if not self.disconnected:
+            self.connection.finish(self, reply)
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *, front: Front, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._front = front
+        self._incoming: Exchange | None = None
+        self._chunks: list[bytes] = []
+        self._held: deque[int] = deque()  # The bytes of each unanswered request.
+        self._head_bytes = 0  # Received since the last piece of a body.
+        self._reading = False  # Whether part of a request has come.
+        self._without_upgrade = b""
+        self._active_at = monotonic()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._front.connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        self._front.connections.discard(self)
+        self._front.held_bytes -= sum(self._held)
+        self._held.clear()
+        self.pipeline.clear()
+        self._chunks, self._incoming, self.cycle = [], None, None  # type: ignore[assignment]
+
+    def data_received(self, data: bytes) -> None:
+        if self.timeout_keep_alive_task:
+            self._unset_keepalive_if_required()
+        self._head_bytes += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            # Java's client offers HTTP/2 on a request with a body, which the parser then drops. Read it again.
+            head, self._without_upgrade = self._without_upgrade, b""
+            self.parser = httptools.HttpRequestParser(self)
+            if head:
+                self.data_received(head + data[upgrade.args[0] :])
+        except httptools.HttpParserError as error:
+            self._hang_up(400, f"the request is not valid HTTP: {error}")
+        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+            self._hang_up(431, f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines")
+
+    def on_message_begin(self) -> None:
+        self.url, self.headers = b"", []
+        self._reading, self._active_at = True, monotonic()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        parser, cycle = self.parser, self.cycle
+        route = _LANES.get(self.url)
+        if parser.should_upgrade():
+            self._decline_upgrade()
+        elif (
+            route is None
+            or (cycle is not None and not cycle.response_complete)
+            or self.flow.write_paused
+            or parser.get_method() != b"POST"
+            or parser.get_http_version() != "1.1"
+        ):
+            self._hand_to_uvicorn()
+        else:
+            self._held.append(0)
+            keep_alive = parser.should_keep_alive() and self._active_at < self.deadline
+            self.cycle = self._incoming = exchange = Exchange(self, route, self._active_at, keep_alive)  # type: ignore[assignment]
+            headers = dict(self.headers)
+            if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+                exchange.keep_alive &= b"expect" not in headers
+                exchange.respond(refusal(body_too_large()))
+                return
+            if b"expect" in headers:
+                self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            if b"x-deadline-ms" in headers:
+                try:
+                    exchange.budget = read_budget(headers[b"x-deadline-ms"])
+                except RequestError as error:
+                    exchange.respond(refusal(error))
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if not self._held or self.cycle.response_complete:  # It was refused early, and the rest is read and dropped.
+            return
+        front, exchange = self._front, self._incoming
+        size = self._held[-1] = self._held[-1] + len(body)
+        front.held_bytes += len(body)
+        if exchange and size > MAX_BODY_BYTES:
+            self._chunks = []
+            exchange.respond(refusal(body_too_large()))
+        elif front.held_bytes > (MAX_HELD_BYTES if size <= _SMALL_BYTES else MAX_HELD_BYTES // 2):
+            self._refuse_for_memory()
+        elif not exchange:
+            super().on_body(body)
+        elif self._chunks and len(self._chunks[-1]) < 1024:  # A body sent a byte at a time is not an object a byte.
+            self._chunks[-1] += body
+        else:
+            self._chunks.append(body)
+
+    def on_message_complete(self) -> None:
+        if self._without_upgrade:
+            return
+        exchange, self._incoming, self._reading, self._head_bytes = self._incoming, None, False, 0
+        if exchange is None:
+            if not self.transport.is_closing():
+                super().on_message_complete()
+        elif not exchange.response_complete:
+            exchange.body, self._chunks = b"".join(self._chunks), []
+            if exchange.budget < math.inf:
+                exchange.deadline = min(exchange.began_at, monotonic() - self._time_in_kernel()) + exchange.budget
+            self._front.batcher.submit(exchange, exchange.route)
+        elif not exchange.keep_alive:
+            self.transport.close()
+
+    def finish(self, exchange: Exchange, reply: Reply) -> None:
+        status, content, header = reply
+        front = self._front
+        if self.transport.is_closing():
+            return
+        if not exchange.keep_alive:
+            header += b"connection: close\r\n"
+        self.transport.write(_HEAD % (STATUS_LINE[status], front.date, len(content), header, content))
+        front.service.count_request(exchange.route, status, monotonic() - exchange.began_at)
+        # Closing with a body unread would reset the connection, and the sender would never see why it was refused.
+        if not exchange.keep_alive and exchange is not self._incoming:
+            self.transport.close()
+        if self.pipeline:
+            self.on_response_complete()
+        else:
+            front.held_bytes -= self._held.popleft()
+
+    def on_response_complete(self) -> None:
+        if self._held:
+            self._front.held_bytes -= self._held.popleft()
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._active_at = monotonic()
+
+    def close_if_stale(self, now: float) -> None:
+        settings, waited = self._front.service.settings, now - self._active_at
+        if self.transport.get_write_buffer_size() and waited > settings.request_seconds:
+            self.transport.abort()
+        elif self._reading and waited > settings.request_seconds:
+            self._hang_up(408, f"the request did not arrive whole within {settings.request_seconds:g} seconds")
+        elif not self._held and waited > settings.idle_seconds:
+            self.transport.close()
+
+    def _hand_to_uvicorn(self) -> None:
+        if self.transport.is_closing():
+            return
+        url, headers = self.url, self.headers
+        self._held.append(_BYTES_A_PIPELINED_REQUEST + len(url) + sum(len(name + value) for name, value in headers))
+        self._front.held_bytes += self._held[-1]
+        if len(self._held) > 1 and self._front.held_bytes > MAX_HELD_BYTES // 2:
+            self._refuse_for_memory()
+            return
+        super().on_message_begin()
+        super().on_url(url)
+        for name, value in headers:
+            super().on_header(name, value)
+        super().on_headers_complete()
+
+    def _decline_upgrade(self) -> None:
+        if (method := self.parser.get_method()) == b"CONNECT":
+            self._hang_up(405, "this server is not a proxy")
+        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        self._without_upgrade = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, b"".join(lines))
+        if self.transport.is_closing():
+            self._without_upgrade = b""
+
+    def _refuse_for_memory(self) -> None:
+        self._front.service.counters.on_loop.shed[MEMORY] += 1
+        if self._incoming:
+            self._chunks = []
+            self._incoming.respond(_NO_MEMORY)
+        else:
+            self._hang_up(503, "the server is overloaded: it holds too many bytes of requests")
+
+    def _hang_up(self, status: int, cause: str) -> None:
+        """Close, and say why unless that could be taken for the reply to another request."""
+        if self.transport.is_closing():
+            return
+        if len(self._held) <= 1 and not (self._held and self.cycle.response_started):
+            content = encode({"detail": cause})
+            header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
+            self.transport.write(_HEAD % (STATUS_LINE[status], self._front.date, len(content), header, content))
+        self._front.service.count_request(_LANES.get(getattr(self, "url", b""), OTHER_ROUTE), status, 0)
+        if self.cycle is not None:
+            self.cycle.disconnected = True
+        self.transport.close()
+
+    def _time_in_kernel(self) -> float:
+        """At least how long the request's last bytes waited in the socket, where no clock of ours could see them."""
+        if sys.platform != "linux":
+            return 0.0
+        info = self.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56)
+        (last_data_received_ms,) = struct.unpack_from("I", info, 52)
+        return max(float(last_data_received_ms) / 1000 - _KERNEL_TICK, 0.0)
+
+
+# TCP_INFO counts in the kernel's ticks, which is also the resolution of CLOCK_MONOTONIC_COARSE, clock number 6.
+_KERNEL_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0

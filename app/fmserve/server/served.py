@@ -1,0 +1,108 @@
+"""What a worker serves at one moment: a model, and perhaps a catalog with its table for that model.
+
+A swap replaces one reference to this, and a request uses one of these from start to end.
+"""
+
+import gc
+import mmap
+import time
+from collections.abc import Generator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from fmserve.errors import RequestError, TooLargeError, UnavailableError
+from fmserve.model.batch import Room
+from fmserve.model.limits import MAX_CANDIDATES
+from fmserve.model.model import Model
+from fmserve.model.scorer import Scorer
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.ranker import Ranker
+from fmserve.ranking.table import AdTable, map_table
+from fmserve.server.bodies import PredictBody, RankBody, Ranked, Reply, Scores, encode
+from fmserve.server.counters import Counters
+
+_TOUCH_BYTES = 4 << 20
+
+
+class Served:
+    def __init__(self, files: Sequence[BinaryIO], field_slots: Sequence[int]) -> None:
+        """Map checked files and touch every page, so that no request waits for one. Not for the event loop."""
+        self.model = Model.map(files[0])
+        self.field_slots = field_slots
+        self.catalog: Catalog | None = None
+        self.table: AdTable | None = None
+        containers = [self.model.container]
+        if len(files) > 1:
+            self.catalog, table = Catalog.map(files[1]), map_table(files[2])
+            self.table = AdTable.of(table)
+            containers += self.catalog.container, table
+        self.mappings = [container.mapping for container in containers if container.mapping is not None]
+        for mapping in self.mappings:
+            pages = np.frombuffer(mapping, np.uint8)
+            for start in range(0, len(pages), _TOUCH_BYTES):
+                pages[start : start + _TOUCH_BYTES : mmap.PAGESIZE].max()
+
+
+def retire(mappings: list[mmap.mmap]) -> None:
+    """Unmap files once their last request is done. Whoever unmaps a large file waits, so not for the event loop."""
+    while mappings:
+        try:
+            mappings[-1].close()
+            mappings.pop()
+        except BufferError:
+            time.sleep(0.5)
+            gc.collect()  # An error's traceback may hold the last reference. All that is old is frozen, so it is quick.
+
+
+class Desk:
+    """Turns checked bodies into replies, with scratch space and counters of its own. For one thread at a time."""
+
+    def __init__(self, served: Served, room: Room, counters: Counters) -> None:
+        self.served = served
+        self._counters = counters
+        self._version = served.model.version
+        tally = counters.tally(served.field_slots)
+        self._scorer = Scorer(served.model.weights, served.model.tables, room, tally)
+        self._ranker, self._catalog_header = None, b""
+        if served.catalog is not None and served.table is not None:
+            self._ranker = Ranker(served.model, served.catalog, served.table, room, tally)
+            self._catalog_header = f"x-catalog-version: {served.catalog.version}\r\n".encode()
+
+    def predict(self, requests: Sequence[PredictBody], most_rows: int) -> list[Reply | RequestError]:
+        """Answer the first requests, until they make `most_rows` rows. Either all of them have `ads`, or none."""
+        if not requests[0].ads:
+            outcomes, header = self._scorer.score(requests, most_rows), b""
+        elif self._ranker:
+            outcomes, header = self._ranker.score(requests, most_rows), self._catalog_header
+        else:
+            return [_no_catalog() for _ in requests]
+        replies: list[Reply | RequestError] = []
+        rows = 0
+        for outcome in outcomes:
+            if isinstance(outcome, RequestError):
+                replies.append(outcome)
+                continue
+            p_click, ignored, unknown = outcome
+            rows += len(p_click)
+            if ignored:
+                self._counters.ignored[0] += 1
+            if unknown:
+                self._counters.unknown_ads[0] += len(unknown)
+            replies.append(Reply(200, encode(Scores(self._version, p_click, ignored, unknown)), header))
+        self._counters.count_batch(len(outcomes), rows)
+        return replies
+
+    def rank(self, request: RankBody) -> Generator[None, None, Reply]:
+        if self._ranker is None or self.served.catalog is None:
+            raise _no_catalog()
+        if min(request.top, len(self.served.catalog)) > MAX_CANDIDATES:
+            raise TooLargeError(f"more than the limit of {MAX_CANDIDATES:,} ads", ["top"])
+        by_value = request.by == "value"
+        ranking = yield from self._ranker.rank(request.features, request.top, by_value, request.exclude, request.where)
+        self._counters.ignored[0] += bool(ranking.ignored)
+        return Reply(200, encode(Ranked(self._version, *ranking)), self._catalog_header)
+
+
+def _no_catalog() -> RequestError:
+    return UnavailableError("there is no catalog yet: publish one with `fmserve catalog`")
