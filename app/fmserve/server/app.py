@@ -14,6 +14,7 @@ from fmserve.server.admin_routes import admin_routes
 from fmserve.server.aside import Aside
 from fmserve.server.batcher import Batcher
 from fmserve.server.bodies import refusal
+from fmserve.server.console import console_routes
 from fmserve.server.counters import OTHER_ROUTE, ROUTES
 from fmserve.server.description import example_request
 from fmserve.server.messages import Reloaded
@@ -34,6 +35,7 @@ def create_app(service: Service, batcher: Batcher, ask_reload: Callable[[], Awai
     app.include_router(scoring_routes(batcher, inquiries))
     app.include_router(admin_routes(service, inquiries, ask_reload))
     app.include_router(status_routes(service))
+    app.include_router(console_routes())
 
     @app.exception_handler(RequestError)
     async def refuse(_: Request, error: RequestError) -> Response:
