@@ -49,7 +49,7 @@ _CATEGORIES = {
     "gadgets": ((0.4, 0.4, -0.3, -0.5), ("laptops", "headphones", "cameras", "drones", "watches", "keyboards")),
     "health": ((-0.6, -0.4, 0.3, 0.2), ("vitamins", "yoga", "dentist", "glasses", "tea", "massage")),
 }
-_DISNEY = (1.3, -0.3, 0.0, 0.1)
+_OWN_APPEALS = {"disney": (1.4, -0.3, 0.0, 0.1), "loans": (-1.1, 1.0, 0.2, -0.1)}  # Others are near their category.
 _SIZES = {"300x250": 0.2, "728x90": -0.2, "320x50": 0.0}  # Each one's own weight.
 
 
@@ -91,7 +91,7 @@ def draw_clicks(count: int = ROWS) -> DemoLog:
     ads = demo_ads()
     appeals = np.array([_CATEGORIES[str(ad["category"])][0] for ad in ads]) + random.normal(0, 0.2, (len(ads), 4))
     weights = np.array([_SIZES[str(ad["size"])] for ad in ads]) + random.normal(0, 0.2, len(ads))
-    appeals[[ad["ad"] for ad in ads].index("disney")] = _DISNEY
+    appeals = np.array([_OWN_APPEALS.get(str(ad["ad"]), appeal) for ad, appeal in zip(ads, appeals, strict=True)])
     shown = random.integers(len(ads), size=count)
     columns |= {field: np.array([ad[field] for ad in ads])[shown] for field in ("ad", "category", "size")}
     vectors.append(appeals[shown])

@@ -22,8 +22,6 @@ W, W_G, SHARE = range(3)
 LINEAR_WIDTH = 4
 # A feature's floats in `Parameters.factors` come in blocks of one cache line: eight factors, then their G.
 BLOCK = 2 * LANES
-# Keeps factors that fade away from becoming subnormal, which is many times slower on some processors.
-_FLOOR = 1e-12
 
 
 class Rows(NamedTuple):
@@ -49,6 +47,9 @@ class Parameters(NamedTuple):
     linear: WritableFloats
     factors: WritableFloats
     sums: WritableFloats  # Room for one row's s: k floats, rounded up to whole lanes.
+    # Added at each step, so that a fading factor never becomes subnormal, which is many times slower on some
+    # processors. It is zero past k: any other value there would grow into a factor that the model does not keep.
+    floors: WritableFloats
 
 
 class Settings(NamedTuple):
@@ -82,7 +83,7 @@ def _margin(rows: Rows, start: int, end: int, parameters: Parameters) -> float:
 
 @inline
 def _step(rows: Rows, start: int, end: int, g: np.float32, settings: Settings, parameters: Parameters) -> None:
-    bias, linear, factors, sums = parameters
+    bias, linear, factors, sums, floors = parameters
     w_penalty, w_step = np.float32(settings.w_penalty), np.float32(settings.w_step)
     v_penalty, v_step = np.float32(settings.v_penalty), spread(settings.v_step)
     bias[1] += g * g
@@ -98,7 +99,7 @@ def _step(rows: Rows, start: int, end: int, g: np.float32, settings: Settings, p
             v = load(factors, at)
             gradients = spread(g * x) * (load(sums, lane) - v * spread(x)) + spread(v_penalty * share) * v
             Gs = load(factors, at + LANES) + gradients * gradients
-            store(factors, at, v - v_step * gradients / sqrt(Gs) + spread(_FLOOR))
+            store(factors, at, v - v_step * gradients / sqrt(Gs) + load(floors, lane))
             store(factors, at + LANES, Gs)
 
 

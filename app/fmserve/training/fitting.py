@@ -23,6 +23,7 @@ from fmserve.training.lanes import LANES
 
 _SEED = 20100
 _START_SCALE = 0.03
+_FLOOR = 1e-12
 # The weights that count are a moving average over stretches of rows, which takes out most of the steps' noise.
 _STRETCH_ROWS = 2_000_000
 _LATEST_SHARE = 0.3
@@ -92,7 +93,7 @@ class Fit:
 
 
 def _logistic(margins: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 1 / (1 + np.exp(-np.maximum(margins, -700)))
+    return np.asarray(1 / (1 + np.exp(-np.maximum(margins, -700))))
 
 
 def _zeros(feature_count: int, k: int) -> Parameters:
@@ -101,4 +102,5 @@ def _zeros(feature_count: int, k: int) -> Parameters:
     first = -(room.ctypes.data // room.itemsize) % BLOCK  # Puts each block on a cache line of its own.
     factors = room[first : first + feature_count * blocks * BLOCK]
     linear, sums = np.zeros(feature_count * LINEAR_WIDTH, np.float32), np.zeros(blocks * LANES, np.float32)
-    return Parameters(np.zeros(2), linear, factors, sums)
+    floors = np.where(np.arange(len(sums)) < k, _FLOOR, 0).astype(np.float32)
+    return Parameters(np.zeros(2), linear, factors, sums, floors)

@@ -1,0 +1,128 @@
+"""How fast an epoch is beside xLearn's, and how much memory `fmserve train` takes. The clicks are made up.
+
+python loadtest/training_speed.py epoch --xlearn PATH/TO/xlearn_train
+python loadtest/training_speed.py memory
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from fmserve.logs import open_table
+from fmserve.training.descent import Settings
+from fmserve.training.fitting import Fit
+from fmserve.training.reading import read_dataset
+
+# As in Criteo's log: 39 fields, from a handful of values to millions, of which a few are common and most are rare.
+FIELD_SIZES = np.geomspace(4, 10_000_000, 39).astype(int)
+PLANTED_ROWS, PLANTED_K = 1 << 16, 4
+CHUNK_ROWS = 100_000
+EPOCHS = 5
+SETTINGS = Settings(w_penalty=10.0, v_penalty=30.0, w_step=0.1, v_step=0.2)
+
+
+def draw_chunks(row_count):
+    """Yield clicks [n] and values [39, n] from a planted factorization machine."""
+    random = np.random.default_rng(0)
+    w, V = random.normal(0, 0.15, PLANTED_ROWS), random.normal(0, 0.1, (PLANTED_ROWS, PLANTED_K))
+    for start in range(0, row_count, CHUNK_ROWS):
+        count = min(CHUNK_ROWS, row_count - start)
+        values = ((FIELD_SIZES[:, None] + 1) ** random.random((len(FIELD_SIZES), count))).astype(np.int64) - 1
+        planted = (values * len(FIELD_SIZES) + np.arange(len(FIELD_SIZES))[:, None]) % PLANTED_ROWS
+        vectors = V[planted]
+        pairs = (np.square(vectors.sum(axis=0)) - np.square(vectors).sum(axis=0)).sum(axis=1) / 2
+        yield random.random(count) < 1 / (1 + np.exp(2 - w[planted].sum(axis=0) - pairs)), values
+
+
+def write_csv(path, row_count):
+    """Each value is written as nine digits, about as long as Criteo's hashes."""
+    names = ["click", *(f"f{field}" for field in range(len(FIELD_SIZES)))]
+    with pyarrow.csv.CSVWriter(path, pa.schema((name, pa.int64()) for name in names)) as writer:
+        for clicks, values in draw_chunks(row_count):
+            writer.write(pa.table([clicks.astype(np.int64), *(values + 100_000_000)], names))
+
+
+def write_libsvm(path, row_count):
+    """Values are hashed into 2²⁰ features, and both trainers read this same file."""
+    with path.open("w") as file:
+        for clicks, values in draw_chunks(row_count):
+            features = (values + 1_000_003 * np.arange(len(FIELD_SIZES))[:, None]) % (1 << 20)
+            np.savetxt(file, np.vstack([clicks, features]).T, "%d" + " %d:1" * len(FIELD_SIZES))
+
+
+def usage_of(command, **options):
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command[0]} failed")
+    return usage
+
+
+def xlearn_epoch_seconds(program, log, k):
+    """The difference between a long run and a short one, which leaves out reading and starting."""
+
+    def seconds(epochs):
+        options = ["-s", 1, "-k", k, "-e", epochs, "-nthread", 1, "-m", "none", "-l", "log", "--dis-es", "--quiet"]
+        usage = usage_of([program, log, *options], stdout=subprocess.DEVNULL, cwd=log.parent)
+        return usage.ru_utime + usage.ru_stime
+
+    if not Path(f"{log}.bin").exists():
+        seconds(1)  # Its first run also writes that cache.
+    return (seconds(1 + EPOCHS) - seconds(1)) / EPOCHS
+
+
+def our_epoch_seconds(dataset, k):
+    """Shuffling and averaging the weights are included."""
+    fit = Fit(dataset.rows, np.arange(len(dataset.rows.clicks)), dataset.feature_count, k, SETTINGS)
+    fit.epoch()
+    start = time.process_time()
+    for _ in range(EPOCHS):
+        fit.epoch()
+    return (time.process_time() - start) / EPOCHS
+
+
+def compare_epochs(folder, program, row_count):
+    write_libsvm(log := folder / "clicks.libsvm", row_count)
+    dataset = read_dataset(open_table(log), "label")
+    print(f"CPU seconds an epoch on one thread, median of 3: {row_count:,} rows, {dataset.feature_count:,} features")
+    for k in (4, 8, 16, 32):
+        runs = [(our_epoch_seconds(dataset, k), xlearn_epoch_seconds(program, log, k)) for _ in range(3)]
+        ours, theirs = map(statistics.median, zip(*runs, strict=True))
+        print(f"k = {k:<2}  fmserve {ours:.2f}  xLearn {theirs:.2f}  {theirs / ours:.1f}× as fast", flush=True)
+
+
+def measure_memory(folder, row_count):
+    write_csv(log := folder / "clicks.csv", row_count)
+    usage = usage_of([sys.executable, "-m", "fmserve", "train", log, "-o", folder / "model.fm"])
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{row_count:,} rows of {len(FIELD_SIZES)} fields, {log.stat().st_size / 1e9:.1f} GB of CSV")
+    print(f"peak resident memory {peak / 1e9:.2f} GB, {usage.ru_utime + usage.ru_stime:.0f} CPU seconds")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    epoch = commands.add_parser("epoch")
+    epoch.add_argument("--xlearn", type=Path, required=True, help="xLearn's xlearn_train program")
+    epoch.add_argument("--rows", type=int, default=1_000_000)
+    commands.add_parser("memory").add_argument("--rows", type=int, default=10_000_000)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if arguments.command == "epoch":
+            compare_epochs(Path(folder), arguments.xlearn.resolve(), arguments.rows)
+        else:
+            measure_memory(Path(folder), arguments.rows)
+
+
+if __name__ == "__main__":
+    main()

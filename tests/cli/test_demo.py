@@ -1,0 +1,40 @@
+import subprocess
+import sys
+
+import pytest
+
+from fmserve.cli.demo import demo
+from fmserve.errors import StoreError
+from fmserve.model.model import Model
+from fmserve.publishing import load_live, publish
+from fmserve.store import open_store
+from fmserve.training.demo import ROWS
+from tests.training.clicks import scores_of
+
+WITHOUT_THE_EXTRA = "import sys; sys.modules.update(pyarrow=None, matplotlib=None); import fmserve.__main__"
+
+
+def state_of(store):
+    with open_store(str(store)) as opened:
+        return opened.state()
+
+
+def test_the_demo_needs_no_extra_and_can_run_twice(tmp_path):
+    store, log = tmp_path / "store", tmp_path / "clicks.csv"
+    subprocess.run([sys.executable, "-c", WITHOUT_THE_EXTRA, "demo", "--store", store, "--log", log], check=True)
+    first = state_of(store)
+    demo(str(store))
+    assert state_of(store) == first
+    with open_store(str(store)) as opened:
+        model = load_live(opened)
+    assert model.demo
+    assert len(scores_of(model, log)) == ROWS
+
+
+@pytest.mark.parametrize("activate", [True, False])
+def test_a_store_that_holds_another_model_is_left_alone(tmp_path, activate):
+    version = publish(Model.build(0, [1], [[1]]), tmp_path, activate=activate)
+    before = state_of(tmp_path)
+    with pytest.raises(StoreError, match=f"holds {version}, which is not a demo"):
+        demo(str(tmp_path))
+    assert state_of(tmp_path) == before

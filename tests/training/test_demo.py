@@ -1,0 +1,35 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from fmserve.training.demo import demo_ads, draw_clicks, train_demo
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return train_demo(draw_clicks())
+
+
+def test_students_shanghai_and_disney_point_the_same_way(trained):
+    model = trained.model
+    vectors = [model.V[model.vocabulary.find(name)] for name in ("occupation=student", "city=Shanghai", "ad=disney")]
+    for a, b in itertools.combinations(vectors, 2):
+        assert a @ b > 0.1
+        assert np.degrees(np.arccos(a @ b / np.linalg.norm(a) / np.linalg.norm(b))) < 60
+
+
+def test_the_example_favours_disney(trained):
+    disney, loans = trained.model.predict(**trained.model.example)
+    assert disney > 3 * loans
+
+
+def test_factors_clearly_beat_logistic_regression(trained):
+    assert trained.factorized.auc > trained.linear.auc + 0.1
+    assert trained.factorized.log_loss < 0.95 * trained.linear.log_loss
+
+
+def test_the_model_knows_every_ad_and_ranks_disney_first_for_a_student(trained):
+    ads = demo_ads()
+    assert all(trained.model.vocabulary.find(f"{key}={ad[key]}") >= 0 for ad in ads for key in ad if key != "bid")
+    assert ads[trained.model.predict(trained.model.example["features"], ads).argmax()]["ad"] == "disney"

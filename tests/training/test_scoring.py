@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from fmserve.errors import InputError
+from fmserve.logs import open_table
+from fmserve.model.model import Model
+from fmserve.training.scoring import LogScorer
+from tests.training.clicks import planted_rows, scores_of, write_csv
+
+NAMES = ["user=u0", "user=u1", "user=", "ad=0", "ad=1", 'ad=迪士尼 "\\\n', "price"]
+RANDOM = np.random.default_rng(0)
+WEIGHTS = -1, RANDOM.normal(0, 0.3, 7), RANDOM.normal(0, 0.3, (7, 3))
+MODEL = Model.build(*WEIGHTS, NAMES, about={"label": "click", "columns": ["click", "user", "ad", "price"]})
+PLAIN = Model.build(*WEIGHTS)
+ROWS = [*planted_rows(500), {"click": 0, "user": "", "ad": NAMES[5][3:], "price": ""}]
+
+
+def scorer_after(model, path):
+    table = open_table(path)
+    scorer = LogScorer(model, table)
+    for batch in table.batches():
+        scorer.score(batch)
+    return scorer
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("columns", [("click", "user", "ad", "price"), ("user", "ad", "price")])
+def test_a_log_scores_as_its_rows_do_in_a_request(tmp_path, header, columns):
+    log = write_csv(tmp_path / "log", [{name: row[name] for name in columns} for row in ROWS], header)
+    assert scores_of(MODEL, log).tolist() == MODEL.predict(candidates=ROWS).tolist()
+
+
+def test_columns_in_another_letter_case_score_the_same_with_a_remark(tmp_path):
+    log = write_csv(tmp_path / "log", [{name.title(): row[name] for name in reversed(row)} for row in ROWS])
+    assert scores_of(MODEL, log).tolist() == MODEL.predict(candidates=ROWS).tolist()
+    assert "another letter case" in scorer_after(MODEL, log).remarks()[0]
+
+
+def test_lacking_fields_and_unseen_values_are_reported(tmp_path):
+    (tmp_path / "log").write_text("user,other\nu0,1\nu7,1\nu8,1\n,1\n")
+    scorer = scorer_after(MODEL, tmp_path / "log")
+    assert scorer.remarks() == ["The log lacks these fields of the model, which count as missing: 'ad', 'price'."]
+    assert scorer.unseen() == {"user": 2, "ad": 0, "price": 0}
+    assert scorer.missing() == {"user": 1, "ad": 4, "price": 4}
+
+
+@pytest.mark.parametrize(("model", "features"), [(PLAIN, [3, 6, 9]), (MODEL, ["ad=0", "price", "os=x"])])
+def test_libsvm_rows_score_as_pairs(tmp_path, model, features):
+    pairs = list(zip(features, [1, -0.25, 2], strict=True))
+    (tmp_path / "log").write_text("1 " + " ".join(f"{feature}:{x}" for feature, x in pairs))
+    assert scores_of(model, tmp_path / "log") == model.predict(pairs)
+    assert scorer_after(model, tmp_path / "log").remarks()[0].endswith("add nothing: 1.")
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "message"),
+    [
+        (MODEL, "a,b\n1,2\n", "none of the fields of model .*'user', 'ad', 'price'. Its columns are 'a', 'b'"),
+        (MODEL, "Ad,AD\n1,2\n", "unclear which column is the field 'ad'"),
+        (
+            MODEL,
+            "ad,price\n" + "1,2\n" * 700 + "1,cheap\n",
+            "line 702: column 'price' holds 'cheap': expected a finite",
+        ),
+        (MODEL, "1 3:1 4:1\n", "the model has none of these fields: '3', '4'"),
+        (PLAIN, "ad,price\n1,2\n", "no vocabulary"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_a_log_that_does_not_fit_is_refused(tmp_path, model, text, message):
+    (tmp_path / "log").write_text(text)
+    with pytest.raises(InputError, match=message):
+        scores_of(model, tmp_path / "log")

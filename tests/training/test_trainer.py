@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+
+from fmserve.logs import open_table
+from fmserve.training.evaluation import measure, score_clicks
+from fmserve.training.reading import read_dataset
+from fmserve.training.scoring import LogScorer
+from fmserve.training.trainer import train
+from tests.support import need_shared
+from tests.training.clicks import dataset_of, model_of, planted_rows, scores_of, write_csv
+
+LATER = planted_rows(4000, seed=1)
+LATER_CLICKS = np.array([row["click"] == 1 for row in LATER])
+
+
+def later_figures(model):
+    return measure(model.predict(candidates=LATER), LATER_CLICKS)
+
+
+@pytest.mark.parametrize("order", [None, "click", "user", "price"])
+def test_factors_find_what_a_linear_model_cannot_in_any_order_of_rows(tmp_path, order):
+    rows = planted_rows(3000)
+    log = write_csv(tmp_path / "log", sorted(rows, key=lambda row: row[order]) if order else rows)
+    trained = train(dataset_of(log))
+    assert trained.factors_pay
+    assert later_figures(trained.model).log_loss < 0.8 * later_figures(model_of(log, k=0)).log_loss
+    assert scores_of(trained.model, log).mean() == pytest.approx(np.mean([row["click"] for row in rows]), rel=1e-3)
+
+
+def test_a_log_of_noise_gives_a_model_close_to_its_click_rate(tmp_path):
+    random = np.random.default_rng(0)
+    cells = random.integers(40, size=(5000, 6))
+    rows = [{"click": int(random.random() < 0.2), **dict(zip("abcdef", row, strict=True))} for row in cells.tolist()]
+    trained = train(dataset_of(write_csv(tmp_path / "log", rows)))
+    assert not trained.factors_pay
+    assert trained.model.V.shape[1] == 8
+    assert scores_of(trained.model, tmp_path / "log").std() < 0.02
+
+
+def test_the_smallest_log_trains(tmp_path):
+    (tmp_path / "log").write_text("click,ad\n1,a\n1,a\n0,a\n0,a\n")
+    assert model_of(tmp_path / "log").predict({"ad": "a"}) == pytest.approx([0.5], abs=1e-3)
+
+
+def test_the_negative_rate_restores_the_whole_traffics_click_rate(tmp_path):
+    sampled = [row for index, row in enumerate(planted_rows(8000)) if row["click"] or index % 4 == 0]
+    log = write_csv(tmp_path / "log", sampled)
+    assert later_figures(model_of(log)).predicted_over_observed > 1.5
+    assert later_figures(model_of(log, negative_rate=0.25)).predicted_over_observed == pytest.approx(1, abs=0.08)
+
+
+def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
+    def write(name, rows):
+        lines = (f"{2 * r['click'] - 1} {r['user'][1:]}:1 {100 + r['ad']}:1 500:{1000 * r['price']}\n" for r in rows)
+        (tmp_path / name).write_text("".join(lines))
+        return tmp_path / name
+
+    model = train(dataset_of(write("log", planted_rows(3000)), "label"), 4).model
+    assert (model.vocabulary, model.V.shape) == (None, (501, 4))
+    assert not model.V[200:500].any()
+    figures = measure(scores_of(model, write("later", LATER)), LATER_CLICKS)
+    assert figures.normalized_entropy < 0.75
+    assert model.predict([[0, 1], [100, 1], [500, 1000]]) > model.predict([[0, 1], [100, 1], [500, 9000]]) + 0.2
+
+
+NUMBERS = [f"I{index}" for index in range(1, 14)]
+CRITEO = ["label", *NUMBERS, *(f"C{index}" for index in range(1, 27))]
+
+
+# The AUC and log loss are the better of libFM's and xLearn's on the same split.
+@pytest.mark.parametrize(
+    ("name", "label", "columns", "numeric", "auc", "log_loss"),
+    [
+        ("avazu/{}.csv.gz", "click", None, [], 0.7074, 0.4099),
+        ("criteo/{}.tsv.gz", "label", CRITEO, NUMBERS, 0.7737, 0.4538),
+        ("frappe/{}.csv.gz", "label", None, [], 0.9428, 0.2641),
+    ],
+    ids=["avazu", "criteo", "frappe"],
+)
+def test_real_logs_reach_what_other_trainers_do(name, label, columns, numeric, auc, log_loss):
+    log, test = (open_table(need_shared("clicks/" + name.format(part)), columns) for part in ("train", "test"))
+    model = train(read_dataset(log, label, numeric=numeric)).model
+    clicks, (p,) = score_clicks(test, label, [LogScorer(model, test)])
+    figures = measure(p, clicks)
+    assert figures.log_loss <= log_loss
+    assert figures.auc >= auc - 0.003
