@@ -76,6 +76,7 @@ def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
         ('a,b\n1,"x\n2,y', "line 2: a quote opens in column 'b'"),
         ('a,b\n1,"x\n2,y"\n3,z\n', "line 2: a quote opens in column 'b'"),
         ('a,b\n"1,x\n2,y\n', "line 2: .*quote"),
+        (CLEAN * 2, "line 4: the header comes again"),
         ("a,a\n1,2\n", "two columns are named 'a'"),
         (b"a,b\n1,2\n1,caf\xe9\n", "line 3: the text is not UTF-8"),
         (b"a,b\n1,2\n1,caf\xe9,3\n", "line 3: "),

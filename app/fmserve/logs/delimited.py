@@ -72,6 +72,7 @@ class DelimitedTable(Table):
                     kept &= numbers != self._first_line
                 if not kept.all():
                     cells = {name: column.filter(kept) for name, column in cells.items()}
+                self._refuse_second_header(cells, numbers[kept])
                 if kept.any():
                     yield Batch(self.path, numbers[kept], cells.__getitem__)
                 if progress:
@@ -110,6 +111,15 @@ class DelimitedTable(Table):
         elif line <= self._first_line + 10 and row.actual_columns > row.expected_columns:
             cause += f". If line {self._first_line} is a title, remove all that is above the header"
         raise InputError(f"{self.path}, line {line}: {cause}")
+
+    def _refuse_second_header(self, cells: dict[str, Array], numbers: NDArray[np.int64]) -> None:
+        repeats = np.full(len(numbers), len(cells) > 1)
+        for name, column in cells.items():
+            if not repeats.any():
+                return
+            repeats &= np.asarray(pc.equal(column, name))
+        if repeats.any():
+            raise InputError(f"{self.path}, line {numbers[repeats.argmax()]}: the header comes again. Remove that line")
 
     def _cells(self, name: str, text: Array, numbers: NDArray[np.int64]) -> Array:
         if _has_line_breaks(text):
@@ -163,7 +173,9 @@ class _LineCounter:
 
 
 def _is_header(folded_cells: Sequence[str], names: Sequence[str]) -> bool:
-    return 2 * len({name.casefold() for name in names}.intersection(folded_cells)) >= len(names)
+    """One name in its own place is enough to tell, and so are two anywhere."""
+    folded = [name.casefold() for name in names]
+    return any(map(str.__eq__, folded, folded_cells)) or len(set(folded).intersection(folded_cells)) > 1
 
 
 def _has_line_breaks(column: Array) -> bool:
