@@ -1,0 +1,39 @@
+# The serving image. `--target loadtest` adds locust to it. docs/deploy.md says how to run both.
+FROM python:3.11-slim AS build
+COPY pyproject.toml README.md LICENSE /src/
+COPY app /src/app
+RUN python -m venv --without-pip /opt/fmserve \
+ && python -m pip --python /opt/fmserve/bin/python install --no-cache-dir /src
+# Compile the kernels now, so that a container on the same kind of processor need not.
+RUN NUMBA_CACHE_DIR=/opt/fmserve/kernels /opt/fmserve/bin/python -c \
+    "import fmserve.server.supervisor, fmserve.server.worker, fmserve.training.demo" \
+ && date +%s%N > /opt/fmserve/kernels.id
+COPY deploy/with-kernels /opt/fmserve/bin/with-kernels
+RUN chmod 755 /opt/fmserve/bin/with-kernels
+
+FROM python:3.11-slim AS base
+COPY --from=build /opt/fmserve /opt/fmserve
+RUN install -d -o 10001 -g 10001 /cache
+# Everything that is written goes to /cache, so the root can be read-only.
+ENV PATH=/opt/fmserve/bin:$PATH \
+    FMSERVE_HOST=0.0.0.0 \
+    FMSERVE_CACHE_DIR=/cache/models \
+    NUMBA_CACHE_DIR=/cache/kernels \
+    TMPDIR=/cache
+WORKDIR /srv
+
+FROM base AS loadtest
+RUN TMPDIR=/tmp /usr/local/bin/python -m pip --python /opt/fmserve/bin/python install --no-cache-dir "locust>=2.49" psutil
+COPY --chown=10001:10001 loadtest /srv/loadtest
+USER 10001:10001
+VOLUME /cache
+ENTRYPOINT ["with-kernels", "locust", "-f", "loadtest/locustfile.py"]
+
+FROM base AS server
+USER 10001:10001
+VOLUME /cache
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["python", "-I", "-S", "-c", \
+    "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.getenv('FMSERVE_PORT') or 8000)); c.request('GET', '/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["with-kernels", "fmserve"]
+CMD ["serve"]

@@ -1,0 +1,92 @@
+# An example to adapt. It needs an image that your cluster can pull, and a Secret: see docs/deploy.md.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: fmserve
+spec:
+  replicas: 3
+  selector:
+    matchLabels: {app: fmserve}
+  strategy:
+    # A new pod's cache is empty, so it cannot get ready while the store is down. The old ones stay until it is.
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  template:
+    metadata:
+      labels: {app: fmserve}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8000"
+    spec:
+      # Otherwise the Service below would set FMSERVE_PORT to tcp://ADDRESS:PORT in every container.
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app: fmserve}
+      containers:
+        - name: fmserve
+          image: fmserve:0.1.0
+          ports:
+            - {name: http, containerPort: 8000}
+          env:
+            - {name: FMSERVE_WORKERS, value: "2"}
+            # It goes on answering for this long after SIGTERM, while it is taken out of the Service.
+            - {name: FMSERVE_DRAIN_SECONDS, value: "10"}
+            - name: FMSERVE_STORE
+              valueFrom:
+                secretKeyRef: {name: fmserve, key: store}
+            - name: FMSERVE_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: fmserve, key: admin-token, optional: true}
+          resources:
+            # A core for each worker. There is no CPU limit, because throttling stalls requests for tens of ms.
+            requests: {cpu: "2", memory: 2Gi}
+            limits: {memory: 2Gi}
+          # Nothing listens while the kernels are compiled, on a processor that differs from the builder's.
+          startupProbe:
+            httpGet: {path: /health/live, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /health/ready, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /health/live, port: http}
+            timeoutSeconds: 5
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+      volumes:
+        - name: cache
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: fmserve
+spec:
+  selector: {app: fmserve}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: fmserve
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app: fmserve}

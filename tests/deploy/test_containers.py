@@ -1,0 +1,84 @@
+"""What can be checked of the image, the Compose file and the Kubernetes example without an engine."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from fmserve.server.settings import Settings
+from fmserve.server.worker import FINISH_SECONDS
+from tests.support import ROOT
+
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "docker-compose.yml", "deploy/kubernetes.yml"])
+def test_every_variable_is_a_setting(name):
+    variables = {found.lower() for found in re.findall(r"FMSERVE_(\w+)", (ROOT / name).read_text())}
+    assert variables
+    assert variables <= set(Settings.model_fields)
+
+
+def test_the_build_context_holds_just_what_is_copied():
+    copies = [line.split()[1:-1] for line in DOCKERFILE.splitlines() if re.match("COPY (?!--from)", line)]
+    sources = {word for words in copies for word in words if not word.startswith("--")}
+    assert sources == set(re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    assert all((ROOT / source).exists() for source in sources)
+
+
+def test_the_modules_that_the_build_compiles_exist():
+    modules = re.search(r'"import (fmserve.*?)"', DOCKERFILE)[1].split(", ")
+    assert all((ROOT / "app" / f"{module.replace('.', '/')}.py").is_file() for module in modules)
+
+
+def test_compose_by_default_opens_only_the_server_and_publishes_no_demo():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    assert {name for name, service in services.items() if "profiles" not in service} == {"fmserve", "redis"}
+    assert "ports" not in services["redis"]
+    assert all(service["read_only"] for service in services.values())
+    grace = int(services["fmserve"]["stop_grace_period"].removesuffix("s"))
+    assert grace > Settings.model_fields["drain_seconds"].default + FINISH_SECONDS
+
+
+@pytest.mark.skipif(not shutil.which("docker") and not shutil.which("docker-compose"), reason="needs Docker Compose")
+def test_compose_accepts_the_file():
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    command = [*compose, "--env-file", os.devnull, "--profile", "*", "config", "--format", "json"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("FMSERVE_")}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    services = json.loads(result.stdout)["services"].values()
+    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_a_pod_is_given_time_to_drain_and_no_stray_port_variable():
+    deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    settings = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
+    assert pod["terminationGracePeriodSeconds"] > int(settings["FMSERVE_DRAIN_SECONDS"]) + FINISH_SECONDS
+    assert pod["enableServiceLinks"] is False
+
+
+def test_kernels_are_copied_once_for_each_image_and_the_command_runs_in_any_case(tmp_path):
+    for folder in "bin", "kernels":
+        (tmp_path / folder).mkdir()
+    script = shutil.copy(ROOT / "deploy/with-kernels", tmp_path / "bin")
+    cached = tmp_path / "cache/kernels/score"
+
+    def start(image, cache=cached.parent):
+        for name in "kernels.id", "kernels/score":
+            (tmp_path / name).write_text(image)
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        result = subprocess.run(["sh", script, "echo", "a  b"], env=environment, capture_output=True, text=True)
+        assert result.stdout == "a  b\n"
+        return result.stderr
+
+    assert (start("first"), cached.read_text()) == ("", "first")
+    cached.write_text("compiled here")
+    assert (start("first"), cached.read_text()) == ("", "compiled here")
+    assert (start("second"), cached.read_text()) == ("", "second")
+    assert "mount a volume" in start("second", cache=cached / "not a folder")
