@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -15,7 +14,7 @@ from fmserve.store import open_store
 from tests.servers import Server
 from tests.support import need_program, wait_until
 
-QUIET_CHROMIUM = [
+FLAGS = [
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -26,8 +25,10 @@ QUIET_CHROMIUM = [
 # Holds the page's clock still, so that a test takes each poll itself and knows how far apart the scrapes are.
 STEPPED_CLOCK = """
 let clock = 0, asleep = Promise.withResolvers();
-performance.now = () => clock;
-window.setTimeout = (wake, ms) => asleep.resolve({ wake, ms });
+if (location.search !== "?real-clock") {
+  performance.now = () => clock;
+  window.setTimeout = (wake, ms) => asleep.resolve({ wake, ms });
+}
 window.nextPoll = async () => {
   const { wake, ms } = await asleep.promise;
   asleep = Promise.withResolvers();
@@ -105,11 +106,15 @@ class Console:
 
 
 @pytest.fixture(scope="module")
-def browser():
+def page(tmp_path_factory):
+    """One tab for all tests, since each new one costs a process."""
     chromium = need_program("chromium", "chromium")
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+        profile = tmp_path_factory.mktemp("profile")
+        with playwright.chromium.launch_persistent_context(profile, executable_path=chromium, args=FLAGS) as browser:
+            browser.add_init_script(STEPPED_CLOCK)
+            yield browser.pages[0]
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +126,7 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(browser, store):
+def server(page, store):
     with Server(store, admin_token=TOKEN) as server:
         yield server
 
@@ -137,32 +142,30 @@ def serve(server, store):
     return serve
 
 
-@pytest.fixture(scope="module")
-def context(browser):
-    return browser.new_context()
-
-
 @pytest.fixture
-def visit(context):
-    """Opens a page, on which any script error, broken policy, dialog or request to elsewhere fails the test."""
-    faults = []
+def visit(page):
+    """Opens the console. Any script error, broken policy, dialog or request to elsewhere fails the test."""
+    faults, homes = [], []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: faults.append(dialog),
+        "request": lambda request: request.url.startswith(tuple(homes)) or faults.append(request.url),
+        "console": lambda message: "Content Security" in message.text and faults.append(message.text),
+    }
 
-    def visit(url, *, stepped=True, route=None):
-        page = pages.enter_context(context.new_page())
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        if stepped:
-            page.add_init_script(STEPPED_CLOCK)
-        if route:
-            page.route("**/*", route)
-        page.goto(url)
+    def visit(url, query=""):
+        homes.append(url)
+        page.goto(url + query)
         expect(page.locator("#state")).not_to_have_text("Connecting")
         return Console(page)
 
-    with ExitStack() as pages:
-        yield visit
+    page.set_viewport_size({"width": 1200, "height": 800})
+    for event, listener in listeners.items():
+        page.on(event, listener)
+    yield visit
+    page.unroute_all(behavior="ignoreErrors")
+    for event, listener in listeners.items():
+        page.remove_listener(event, listener)
     assert faults == []
 
 
@@ -272,7 +275,7 @@ def test_the_keyboard_is_enough_and_the_token_is_kept_only_in_memory(server, ser
     def tab_to(control):
         for _ in range(30):
             keyboard.press("Tab")
-            if control.evaluate("control => control === document.activeElement"):
+            if control.and_(console.at(":focus")).count():
                 return
         pytest.fail(f"Tab does not reach {control}")
 
@@ -360,8 +363,8 @@ def test_hundreds_of_fields_in_a_narrow_window(server, serve, visit):
     console.at("#as-json").check()
     console.score_json(json.dumps(row := dict.fromkeys(fields[:200], 0.05)))
     console.expect_score(model, row)
-    console.page.get_by_role("button", name="19,891 smaller pairs").click()
-    expect(console.page.get_by_role("button", name="19,841 smaller pairs")).to_be_focused()
+    console.at(".pair button", has_text="19,891 smaller pairs").click()
+    expect(console.at(".pair button", has_text="19,841 smaller pairs")).to_be_focused()
     (_, bias), (_, margin) = console.rows("tr.end")
     steps = [amount for _, amount in console.rows(".step")]
     assert bias + sum(steps) == pytest.approx(margin, abs=0.0005 * (len(steps) + 1))
@@ -372,7 +375,7 @@ def test_hundreds_of_fields_in_a_narrow_window(server, serve, visit):
     console.expect_score(model, row)
 
 
-def test_it_works_behind_a_path_prefix_in_light_and_dark_and_outlasts_the_proxy(server, serve, visit):
+def test_it_works_behind_a_path_prefix_in_light_and_dark_and_outlasts_the_proxy(page, server, serve, visit):
     model, prefixed, is_down = serve(make_demo()), f"{server.url}/ads/ctr/", False
 
     def proxy(route):
@@ -381,7 +384,8 @@ def test_it_works_behind_a_path_prefix_in_light_and_dark_and_outlasts_the_proxy(
         else:
             route.fulfill(response=route.fetch(url=route.request.url.replace(prefixed, f"{server.url}/")))
 
-    console = visit(prefixed, route=proxy)
+    page.route("**/*", proxy)
+    console = visit(prefixed)
     console.expect_score(model, CONTEXT | {"ad": "disney"})
     expect(console.at(".ads, .features")).to_have_count(2)
     for scheme, ground, ink in (("light", "243, 244, 246", "26, 31, 39"), ("dark", "16, 19, 23", "227, 231, 237")):
@@ -403,13 +407,14 @@ def test_it_works_behind_a_path_prefix_in_light_and_dark_and_outlasts_the_proxy(
 
 def test_a_bare_server_from_before_its_first_model_until_it_is_gone(tmp_path, visit):
     with Server(tmp_path, ready=False, admin_token="") as server:
-        console = visit(server.url, stepped=False)
+        console = visit(server.url, "/?real-clock")
         expect(console.at("#state")).to_have_text("No model")
         expect(console.at("#notices")).to_contain_text("has no live model")
         expect(console.at("#bench")).to_be_hidden()
 
         publish(model := make_model(None, rows=50), tmp_path)
         expect(console.at("#shape")).to_have_text("no vocabulary, k = 4")
+        visit(server.url)
         console.at("#score").click()
         console.expect_score(model, [[0, 1], [49, 0.5]])
         expect(console.at(".pair .step")).to_contain_text("row 0 × row 49")
@@ -419,12 +424,14 @@ def test_a_bare_server_from_before_its_first_model_until_it_is_gone(tmp_path, vi
         expect(console.at("#neighbours")).to_contain_text("admin routes are off")
         expect(console.at("#token")).to_be_hidden()
 
-        for stored in (tmp_path / "models" / "versions").iterdir():
-            stored.unlink()
-        (tmp_path / "models" / "index.json").write_text("{")
-        (tmp_path / "models" / "index.spare.json").write_text("{")
+        for index in (tmp_path / "models").glob("index*.json"):
+            index.write_text("{")
+        (problem,) = wait_until(lambda: server.get("/model").json()["problems"], "the server reports its store")
+        console.poll()
         expect(console.at("#state")).to_have_text("Serving, with problems")
-        expect(console.at("#notices")).to_contain_text(server.get("/model").json()["problems"][0]["message"])
+        expect(console.at("#notices")).to_contain_text(problem["message"])
+        expect(console.at("#predict-rate")).to_have_text("0.5")
+    console.poll()
     expect(console.at("#state")).to_have_text("No answer")
     expect(console.at("#predict-rate")).to_have_text("–")
     console.at("#score").click()
