@@ -4,6 +4,7 @@ From the root of a checkout:  locust -f loadtest/locustfile.py --host URL --mode
 """
 
 import argparse
+import gc
 import logging
 import os
 import random
@@ -83,6 +84,8 @@ def prepare(environment: Environment, **_: Any) -> None:
             Reloader(environment).listen()
     except (FmserveError, OSError) as error:
         sys.exit(f"error: {error}")
+    # A full collection of Numba's objects would stall every user, and be counted against the server.
+    gc.freeze()
 
 
 class Caller(FastHttpUser):
@@ -115,12 +118,14 @@ class Reloader:
     """Asks for a reload every few seconds, from the master alone. A store is changed only under --swap-with."""
 
     def __init__(self, environment: Environment) -> None:
-        self.environment, self.options = environment, environment.parsed_options
+        self.options = environment.parsed_options
+        # Read now, so that the token never goes to a host that is typed into locust's web page.
+        self.host = environment.host
         self.versions = [model.version for model in _models(self.options.model, self.options.swap_with)]
         self.stopping = Event()
         self.loop = gevent.spawn(lambda: None)
-        if not os.environ.get(TOKEN_VARIABLE):
-            raise InputError(f"the mix reloads the server, so set {TOKEN_VARIABLE} to its admin token")
+        if not (self.host and os.environ.get(TOKEN_VARIABLE)):
+            raise InputError(f"the mix reloads the server, so give --host, and its admin token in {TOKEN_VARIABLE}")
 
     def listen(self) -> None:
         events.test_start.add_listener(self.start)
@@ -135,7 +140,7 @@ class Reloader:
         self.loop.join()
 
     def reload_until_stopped(self) -> None:
-        client = FastHttpSession(self.environment.host, events.request, None, insecure=False)
+        client = FastHttpSession(self.host, events.request, None, insecure=False)
         live = 0
         while not self.stopping.wait(self.options.reload_seconds):
             live = (live + 1) % len(self.versions)

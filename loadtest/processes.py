@@ -39,15 +39,9 @@ class Server:
     port: int
     process: psutil.Process
 
-    def get(self, path: str) -> Any:
-        return self._ask("GET", path, None)
-
     def post(self, path: str, body: bytes) -> Any:
-        return self._ask("POST", path, body)
-
-    def _ask(self, method: str, path: str, body: bytes | None) -> Any:
         with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
-            connection.request(method, path, body, {"Content-Type": "application/json"})
+            connection.request("POST", path, body, {"Content-Type": "application/json"})
             reply = connection.getresponse()
             if reply.status != 200:
                 raise LoadTestError(f"{self.name} answered {path} with {reply.status}: {reply.read()[:300]!r}")

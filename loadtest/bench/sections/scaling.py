@@ -30,8 +30,9 @@ def measure(rig: Rig) -> Iterator[str]:
             sizes[case] = [figure(model.stat().st_size / 1e6), figure(len(workloads[case].bodies[0]) / 1e3)]
             servers[case] = stack.enter_context(rig.fmserve(model))
             rig.warm_up(servers[case], workloads[case])
+        seconds = max(1, rig.seconds // 2)
         rounds = rig.interleaved(
-            CASES, lambda case: rig.generators.flat_out(servers[case], workloads[case], rig.seconds, CONNECTIONS)
+            CASES, lambda case: rig.generators.flat_out(servers[case], workloads[case], seconds, CONNECTIONS)
         )
 
     costs = {case: [run.cpu_microseconds for run in runs] for case, runs in rounds.items()}

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ BEFORE_SECONDS = 1
 # The old model is let go after the new one first answers, and that is part of the swap.
 AFTER_SECONDS = 1
 LONGEST_SECONDS = 120
+MOST_ROUNDS = 3  # A round lasts as long as a gigabyte takes to load.
 
 
 class Round(NamedTuple):
@@ -84,7 +85,8 @@ def _rounds(rig: Rig, location: str, files: dict[str, Path], auctions: Workload)
             os.sync()  # Or the publisher's gigabytes would be written out in the middle of a round.
             rig.warm_up(server, auctions)
             rate = rig.generators.flat_out(server, auctions, rig.seconds).rate / 2
-            return [_swap(rig, server, store, versions[(1 + n) % 2], auctions, rate) for n in range(rig.rounds)]
+            turns = [versions[(1 + turn) % 2] for turn in range(min(rig.rounds, MOST_ROUNDS))]
+            return [_swap(rig, server, store, version, auctions, rate) for version in turns]
 
 
 def _swap(rig: Rig, server: Server, store: Store, version: str, auctions: Workload, rate: float) -> Round:
@@ -99,10 +101,10 @@ def _swap(rig: Rig, server: Server, store: Store, version: str, auctions: Worklo
         asked = time.monotonic_ns()
         with ThreadPoolExecutor(1) as publisher:
             live = publisher.submit(activate).result()
-        while server.get("/model")["version"] != version:
+        while not _serves(server, version, auctions):
             if time.monotonic_ns() - asked > (LONGEST_SECONDS - BEFORE_SECONDS - AFTER_SECONDS) * 1e9:
                 raise LoadTestError(f"the swap from {store.name} took more than {LONGEST_SECONDS} s")
-            time.sleep(0.1)
+            time.sleep(0.2)
         served = time.monotonic_ns()
         time.sleep(AFTER_SECONDS)
         generator.terminate()
@@ -111,6 +113,13 @@ def _swap(rig: Rig, server: Server, store: Store, version: str, auctions: Worklo
     before, during = trace.due_between(0, asked), trace.due_between(live, served + AFTER_SECONDS * 1e9)
     calm, busy = ((part.latency_ms(99), part.latency_ms(100)) for part in (before, during))
     return Round(rate, (served - live) / 1e9, *calm, *busy, trace.unscored)
+
+
+def _serves(server: Server, version: str, auctions: Workload) -> bool:
+    """Asked with one more auction, since a slower route would show in the p99."""
+    with suppress(LoadTestError):  # It may be shed, like any other.
+        return bool(server.post(auctions.path, auctions.bodies[0])["version"] == version)
+    return False
 
 
 @contextmanager
