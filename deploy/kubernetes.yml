@@ -17,8 +17,6 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8000"
     spec:
-      # Otherwise the Service below would set FMSERVE_PORT to tcp://ADDRESS:PORT in every container.
-      enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 30
       securityContext:

@@ -1,12 +1,11 @@
 """Checked catalogs into a store."""
 
-import tempfile
 from pathlib import Path
 
 from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
 from fmserve.model.lookup import ABSENT
 from fmserve.model.model import Model
-from fmserve.publishing import NotActivatedError, load_live
+from fmserve.publishing import NotActivatedError, load_live, scratch_file
 from fmserve.ranking.catalog import Catalog, Place
 from fmserve.ranking.table import build_table
 from fmserve.store import DEFAULT_STORE, Outcome, Progress, open_store
@@ -32,7 +31,7 @@ def store_catalog(
         except (StoreError, ModelError):
             model = None
     note = _fit(catalog, model, place) if model else "No live model could be read to check them against."
-    with open_store(location, "catalogs") as catalogs, tempfile.TemporaryFile() as file:
+    with open_store(location, "catalogs") as catalogs, scratch_file() as file:
         catalog.container.write(file)
         return catalogs.publish(file, catalog.version, progress=progress), note
 

@@ -46,7 +46,7 @@ def publish(
 def store_model(
     model: Model, store: Store, *, activate: bool = True, keep: int | None = None, progress: Progress | None = None
 ) -> Outcome:
-    with _scratch_file() as file:
+    with scratch_file() as file:
         model.write(file)
         file.flush()
         # A model's arrays are its file's or its caller's, and may have changed since it was checked. This copy cannot.
@@ -62,16 +62,16 @@ def store_model(
 def load_live(store: Store) -> Model | None:
     if (live := store.state().live) is None:
         return None
-    with _scratch_file() as file:
+    with scratch_file() as file:
         store.fetch(live, file)
         file.flush()
         return Model.map(file).checked()
 
 
 @contextmanager
-def _scratch_file() -> Iterator[BinaryIO]:
+def scratch_file() -> Iterator[BinaryIO]:
     try:
         with tempfile.TemporaryFile() as file:
             yield file
     except OSError as error:
-        raise StoreError(f"cannot copy the model to the temporary folder (see TMPDIR): {error.strerror}") from None
+        raise StoreError(f"cannot make a copy in the temporary folder (see TMPDIR): {error.strerror}") from None

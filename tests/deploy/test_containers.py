@@ -11,7 +11,7 @@ import yaml
 
 from fmserve.server.settings import Settings
 from fmserve.server.worker import FINISH_SECONDS
-from tests.support import ROOT
+from tests.support import ROOT, need_program
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
 
@@ -44,9 +44,9 @@ def test_compose_by_default_opens_only_the_server_and_publishes_no_demo():
     assert grace > Settings.model_fields["drain_seconds"].default + FINISH_SECONDS
 
 
-@pytest.mark.skipif(not shutil.which("docker") and not shutil.which("docker-compose"), reason="needs Docker Compose")
 def test_compose_accepts_the_file():
-    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    has_plugin = shutil.which("docker") and not subprocess.run(["docker", "compose"], capture_output=True).returncode
+    compose = ["docker", "compose"] if has_plugin else [need_program("docker-compose", "docker-compose, 2 or later")]
     command = [*compose, "--env-file", os.devnull, "--profile", "*", "config", "--format", "json"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("FMSERVE_")}
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
@@ -55,12 +55,11 @@ def test_compose_accepts_the_file():
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
 
 
-def test_a_pod_is_given_time_to_drain_and_no_stray_port_variable():
+def test_a_pod_is_given_time_to_drain():
     deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
     pod = deployment["spec"]["template"]["spec"]
     settings = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
     assert pod["terminationGracePeriodSeconds"] > int(settings["FMSERVE_DRAIN_SECONDS"]) + FINISH_SECONDS
-    assert pod["enableServiceLinks"] is False
 
 
 def test_kernels_are_copied_once_for_each_image_and_the_command_runs_in_any_case(tmp_path):

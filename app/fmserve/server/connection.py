@@ -16,7 +16,7 @@ from time import monotonic
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.model.limits import MAX_BODY_BYTES
@@ -58,7 +58,7 @@ class Front:
 class Exchange(Job):
     """A request in the direct lane. To uvicorn it looks like a `RequestResponseCycle`, for pipelining and shutdown."""
 
-    response_started = response_complete = False
+    response_started = response_complete = more_body = False
     message_event = asyncio.Event()  # uvicorn sets it when the connection is lost. Nothing waits for it.
     budget = math.inf
 
@@ -76,7 +76,8 @@ class Connection(HttpToolsProtocol):
     def __init__(self, *, front: Front, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._front = front
-        self._incoming: Exchange | None = None
+        self._incoming: Exchange | None = None  # While its body is still coming.
+        self._in_fastapi: RequestResponseCycle | None = None
         self._chunks: list[bytes] = []
         self._held: deque[int] = deque()  # The bytes of each unanswered request.
         self._head_bytes = 0  # Received since the last piece of a body.
@@ -91,6 +92,8 @@ class Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
+        if self._in_fastapi:  # Of pipelined requests, uvicorn tells only the last.
+            self._in_fastapi.disconnected = True
         self._front.connections.discard(self)
         self._front.held_bytes -= sum(self._held)
         self._held.clear()
@@ -202,6 +205,10 @@ class Connection(HttpToolsProtocol):
         else:
             front.held_bytes -= self._held.popleft()
 
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._in_fastapi = cycle
+        super()._start_asgi_task(cycle, app)
+
     def on_response_complete(self) -> None:
         if self._held:
             self._front.held_bytes -= self._held.popleft()
@@ -255,13 +262,16 @@ class Connection(HttpToolsProtocol):
         """Close, and say why unless that could be taken for the reply to another request."""
         if self.transport.is_closing():
             return
-        if len(self._held) <= 1 and not (self._held and self.cycle.response_started):
+        cycle = self.cycle
+        # The last request is unfinished if its body is still coming, which may be so even after it was refused.
+        unfinished = cycle is not None and (cycle is self._incoming or cycle.more_body or not cycle.response_complete)
+        if not unfinished or (len(self._held) == 1 and not cycle.response_started):
             content = encode({"detail": cause})
             header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
             self.transport.write(_HEAD % (STATUS_LINE[status], self._front.date, len(content), header, content))
         self._front.service.count_request(_LANES.get(getattr(self, "url", b""), OTHER_ROUTE), status, 0)
-        if self.cycle is not None:
-            self.cycle.disconnected = True
+        if cycle is not None:
+            cycle.disconnected = True
         self.transport.close()
 
     def _time_in_kernel(self) -> float:

@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fmserve.errors import InputError
 from fmserve.store import DEFAULT_STORE
+
+DEFAULT_PORT = 8000
 
 
 def _default_cache_dir() -> Path:
@@ -20,7 +22,7 @@ class Settings(BaseSettings):
 
     store: str = Field(DEFAULT_STORE, repr=False)
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535)
     workers: int = Field(1, ge=1, le=256)
     pin: str | None = None
     cache_dir: Path = Field(default_factory=_default_cache_dir)
@@ -32,6 +34,12 @@ class Settings(BaseSettings):
     idle_seconds: int = Field(120, ge=1)
     request_seconds: float = Field(10, gt=0)
     access_log: bool = False
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: object) -> object:
+        """Kubernetes sets FMSERVE_PORT=tcp://… in every pod of a namespace that has a Service named fmserve."""
+        return DEFAULT_PORT if isinstance(port, str) and port.startswith("tcp://") else port
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
