@@ -1,0 +1,154 @@
+import itertools
+import json
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+
+from fmserve import Catalog, Model
+from fmserve.errors import RequestError
+from fmserve.ranking.ranker import Ranker
+from fmserve.ranking.table import AdTable, build_table
+from fmserve.server.batcher import ROOM
+from fmserve.server.bodies import RankBody, read_body, read_predict
+from tests import plain
+
+SETTINGS = [
+    {"link": link, "normalize": normalize, "negative_rate": rate, "k": k}
+    for (link, normalize, rate), k in zip(
+        itertools.product(["logistic", "probit"], [False, True], [1, 0.05]), [0, 16, 1, 5, 8, 3, 16, 0], strict=True
+    )
+]
+CONTEXTS = [{}, {"city": "上海", "age": 30}, {"city": ["Zürich", "a=b", "unseen"], "mobile": True}]
+
+
+@cache
+def make_ads(count=3000):
+    """Many are alike, so there are ties."""
+    draw = random.Random(1)
+    return [
+        {
+            "id": f"ad{index}",
+            "slot": draw.choice([*plain.CATEGORIES["slot"], None, "unseen"]),
+            "标签": draw.sample("xyz", draw.randrange(3)),
+            "price": draw.choice([None, 1, 2, round(draw.uniform(-3e4, 3e4), 2)]),
+            "size": draw.choice(["300x250", "728x90", 7]),
+            "bid": draw.choice([0, 1, round(draw.lognormvariate(0, 1), 2)]),
+        }
+        for index in range(count)
+    ]
+
+
+def make_ranker(model, ads, bid="bid"):
+    catalog = Catalog.of_records(ads, "id", bid).checked()
+    return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), ROOM, model.new_tally())
+
+
+def start(ranker, **body):
+    request = read_body(json.dumps(body).encode(), RankBody)
+    return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
+
+
+def finish(search):
+    try:
+        while True:
+            next(search)
+    except StopIteration as stop:
+        return stop.value
+
+
+def score(ranker, *bodies):
+    return ranker.score([read_predict(json.dumps(body).encode()) for body in bodies], 10**6)
+
+
+@pytest.mark.parametrize("settings", SETTINGS, ids=str)
+@pytest.mark.parametrize("scale", [0.3, 3])
+def test_ads_and_ranks_equal_the_same_ads_written_out(settings, scale):
+    model, ads = plain.make_model(scale=scale, **settings), make_ads()
+    ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
+    for features in CONTEXTS:
+        ((p, _, _),) = score(ranker, {"features": features, "ads": ids})
+        assert p == pytest.approx(model.predict(features, ads), abs=1e-12)
+        for by, top in itertools.product(["p_click", "value"], [1, 10, 300, 5000]):
+            values = np.array(p) * ([ad["bid"] for ad in ads] if by == "value" else 1)
+            best = np.argsort(-values, kind="stable")[:top]
+            ranking = finish(start(ranker, features=features, top=top, by=by))
+            assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+def test_rounding_to_bytes_never_loses_an_ad_and_searches_can_interleave(normalize):
+    draw, count = np.random.default_rng(2), 200_000
+    # Ads that differ by far less than a byte's step, so that the coarse pass can tell none of them apart.
+    V = np.vstack([draw.normal(size=(2, 16)), 0.3 + draw.normal(0, 1e-4, (count, 16))])
+    model = Model.build(
+        -1, np.zeros(count + 2), V, ["u=0", "u=1", *(f"id={ad}" for ad in range(count))], normalize=normalize
+    )
+    ranker = make_ranker(model, [{"id": str(ad)} for ad in range(count)], None)
+    searches = [start(ranker, features={"u": user}) for user in (0, 1)]
+    for search in searches:
+        next(search)
+    for user, search in enumerate(searches):
+        best = np.argsort(-(model.V[2:].astype(np.float64) @ model.V[user]), kind="stable")[:10]
+        assert finish(search).ads == [str(ad) for ad in best]
+
+
+@pytest.mark.parametrize(
+    ("where", "allows"),
+    [
+        ({"size": ["300x250"]}, lambda ad: ad["size"] == "300x250"),
+        ({"size": [7.0, "728x90"], "标签": "y"}, lambda ad: ad["size"] != "300x250" and "y" in ad["标签"]),
+        ({"id": ["ad5", "ad7", "none"], "size": None}, lambda ad: ad["id"] in ("ad5", "ad7")),
+        ({"size": ["unheard of"]}, lambda ad: False),
+        ({"size": []}, lambda ad: False),
+        ({}, lambda ad: True),
+    ],
+)
+def test_where_and_exclude_leave_the_best_of_the_rest(where, allows):
+    ads = {ad["id"]: ad for ad in make_ads()}
+    ranker = make_ranker(plain.make_model(), make_ads())
+    everything = finish(start(ranker, features={}, top=len(ads))).ads
+    exclude = [*everything[:40:3], "no such ad"]
+    expected = [ad for ad in everything if allows(ads[ad]) and ad not in exclude][:20]
+    assert finish(start(ranker, features={}, top=20, where=where, exclude=exclude)).ads == expected
+
+
+def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():
+    model = plain.make_model()
+    ranker = make_ranker(model, [{"id": 7, "slot": 0}, {"id": "七", "slot": 7}], None)
+    outcomes = score(
+        ranker,
+        {"features": {"slot": 7}, "ads": [7]},
+        {"ads": [7, [8]]},
+        {"features": {"new": 1}, "ads": ["7.0", "gone", "七", 9, "gone"]},
+        {"ads": None},
+        {"ads": []},
+    )
+    assert str(outcomes[0]) == "features.slot: this field is given in both `features` and the catalog's ads"
+    assert (outcomes[1].place, outcomes[3].place) == (("ads", 1), ("ads",))
+    p, ignored, unknown = outcomes[2]
+    assert p == pytest.approx([plain.score(model, {"slot": 0}), None, plain.score(model, {"slot": 7}), None, None])
+    assert (ignored, [bytes(ad) for ad in unknown]) == (["new"], [b'"gone"', b"9"])
+    assert outcomes[4][0] == []
+
+
+def test_a_catalog_of_which_the_model_knows_nothing_is_never_silent():
+    ranker = make_ranker(plain.make_model(), [{"id": 1, "colour": "red"}], None)
+    assert finish(start(ranker, features={"age": 1})).ignored == ["id", "colour"]
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"by": "value"}, "by: the catalog has no bids"),
+        ({"where": {"sise": ["a"]}}, "where.sise: no ad of the catalog has this field"),
+        ({"where": [["size", 1]]}, "where: expected an object"),
+        ({"where": {"size": [["a"]]}}, "where.size: expected a string"),
+        ({"exclude": "ad1"}, "exclude: expected a list"),
+        ({"exclude": [1] * 10_001}, "exclude: more than the limit of 10,000"),
+    ],
+)
+def test_a_bad_search_names_its_place(body, message):
+    with pytest.raises(RequestError, match=message):
+        finish(start(make_ranker(plain.make_model(), make_ads(10), None), features={}, **body))

@@ -1,0 +1,52 @@
+"""The package as users get it, away from the checkout. Its dependencies are the test environment's."""
+
+import os
+import subprocess
+import sys
+
+from tests.servers import Server
+from tests.support import ROOT, need_program
+
+
+def install(source, target):
+    command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--no-compile"]
+    subprocess.run([*command, "--target", target, source], check=True, timeout=120)
+    return {path.relative_to(target): path.read_bytes() for path in (target / "fmserve").rglob("*") if path.is_file()}
+
+
+def test_from_a_wheel_or_a_git_url_the_demo_is_served_without_the_train_extra(tmp_path, monkeypatch):
+    git, repository = need_program("git", "git"), tmp_path / "repository"
+    # The working tree as a commit of its own, so that changes not yet committed are tested too.
+    repository.mkdir()
+    tree = [
+        git,
+        f"--git-dir={repository}/.git",
+        f"--work-tree={ROOT}",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+    ]
+    subprocess.run([git, "init", "-q", repository], check=True)
+    subprocess.run([*tree, "add", "app", "pyproject.toml", "README.md", "LICENSE"], cwd=ROOT, check=True)
+    subprocess.run([*tree, "commit", "-qm", "The package", "--no-gpg-sign"], check=True)
+    subprocess.run([sys.executable, "-m", "build", "-qwn", "-o", tmp_path / "dist", ROOT], check=True, timeout=120)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    site = tmp_path / "site"
+    assert install(wheel, site) == install(f"git+file://{repository}", tmp_path / "from-git")
+
+    (site / "sitecustomize.py").write_text("import sys; sys.modules.update(pyarrow=None, matplotlib=None)")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    monkeypatch.chdir(tmp_path)
+    assert subprocess.check_output([sys.executable, "-c", "import fmserve; print(fmserve.__file__)"]).startswith(
+        os.fsencode(site)
+    )
+    subprocess.run([site / "bin/fmserve", "demo"], check=True, timeout=240)
+    with Server("model_store", command=[site / "bin/fmserve"]) as server:
+        disney, loans = server.predict(features={"occupation": "student", "city": "Shanghai"}, ads=["disney", "loans"])[
+            "p_click"
+        ]
+        assert disney > 2 * loans
+        assert server.answers("/")
+    refusal = subprocess.run([site / "bin/fmserve", "catalog", "ads.csv", "--id", "id"], capture_output=True, text=True)
+    assert "needs the `train` extra" in refusal.stderr
