@@ -1,0 +1,35 @@
+# Each target sets up what it needs in .venv. Extra arguments go in ARGS, as in `make bench ARGS=peers`.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test loadtest bench
+
+# Only a folder is ever given the demo: an empty Redis may be a real store that awaits its first model.
+run: $(VENV)/.train
+	@store="$${FMSERVE_STORE:-model_store}"; case "$$store" in *://*|*.fm) ;; *) \
+	    [ -f "$$store" ] || [ -n "$$("$(BIN)/fmserve" versions 2>/dev/null)" ] || "$(BIN)/fmserve" demo;; esac
+	@exec "$(BIN)/fmserve" serve $(ARGS)
+
+test: $(VENV)/.dev
+	@scripts/get-programs "$(BIN)" redis-server promtool chromium wrk cc curl openssl git docker-compose
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	@# Compile the kernels once, not in each test process.
+	"$(BIN)/python" -c "import fmserve.server.worker, fmserve.training.demo"
+	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
+
+loadtest: $(VENV)/.dev
+	"$(BIN)/python" -m loadtest.run $(ARGS)
+
+bench: $(VENV)/.dev
+	@scripts/get-programs "$(BIN)" redis-server wrk cc
+	"$(BIN)/python" -m loadtest.bench $(ARGS)
+
+$(VENV)/.train $(VENV)/.dev: $(VENV)/.%: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fmserve needs Python 3.11 or later: set PYTHON")'
+	[ -x "$(BIN)/pip" ] || $(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --editable '.[$*]'
+	@touch "$@"
