@@ -410,6 +410,7 @@ def test_a_bare_server_from_before_its_first_model_until_it_is_gone(tmp_path, vi
         console = visit(server.url, "/?real-clock")
         expect(console.at("#state")).to_have_text("No model")
         expect(console.at("#notices")).to_contain_text("has no live model")
+        expect(console.at("#notices")).to_contain_text("fmserve publish MODEL")
         expect(console.at("#bench")).to_be_hidden()
 
         publish(model := make_model(None, rows=50), tmp_path)

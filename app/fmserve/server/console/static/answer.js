@@ -25,7 +25,7 @@ export class Answer {
     const outcome = await question().catch((error) => ({ error }));
     if (turn !== this.#questions) return;
     const { error, source = null, content = [] } = outcome;
-    this.#show(source, error ? [element("p.notice.bad", error.message)] : [], content);
+    this.#show(source, error ? [element(`p.notice.${error.tone ?? "bad"}`, error.message)] : [], content);
   }
 
   /** Say what to do, unless there is an answer to show. With `instead`, in place of any answer. */

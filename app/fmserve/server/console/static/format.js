@@ -19,8 +19,11 @@ export const decimal = (x) => withMinus(Math.abs(x) < 1e5 ? plain(x) : x.toExpon
 export const signed = (x) => (Math.abs(x) < 1e5 ? withMinus(withSign(x)) : (x > 0 ? "+" : "") + decimal(x));
 export const clock = (date) => date.toLocaleTimeString("en-GB", { timeStyle: "long" });
 
-/** A field's value as it was sent. */
-export const valueText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+/** A field's value as it was sent, or the start of a long one. */
+export function valueText(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value);
+  return text.length > 80 ? `${text.slice(0, 79)}…` : text;
+}
 
 export function latency(seconds) {
   return seconds < 1 ? `${twoDigits(seconds * 1000)} ms` : `${twoDigits(seconds)} s`;

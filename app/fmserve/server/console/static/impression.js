@@ -4,6 +4,7 @@ import { byId, element, setTexts, withProperties } from "./dom.js";
 import { whole } from "./format.js";
 
 const FEW_FIELDS = 12;
+const SHORT_NAME = 22; // A longer name goes above its input, not beside it.
 
 const [asJson, json, filter] = ["as-json", "json", "field-filter"].map(byId);
 let model = null;
@@ -41,6 +42,7 @@ export function followModel(served) {
   const otherRows = rows.filter((_, index) => !ofAds.has(model.fields[index].name));
   const heading = adRows.length ? [element("h3", "The ad (left out when ranking)")] : [];
   byId("fields").replaceChildren(...otherRows, ...heading, ...adRows);
+  byId("fields").className = model.fields.some(({ name }) => name.length > SHORT_NAME) ? "long-names" : "";
   if (!model.field_count && before?.field_count !== 0) json.value = copied = JSON.stringify(model.example.features);
   filter.hidden = rows.length <= FEW_FIELDS;
   if (filter.hidden) filter.value = "";
@@ -59,7 +61,7 @@ function fieldRow({ name, kind, values }, index, value) {
       values.map((choice) => new Option("", choice)),
     );
   if (choices) input.setAttribute("list", (choices.id = `values-${index}`));
-  return element("label", withProperties(element("span.code", name), { title: name }), input, choices);
+  return element("label", element("span.code", name), input, choices);
 }
 
 function applyFilter() {
@@ -78,7 +80,8 @@ function hint() {
   if (!model.field_count) return "This model has no vocabulary, so it takes [row, x] pairs. Ctrl+Enter scores.";
   if (inJsonView()) return "A request’s features: an object of fields, or [name, x] pairs. Ctrl+Enter scores.";
   const unlisted = model.field_count - model.fields.length;
-  return `An empty field is missing. For a list of values${unlisted ? ` or the other ${whole(unlisted)} fields` : ""}, use JSON.`;
+  const others = unlisted ? ` or the other ${whole(unlisted)} fields` : "";
+  return `An empty field is missing. For a list of values${others}, use JSON.`;
 }
 
 asJson.addEventListener("change", () => {

@@ -60,11 +60,10 @@ function askForToken(error) {
   token = "";
   unlock.hidden = false;
   tokenInput.focus();
-  throw new Error(
-    wasSent
-      ? "The server refused that token."
-      : "Features’ names can hold user ids, so this needs the admin token. It is kept only until you leave the page.",
-  );
+  if (wasSent) throw new Error("The server refused that token.");
+  const request =
+    "Features’ names can hold user ids, so this needs the admin token. It is kept only until you leave the page.";
+  throw Object.assign(new Error(request), { tone: "info" });
 }
 
 form.addEventListener("submit", (event) => {

@@ -3,7 +3,7 @@
 import { Answer, ignoredNotice } from "./answer.js";
 import { post } from "./api.js";
 import { byId, element, withProperties } from "./dom.js";
-import { decimal, listed, probability, valueText } from "./format.js";
+import { decimal, listed, probability, valueText, whole } from "./format.js";
 import { readFeatures } from "./impression.js";
 import { waterfall } from "./waterfall.js";
 
@@ -44,12 +44,15 @@ function describe(explanation, features) {
   const sent = new Map(Array.isArray(features) ? [] : Object.entries(features));
   const isMissing = (field) => !Array.isArray(features) && (sent.get(field) ?? "") === "";
   const valueOf = (field) => (isMissing(field) ? " (missing)" : sent.has(field) && `=${valueText(sent.get(field))}`);
-  const unseen = explanation.unseen.map(({ field, value }) => `“${value}” in ${field}`);
+  const unseen = explanation.unseen.map(({ field, value }) => `“${valueText(value)}” in ${field}`);
   const missing = model.fields.map((field) => field.name).filter(isMissing);
+  const among = model.field_count > model.fields.length ? ` among the first ${whole(model.fields.length)} fields` : "";
   return [
     unseen.length > 0 && element("p.notice.warn", `The model has not seen ${listed(unseen)}.`),
     waterfall(explanation, valueOf),
-    missing.length > 0 && element("p.note", `Scored as missing: ${listed(missing)}.`),
+    missing.length > 0 && element("p.note", `Missing${among}: ${listed(missing)}.`),
+    model.negative_rate < 1 &&
+      element("p.note", `p_click corrects the margin for a negative rate of ${model.negative_rate}.`),
   ];
 }
 

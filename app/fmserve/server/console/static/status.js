@@ -33,16 +33,8 @@ export function showStatus({ model, reason }, scrape) {
   byId("facts").classList.remove("stale");
   byId("facts").hidden = !model;
   if (!model) {
-    const advice = element(
-      "p.notice",
-      "Publish one with ",
-      command("publish MODEL"),
-      ", or try ",
-      command("demo"),
-      ".",
-    );
-    advice.append(" It will show here by itself.");
-    showState("warn", "No model", [notice("warn", "Not scoring:", reason), advice]);
+    const isEmpty = scrape.total("fmserve_problem", { kind: "empty" }) > 0;
+    showState("warn", "No model", [notice("warn", "Not scoring:", reason), ...(isEmpty ? [advice()] : [])]);
     return;
   }
   showFacts(model, scrape);
@@ -50,6 +42,11 @@ export function showStatus({ model, reason }, scrape) {
   if (!scrape.total("fmserve_ready")) showState("warn", "Not ready", notices);
   else if (model.problems.length) showState("warn", "Serving, with problems", notices);
   else showState("good", "Serving", notices);
+}
+
+function advice() {
+  const commands = [command("publish MODEL"), " or ", command("demo")];
+  return element("p.notice", "Run ", commands, " on this store, and the model will show here by itself.");
 }
 
 const problemNotice = ({ kind, message }) => notice("warn", PROBLEM_TITLES[kind], message);

@@ -60,7 +60,6 @@ function drawTable({ bias, margin }, terms, shown, showMore) {
     });
   const row = (shape, label, figure, ...marks) => {
     const heading = withProperties(element("th", label), { scope: "row" });
-    heading.title = heading.textContent;
     return element(shape, heading, element("td.number", figure), element("td", element("div.track", marks)));
   };
   const stepRow = ({ label, amount, from, to }) =>
