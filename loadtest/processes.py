@@ -24,7 +24,7 @@ ROOT = Path(__file__).parent.parent
 REPORTS = ROOT / "reports"
 FMSERVE_COMMAND = (sys.executable, "-m", "fmserve")
 LOOPBACK = "127.0.0.1"
-START_SECONDS = 180
+START_SECONDS, STOP_SECONDS = 180, 3
 
 Command = Sequence[str | int | float | Path]
 
@@ -130,7 +130,7 @@ def _stop(process: psutil.Popen) -> None:
         workers = process.children(recursive=True)
         process.terminate()
         with suppress(psutil.TimeoutExpired):
-            process.wait(timeout=10)
+            process.wait(timeout=STOP_SECONDS)
         for survivor in (*workers, process):
             with suppress(psutil.NoSuchProcess):
                 survivor.kill()

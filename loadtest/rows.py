@@ -53,6 +53,10 @@ def logged_rows(model: Model, count: int, log: Path, columns: Sequence[str] | No
 
     table = open_table(log, columns)
     fields = {field.name for field in model.fields()}
+    folded = {column.casefold() for column in table.columns}
+    for field in fields:
+        if field.casefold() in folded:
+            table.require(field, "the model")
     known = [column for column in table.columns if column in fields]
     if not known and not table.has_pairs:
         raise InputError(f"{log} has none of the model's fields. {table.describe_columns()}")

@@ -35,7 +35,14 @@ def running_peer(name: str, weights: Path, launcher: Command) -> AbstractContext
     else:
         # mosec opens its port before its worker is ready, so the first request needs a long time-out.
         options: Command = ("--address", LOOPBACK, "--port", port, "--timeout", 60_000, "--log-level", "error")
-        command = [_installed("python"), "-m", f"{PACKAGE}.mosec_server", *options]
+        command = [
+            _installed("python"),
+            "-m",
+            f"{PACKAGE}.mosec_server",
+            "--path",
+            weights.parent / str(port),
+            *options,
+        ]
         settings["PEER_BATCH"] = str(MOSEC_BATCH if name == MOSEC_BATCHING else 1)
     return running(name, [*launcher, *command], port, ready_path, settings)
 

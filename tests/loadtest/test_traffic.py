@@ -51,6 +51,9 @@ def test_a_log_is_replayed_without_the_columns_that_the_model_lacks(model, tmp_p
     log = tmp_path / "clicks.csv"
     log.write_text("click,ad,city\n1,ad1,city2\n0,ad3,elsewhere\n0,ad4,city9\n")
     assert logged_rows(model, 2, log, None) == [{"ad": "ad1", "city": "city2"}, {"ad": "ad3", "city": "elsewhere"}]
+    log.write_text("ad,City\nad1,city2\n")
+    with pytest.raises(InputError, match="differs in letter case"):
+        logged_rows(model, 2, log, None)
     log.write_text("click,banner\n1,x\n")
     with pytest.raises(InputError, match="none of the model's fields"):
         logged_rows(model, 2, log, None)
