@@ -73,7 +73,8 @@ def xlearn_epoch_seconds(program, log, k):
 
     def seconds(epochs):
         options = ["-s", 1, "-k", k, "-e", epochs, "-nthread", 1, "-m", "none", "-l", "log", "--dis-es", "--quiet"]
-        usage = usage_of([program, log, *options], stdout=subprocess.DEVNULL, cwd=log.parent)
+        environment = {"USER": "benchmark", **os.environ}  # xLearn aborts without that variable.
+        usage = usage_of([program, log, *options], stdout=subprocess.DEVNULL, cwd=log.parent, env=environment)
         return usage.ru_utime + usage.ru_stime
 
     if not Path(f"{log}.bin").exists():

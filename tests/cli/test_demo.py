@@ -3,10 +3,12 @@ import sys
 
 import pytest
 
+from fmserve.catalog_publishing import publish_catalog
 from fmserve.cli.demo import demo
 from fmserve.errors import StoreError
 from fmserve.model.model import Model
 from fmserve.publishing import load_live, publish
+from fmserve.ranking.catalog import Catalog
 from fmserve.store import open_store
 from fmserve.training.demo import ROWS
 from tests.training.clicks import scores_of
@@ -14,8 +16,8 @@ from tests.training.clicks import scores_of
 WITHOUT_THE_EXTRA = "import sys; sys.modules.update(pyarrow=None, matplotlib=None); import fmserve.__main__"
 
 
-def state_of(store):
-    with open_store(str(store)) as opened:
+def state_of(store, shelf="models"):
+    with open_store(str(store), shelf) as opened:
         return opened.state()
 
 
@@ -28,6 +30,7 @@ def test_the_demo_needs_no_extra_and_can_run_twice(tmp_path):
     with open_store(str(store)) as opened:
         model = load_live(opened)
     assert model.demo
+    assert len(state_of(store, "catalogs").releases) == 1
     assert len(scores_of(model, log)) == ROWS
 
 
@@ -35,6 +38,13 @@ def test_the_demo_needs_no_extra_and_can_run_twice(tmp_path):
 def test_a_store_that_holds_another_model_is_left_alone(tmp_path, activate):
     version = publish(Model.build(0, [1], [[1]]), tmp_path, activate=activate)
     before = state_of(tmp_path)
-    with pytest.raises(StoreError, match=f"holds {version}, which is not a demo"):
+    with pytest.raises(StoreError, match=f"holds the model {version}, which is not a demo"):
         demo(str(tmp_path))
     assert state_of(tmp_path) == before
+
+
+def test_a_store_that_holds_another_catalog_is_left_alone(tmp_path):
+    version = publish_catalog(Catalog.of_records([{"ad": "real"}], "ad"), tmp_path)
+    with pytest.raises(StoreError, match=f"holds the catalog {version}"):
+        demo(str(tmp_path))
+    assert not state_of(tmp_path).releases

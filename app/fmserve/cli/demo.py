@@ -1,6 +1,5 @@
 """`fmserve demo`."""
 
-import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.training import check_output, say_quality
 from fmserve.errors import StoreError
-from fmserve.store import DEFAULT_STORE, open_store
+from fmserve.store import DEFAULT_STORE, Shelf, open_store
 
 
 def demo(
@@ -20,14 +19,16 @@ def demo(
         Path | None, typer.Option(metavar="FILE", help="Also write the clicks as CSV, to try `train` on.")
     ] = None,
 ) -> None:
-    """Train a model on made-up clicks and publish it. Refuses a store that holds any other model."""
+    """Train a model on made-up clicks and publish it with its ads. Refuses a store that holds anything else."""
     if log:
         check_output(log, "--log")
-    _refuse_other_models(store)
+    _refuse_real_store(store)
 
+    from fmserve.catalog_publishing import publish_catalog
     from fmserve.model.container import save_atomically
     from fmserve.publishing import publish
-    from fmserve.training.demo import draw_clicks, train_demo, write_log
+    from fmserve.ranking.catalog import Catalog
+    from fmserve.training.demo import demo_ads, draw_clicks, train_demo, write_log
 
     clicks = draw_clicks()
     say(f"Made up {len(clicks.clicked):,} impressions, in which students in Shanghai click the Disney ad.")
@@ -37,20 +38,26 @@ def demo(
     with progress_bar("Training") as progress:
         trained = train_demo(clicks, progress=progress)
     say_quality(trained)
-    _refuse_other_models(store)  # One may have come meanwhile.
-    version = publish(trained.model, store)
-    say(f"The demo model is live, as version {version}.")
+    _refuse_real_store(store)  # Someone may have published meanwhile.
+    version, ads = publish(trained.model, store), demo_ads()
+    publish_catalog(Catalog.of_records(ads, "ad", "bid", demo=True), store)
+    say(f"The demo model is live as version {version}, with a catalog of {len(ads)} ads.")
 
 
-def _refuse_other_models(store: str) -> None:
+def _refuse_real_store(store: str) -> None:
     from fmserve.model.model import Model
+    from fmserve.publishing import scratch_file
+    from fmserve.ranking.catalog import Catalog
 
-    with open_store(store) as models:
-        for release in models.state().releases:
-            with tempfile.TemporaryFile() as file:
-                models.fetch(release, file)
-                file.flush()
-                if not Model.map(file).demo:
-                    raise StoreError(
-                        f"{models.name} holds {release.version}, which is not a demo. Give the demo another --store"
-                    )
+    kinds: dict[Shelf, type[Model | Catalog]] = {"models": Model, "catalogs": Catalog}
+    for shelf, kind in kinds.items():
+        with open_store(store, shelf) as opened:
+            for release in opened.state().releases:
+                with scratch_file() as file:
+                    opened.fetch(release, file)
+                    file.flush()
+                    if not kind.map(file).demo:
+                        raise StoreError(
+                            f"{opened.name} holds the {kind.__name__.lower()} {release.version}, which is not a demo. "
+                            "Give the demo another --store"
+                        )

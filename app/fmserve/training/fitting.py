@@ -24,6 +24,7 @@ from fmserve.training.lanes import LANES
 _SEED = 20100
 _START_SCALE = 0.03
 _FLOOR = 1e-12
+_FADED = 1e-8  # What is left of a factor below this is the floor's doing, and would only lend it a false direction.
 # The weights that count are a moving average over stretches of rows, which takes out most of the steps' noise.
 _STRETCH_ROWS = 2_000_000
 _LATEST_SHARE = 0.3
@@ -89,7 +90,7 @@ class Fit:
         w = self._average.linear[W::LINEAR_WIDTH].copy()
         blocks = self._average.factors.reshape(len(w), math.ceil(self._k / LANES), BLOCK)
         V = blocks[:, :, :LANES].reshape(len(w), len(self._average.sums))[:, : self._k]
-        return float(self._average.bias[0]), w, V.copy()
+        return float(self._average.bias[0]), w, np.where(np.abs(V) < _FADED, np.float32(0), V)
 
 
 def _logistic(margins: NDArray[np.float64]) -> NDArray[np.float64]:
