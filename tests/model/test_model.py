@@ -51,8 +51,8 @@ FAULTS = {
     "row 2 of w is infinite": repacked(w=with_value(MODEL.w, 2, np.inf)),
     "description is not valid.*link": repacked({"link": "cubic"}),
     "negative rate must be": repacked({"negative_rate": 0}),
-    "vocabulary is not valid": repacked(value_slots=with_value(SLOTS, SLOTS.argmax(), 1 << 30)),
-    "vocabulary is not valid, or": repacked(value_slots=np.full_like(SLOTS, SLOTS.max())),
+    "vocabulary is not valid": repacked(value_slots=with_value(SLOTS, slice(0, 2), [7, 1 << 60 | 2])),
+    "vocabulary is not valid, or": repacked(value_slots=np.full_like(SLOTS, 2)),
     "table of fields is not valid": repacked(fields=with_value(MODEL.tables.fields, (5, 5), 99)),
     "probe rows score": repacked({"w0": MODEL.w0 + 1e-3}),
 }

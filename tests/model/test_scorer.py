@@ -117,6 +117,40 @@ def test_a_request_gets_the_same_outcome_in_any_batch(model, bodies):
     assert all(0 <= p <= 1 for outcome in alone if len(outcome) == 3 for p in outcome[0])
 
 
+@given(MODELS, ROWS, st.data(), st.booleans())
+def test_candidates_written_alike_score_as_they_do_alone(model, row, data, escaped):
+    """Such candidates are compared with the one before, not parsed. Each here changes a value or two."""
+    rows = [row | {"other": "a"}]
+    for _ in range(6):
+        fields = data.draw(st.lists(st.sampled_from(list(rows[0])), max_size=2))
+        rows.append(rows[-1] | {field: data.draw(values_of(field)) for field in fields})
+    ((p, ignored, _),) = score_bodies(
+        model, json.dumps({"features": {"mobile": []}, "candidates": rows}, ensure_ascii=escaped)
+    )
+    assert (p, ignored) == ([model.predict(candidates=[row])[0] for row in rows], ["other"])
+
+
+@pytest.mark.parametrize(
+    "candidates",
+    [
+        r'{"slot":"-0"},{"slot":"-3"},{"slot":-0},{"slot":-3},{"slot":7.0},{"slot":1e3},{"slot":2.50},{"slot":[7]}',
+        r'{"mobile":"x"},{"mobile":"TRUE\n"},{"mobile":"TRUE"},{"mobile":""},{"mobile":true},{"mobile":null}',
+        r'{"slot":7,"\u0061":"b"},{"slot":7,"au0061":"b"},{"slot":0,"slot":7},{"slot":0,"slot":-3}',
+        r'{"slot":0,"city":"a=b","slot":7},{"slot":0,"city":"x","slot":7},{"slot":7,"city":"x","slot":0}',
+        r'{"slot":7,"z":"\",\"city\":\"a=b"},{"slot":7,"z":"","city":"a=b"}',
+    ],
+)
+def test_candidates_that_only_look_alike(candidates):
+    ((p, _, _),) = score_bodies(make_model(), f'{{"candidates":[{candidates}]}}')
+    assert p == pytest.approx([plain.score(make_model(), row) for row in json.loads(f"[{candidates}]")], abs=1e-12)
+
+
+@pytest.mark.parametrize("value", ["true", "2e9", '"x"', "{}", "[1]"])
+def test_a_fault_in_a_candidate_like_the_last_is_still_found(value):
+    (outcome,) = score_bodies(make_model(), f'{{"candidates":[{{"price":1}},{{"price":2}},{{"price":{value}}}]}}')
+    assert outcome.place == ("candidates", 2, "price")
+
+
 def spell(value, random):
     def space():
         return random.choice(["", " ", "\n\t", "\r\n  "])

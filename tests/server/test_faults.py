@@ -21,7 +21,8 @@ from tests.support import wait_until
 KILLED_PUBLISHER = """
 import io, os, sys
 from fmserve.store import open_store
-open_store(sys.argv[1]).publish(io.BytesIO(bytes(1 << 24)), "dead", progress=lambda done, _: done < 1 << 23 or os._exit(9))
+die_half_way = lambda done, total: done < total / 2 or os._exit(9)
+open_store(sys.argv[1]).publish(io.BytesIO(bytes(1 << 24)), "dead", progress=die_half_way)
 """
 
 

@@ -48,14 +48,20 @@ def _record(**members: str) -> np.dtype[np.void]:
 
 # `row` is PENDING until the category at `start` has been looked up, and ABSENT if the entry adds only to N.
 # `opens_field` marks the first value that a part gives for a field.
-ENTRY = _record(x="f8", hash="u8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?")
+ENTRY = _record(
+    x="f8", word="u8", bucket="i8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?"
+)
 # One key of a JSON object, with the span of its value.
 MEMBER = _record(field="i4", start="i4", end="i4")
+# Where a value stands in the text, less its quotes.
+SPAN = _record(start="i4", end="i4")
 # Every part gets a new serial number, so marks made with one never need clearing.
 FIELD_STATE = _record(given_in="i8", shared_in="i8", member_in="i8", given_rows="i8", member="i4", in_catalog="?")
 # `rows` is how many scores it gets. The last three place a fault, and are ABSENT where they do not apply.
 REQUEST = _record(first_part="i4", rows="i4", ignored_end="i4", fault="i4", candidate="i4", field="i4", pair="i4")
-CURSOR = _record(entries="i8", parts="i8", ignored="i8", serial="i8", context="i8", known="?", field="i4", pair="i4")
+CURSOR = _record(
+    values="i8", entries="i8", parts="i8", ignored="i8", serial="i8", context="i8", known="?", field="i4", pair="i4"
+)
 
 Entries = Annotated[NDArray[np.void], array_type(ENTRY, writable=True)]
 
@@ -69,6 +75,7 @@ class Batch(NamedTuple):
     ignored: WritableBytes
     recently_ignored: WritableWords
     members: Annotated[NDArray[np.void], array_type(MEMBER, writable=True)]
+    spans: Annotated[NDArray[np.void], array_type(SPAN, writable=True)]  # Of the last object's `cursor.values` entries.
     fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
     cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
     filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
@@ -93,6 +100,7 @@ def new_batch(vocabulary: Vocabulary, room: Room) -> Batch:
         ignored=np.empty(room.text_bytes, np.uint8),
         recently_ignored=np.zeros(256, np.uint64),
         members=np.empty(MAX_ROW_ENTRIES, MEMBER),
+        spans=np.empty(MAX_ROW_ENTRIES, SPAN),
         fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
         cursor=np.zeros(1, CURSOR),
         filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),

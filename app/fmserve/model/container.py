@@ -27,7 +27,7 @@ Facts = TypeVar("Facts")
 FORMAT_VERSION = 1
 VERSION_DIGITS = 12
 _MAX_HEADER_BYTES = 16 << 20
-_ALIGNMENT = 64  # With 16 factors, a row of V is then one cache line.
+_ALIGNMENT = 64  # A lookup's bucket is then one cache line, and so is a row of V with 16 factors.
 _DTYPES = {
     name: np.dtype(code)
     for name, code in {
@@ -75,8 +75,8 @@ class Container:
     def write(self, file: BinaryIO) -> None:
         metadata = {"fmserve": self.kind, "format": str(FORMAT_VERSION), "checksum": self.checksum, "facts": self.facts}
         header: dict[str, object] = {"__metadata__": metadata}
-        # The format allows no gaps. V goes first, and wider types before narrower, so that everything is aligned.
-        ordered = sorted(self.arrays.items(), key=lambda item: (_packing_rank(*item), item[0]))
+        # The format allows no gaps. Whole cache lines go first, then wider types, so that everything is aligned.
+        ordered = sorted(self.arrays.items(), key=lambda item: (_packing_rank(item[1]), item[0]))
         offset = 0
         for name, array in ordered:
             header[name] = _Tensor(_DTYPE_NAMES[array.dtype], list(array.shape), (offset, offset + array.nbytes))
@@ -146,8 +146,8 @@ def save_atomically(path: str | os.PathLike[str], write: Callable[[BinaryIO], No
         partial.unlink(missing_ok=True)
 
 
-def _packing_rank(name: str, array: NDArray[Any]) -> int:
-    return -_ALIGNMENT if name == "V" and array.nbytes % 8 == 0 else -array.itemsize
+def _packing_rank(array: NDArray[Any]) -> int:
+    return -_ALIGNMENT if array.nbytes % _ALIGNMENT == 0 else -array.itemsize
 
 
 def _view(

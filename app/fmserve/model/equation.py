@@ -14,14 +14,12 @@ normalisation. P adds each entry's product with the s of the entries before it. 
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fmserve.model.batch import Batch, Entries
 from fmserve.model.jit import Doubles, FloatMatrix, Floats, WritableDoubleMatrix, WritableDoubles, inline, kernel
+from fmserve.model.lanes import LANES, load, splat, store, total
 from fmserve.model.machine import prefetch
 
 _ENTRIES_AHEAD = 48
-_CACHE_LINE = 64
 
 
 class Weights(NamedTuple):
@@ -39,26 +37,30 @@ def sum_side(
 ) -> tuple[float, float, float]:
     """Write one side's s, and return its L, P and N."""
     L, P, N = 0.0, 0.0, 0.0
-    for l in range(len(s)):
-        s[l] = 0.0
     for i in range(start, end):
         row, x = entries[i].row, entries[i].x
         N += x * x
         if row >= 0:
             L += weights.w[row] * x
-            for l in range(len(s)):
-                vx = weights.V[row, l] * x
-                P += s[l] * vx
-                s[l] += vx
+    k = len(s)
+    for l in range(0, k, LANES):
+        s_l = P_l = splat(0.0)
+        for i in range(start, end):
+            row, x = entries[i].row, entries[i].x
+            if row >= 0:
+                vx = load(weights.V, row * k + l, k - l) * splat(x)
+                P_l, s_l = P_l + s_l * vx, s_l + vx
+        store(s, l, k - l, s_l)
+        P += total(P_l)
     return L, P, N
 
 
 @inline
 def dot(s_c: Doubles, s_a: Doubles) -> float:
-    total = 0.0
-    for l in range(len(s_c)):
-        total += s_c[l] * s_a[l]
-    return total
+    products = splat(0.0)
+    for l in range(0, len(s_c), LANES):
+        products = products + load(s_c, l, len(s_c) - l) * load(s_a, l, len(s_c) - l)
+    return total(products)
 
 
 @inline
@@ -81,8 +83,8 @@ def prefetch_weights(weights: Weights, entries: Entries, start: int, end: int) -
     row_bytes = 4 * weights.V.shape[1]
     for i in range(start, end):
         prefetch(weights.w, 4 * entries[i].row)
-        for offset in range(0, row_bytes, _CACHE_LINE):
-            prefetch(weights.V, row_bytes * np.int64(entries[i].row) + offset)
+        prefetch(weights.V, row_bytes * entries[i].row)
+        prefetch(weights.V, row_bytes * entries[i].row + row_bytes - 1)
 
 
 @kernel

@@ -7,9 +7,10 @@ from fmserve.model.limits import MAX_DEPTH
 from fmserve.model.machine import byte_at, trailing_zeros, word_at
 from fmserve.model.values import LOWER_CASE_BIT, MINUS, SPACE, ZERO, is_digit
 
-QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL = b'"\\,[]{}n'
+QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL, TRUE, FALSE = b'"\\,[]{}ntf'
 TOO_DEEP = -1
 
+_REWRITTEN = 0xFE  # Follows a string whose escapes were undone, so that it can never pass for untouched JSON.
 _LOWER_A, _LOWER_U = b"au"
 _LOW_BITS = np.uint64(0x0101010101010101)
 _HIGH_BITS = np.uint64(0x8080808080808080)
@@ -37,7 +38,7 @@ def next_item(text: Bytes, at: int) -> int:
 
 
 @inline
-def _next_quote_or_backslash(text: Bytes, at: int) -> int:
+def next_quote_or_backslash(text: Bytes, at: int) -> int:
     while True:
         # A matching byte becomes zero, and taking one from each byte sets the high bit of the first zero.
         quotes, backslashes = word_at(text, at) ^ _QUOTES, word_at(text, at) ^ _BACKSLASHES
@@ -80,18 +81,19 @@ def _unescape(text: WritableBytes, at: int) -> tuple[int, int]:
             if 0xD800 <= code < 0xDC00:
                 code, at = 0x10000 + (code - 0xD800 << 10) + _read_hex(text, at + 2) - 0xDC00, at + 6
             end = _write_utf8(text, end, code)
+    text[end] = _REWRITTEN
     return end, at + 1
 
 
 @inline
 def read_string(text: WritableBytes, quote: int) -> tuple[int, int]:
     """Undo a string's escapes in place, once. Returns where its content now ends, and where the JSON goes on."""
-    at = _next_quote_or_backslash(text, quote + 1)
+    at = next_quote_or_backslash(text, quote + 1)
     return (at, at + 1) if byte_at(text, at) == QUOTE else _unescape(text, at)
 
 
 @inline
-def _skip_word(text: Bytes, at: int) -> int:
+def skip_word(text: Bytes, at: int) -> int:
     """Past a number, true, false or null."""
     while byte_at(text, at) > SPACE and byte_at(text, at) not in (COMMA, CLOSE_LIST, CLOSE_OBJECT):
         at += 1
@@ -104,9 +106,9 @@ def _skip_nested(text: Bytes, at: int) -> int:
     while True:
         byte = byte_at(text, at)
         if byte == QUOTE:
-            at = _next_quote_or_backslash(text, at + 1)
+            at = next_quote_or_backslash(text, at + 1)
             while byte_at(text, at) == BACKSLASH:
-                at = _next_quote_or_backslash(text, at + 2)
+                at = next_quote_or_backslash(text, at + 2)
         depth += (byte in (OPEN_LIST, OPEN_OBJECT)) - (byte in (CLOSE_LIST, CLOSE_OBJECT))
         at += 1
         if depth == 0:
@@ -121,5 +123,5 @@ def read_value(text: WritableBytes, at: int) -> tuple[int, int]:
     byte = byte_at(text, at)
     if byte == QUOTE:
         return read_string(text, at)
-    end = _skip_nested(text, at) if byte in (OPEN_LIST, OPEN_OBJECT) else _skip_word(text, at)
+    end = _skip_nested(text, at) if byte in (OPEN_LIST, OPEN_OBJECT) else skip_word(text, at)
     return end, end

@@ -1,10 +1,15 @@
 """A hash table from (group, text) to a number, in two flat arrays that can live in a mapped file.
 
-    records   one after another, each on a 4-byte boundary: int32 number, int32 group, int32 length, the text
-    slots     open addressing with linear probing: 0, or the hash's low half above (1 + the record's offset / 4)
+    records   every key, in the order added, on 4-byte boundaries: int32 number, int32 group, int32 length, the text
+    slots     two words each, in buckets of four that fill one cache line. A full bucket spills into the next
 
-A hit compares the whole text, so a collision never changes a score. Texts are read eight bytes at a time: an array
-that holds one has at least eight more bytes after it. The hash function is part of the file format.
+    A slot of     its first word     the second's high half      its low half, which is 0 in an empty slot
+    a short text  the text itself    the number                  16 × group + length + 1
+    a long text   the text's hash    its record's offset / 4     16 × group + 10
+
+A text is short up to 8 bytes, as most ids are, and then costs one read of memory. Either way a hit has compared the
+whole text, so a collision never changes a score. Texts are read eight bytes at a time: an array that holds one has at
+least eight more bytes after it. The hash functions are part of the file format.
 """
 
 from typing import NamedTuple
@@ -19,6 +24,7 @@ from fmserve.model.jit import (
     Longs,
     Words,
     WritableBytes,
+    WritableInts,
     WritableLongs,
     WritableWords,
     inline,
@@ -29,11 +35,13 @@ from fmserve.model.machine import int32_at, prefetch, word_at
 
 ABSENT = -1
 NUMBER_AT, GROUP_AT, LENGTH_AT, TEXT_AT = 0, 4, 8, 12
+SHORT = 8
 _PADDING = 8
-_MAX_RECORD_BYTES = (1 << 34) - 8
+_SLOT_BYTES, _BUCKET_BYTES = 16, 64
+_MAX_RECORD_BYTES, _MAX_GROUPS = 1 << 34, 1 << 27
 _HALF = np.uint64(32)
 _LOW_HALF = np.uint64(0xFFFFFFFF)
-_ALL_BITS = np.uint64(0xFFFFFFFFFFFFFFFF)
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _MIX_A = np.uint64(0x9E3779B97F4A7C15)
 _MIX_B = np.uint64(0xD6E8FEB86659FD93)
 
@@ -48,8 +56,9 @@ class Lookup(NamedTuple):
         return _find_one(self, np.frombuffer(encoded + bytes(_PADDING), np.uint8), len(encoded), group)
 
     def offsets(self) -> NDArray[np.int64]:
-        """Where each record starts, in the order in which they were added."""
-        return np.sort(((self.slots[self.slots != 0] & _LOW_HALF).astype(np.int64) - 1) * 4)
+        """Where each record starts."""
+        offsets = np.empty(len(self.records) // TEXT_AT, np.int64)
+        return offsets[: _list_records(self.records, offsets)]
 
     def column(self, offsets: NDArray[np.int64], part: int) -> NDArray[np.int32]:
         """NUMBER_AT, GROUP_AT or LENGTH_AT of the records at `offsets`."""
@@ -61,62 +70,51 @@ class Lookup(NamedTuple):
 
     def is_sound(self, numbers: int, groups: int) -> bool:
         """Whether every search ends inside the arrays, with a number and a group below the given counts."""
-        return len(self.records) % 4 == 0 and len(self.slots) < 1 << 32 and _is_sound(self, numbers, groups)
+        is_whole = len(self.records) % 4 == 0 and self.slots.nbytes % _BUCKET_BYTES == 0
+        return is_whole and groups <= _MAX_GROUPS and _is_sound(self, numbers, groups)
 
 
-def build_lookup(
-    text: NDArray[np.uint8],
-    starts: NDArray[np.int64],
-    ends: NDArray[np.int64],
-    groups: NDArray[np.int32],
-    numbers: NDArray[np.int32],
-) -> tuple[Lookup, NDArray[np.int64]]:
-    """The table of these keys, and each key's record offset. A key that came before gets the earlier one's."""
-    size = int(((ends - starts + TEXT_AT + 3) & ~3).sum()) + _PADDING
+class Keys(NamedTuple):
+    """Key i is `text[starts[i]:ends[i]]` in `groups[i]`."""
+
+    text: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+    groups: NDArray[np.int32]
+
+
+class RepeatedKeyError(Exception):
+    def __init__(self, earlier: int, later: int) -> None:
+        self.earlier, self.later = earlier, later
+
+
+def build_lookup(keys: Keys, numbers: NDArray[np.int32] | None = None) -> Lookup:
+    """The table in which key i has `numbers[i]`, or else i. Raises RepeatedKeyError for the first repeat."""
+    table, found = _build(keys, numbers)
+    if (found != ABSENT).any():
+        later = int(np.argmax(found != ABSENT))
+        raise RepeatedKeyError(int(_build(keys, None)[1][later]), later)
+    return table
+
+
+def number_distinct(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """Number the distinct keys as they first appear. Returns each key's number, and each number's first key."""
+    _, earlier = _build(keys, None)
+    is_first = earlier == ABSENT
+    numbers = np.cumsum(is_first, dtype=np.int32) - 1
+    return np.where(is_first, numbers, numbers[earlier]), np.flatnonzero(is_first)
+
+
+def _build(keys: Keys, numbers: NDArray[np.int32] | None) -> tuple[Lookup, NDArray[np.int32]]:
+    """Also gives the number that each key already had, or ABSENT."""
+    count = len(keys.starts)
+    size = int(((keys.ends - keys.starts + TEXT_AT + 3) & ~3).sum()) + _PADDING
     if size > _MAX_RECORD_BYTES:
         raise ModelError(f"the names take {size:,} bytes, and the limit is {_MAX_RECORD_BYTES:,}")
-    slots = np.zeros(2 * len(starts) + 61, np.uint64)
-    records = np.zeros(size, np.uint8)
-    offsets = np.empty(len(starts), np.int64)
-    used = _insert_all(text, starts, ends, groups, numbers, slots, records, offsets)
-    return Lookup(read_only(slots, np.uint64), read_only(records[: used + _PADDING], np.uint8)), offsets
-
-
-def first_repeat(offsets: NDArray[np.int64]) -> tuple[int, int] | None:
-    """The indices of the first two keys that `build_lookup` found equal."""
-    repeats = np.flatnonzero(offsets[1:] <= offsets[:-1])
-    if not repeats.size:
-        return None
-    later = int(repeats[0]) + 1
-    return int(np.searchsorted(offsets[:later], offsets[later])), later
-
-
-def number_distinct(
-    text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64], groups: NDArray[np.int32]
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Number the distinct keys as they first appear. Returns each key's number, and each number's first key."""
-    _, offsets = build_lookup(text, starts, ends, groups, groups)
-    first_use = np.flatnonzero(np.diff(np.maximum.accumulate(offsets), prepend=-1))
-    return np.searchsorted(offsets[first_use], offsets).astype(np.int32), first_use
-
-
-@inline
-def _last_word(text: Bytes, at: int, length: int) -> np.uint64:
-    """The 0 to 8 bytes at `at`."""
-    half = np.uint64(4 * length)  # A shift by all 64 bits at once is undefined.
-    return word_at(text, at) & ~(_ALL_BITS << half << half)
-
-
-@inline
-def hash_of(text: Bytes, start: int, length: int, group: int) -> np.uint64:
-    state = (np.uint64(group) << _HALF | np.uint64(length)) * _MIX_B
-    while length > 8:
-        state = (state ^ word_at(text, start)) * _MIX_A
-        state ^= state >> _HALF
-        start += 8
-        length -= 8
-    state = (state ^ _last_word(text, start, length)) * _MIX_A
-    return (state ^ state >> _HALF) * _MIX_B
+    slots = np.zeros((count // 2 + 16) * _BUCKET_BYTES // 8, np.uint64)  # At most half of them fill.
+    records, found = np.zeros(size, np.uint8), np.empty(count, np.int32)
+    used = _insert_all(*keys, np.arange(count, dtype=np.int32) if numbers is None else numbers, slots, records, found)
+    return Lookup(read_only(slots, np.uint64), read_only(records[: used + _PADDING], np.uint8)), found
 
 
 @inline
@@ -124,83 +122,118 @@ def same_text(one: Bytes, one_at: int, other: Bytes, other_at: int, length: int)
     while length > 8:
         if word_at(one, one_at) != word_at(other, other_at):
             return False
-        one_at += 8
-        other_at += 8
-        length -= 8
-    return bool(_last_word(one, one_at, length) == _last_word(other, other_at, length))
+        one_at, other_at, length = one_at + 8, other_at + 8, length - 8
+    return bool((word_at(one, one_at) ^ word_at(other, other_at)) & word_at(_FIRST_BYTES, 8 * length) == 0)
 
 
 @inline
-def _home(slots: Words, hashed: np.uint64) -> int:
-    return np.int64((hashed >> _HALF) * np.uint64(len(slots)) >> _HALF)  # type: ignore[return-value]
+def word_of(text: Bytes, start: int, length: int) -> np.uint64:
+    """A slot's first word."""
+    state, rest = np.uint64(0), length
+    while rest > SHORT:
+        state = (state ^ word_at(text, start) ^ np.uint64(rest)) * _MIX_A
+        state ^= state >> _HALF
+        start, rest = start + 8, rest - 8
+    return state * _MIX_B ^ word_at(text, start) & word_at(_FIRST_BYTES, 8 * rest)
 
 
 @inline
-def record_in(slots: Words, slot: int) -> int:
-    """The offset of a slot's record. It is negative if the slot is empty."""
-    return (np.int64(word_at(slots, 8 * slot) & _LOW_HALF) - 1) * 4  # type: ignore[return-value]
+def _label(length: int, group: int) -> np.uint64:
+    return np.uint64(16 * group + min(length, SHORT + 1) + 1)
 
 
 @inline
-def _after(slots: Words, slot: int) -> int:
-    return slot + 1 if slot + 1 < len(slots) else 0
+def hash_of(word: np.uint64, length: int, group: int) -> np.uint64:
+    state = (word + _label(length, group) * _MIX_B) * _MIX_A
+    return (state ^ state >> _HALF) * _MIX_B
 
 
 @inline
-def _next_likely(slots: Words, slot: int, hashed: np.uint64) -> int:
-    """The first slot from `slot` on that is empty or has this hash."""
+def _bucket(slots: Words, word: np.uint64, length: int, group: int) -> int:
+    """The offset, in bytes, of the bucket where a key belongs."""
+    buckets = np.uint64(len(slots)) >> np.uint64(3)
+    return _BUCKET_BYTES * np.int64((hash_of(word, length, group) >> _HALF) * buckets >> _HALF)  # type: ignore[return-value]
+
+
+@inline
+def _high_half(word: np.uint64) -> int:
+    return np.int64(word >> _HALF)  # type: ignore[return-value]
+
+
+@inline
+def _search(slots: Words, records: Bytes, text: Bytes, start: int, length: int, group: int) -> tuple[int, int]:
+    """A key's number or ABSENT, and the offset of the slot where it is or would go."""
+    word = word_of(text, start, length)
+    at = _bucket(slots, word, length, group)
     while True:
-        word = word_at(slots, 8 * slot)
-        if word >> _HALF == hashed & _LOW_HALF or word == 0:
-            return slot
-        slot = _after(slots, slot)
+        second = word_at(slots, at + 8)
+        if second == 0:
+            return ABSENT, at
+        if word_at(slots, at) == word and second & _LOW_HALF == _label(length, group):
+            if length <= SHORT:
+                return _high_half(second), at
+            if _holds(records, 4 * _high_half(second), text, start, length):
+                return int32_at(records, 4 * _high_half(second) + NUMBER_AT), at
+        at = at + _SLOT_BYTES if at + _SLOT_BYTES < 8 * len(slots) else 0
 
 
 @inline
-def _search(slots: Words, records: Bytes, text: Bytes, start: int, length: int, group: int, hashed: np.uint64) -> int:
-    """The slot that holds this key, or the empty one where it would go."""
-    slot = _home(slots, hashed)
-    while True:
-        slot = _next_likely(slots, slot, hashed)
-        record = record_in(slots, slot)
-        if record < 0 or (
-            int32_at(records, record + GROUP_AT) == group
-            and int32_at(records, record + LENGTH_AT) == length
-            and same_text(records, record + TEXT_AT, text, start, length)
-        ):
-            return slot
-        slot = _after(slots, slot)
+def _holds(records: Bytes, record: int, text: Bytes, start: int, length: int) -> bool:
+    return int32_at(records, record + LENGTH_AT) == length and same_text(records, record + TEXT_AT, text, start, length)
 
 
 @inline
-def find(table: Lookup, text: Bytes, start: int, length: int, group: int, hashed: np.uint64) -> int:
-    """The number of a key whose `hash_of` is `hashed`, or ABSENT."""
-    record = record_in(table.slots, _search(table.slots, table.records, text, start, length, group, hashed))
-    return ABSENT if record < 0 else int32_at(table.records, record + NUMBER_AT)
+def find(table: Lookup, text: Bytes, start: int, length: int, group: int) -> int:
+    """The key's number, or ABSENT."""
+    return _search(table.slots, table.records, text, start, length, group)[0]
 
 
-# A search in a large table waits for memory twice. Callers with many keys start each wait early, for all of them.
+# A search in a large table waits for memory, and mispredicts how far it probes. A caller with many keys takes each
+# through the steps below, with other work in between.
 @inline
-def prefetch_slot(table: Lookup, hashed: np.uint64) -> None:
-    prefetch(table.slots, 8 * _home(table.slots, hashed))
+def prefetch_bucket(table: Lookup, word: np.uint64, length: int, group: int) -> int:
+    bucket = _bucket(table.slots, word, length, group)
+    prefetch(table.slots, bucket)
+    return bucket
 
 
 @inline
-def prefetch_record(table: Lookup, hashed: np.uint64) -> None:
-    record = record_in(table.slots, _next_likely(table.slots, _home(table.slots, hashed), hashed))
+def _match(slots: Words, bucket: int, word: np.uint64, length: int, group: int) -> np.uint64:
+    """Without a branch, the second word of the bucket's slot that matches, or 0."""
+    label, match = _label(length, group), np.uint64(0)
+    for slot in range(_BUCKET_BYTES // _SLOT_BYTES):
+        first, second = word_at(slots, bucket + _SLOT_BYTES * slot), word_at(slots, bucket + _SLOT_BYTES * slot + 8)
+        match = second if (first ^ word) | (second & _LOW_HALF ^ label) == 0 else match
+    return match
+
+
+@inline
+def prefetch_record(table: Lookup, bucket: int, word: np.uint64, length: int, group: int) -> None:
+    """Only a long text needs it."""
+    record = 4 * _high_half(_match(table.slots, bucket, word, length, group))
     prefetch(table.records, record)
-    prefetch(table.records, record + TEXT_AT + 7)
+    prefetch(table.records, record + TEXT_AT + length)
+
+
+@inline
+def find_in(table: Lookup, bucket: int, word: np.uint64, text: Bytes, start: int, length: int, group: int) -> int:
+    """As `find`, given the key's bucket and word."""
+    match = _match(table.slots, bucket, word, length, group)
+    if match and length <= SHORT:
+        return _high_half(match)
+    if match and _holds(table.records, 4 * _high_half(match), text, start, length):
+        return int32_at(table.records, 4 * _high_half(match) + NUMBER_AT)
+    return find(table, text, start, length, group)
 
 
 @kernel
 def _find_one(table: Lookup, text: Bytes, length: int, group: int) -> int:
-    return find(table, text, 0, length, group, hash_of(text, 0, length, group))
+    return find(table, text, 0, length, group)
 
 
 @inline
-def _put_int32(records: WritableBytes, at: int, value: int) -> None:
-    for byte in range(4):
-        records[at + byte] = value >> 8 * byte & 0xFF
+def _record_after(records: Bytes, record: int) -> int:
+    return record + ((TEXT_AT + int32_at(records, record + LENGTH_AT) + 3) & ~3)
 
 
 @kernel
@@ -212,38 +245,60 @@ def _insert_all(
     numbers: Ints,
     slots: WritableWords,
     records: WritableBytes,
-    offsets: WritableLongs,
+    found: WritableInts,
 ) -> int:
     used = 0
     for key in range(len(starts)):
-        length = ends[key] - starts[key]
+        length, group = ends[key] - starts[key], np.int64(groups[key])
         for byte in range(length):
             records[used + TEXT_AT + byte] = text[starts[key] + byte]
-        hashed = hash_of(records, used + TEXT_AT, length, groups[key])
-        slot = _search(slots, records, records, used + TEXT_AT, length, groups[key], hashed)
-        if slots[slot] == 0:
-            slots[slot] = hashed << _HALF | np.uint64(used // 4 + 1)
-            _put_int32(records, used + NUMBER_AT, numbers[key])
-            _put_int32(records, used + GROUP_AT, groups[key])
-            _put_int32(records, used + LENGTH_AT, length)
-            used += (TEXT_AT + length + 3) & ~3
-        offsets[key] = record_in(slots, slot)
+        found[key], at = _search(slots, records, records, used + TEXT_AT, length, group)  # type: ignore[arg-type]
+        if found[key] == ABSENT:
+            slots[at // 8] = word_of(records, used + TEXT_AT, length)
+            high_half = np.uint64(numbers[key] if length <= SHORT else used // 4)
+            slots[at // 8 + 1] = high_half << _HALF | _label(length, group)  # type: ignore[arg-type]
+            for byte in range(4):
+                records[used + NUMBER_AT + byte] = numbers[key] >> 8 * byte
+                records[used + GROUP_AT + byte] = group >> 8 * byte
+                records[used + LENGTH_AT + byte] = length >> 8 * byte
+            used = _record_after(records, used)
     return used
 
 
 @kernel
+def _list_records(records: Bytes, offsets: WritableLongs) -> int:
+    count, record = 0, 0
+    while record < len(records) - _PADDING:
+        offsets[count] = record
+        count, record = count + 1, _record_after(records, record)
+    return count
+
+
+@inline
+def _is_record(records: Bytes, record: int, numbers: int, groups: int) -> bool:
+    room = len(records) - _PADDING - TEXT_AT - record
+    return (
+        room >= 0
+        and 0 <= int32_at(records, record + LENGTH_AT) <= room
+        and 0 <= int32_at(records, record + NUMBER_AT) < numbers
+        and 0 <= int32_at(records, record + GROUP_AT) < groups
+    )
+
+
+@kernel
 def _is_sound(table: Lookup, numbers: int, groups: int) -> bool:
+    record = 0
+    while record < len(table.records) - _PADDING:
+        if not _is_record(table.records, record, numbers, groups):
+            return False
+        record = _record_after(table.records, record)
     has_empty_slot = False
-    room = len(table.records) - TEXT_AT - _PADDING
-    for slot in range(len(table.slots)):
-        record = record_in(table.slots, slot)
-        if table.slots[slot] == 0:
-            has_empty_slot = True
-        elif not (
-            0 <= record <= room
-            and 0 <= int32_at(table.records, record + LENGTH_AT) <= room - record
-            and 0 <= int32_at(table.records, record + NUMBER_AT) < numbers
-            and 0 <= int32_at(table.records, record + GROUP_AT) < groups
-        ):
+    for at in range(8, 8 * len(table.slots), _SLOT_BYTES):
+        second = word_at(table.slots, at)
+        has_empty_slot |= second == 0
+        if second & np.uint64(15) == _label(SHORT + 1, 0):
+            if not _is_record(table.records, 4 * _high_half(second), numbers, groups):
+                return False
+        elif _high_half(second) >= max(numbers, second == 0):
             return False
     return has_empty_slot

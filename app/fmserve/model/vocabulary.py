@@ -14,7 +14,16 @@ from numpy.typing import ArrayLike, NDArray
 from fmserve.errors import InputError, ModelError
 from fmserve.model.container import Arrays, Layout
 from fmserve.model.jit import Bytes, Doubles, IntMatrix, Longs, WritableLongs, inline, kernel, read_only
-from fmserve.model.lookup import ABSENT, GROUP_AT, NUMBER_AT, Lookup, build_lookup, first_repeat, number_distinct
+from fmserve.model.lookup import (
+    ABSENT,
+    GROUP_AT,
+    NUMBER_AT,
+    Keys,
+    Lookup,
+    RepeatedKeyError,
+    build_lookup,
+    number_distinct,
+)
 from fmserve.model.machine import byte_at
 from fmserve.model.texts import Texts
 from fmserve.model.values import canonical, respell_categories, working_text
@@ -171,7 +180,7 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
     _find_equals_signs(text, starts, ends, field_ends)
     if (nameless := np.flatnonzero(field_ends == starts)).size:
         raise InputError(f"the name {quote(nameless[0])} has no field: write field=value, or field for a number")
-    field, first_use = number_distinct(text, starts, field_ends, np.zeros(len(starts), np.int32))
+    field, first_use = number_distinct(Keys(text, starts, field_ends, np.zeros(len(starts), np.int32)))
     table = _field_table(len(first_use))
     field_names = _name_fields(text, starts[first_use], field_ends[first_use], table)
 
@@ -189,15 +198,19 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
         raise InputError(f"{quote(number)} makes its field a number, but {quote(mixed[0])} makes it a category")
     starts, ends = field_ends[chosen] + 1, ends[chosen]
     respell_categories(text, starts, ends)
-    values, offsets = build_lookup(text, starts, ends, field[chosen], row[chosen])
-    if repeat := first_repeat(offsets):
-        raise InputError(f"{quote(chosen[repeat[0]])} and {quote(chosen[repeat[1]])} are the same feature")
+    try:
+        values = build_lookup(Keys(text, starts, ends, field[chosen]), row[chosen])
+    except RepeatedKeyError as keys:
+        raise InputError(
+            f"{quote(chosen[keys.earlier])} and {quote(chosen[keys.later])} are the same feature"
+        ) from None
     return Vocabulary(field_names, values, read_only(table, np.int32), read_only(np.empty(0), np.float64))
 
 
 def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
     table = _field_table(len(fields))
     edges: list[float] = []
+    texts: list[NDArray[Any]]
     texts, lengths, groups, rows = ([np.empty(0, dtype)] for dtype in (np.uint8, np.int64, np.int32, np.int32))
     for index, field in enumerate(fields):
         table[index, MISSING_ROW] = field.missing_row
@@ -217,13 +230,16 @@ def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
 
     names = Texts.of(field.name for field in fields)
     field_names = _name_fields(names.data, names.offsets[:-1], names.offsets[1:], table)
-    joined: list[NDArray[Any]] = [np.concatenate(part) for part in (texts, lengths, groups, rows)]
-    ends = np.cumsum(joined[1])
-    lookup, offsets = build_lookup(joined[0], ends - joined[1], ends, joined[2], joined[3])
-    vocabulary = Vocabulary(field_names, lookup, read_only(table, np.int32), read_only(np.array(edges), np.float64))
-    if repeat := first_repeat(offsets):
-        raise InputError(f"the feature {vocabulary.value_name(offsets[repeat[0]])!r} is given twice")
-    return vocabulary
+    sizes = np.concatenate(lengths)
+    keys = Keys(np.concatenate(texts), sizes.cumsum() - sizes, sizes.cumsum(), np.concatenate(groups))
+    try:
+        lookup = build_lookup(keys, np.concatenate(rows))
+    except RepeatedKeyError as repeat:
+        value = Texts(keys.text, np.append(0, keys.ends)).at(repeat.later)
+        raise InputError(
+            f"the feature {fields[keys.groups[repeat.later]].name + '=' + value!r} is given twice"
+        ) from None
+    return Vocabulary(field_names, lookup, read_only(table, np.int32), read_only(np.array(edges), np.float64))
 
 
 def _field_table(count: int) -> NDArray[np.int32]:
@@ -235,11 +251,12 @@ def _field_table(count: int) -> NDArray[np.int32]:
 def _name_fields(
     text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64], table: NDArray[np.int32]
 ) -> Lookup:
-    indices = np.arange(len(starts), dtype=np.int32)
-    names, offsets = build_lookup(text, starts, ends, np.zeros_like(indices), indices)
-    if repeat := first_repeat(offsets):
-        raise InputError(f"the field {names.text(offsets[repeat[0]])!r} is given twice")
-    table[:, NAME] = offsets // 4
+    try:
+        names = build_lookup(Keys(text, starts, ends, np.zeros(len(starts), np.int32)))
+    except RepeatedKeyError as repeat:
+        name = text[starts[repeat.later] : ends[repeat.later]].tobytes().decode()
+        raise InputError(f"the field {name!r} is given twice") from None
+    table[:, NAME] = names.offsets() // 4
     return names
 
 

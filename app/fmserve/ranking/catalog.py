@@ -12,7 +12,7 @@ from fmserve.errors import InputError, ModelError, RequestError
 from fmserve.model.container import Arrays, Container, Layout, map_file, pack
 from fmserve.model.encoder import Encoder, room_for
 from fmserve.model.jit import read_only
-from fmserve.model.lookup import Lookup, build_lookup, first_repeat, number_distinct
+from fmserve.model.lookup import Keys, Lookup, RepeatedKeyError, build_lookup, number_distinct
 from fmserve.model.scorer import Rows
 from fmserve.model.texts import Texts
 from fmserve.model.values import canonical, number_category
@@ -165,13 +165,12 @@ def encode_ads(
 def _index_ids(ids: Texts, place: Place) -> Lookup:
     if (empty := np.flatnonzero(np.diff(ids.offsets) == 0)).size:
         raise InputError(f"{place(int(empty[0]))}: the ad has no id")
-    keys, numbers = canonical(ids), np.arange(ids.count, dtype=np.int32)
-    index, offsets = build_lookup(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros_like(numbers), numbers)
-    if repeat := first_repeat(offsets):
-        raise InputError(
-            f"{place(repeat[1])}: the id {ids.at(repeat[1])!r} is repeated; it is also at {place(repeat[0])}"
-        )
-    return index
+    keys = canonical(ids)
+    try:
+        return build_lookup(Keys(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros(ids.count, np.int32)))
+    except RepeatedKeyError as repeat:
+        cause = f"the id {ids.at(repeat.later)!r} is repeated; it is also at {place(repeat.earlier)}"
+        raise InputError(f"{place(repeat.later)}: {cause}") from None
 
 
 def _number_values(
@@ -190,11 +189,10 @@ def _number_values(
         offset += len(encoder.text)
     text = np.frombuffer(b"".join(texts), np.uint8)
     starts, lengths, groups = np.concatenate(spans, axis=1)
-    codes, first = number_distinct(text, starts, starts + lengths, groups.astype(np.int32))
+    codes, first = number_distinct(Keys(text, starts, starts + lengths, groups.astype(np.int32)))
 
     used, fields = np.unique(groups[first], return_inverse=True)
-    numbers = np.arange(len(first), dtype=np.int32)
-    values, _ = build_lookup(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32), numbers)
+    values = build_lookup(Keys(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32)))
     vocabulary = from_fields([Categories(columns[field], Texts.of([]), 0) for field in used])._replace(values=values)
     return vocabulary, len(first), codes, np.concatenate(counts).cumsum(dtype=np.int64)
 

@@ -14,7 +14,7 @@ from fmserve.model.jit import (
 )
 from fmserve.model.json_text import CLOSE_LIST, OPEN_LIST, QUOTE, next_item, read_value, skip_space, starts_number
 from fmserve.model.limits import MAX_CANDIDATES
-from fmserve.model.lookup import ABSENT, Lookup, find, hash_of
+from fmserve.model.lookup import ABSENT, Lookup, find
 from fmserve.model.machine import byte_at, prefetch
 from fmserve.model.tally import Tally, count_missing, count_scores, count_values
 from fmserve.model.values import category_of_number, category_of_text
@@ -40,7 +40,7 @@ def _find_listed(text: WritableBytes, at: int, index: Lookup, ads: WritableInts,
         start, end = category_of_text(text, start + 1, end) if is_string else category_of_number(text, start, end)
         if start < 0:
             return BAD_ID - count
-        ads[first + count] = find(index, text, start, end - start, 0, hash_of(text, start, end - start, 0))
+        ads[first + count] = find(index, text, start, end - start, 0)
         count, at = count + 1, next_item(text, at)
     return count
 

@@ -264,7 +264,7 @@ class Connection(HttpToolsProtocol):
             return
         cycle = self.cycle
         # The last request is unfinished if its body is still coming, which may be so even after it was refused.
-        unfinished = cycle is not None and (cycle is self._incoming or cycle.more_body or not cycle.response_complete)
+        unfinished = cycle is not None and (self._incoming is not None or cycle.more_body or not cycle.response_complete)
         if not unfinished or (len(self._held) == 1 and not cycle.response_started):
             content = encode({"detail": cause})
             header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
