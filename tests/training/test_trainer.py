@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fmserve.errors import InputError
 from fmserve.logs import open_table
 from fmserve.training.evaluation import measure, score_clicks
 from fmserve.training.reading import read_dataset
@@ -61,6 +62,12 @@ def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
     figures = measure(scores_of(model, write("later", LATER)), LATER_CLICKS)
     assert figures.normalized_entropy < 0.75
     assert model.predict([[0, 1], [100, 1], [500, 1000]]) > model.predict([[0, 1], [100, 1], [500, 9000]]) + 0.2
+
+
+def test_a_stray_feature_number_cannot_ask_for_a_huge_model(tmp_path):
+    (tmp_path / "log").write_text("1 5:1\n0 9000000:1\n" * 2)
+    with pytest.raises(InputError, match="9,000,001 rows of 256 factors"):
+        train(dataset_of(tmp_path / "log", "label"), 256)
 
 
 NUMBERS = [f"I{index}" for index in range(1, 14)]

@@ -134,7 +134,7 @@ def score(model: ModelArgument, log: LogArgument, label: LabelOption = None, col
     table = open_log(log, _columns(columns), loaded)
     scorer = LogScorer(loaded, table)
     for batch in table.batches():
-        print(*scorer.score(batch).tolist(), sep="\n", flush=True)
+        print("\n".join(map(repr, scorer.score(batch).tolist())), flush=True)
     for remark in scorer.remarks():
         say(remark)
 

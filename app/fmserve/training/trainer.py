@@ -18,6 +18,7 @@ from fmserve.training.metrics import Clicks, auc, loss_difference
 from fmserve.training.search import Search, Trial
 
 DEFAULT_FACTORS = 8
+_MOST_FACTORS = 1 << 30
 _STEPS = 1000
 _SEARCH_SHARE = 0.9
 _USUAL_TRIALS = 7, 18  # Without factors, and with them. They only pace the progress bar.
@@ -110,6 +111,12 @@ def train(
     **model_options: Any,
 ) -> Trained:
     """`about` and `model_options` go to `Model.build`."""
+
+    if dataset.row_numbers is not None and (highest := int(dataset.row_numbers[-1])) * k > _MOST_FACTORS:
+        raise InputError(
+            f"V would have {highest + 1:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
+            "Hash the features into a smaller range, or give fewer --factors"
+        )
 
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
