@@ -119,7 +119,7 @@ def test_only_a_long_queue_that_stays_late_is_shed(service):
         backlog = Backlog(0.01, service.counters.on_loop)
         return [shed_from(backlog, waiting, waited, turn * every) for turn in range(6)]
 
-    assert shed_over_time(500, 0.02, every=0.03) == [0, 0, 0, 0, 436, 436]
-    assert shed_over_time(64, 5, every=0.03) == [0] * 6, "a few busy connections"
-    assert shed_over_time(500, 0.005, every=0.03) == [0] * 6, "a long queue that moves"
+    assert shed_over_time(500, 0.02, every=0.015) == [0, 0, 436, 436, 436, 436]
+    assert shed_over_time(64, 5, every=0.015) == [0] * 6, "a few busy connections"
+    assert shed_over_time(500, 0.005, every=0.015) == [0] * 6, "a long queue that moves"
     assert shed_over_time(500, 0.3, every=1) == [0] * 6, "separate pauses of the machine"

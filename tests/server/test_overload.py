@@ -82,3 +82,16 @@ def test_stalled_senders_of_large_bodies_hold_bounded_memory(server):
         server.predict(**SMALL)
     large = {"features": {"city": "x" * (7 << 20)}}
     wait_until(lambda: server.post("/predict", json=large).status_code == 200, "the memory is given back")
+
+
+def test_replies_that_nobody_takes_count_against_the_same_bound(server):
+    echoed, before = (
+        request({"features": {"city": "a", "x" * 8_000_000: 1}}),
+        server.metric("fmserve_shed_total", reason="memory"),
+    )
+    with ExitStack() as stack:
+        for _ in range(60):
+            connection = stack.enter_context(server.connect())
+            connection.sendall(echoed)
+            connection.recv(1)
+        assert server.metric("fmserve_shed_total", reason="memory") > before

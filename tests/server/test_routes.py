@@ -158,6 +158,7 @@ def test_a_client_that_hangs_up_fails_alone(server):
         (request(GOOD)[:20], 408),
         (b"this is not HTTP\r\n\r\n", 400),
         (b"POST /predict HTTP/1.1\r\nX: " + b"x" * 70_000, 431),
+        (request(GOOD, headers=f"X: {'x' * 70_000}\r\n"), 431),
         (b"POST /predict HTTP/1.1\r\n" + b"X: y\r\n" * 300, 431),
         (b"POST /predict HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 99999999999\r\n\r\n", 413),
     ],

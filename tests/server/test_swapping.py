@@ -129,3 +129,14 @@ def test_a_catalog_that_does_not_suit_the_model_holds_nothing_else_back(tmp_path
         info = server.get("/model").json()
         assert (info["version"], info["catalog"]["version"]) == (new.version, good.version)
         assert (server.metric("fmserve_problem", kind="catalog"), server.metric("fmserve_ready")) == (1, 1)
+
+
+def test_a_restart_falls_back_on_the_last_pair_that_suited(tmp_path):
+    store, old = str(tmp_path / "store"), plain.make_model()
+    fmserve.publish(old, store)
+    fmserve.publish_catalog(fmserve.Catalog.of_records([{"id": "x", "city": "a word"}], "id"), store)
+    with Server(store, cache_dir=tmp_path / "cache"):
+        fmserve.publish(fmserve.Model.build(0, [1], [[1]], ["city"]), store)
+    with Server(store, cache_dir=tmp_path / "cache") as server:
+        assert server.predict(ads=["x"])["version"] == old.version
+        assert "does not suit" in server.get("/model").json()["problems"][0]["message"]

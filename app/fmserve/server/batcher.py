@@ -27,8 +27,10 @@ _LARGE_TOP = 500
 _BATCH_BYTES = 48 << 10
 _BATCH_REQUESTS = 256
 ROOM = Room(_BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * _BATCH_REQUESTS, 1 << 16, _LARGE_BYTES + _BATCH_BYTES)
+# Faster than any machine scores. A request that would be late even at this pace is not worth starting.
+_LEAST_SECONDS_A_BYTE = 1e-9
 _TURN_SECONDS = 0.0005
-_LONGEST_TURN_SECONDS = 0.005
+_LONGEST_TURN_SECONDS = 0.02
 
 
 class Batcher:
@@ -43,8 +45,6 @@ class Batcher:
         self._rank_alone = partial(rank_alone, service.counters.aside)
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
-        # The fastest that a batch has gone. A request that would be late even at this pace is not worth starting.
-        self._seconds_a_byte = math.inf
 
     def submit(self, job: Job, route: int) -> None:
         job.queued_at = monotonic()
@@ -58,29 +58,28 @@ class Batcher:
             self._call_soon(self._take_turn)
 
     def _take_turn(self) -> None:
-        now = monotonic()
-        # Scoring gets as long as reading and shedding just took, so that a flood of requests cannot starve it.
-        length = min(max(now - (self._turn_due_since or now), _TURN_SECONDS), _LONGEST_TURN_SECONDS)
         try:
+            self._predictions.shed(now := monotonic())
+            self._searches.shed(now)
+            now = monotonic()
+            # Scoring gets as long as reading, writing and shedding just took, so that a flood cannot starve it.
+            length = min(max(now - (self._turn_due_since or now), _TURN_SECONDS), _LONGEST_TURN_SECONDS)
             for backlog, step in ((self._predictions, self._predict_batch), (self._searches, self._search_slice)):
-                if backlog:
-                    backlog.shed(now)
-                    end = now + length
-                    while backlog and now < end:
-                        if desk := self._service.desk:
-                            step(desk, now)
-                        else:
-                            backlog.popleft().respond(refusal(self._service.no_model()))
-                        now = monotonic()
+                end = now + length
+                while backlog and now < end:
+                    if desk := self._service.desk:
+                        step(desk, now)
+                    else:
+                        backlog.popleft().respond(refusal(self._service.no_model()))
+                    now = monotonic()
         finally:
-            self._turn_due_since = now if self._predictions or self._searches else None
+            self._turn_due_since = monotonic() if self._predictions or self._searches else None
             if self._turn_due_since is not None:
                 self._call_soon(self._take_turn)
 
     def _is_in_time(self, job: Job, now: float) -> bool:
         """If it is not, it has been answered."""
-        least = len(job.body) * self._seconds_a_byte if self._seconds_a_byte < math.inf else 0
-        if now + least < job.deadline:
+        if now + len(job.body) * _LEAST_SECONDS_A_BYTE < job.deadline:
             return True
         self._counters.shed[DEADLINE] += 1
         job.respond(TOO_LATE)
@@ -110,7 +109,6 @@ class Batcher:
                 self._predict(desk, jobs[has_ads], requests[has_ads])
 
     def _predict(self, desk: Desk, jobs: list[Job], requests: list[PredictBody]) -> None:
-        started = monotonic()
         try:
             replies = desk.predict(requests, self._most_rows)
         except Exception:
@@ -121,17 +119,14 @@ class Batcher:
                 for job, request in zip(jobs, requests, strict=True):
                     self._predict(desk, [job], [request])
             return
-        seconds, size = monotonic() - started, 1
         self._predictions.extendleft(reversed(jobs[len(replies) :]))
         for job, reply in zip(jobs, replies, strict=False):
-            size += len(job.body)
             if not isinstance(reply, RequestError):
                 job.respond(reply)
             elif isinstance(reply, NoRoomError):
                 self._aside.submit(job, self._predict_alone)
             else:
                 job.respond(refusal(reply))
-        self._seconds_a_byte = min(self._seconds_a_byte, seconds / size)
 
     def _search_slice(self, desk: Desk, now: float) -> None:
         job = self._searches.popleft()

@@ -67,7 +67,8 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         place = re.findall(r"(?:field |at )`(?:\$\.)?(.*)`$", cause)
         raise RequestError(f"{cause}. The body is an object with these keys: {keys}", place) from None
     except msgspec.DecodeError as error:
-        cause = str(error).replace("truncated", f"truncated: the JSON is not complete at byte {len(body)}")
+        cut = f"truncated: the JSON is not complete at byte {len(body)}, or a string ends in half of a surrogate pair"
+        cause = str(error).replace("truncated", cut)
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 

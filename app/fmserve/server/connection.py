@@ -23,7 +23,8 @@ from fmserve.model.limits import MAX_BODY_BYTES
 from fmserve.server.batcher import Batcher
 from fmserve.server.bodies import Reply, body_too_large, encode, read_budget, refusal
 from fmserve.server.counters import MEMORY, OTHER_ROUTE, PREDICT, RANK
-from fmserve.server.jobs import Job
+from fmserve.server.jobs import OVERLOADED, Job
+from fmserve.server.log import log
 from fmserve.server.service import Service
 
 MAX_HEAD_BYTES = 64 << 10
@@ -32,8 +33,10 @@ MAX_HEADERS = 200
 MAX_HELD_BYTES = 256 << 20
 _SMALL_BYTES = 64 << 10
 _BYTES_A_PIPELINED_REQUEST = 4 << 10  # What uvicorn keeps for one, beside its body.
+_HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS = 0.01, 0.05
 _LANES = {b"/predict": PREDICT, b"/rank": RANK}
 _HEAD = b"%sdate: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n%s"
+_HEAD_TOO_LARGE = f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines"
 _NO_MEMORY = refusal(UnavailableError("the server is overloaded: it holds too many bytes of requests"))
 
 
@@ -66,10 +69,20 @@ class Exchange(Job):
         self.connection, self.route, self.began_at, self.keep_alive = connection, route, began_at, keep_alive
 
     def respond(self, reply: Reply) -> None:
-        self.response_started = self.response_complete = True
         self.body, self.request, self.search = b"", None, None  # An idle connection keeps its last exchange.
-        if not self.disconnected:
-            self.connection.finish(self, reply)
+        connection = self.connection
+        if reply is not OVERLOADED:
+            connection.sheds_in_a_row = 0
+            connection.finish(self, reply)
+            return
+        # A 503 is not free, and callers that retry at once would keep an overload going long after its cause. So each
+        # further one in a row is held a little longer.
+        hold = min(connection.sheds_in_a_row * _HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS, self.deadline - monotonic())
+        connection.sheds_in_a_row += 1
+        if hold > 0:
+            connection.loop.call_later(hold, connection.finish, self, reply)
+        else:
+            connection.finish(self, reply)
 
 
 class Connection(HttpToolsProtocol):
@@ -83,6 +96,8 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0  # Received since the last piece of a body.
         self._reading = False  # Whether part of a request has come.
         self._without_upgrade = b""
+        self._unsent_bytes = 0  # Of replies that the caller is slow to take.
+        self.sheds_in_a_row = 0
         self._active_at = monotonic()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -95,7 +110,9 @@ class Connection(HttpToolsProtocol):
         if self._in_fastapi:  # Of pipelined requests, uvicorn tells only the last.
             self._in_fastapi.disconnected = True
         self._front.connections.discard(self)
-        self._front.held_bytes -= sum(self._held)
+        if isinstance(self.cycle, Exchange):
+            self.cycle.body = b""
+        self._front.held_bytes -= sum(self._held) + self._unsent_bytes
         self._held.clear()
         self.pipeline.clear()
         self._chunks, self._incoming, self.cycle = [], None, None  # type: ignore[assignment]
@@ -112,10 +129,13 @@ class Connection(HttpToolsProtocol):
             self.parser = httptools.HttpRequestParser(self)
             if head:
                 self.data_received(head + data[upgrade.args[0] :])
+        except httptools.HttpParserCallbackError as error:
+            log.warning("a request could not be read: %s", type(error.__context__).__name__)
+            self._hang_up(400, "the request could not be read")
         except httptools.HttpParserError as error:
             self._hang_up(400, f"the request is not valid HTTP: {error}")
         if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
-            self._hang_up(431, f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines")
+            self._hang_up(431, _HEAD_TOO_LARGE)
 
     def on_message_begin(self) -> None:
         self.url, self.headers = b"", []
@@ -127,7 +147,12 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         parser, cycle = self.parser, self.cycle
         route = _LANES.get(self.url)
-        if parser.should_upgrade():
+        # A read may hold a body too, so the headers are measured only if it was large.
+        if len(self.headers) > MAX_HEADERS or (
+            self._head_bytes > MAX_HEAD_BYTES and self._head_size() > MAX_HEAD_BYTES
+        ):
+            self._hang_up(431, _HEAD_TOO_LARGE)
+        elif parser.should_upgrade():
             self._decline_upgrade()
         elif (
             route is None
@@ -156,7 +181,8 @@ class Connection(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if not self._held or self.cycle.response_complete:  # It was refused early, and the rest is read and dropped.
+        # The rest of a request that was refused early is read and dropped.
+        if not self._held or self.cycle.response_complete or self.cycle.disconnected:
             return
         front, exchange = self._front, self._incoming
         size = self._held[-1] = self._held[-1] + len(body)
@@ -191,6 +217,7 @@ class Connection(HttpToolsProtocol):
     def finish(self, exchange: Exchange, reply: Reply) -> None:
         status, content, header = reply
         front = self._front
+        exchange.response_started = exchange.response_complete = True
         if self.transport.is_closing():
             return
         if not exchange.keep_alive:
@@ -216,7 +243,13 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._active_at = monotonic()
+        self._unsent_bytes, self._active_at = self.transport.get_write_buffer_size(), monotonic()
+        self._front.held_bytes += self._unsent_bytes
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._front.held_bytes -= self._unsent_bytes
+        self._unsent_bytes = 0
 
     def close_if_stale(self, now: float) -> None:
         settings, waited = self._front.service.settings, now - self._active_at
@@ -231,7 +264,7 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         url, headers = self.url, self.headers
-        self._held.append(_BYTES_A_PIPELINED_REQUEST + len(url) + sum(len(name + value) for name, value in headers))
+        self._held.append(_BYTES_A_PIPELINED_REQUEST + self._head_size())
         self._front.held_bytes += self._held[-1]
         if len(self._held) > 1 and self._front.held_bytes > MAX_HELD_BYTES // 2:
             self._refuse_for_memory()
@@ -241,6 +274,9 @@ class Connection(HttpToolsProtocol):
         for name, value in headers:
             super().on_header(name, value)
         super().on_headers_complete()
+
+    def _head_size(self) -> int:
+        return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
 
     def _decline_upgrade(self) -> None:
         if (method := self.parser.get_method()) == b"CONNECT":
@@ -263,9 +299,8 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         cycle = self.cycle
-        # The last request is unfinished if its body is still coming, which may be so even after it was refused.
-        unfinished = cycle is not None and (self._incoming is not None or cycle.more_body or not cycle.response_complete)
-        if not unfinished or (len(self._held) == 1 and not cycle.response_started):
+        in_body = self._incoming is not None or (cycle is not None and cycle.more_body)
+        if len(self._held) == 1 and not cycle.response_started if in_body else not self._held:
             content = encode({"detail": cause})
             header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
             self.transport.write(_HEAD % (STATUS_LINE[status], self._front.date, len(content), header, content))

@@ -46,7 +46,7 @@ class Follower:
 
     def __init__(self, settings: Settings) -> None:
         self.offer: Offer | None = None
-        self.is_complete = False  # Whether the offer has a catalog, if the store has one.
+        self.is_complete = False  # Whether the offer has a catalog, if the store may have one.
         self._settings = settings
         self._shelves: tuple[Shelf, Shelf] | None = None
         self._misfits: dict[tuple[str, str], tuple[str, float]] = {}  # Why a pair has no table, and when to try again.
@@ -71,43 +71,51 @@ class Follower:
         )
         models.look(insist)
         problems = [models.problem]
-        if not models.problem or models.problem.kind != "unreachable":
+        if _kind(models.problem) != "unreachable":
             catalogs.look(insist)
-            if not catalogs.problem or catalogs.problem.kind != "empty" or (self.offer and self.offer.catalog):
+            # Having no catalog is a problem only for a server that serves one.
+            if _kind(catalogs.problem) != "empty" or (self.offer and self.offer.catalog):
                 problems.append(catalogs.problem)
             elif models.live and catalogs.recalled:  # The store is sound and has none, so an old one must not return.
                 catalogs.recalled = None
                 self._cache.forget("catalog")
 
-        if model := models.newest or models.recalled or (self.offer.model if self.offer else None):
-            last_catalog = self.offer.catalog if self.offer else catalogs.recalled
-            problems.append(self._offer_best(model, catalogs.newest, last_catalog, insist))
+        problems.append(self._offer_best(self._choices(models, catalogs), insist))
         if self.offer:
             models.recalled = catalogs.recalled = None
-            self.is_complete = self.offer.catalog is not None or catalogs.live is None
+            self.is_complete = self.offer.catalog is not None or _kind(catalogs.problem) == "empty" or not models.live
         self._note(
             problems=tuple(dict.fromkeys(problem for problem in problems if problem)),
-            reachable=not any(problem and problem.kind == "unreachable" for problem in problems),
+            reachable="unreachable" not in map(_kind, problems),
             held=models.held or catalogs.held,
             refused=models.refusals + catalogs.refusals + self._table_refusals,
         )
 
-    def _offer_best(self, model: Copy, catalog: Copy | None, last_catalog: Copy | None, insist: bool) -> Problem | None:
-        """A catalog that does not suit the model must not hold the model back, so the last one is tried next."""
+    def _choices(self, models: Shelf, catalogs: Shelf) -> list[Offer]:
+        """Best first. A catalog that does not suit a new model must not hold that model back, if another does."""
+        last_model, last_catalog = self.offer[:2] if self.offer else (models.recalled, catalogs.recalled)
+        choices = [
+            Offer(model, catalog)
+            for model in (models.newest, last_model)
+            for catalog in (catalogs.newest or last_catalog, last_catalog)
+            if model
+        ]
+        return list(dict.fromkeys([*choices, *(Offer(choice.model) for choice in choices)]))
+
+    def _offer_best(self, choices: list[Offer], insist: bool) -> Problem | None:
+        """Serve the first that has a table, and return why an earlier one has none."""
         problem = None
-        for choice in dict.fromkeys([catalog or last_catalog, last_catalog]):
-            wanted = Offer(model, choice)
-            if self.offer and self.offer.versions == wanted.versions:
-                self.offer.model.published_at = model.published_at
-                return problem
-            if choice is None:
-                self._serve(wanted)
-                return problem
-            pair = model.version, choice.version
+        for choice in choices:
+            if self.offer and self.offer.versions == choice.versions:
+                break
+            if choice.catalog is None:
+                self._serve(choice)
+                break
+            pair = choice.model.version, choice.catalog.version
             if insist or pair not in self._misfits or time.monotonic() >= self._misfits[pair][1]:
                 try:
-                    self._serve(wanted._replace(table=self._make_table(model, choice)))
-                    return problem
+                    self._serve(choice._replace(table=self._make_table(choice.model, choice.catalog)))
+                    break
                 except (InputError, OSError) as error:
                     self._remember_misfit(pair, error)
             problem = problem or Problem("catalog", self._misfits[pair][0])
@@ -115,7 +123,7 @@ class Follower:
 
     def _remember_misfit(self, pair: tuple[str, str], error: Exception) -> None:
         self._table_refusals += pair not in self._misfits
-        self._misfits = dict(list(self._misfits.items())[-3:])
+        self._misfits = dict(list(self._misfits.items())[-7:])
         if isinstance(error, OSError):
             message = f"cannot write the table of catalog {pair[1]} to {self._cache.folder}: {error.strerror}"
             self._misfits[pair] = message, time.monotonic() + _TABLE_RETRY_SECONDS
@@ -162,6 +170,10 @@ class Follower:
         if self._settings.pin and not copy.version.startswith(self._settings.pin):
             raise InputError(f"{path} holds version {copy.version}, not the pinned {self._settings.pin!r}")
         return copy
+
+
+def _kind(problem: Problem | None) -> str | None:
+    return problem.kind if problem else None
 
 
 def _check_model(file: BinaryIO) -> str:

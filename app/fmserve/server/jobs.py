@@ -15,8 +15,8 @@ TOO_LATE = refusal(UnavailableError("the request cannot be answered within its d
 # However long they have waited, this many requests stay queued: a few dozen busy connections are not an overload.
 _NEVER_SHED = 64
 # Shedding starts once requests have been late for so long, and a spell of lateness ends after so long without one.
-# A pause of the machine, or one burst, therefore sheds nothing.
-_PATIENCE_SECONDS = 0.1
+# A pause of the machine, or a short burst, therefore sheds nothing.
+_PATIENCE_SECONDS = 0.02
 _CALM_SECONDS = 0.05
 
 
@@ -42,10 +42,7 @@ class Backlog(deque[Job]):
         self._late_since = self._last_late = -math.inf
 
     def shed(self, now: float) -> None:
-        """In a lasting overload, answer 503 to those that have waited too long.
-
-        They have been held for that wait, which also paces callers that retry at once.
-        """
+        """In a lasting overload, answer 503 to those that have waited too long."""
         if len(self) <= _NEVER_SHED or now - self[0].queued_at <= self._max_wait:
             return
         if self[0].queued_at - self._last_late > _CALM_SECONDS:

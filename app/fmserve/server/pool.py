@@ -19,7 +19,7 @@ from fmserve.server.messages import Applied, Channel, Message, Reload, Start, St
 from fmserve.server.settings import Settings
 
 # A worker that takes longer over an update is stuck, and would serve a stale model. Starting may include compiling.
-_UPDATE_SECONDS = 30
+_UPDATE_SECONDS = 120
 _START_SECONDS = 600
 _RESTART_PAUSE_SECONDS = 1
 

@@ -15,6 +15,7 @@ from typing import BinaryIO
 import uvicorn
 import uvloop
 
+from fmserve.errors import RequestError
 from fmserve.server.app import create_app
 from fmserve.server.batcher import ROOM, Batcher
 from fmserve.server.bodies import RankBody, read_body, read_predict
@@ -104,7 +105,7 @@ def _warm(served: Served) -> None:
     desk = Desk(served, ROOM, Counters.unshared())
     for body in (b'{"features": {}}', b'{"ads": [0]}'):
         desk.predict([read_predict(body)], 1)
-    if served.catalog is not None:
+    with suppress(RequestError):  # As when there is no catalog.
         next(desk.rank(read_body(b'{"features": {}}', RankBody)), None)
 
 
