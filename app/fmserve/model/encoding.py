@@ -21,6 +21,7 @@ from fmserve.model.vocabulary import (
     Vocabulary,
 )
 
+_LOOKUPS_AT_ONCE = 256
 _RECORDS_AHEAD = 16
 
 
@@ -73,6 +74,17 @@ def _read_request(
             return ABSENT, Fault.TOO_MANY_CANDIDATES
 
 
+@inline
+def _look_up_all(text: WritableBytes, vocabulary: Vocabulary, batch: Batch, first: int) -> None:
+    end = batch.cursor[0].entries
+    for index in range(first, end):
+        ahead = batch.entries[min(index + _RECORDS_AHEAD, end - 1)]
+        if ahead.length > SHORT and ahead.row == PENDING:
+            prefetch_record(vocabulary.values, ahead.bucket, ahead.word, ahead.length, ahead.field)
+        if batch.entries[index].row == PENDING:
+            look_up(text, vocabulary, batch, index)
+
+
 @kernel
 def encode_requests(
     text: WritableBytes,
@@ -88,7 +100,7 @@ def encode_requests(
     """
     cursor = batch.cursor[0]
     cursor.entries, cursor.parts, cursor.ignored = 0, 0, 0
-    taken, rows, at = 0, 0, 0
+    taken, rows, at, looked_up = 0, 0, 0, 0
     while 2 * taken < len(piece_lengths) and rows < most_rows:
         request = batch.requests[taken]
         request.first_part, first_ignored = cursor.parts, cursor.ignored
@@ -103,12 +115,8 @@ def encode_requests(
             cursor.parts, cursor.entries = request.first_part, batch.part_starts[request.first_part]
         at = candidates + piece_lengths[2 * taken + 1] + 1
         taken, rows = taken + 1, rows + request.rows
-
-    count = cursor.entries
-    for index in range(count):
-        ahead = batch.entries[min(index + _RECORDS_AHEAD, count - 1)]
-        if ahead.length > SHORT and ahead.row == PENDING:
-            prefetch_record(vocabulary.values, ahead.bucket, ahead.word, ahead.length, ahead.field)
-        if batch.entries[index].row == PENDING:
-            look_up(text, vocabulary, batch, index)
+        # Late enough that what was prefetched has come, and soon enough that it is still at hand.
+        if cursor.entries - looked_up >= _LOOKUPS_AT_ONCE or 2 * taken == len(piece_lengths) or rows >= most_rows:
+            _look_up_all(text, vocabulary, batch, looked_up)
+            looked_up = cursor.entries
     return taken

@@ -24,7 +24,7 @@ from fmserve.server.service import Service
 # Past these, a request takes more than about a millisecond, and is answered in a thread.
 _LARGE_BYTES = 256 << 10
 _LARGE_TOP = 500
-_BATCH_BYTES = 48 << 10
+_BATCH_BYTES = 128 << 10
 _BATCH_REQUESTS = 256
 ROOM = Room(_BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * _BATCH_REQUESTS, 1 << 16, _LARGE_BYTES + _BATCH_BYTES)
 # Faster than any machine scores. A request that would be late even at this pace is not worth starting.

@@ -6,16 +6,32 @@ truncating one kills the process. The copy last served keeps a name, for a start
 
 import fcntl
 import hashlib
+import io
 import os
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fmserve.errors import InputError
 
 _PARTIAL = ".partial"
+_HUGE_PAGE = 2 << 20
+
+
+class _HugePageFile(io.BufferedRandom):
+    """Writes in whole, aligned huge pages. Linux can then cache and map them as such, and lookups miss the TLB less."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(io.FileIO(descriptor, "r+"), _HUGE_PAGE)
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        rest = view.cast("B") if view.nbytes else memoryview(b"")
+        while rest:
+            rest = rest[super().write(rest[: _HUGE_PAGE - self.tell() % _HUGE_PAGE]) :]
+        return view.nbytes
 
 
 @dataclass(eq=False)
@@ -53,11 +69,12 @@ class Cache:
         self._clear_abandoned()
         descriptor, path = tempfile.mkstemp(_PARTIAL, dir=self.folder)
         fcntl.flock(descriptor, fcntl.LOCK_EX)  # Tells other servers that its maker is alive.
-        return Copy(os.fdopen(descriptor, "w+b"), Path(path))
+        return Copy(_HugePageFile(descriptor), Path(path))
 
     def nameless_copy(self) -> Copy:
         self._make_folder()
-        return Copy(tempfile.TemporaryFile(dir=self.folder), None)
+        with tempfile.TemporaryFile(dir=self.folder) as file:
+            return Copy(_HugePageFile(os.dup(file.fileno())), None)
 
     def keep(self, copy: Copy, name: str) -> None:
         """Make a copy the last good one."""

@@ -27,7 +27,7 @@ class Settings(BaseSettings):
     pin: str | None = None
     cache_dir: Path = Field(default_factory=_default_cache_dir)
     admin_token: str | None = Field(None, repr=False)
-    batch_rows: int = Field(256, ge=1, le=10_000)
+    batch_rows: int = Field(1024, ge=1, le=10_000)
     max_wait_ms: float = Field(10, gt=0)
     drain_seconds: int = Field(5, ge=0, le=3600)
     # Longer than load balancers keep an idle connection, so that they close it first and never reuse a closed one.
