@@ -1,5 +1,6 @@
 import gzip
 
+import numpy as np
 import pytest
 
 import fmserve
@@ -32,7 +33,7 @@ def test_a_table_gives_one_catalog_however_it_was_saved(tmp_path):
         ("\nc,1,1,1\na,1,1,1\n", r"line 6: the id 'a' is repeated; it is also at .*line 2"),
         ("7,1,1,1\n7.0,1,1,1\n", "line 5: the id '7.0' is repeated"),
         (",1,1,1\n", "line 4: the ad has no id"),
-        ("c,1,1,free\n", "line 4: a bid must be a number"),
+        ("c,1,1,free\n", "line 4: a bid must be a number .* not 'free'"),
         ("c,1,1,-1\n", "line 4: a bid must be a number"),
         ("c,1\n", "line 4"),
     ],
@@ -66,7 +67,22 @@ def test_a_catalog_whose_arrays_contradict_each_other_is_refused(tmp_path):
 
 def test_the_command_prints_the_version_and_which_columns_count(tmp_path):
     fmserve.publish(plain.make_model(), tmp_path / "store")
-    catalog, _ = read(tmp_path, ADS)
+    catalog, _ = read(tmp_path, ADS + "c,new,1,1\n")
     result = run_fmserve("catalog", tmp_path / "ads.csv", "--id", "id", "--bid", "bid", "--store", tmp_path / "store")
     assert result.stdout == f"{catalog.version}\n"
     assert "uses these columns: 'slot', 'price'" in result.stderr
+    assert "has not seen: 1 in 'slot'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("ad", "message"),
+    [
+        ({"id": 2, "bid": 1, "slot": float("nan")}, "ad 1, field 'slot'"),
+        ({"id": 2, "bid": 1, "slot": {}}, "ad 1, field 'slot'"),
+        ({"id": [2], "bid": 1}, "ad 1 needs one value for 'id'"),
+        ({"id": 2, "price": 1}, "ad 1 needs one value for 'bid'"),
+    ],
+)
+def test_a_bad_record_is_refused_with_its_number(ad, message):
+    with pytest.raises(InputError, match=message):
+        fmserve.Catalog.of_records([{"id": np.int64(1), "bid": np.float32(0.5)}, ad], "id", "bid")

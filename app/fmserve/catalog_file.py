@@ -9,7 +9,6 @@ import pyarrow as pa
 from fmserve.errors import InputError
 from fmserve.logs import open_table
 from fmserve.logs.arrow import to_texts
-from fmserve.model.values import parse_numbers
 from fmserve.ranking.catalog import Catalog, Place
 
 
@@ -25,7 +24,7 @@ def read_catalog(
     for batch in table.batches(progress):
         ids.append(batch.single(id_column))
         if bid_column is not None:
-            bids.append(parse_numbers(batch.texts(bid_column)))
+            bids.append(batch.single(bid_column))
         ads += batch.json_rows(table.columns)
         lines.append(batch.lines)
         unit = batch.unit
@@ -36,5 +35,5 @@ def read_catalog(
     def place(ad: int) -> str:
         return f"{path}, {unit} {line_of[ad]}"
 
-    all_bids = np.concatenate(bids) if bids else None
+    all_bids = to_texts(pa.concat_arrays(bids)) if bids else None
     return Catalog.build(to_texts(pa.concat_arrays(ids)), ads, table.columns, all_bids, place), place

@@ -1,19 +1,20 @@
 """Checked catalogs into a store."""
 
+import os
+from collections import Counter
 from pathlib import Path
 
 from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
 from fmserve.model.lookup import ABSENT
 from fmserve.model.model import Model
 from fmserve.publishing import NotActivatedError, load_live, scratch_file
-from fmserve.ranking.catalog import Catalog, Place
-from fmserve.ranking.table import build_table
+from fmserve.ranking.catalog import Catalog, Place, encode_ads
 from fmserve.store import DEFAULT_STORE, Outcome, Progress, open_store
 
 
 def publish_catalog(catalog: Catalog, store: str | Path = DEFAULT_STORE) -> str:
     """Make a catalog the store's live one, and return its version. Raises NotActivatedError if a rollback holds it."""
-    outcome, _ = store_catalog(catalog, str(store))
+    outcome, _ = store_catalog(catalog, os.fspath(store))
     if outcome.refusal:
         raise NotActivatedError(outcome.refusal, outcome.version)
     return outcome.version
@@ -46,8 +47,13 @@ def _fit(catalog: Catalog, model: Model, place: Place | None) -> str:
                 f"the column {column!r} differs from the live model's field {field!r} only in letter case or spaces, "
                 "so the model would not use it. Rename it"
             )
-    build_table(model, catalog, place)
-    return f"The live model uses these columns: {_listed(used)}. It does not use: {_listed(others)}."
+    unseen: Counter[int] = Counter()
+    for run, encoder in encode_ads(catalog.ads, model.tables, len(model.w), place or catalog.place):
+        entries = encoder.batch.entries[: encoder.batch.part_starts[run.stop - run.start + 1]]
+        unseen.update(entries["field"][entries["unseen"]].tolist())
+    note = f"The live model uses these columns: {_listed(used)}. It does not use: {_listed(others)}."
+    counts = ", ".join(f"{count:,} in {model.tables.field_name(field)!r}" for field, count in unseen.most_common())
+    return f"{note} Values that it has not seen: {counts}." if counts else note
 
 
 def _listed(columns: list[str]) -> str:

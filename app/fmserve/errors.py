@@ -1,6 +1,8 @@
 """Every fault that a user can cause. A message says where, what was expected and what came."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 Place = Sequence[str | int]
 
@@ -23,6 +25,10 @@ class StoreError(FmserveError):
 
 class StoreUnreachableError(StoreError):
     """A store did not answer, or did not let us in."""
+
+
+class IgnoredWarning(UserWarning):
+    """Rows hold fields or row numbers that the model lacks."""
 
 
 class RequestError(FmserveError):
@@ -48,3 +54,12 @@ class UnavailableError(RequestError):
     """The server is overloaded, the request is past its deadline, or there is no model yet."""
 
     status = 503
+
+
+@contextmanager
+def faults_in(path: Path) -> Iterator[None]:
+    """Put the path before the message of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,5 +1,6 @@
 """Checked models into a store, and the live one back out."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,7 @@ def publish(
     Raises NotActivatedError if it was stored but not made live: a rollback holds the store, or its negative rate
     differs from the live model's.
     """
-    with open_store(str(store)) as opened:
+    with open_store(os.fspath(store)) as opened:
         checked = model if isinstance(model, Model) else Model.load(model)
         outcome = store_model(checked, opened, activate=activate, keep=keep, progress=progress)
     if outcome.refusal:

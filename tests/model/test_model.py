@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 
 from fmserve import Model
-from fmserve.errors import ModelError, RequestError
+from fmserve.errors import IgnoredWarning, ModelError, RequestError
 from fmserve.model.container import pack
 from tests import plain
 
@@ -101,6 +101,9 @@ def test_every_setting_is_part_of_the_version():
         ((0, [1e39], [[1]]), "too large for float32"),
         ((np.nan, [1], [[1]]), "w0 is nan"),
         ((0, [1], [[1]], ["a", "b"]), "2 names for 1 rows"),
+        ((0, [1, 2], [[1], [1, 2]]), "arrays of numbers"),
+        ((0, [1], [[1]], {"a"}), "names must be a list of strings"),
+        ((0, [1], [[1]], [7]), "names must be a list of strings"),
         ((0, [], np.zeros((0, 2))), "from 1 to"),
     ],
 )
@@ -120,3 +123,20 @@ def test_predict_takes_any_number_of_candidates_and_places_a_fault():
         MODEL.predict(candidates=[ROW] * 2500 + [{"price": "dear"}])
     with pytest.raises(RequestError, match="None, not NaN"):
         MODEL.predict({"price": float("inf")})
+
+
+def test_a_dict_of_names_gives_each_ones_row():
+    model = Model.build(np.array([0.0]), [1, -1], np.zeros((2, 0)), {"a=y": 1, "a=x": 0})
+    assert model.predict({"a": "x"})[0] == pytest.approx(1 / (1 + np.exp(-1)))
+
+
+def test_a_model_does_not_change_with_its_callers_arrays():
+    w = np.ones(1, np.float32)
+    model = Model.build(0, w, np.zeros((1, 0)))
+    w[0] = 5
+    assert model.checked().w.tolist() == [1]
+
+
+def test_predict_warns_of_what_it_ignores():
+    with pytest.warns(IgnoredWarning, match="'City'"):
+        MODEL.predict({"City": "上海", "age": 3})

@@ -35,7 +35,7 @@ NUMBERS = st.sampled_from([1e4, -1e4, *plain.EDGES, 0.3]) | st.floats(-1e4, 1e4)
 
 def values_of(field):
     if field not in plain.CATEGORIES:
-        return NUMBERS | NUMBERS.map(repr) | MISSING_VALUES
+        return NUMBERS | NUMBERS.map(repr) | MISSING_VALUES | st.just([])
     one = st.sampled_from(plain.CATEGORIES[field]) | OTHER_SPELLINGS | st.text(max_size=5) | MISSING_VALUES
     return one | st.lists(one, max_size=4)
 
@@ -127,7 +127,7 @@ def test_candidates_written_alike_score_as_they_do_alone(model, row, data, escap
     ((p, ignored, _),) = score_bodies(
         model, json.dumps({"features": {"mobile": []}, "candidates": rows}, ensure_ascii=escaped)
     )
-    assert (p, ignored) == ([model.predict(candidates=[row])[0] for row in rows], ["other"])
+    assert (p, ignored) == ([score_bodies(model, {"candidates": [row]})[0][0][0] for row in rows], ["other"])
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,10 @@ def make_ads(count=3000):
     ]
 
 
+def of_model(ad):
+    return {field: value for field, value in ad.items() if field in plain.FIELDS}
+
+
 def make_ranker(model, ads, bid="bid"):
     catalog = Catalog.of_records(ads, "id", bid).checked()
     return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), ROOM, model.new_tally())
@@ -69,7 +73,7 @@ def test_ads_and_ranks_equal_the_same_ads_written_out(settings, scale):
     ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
     for features in CONTEXTS:
         ((p, _, _),) = score(ranker, {"features": features, "ads": ids})
-        assert p == pytest.approx(model.predict(features, ads), abs=1e-12)
+        assert p == pytest.approx(model.predict(features, [of_model(ad) for ad in ads]), abs=1e-12)
         for by, top in itertools.product(["p_click", "value"], [1, 10, 300, 5000]):
             values = np.array(p) * ([ad["bid"] for ad in ads] if by == "value" else 1)
             best = np.argsort(-values, kind="stable")[:top]

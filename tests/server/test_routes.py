@@ -103,7 +103,7 @@ def test_chunked_bodies_are_read_and_limited(server, path):
 
 @LANES
 def test_the_most_candidates_work(server, path):
-    candidates = [{"slot": index, "age": index / 100, "padding": "x" * 100} for index in range(10_000)]
+    candidates = [{"slot": index, "age": index / 100, "mobile": "x" * 100} for index in range(10_000)]
     reply = server.post(path, json={**GOOD, "candidates": candidates}).json()
     assert reply["p_click"] == MODEL.predict(GOOD["features"], candidates).tolist()
     assert server.post(path, json={"candidates": [{"city": [1] * 100}] * 700}).status_code == 200

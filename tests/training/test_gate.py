@@ -56,3 +56,8 @@ def test_a_forgotten_negative_rate_is_caught_on_a_whole_log_and_on_a_sampled_one
 
 def test_a_log_too_short_to_judge_by_does_not_pass_a_model(tmp_path):
     assert "at least 10 clicks" in objection(model(w=-W), model(), draw_log(tmp_path / "log", 20))
+
+
+def test_a_log_that_lacks_the_live_models_fields_does_not_pass_a_model(log):
+    live = Model.build(-2, [*W, 1], np.zeros((9, 0)), [*(f"ad={ad}" for ad in range(8)), "site=news"])
+    assert "lacks the live model's fields 'site'" in objection(model(), live, log)

@@ -28,7 +28,7 @@ def catalog(
         outcome, notes = store_catalog(new, store, place, progress)
         progress(1, 1)
     print(outcome.version)
-    say(f"{len(new):,} ads. {notes}")
+    say(f"Read {len(new):,} ad(s). {notes}")
     if outcome.refusal:
         raise StoreError(outcome.refusal)
     say(outcome.summary)

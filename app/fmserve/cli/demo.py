@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from fmserve.cli.arguments import check_output
 from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, say
-from fmserve.cli.training import check_output, say_quality
+from fmserve.cli.training import say_quality
 from fmserve.errors import StoreError
 from fmserve.store import DEFAULT_STORE, Shelf, open_store
 

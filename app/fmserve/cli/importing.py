@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fmserve.cli.arguments import check_output
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
 from fmserve.errors import InputError
 
@@ -52,7 +53,7 @@ def import_(
     if format_name == "spark":
         require_train_extra("Importing from Spark")
     sizes = None if field_sizes is None else _sizes(field_sizes)
-    _check_paths(output, [source for source in (path, vocabulary, *(check or ())) if source])
+    check_output(output, "-o", *[source for source in (path, vocabulary, *(check or ())) if source])
 
     from fmserve.importers.convert import Options, import_model
 
@@ -67,16 +68,6 @@ def _sizes(text: str) -> list[int]:
     if not words or not all(re.fullmatch("[1-9][0-9]{0,9}", word) for word in words):
         raise InputError(f"--field-sizes takes whole numbers above 0, as in 90,70,50, not {text!r}")
     return [int(word) for word in words]
-
-
-def _check_paths(output: Path, sources: list[Path]) -> None:
-    """Fail before a long read, not after it."""
-    for source in sources:
-        source.stat()
-        if output.exists() and output.samefile(source):
-            raise InputError(f"{output}: -o would overwrite this input. Give the model another name")
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"{output}: -o must name a file in a folder that exists")
 
 
 def _report(imported: "Imported", output: Path) -> None:

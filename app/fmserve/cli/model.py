@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
+from fmserve.cli.arguments import ModelArgument
 from fmserve.cli.terminal import progress_bar, say
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 _MOST_FIELDS = 200
 
 
@@ -32,7 +32,7 @@ def inspect(path: ModelArgument) -> None:
         "link": model.link,
         "normalisation": "xLearn's" if model.normalize else "none",
         "negative rate": f"{model.negative_rate:g}",
-        **{_plain(name): json.dumps(value, ensure_ascii=False) for name, value in model.about.items()},
+        "about": _plain(json.dumps(model.about, ensure_ascii=False)),
         "fields": f"{len(tables.fields):,}" if model.vocabulary else "none: it takes [row, x] pairs",
     }
     for name, fact in facts.items():

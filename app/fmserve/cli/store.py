@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
+from fmserve.cli.arguments import ColumnsOption, LabelOption, ModelArgument, split_columns
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
 from fmserve.errors import ModelError, StoreError, StoreUnreachableError
 from fmserve.store import DEFAULT_STORE, Release, State, Store, open_store
@@ -21,7 +22,7 @@ CatalogFlag = Annotated[bool, typer.Option("--catalog", help="Act on the store's
 
 
 def publish(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    model: ModelArgument,
     store: StoreOption = DEFAULT_STORE,
     activate: Annotated[bool, typer.Option(help="Make it live, or only store it for `serve --pin` to try.")] = True,
     keep: Annotated[
@@ -40,8 +41,10 @@ def publish(
             metavar="LOG", help="A click log. A model that does worse on it than the live one stays inactive."
         ),
     ] = None,
+    label: LabelOption = None,
+    columns: ColumnsOption = None,
 ) -> None:
-    """Check a model, store it and make it live. Prints its version."""
+    """Check a model, store it and make it live. Prints its version. --label and --columns describe the gate's log."""
     from fmserve.model.model import Model
     from fmserve.publishing import store_model
 
@@ -49,7 +52,7 @@ def publish(
         require_train_extra("--gate")
     with open_store(store) as models:
         new = Model.load(model)
-        objection = _ask_gate(new, models, gate) if gate else None
+        objection = _ask_gate(new, models, gate, label, split_columns(columns)) if gate else None
         with progress_bar("Publishing") as progress:
             outcome = store_model(new, models, activate=activate and not objection, keep=keep, progress=progress)
             progress(1, 1)
@@ -125,7 +128,7 @@ def _status(shelf: Store, state: State, release: Release) -> str:
     return ", ".join(words)
 
 
-def _ask_gate(new: "Model", models: Store, log: Path) -> str | None:
+def _ask_gate(new: "Model", models: Store, log: Path, label: str | None, columns: list[str] | None) -> str | None:
     """Why `new` should not replace the live model, if it should not."""
     from fmserve.publishing import load_live
     from fmserve.training.gate import objection
@@ -142,7 +145,7 @@ def _ask_gate(new: "Model", models: Store, log: Path) -> str | None:
         return None
     if live.version == new.version:
         return None
-    reason = objection(new, live, log)
+    reason = objection(new, live, log, label, columns)
     if reason is None:
         say(f"It passed the gate against {live.version}.")
     return reason and reason.rstrip(".")

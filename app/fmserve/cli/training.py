@@ -6,23 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fmserve.cli.arguments import (
+    ColumnsOption,
+    LabelOption,
+    LogArgument,
+    ModelArgument,
+    check_output,
+    split_columns,
+    split_names,
+)
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
 from fmserve.errors import InputError
 
 if TYPE_CHECKING:
     from fmserve.training.evaluation import Figures
     from fmserve.training.trainer import Trained
-
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-LogArgument = Annotated[
-    Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
-]
-LabelOption = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Found if it is clear.")
-]
-ColumnsOption = Annotated[
-    str | None, typer.Option(metavar="A,B,…", help="The names of all the columns, for a log without a header.")
-]
 
 
 def train(
@@ -51,10 +49,10 @@ def train(
     from fmserve.training import trainer
     from fmserve.training.reading import read_dataset
 
-    table = open_table(log, _columns(columns))
+    table = open_table(log, split_columns(columns))
     label = find_label(table, label)
     with progress_bar("Reading ") as progress:
-        dataset = read_dataset(table, label, _names(ignore), _names(numeric), progress)
+        dataset = read_dataset(table, label, split_names(ignore), split_names(numeric), progress)
     rows, clicks = len(dataset.rows.clicks), int((dataset.rows.clicks > 0).sum())
     say(f"{rows:,} rows, of which {clicks:,} ({clicks / rows:.2%}) are clicks by column {label!r}.")
     for line in _aligned(dataset.summaries):
@@ -101,7 +99,7 @@ def evaluate(
     from fmserve.training.scoring import LogScorer, open_log, trained_label
 
     loaded = Model.load(model)
-    table = open_log(log, _columns(columns), loaded)
+    table = open_log(log, split_columns(columns), loaded)
     scorer, label = LogScorer(loaded, table), find_label(table, label, trained_label(loaded))
     with progress_bar("Scoring") as progress:
         clicks, (p,) = score_clicks(table, label, [scorer], progress)
@@ -131,20 +129,12 @@ def score(model: ModelArgument, log: LogArgument, label: LabelOption = None, col
     from fmserve.training.scoring import LogScorer, open_log
 
     loaded = Model.load(model)
-    table = open_log(log, _columns(columns), loaded)
+    table = open_log(log, split_columns(columns), loaded)
     scorer = LogScorer(loaded, table)
     for batch in table.batches():
         print("\n".join(map(repr, scorer.score(batch).tolist())), flush=True)
     for remark in scorer.remarks():
         say(remark)
-
-
-def check_output(output: Path, option: str, *inputs: Path) -> None:
-    """Fail before the work, not after it."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"{output}: {option} must name a file in a folder that exists")
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise InputError(f"{output}: {option} would overwrite this input")
 
 
 def say_quality(trained: "Trained") -> None:
@@ -161,14 +151,6 @@ def say_quality(trained: "Trained") -> None:
 def _check_rate(rate: float) -> None:
     if not 1e-9 <= rate <= 1:
         raise InputError(f"--negative-rate is a share, above 0 and at most 1, not {rate:g}")
-
-
-def _names(options: list[str] | None) -> list[str]:
-    return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
-
-
-def _columns(option: str | None) -> list[str] | None:
-    return None if option is None else _names([option])
 
 
 def _aligned(rows: dict[str, str]) -> list[str]:

@@ -187,6 +187,7 @@ def _build(weights: Weights, vocabulary: Vocabulary | None, setting: _Setting, n
         normalize=setting.normalize,
         negative_rate=negative_rate,
         about={"imported_from": weights.trainer},
+        copy=False,
     )
 
 

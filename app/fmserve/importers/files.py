@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, faults_in
 
 Progress = Callable[[int, int], None]
 Stage = Callable[[str], AbstractContextManager[Progress]]  # watches one long step, given its title
@@ -40,15 +40,6 @@ class _WatchedFile(io.FileIO):
         self.done += count
         self.progress(min(self.done, self.size), self.size)
         return count
-
-
-@contextmanager
-def faults_in(path: Path) -> Iterator[None]:
-    """Put the path before the message of any InputError."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 @contextmanager

@@ -7,8 +7,8 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
-from fmserve.importers.files import Stage, Stream, faults_in, opened, quote
+from fmserve.errors import InputError, faults_in
+from fmserve.importers.files import Stage, Stream, opened, quote
 from fmserve.importers.text import blocks
 from fmserve.importers.weights import Growing, GrowingTexts
 from fmserve.model.texts import Texts

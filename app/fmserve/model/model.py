@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self
 
@@ -10,12 +11,13 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmserve.errors import ModelError, RequestError
+from fmserve.errors import IgnoredWarning, ModelError, RequestError
 from fmserve.model import probes
 from fmserve.model.container import Container, Layout, map_file, pack, save_atomically
-from fmserve.model.encoder import room_for
+from fmserve.model.encoder import Ignored, NoRoomError, room_for
 from fmserve.model.equation import Weights
 from fmserve.model.jit import read_only
+from fmserve.model.limits import MAX_CANDIDATES
 from fmserve.model.scorer import Rows, Scorer
 from fmserve.model.tally import Tally
 from fmserve.model.texts import Texts
@@ -23,9 +25,10 @@ from fmserve.model.vocabulary import MAX_ROWS, NO_VOCABULARY, VOCABULARY_LAYOUT,
 
 Link = Literal["logistic", "probit"]
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
+Names = Sequence[str] | Mapping[str, int] | Vocabulary
 
 _LAYOUT: Layout = {"w": (np.float32, 1), "V": (np.float32, 2), **VOCABULARY_LAYOUT}
-_CHUNK_ROWS = 1000
+_Scores = tuple[Sequence[float | None], Ignored]
 _CHUNK_WEIGHTS = 1 << 20
 
 
@@ -63,35 +66,39 @@ class Model:
         w0: float,
         w: ArrayLike,
         V: ArrayLike,
-        names: Sequence[str] | Vocabulary | None = None,
+        names: Names | None = None,
         *,
         link: Link = "logistic",
         normalize: bool = False,
         negative_rate: float = 1.0,
         about: Mapping[str, Any] | None = None,
+        copy: bool = True,
         demo: bool = False,
         example: Mapping[str, Any] | None = None,
     ) -> Self:
-        """A model from `w` [n] and `V` [n, k], kept as float32. Name i, `field=value` or `field`, has row i.
+        """A model from `w` [n] and `V` [n, k], kept as float32.
 
-        Float32 arrays are not copied, and must not change afterwards. Only a `demo` shows its values to every caller.
+        A name is `field=value`, or `field` for a number. Name i has row i, unless a mapping gives each one's row.
+        Without `copy`, float32 arrays are shared, and must never change. Only a `demo` shows its values to all callers.
         """
-        with np.errstate(over="ignore"):
-            w, V = read_only(np.asarray(w), np.float32), read_only(np.asarray(V), np.float32)
-        weights = Weights(float(w0), w, V, link == "probit", bool(normalize), float(negative_rate))
+        try:
+            with np.errstate(over="ignore"):
+                w, V = (read_only(np.array(array, np.float32, copy=copy or None), np.float32) for array in (w, V))
+            weights = Weights(
+                np.asarray(w0, np.float64).item(), w, V, link == "probit", bool(normalize), float(negative_rate)
+            )
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"w0 and the negative rate must be numbers, and w and V arrays of numbers: {error}"
+            ) from None
         if link not in ("logistic", "probit"):
             raise ModelError(f"the link is logistic or probit, not {link!r}")
         _check_weights(weights)
-        if names is None or isinstance(names, Vocabulary):
-            tables = names or NO_VOCABULARY
-        elif len(names) == len(w):
-            tables = from_names(Texts.of(names), np.arange(len(w)), lambda row: f"row {row}")
-        else:
-            raise ModelError(f"there are {len(names):,} names for {len(w):,} rows")
+        tables = _vocabulary_of(names, len(w))
         tables.check(len(w))
 
         rows = probes.make_probe_rows(tables, len(w))
-        scores = _score(weights, tables, Rows(candidates=_to_json(rows))).round(probes.DECIMALS).tolist()
+        scores = np.array(_score(weights, tables, Rows(candidates=_to_json(rows)))[0]).round(probes.DECIMALS).tolist()
         settings = (weights.w0, link, weights.normalize, weights.negative_rate)
         facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
         return cls(pack("model", facts, {"w": w, "V": V, **tables.arrays()}))
@@ -137,23 +144,35 @@ class Model:
         return Tally.of_fields(len(self.tables.fields))
 
     def predict(self, features: Row | None = None, candidates: Sequence[Row] | None = None) -> NDArray[np.float64]:
-        """The `p_click` that `POST /predict` gives, for any number of candidates."""
+        """The `p_click` that `POST /predict` gives, for any number of candidates. Warns of what is `ignored`."""
         if features is None and candidates is None:
             raise RequestError("give `features`, `candidates` or both")
+        if not isinstance(candidates, Sequence | np.ndarray | None):
+            raise RequestError("expected a list of rows", ["candidates"])
         shared = msgspec.Raw() if features is None else _to_json(features)
         if candidates is None:
-            return _score(self.weights, self.tables, Rows(shared))
-        chunks = [np.empty(0)]
-        for start in range(0, len(candidates), _CHUNK_ROWS):
-            try:
-                rows = Rows(shared, _to_json(candidates[start : start + _CHUNK_ROWS]))
-                chunks.append(_score(self.weights, self.tables, rows))
-            except RequestError as error:
+            p, ignored = _score(self.weights, self.tables, Rows(shared))
+        else:
+            p, ignored = self._predict_some(shared, candidates, 0, len(candidates))
+        if ignored:
+            listed = ", ".join(map(repr, list(dict.fromkeys(ignored))[:20]))
+            warnings.warn(f"the model lacks these, which were ignored: {listed}", IgnoredWarning, stacklevel=2)
+        return np.array(p, np.float64)
+
+    def _predict_some(self, shared: msgspec.Raw, candidates: Sequence[Row], start: int, end: int) -> _Scores:
+        """Halve the candidates until they fit one request."""
+        try:
+            if end - start <= MAX_CANDIDATES:
+                return _score(self.weights, self.tables, Rows(shared, _to_json(candidates[start:end])))
+        except RequestError as error:
+            if not isinstance(error, NoRoomError) or end - start == 1:
                 place = list(error.place)
                 if place[:1] == ["candidates"] and len(place) > 1:
                     place[1] = start + int(place[1])
                 raise type(error)(error.cause, place, error.kind) from None
-        return np.concatenate(chunks)
+        middle = (start + end) // 2
+        first, second = (self._predict_some(shared, candidates, *half) for half in ((start, middle), (middle, end)))
+        return [*first[0], *second[0]], [*first[1], *second[1]]
 
     def predict_json(self, candidates: bytes, tally: Tally | None = None) -> NDArray[np.float64]:
         """As `predict`, for a JSON list of rows that is within the limits of one request, other than its size."""
@@ -161,10 +180,25 @@ class Model:
             checked = msgspec.json.decode(candidates.decode(), type=msgspec.Raw)
         except (ValueError, RecursionError) as error:
             raise RequestError(str(error), ["candidates"], "json_invalid") from None
-        return _score(self.weights, self.tables, Rows(candidates=checked), tally)
+        return np.array(_score(self.weights, self.tables, Rows(candidates=checked), tally)[0], np.float64)
 
     def __repr__(self) -> str:
         return f"<fmserve.Model {self.version}: {len(self.w):,} rows, {self.V.shape[1]} factors, {self.link}>"
+
+
+def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
+    if names is None or isinstance(names, Vocabulary):
+        return names or NO_VOCABULARY
+    if isinstance(names, str | Set) or not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
+        raise ModelError("names must be a list of strings in the order of the rows, or a dict from each to its row")
+    if isinstance(names, Mapping):
+        rows = np.array(list(names.values()))
+        if rows.dtype.kind not in "iu" or rows.ndim != 1:
+            raise ModelError("a dict of names must give each one's row as a whole number")
+        return from_names(Texts.of(names), rows, lambda index: f"name {index}")
+    if len(names) != row_count:
+        raise ModelError(f"there are {len(names):,} names for {row_count:,} rows")
+    return from_names(Texts.of(names), np.arange(row_count), lambda row: f"row {row}")
 
 
 def _to_json(rows: object) -> msgspec.Raw:
@@ -172,16 +206,16 @@ def _to_json(rows: object) -> msgspec.Raw:
     try:
         text = json.dumps(rows, ensure_ascii=False, allow_nan=False, default=lambda value: value.tolist())
         return msgspec.Raw(text.encode())
-    except (AttributeError, TypeError, ValueError) as error:
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:
         raise RequestError(f"a row holds what JSON cannot (a missing value is None, not NaN): {error}") from None
 
 
-def _score(weights: Weights, tables: Vocabulary, rows: Rows, tally: Tally | None = None) -> NDArray[np.float64]:
+def _score(weights: Weights, tables: Vocabulary, rows: Rows, tally: Tally | None = None) -> _Scores:
     room = room_for(len(rows.features) + len(rows.candidates), tables)
     (outcome,) = Scorer(weights, tables, room, tally).score([rows], 1)
     if isinstance(outcome, RequestError):
         raise outcome
-    return np.array(outcome[0], np.float64)
+    return outcome[:2]
 
 
 def _check_weights(weights: Weights) -> None:

@@ -72,8 +72,11 @@ def read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, batch: Bat
     for index in range(members):
         member = batch.members[index]
         field, start, end = member.field, member.start, member.end
-        in_list = byte_at(text, start) == OPEN_LIST and vocabulary.fields[field, KIND] == CATEGORY
-        following = skip_space(text, start + 1) if in_list else ABSENT
+        following = skip_space(text, start + 1) if byte_at(text, start) == OPEN_LIST else ABSENT
+        # In a numeric field, the only list that is not a fault is the empty one.
+        in_list = following != ABSENT and (
+            vocabulary.fields[field, KIND] == CATEGORY or byte_at(text, following) == CLOSE_LIST
+        )
         while not in_list or byte_at(text, following) != CLOSE_LIST:
             if in_list:
                 start = following

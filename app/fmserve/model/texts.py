@@ -26,4 +26,8 @@ class Texts:
         return len(self.offsets) - 1
 
     def at(self, index: int) -> str:
-        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes().decode(errors="replace")
+        return self.some([index])[0]
+
+    def some(self, indices: Iterable[int]) -> list[str]:
+        data, offsets = self.data.data, self.offsets.data
+        return [str(data[offsets[index] : offsets[index + 1]], "utf-8", "replace") for index in indices]

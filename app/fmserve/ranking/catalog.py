@@ -1,6 +1,6 @@
 """The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
 
-import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, Self
 
@@ -15,7 +15,7 @@ from fmserve.model.jit import read_only
 from fmserve.model.lookup import Keys, Lookup, RepeatedKeyError, build_lookup, number_distinct
 from fmserve.model.scorer import Rows
 from fmserve.model.texts import Texts
-from fmserve.model.values import canonical, number_category
+from fmserve.model.values import canonical, number_category, parse_numbers
 from fmserve.model.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
 
 MAX_ADS = 20_000_000
@@ -62,7 +62,7 @@ class Catalog:
         ids: Texts,
         ads: Sequence[bytes],
         columns: Sequence[str],
-        bids: NDArray[np.float64] | None,
+        bids: Texts | None,
         place: Place,
         *,
         demo: bool = False,
@@ -73,8 +73,10 @@ class Catalog:
                 f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, "
                 f"not {len(ads):,} and {len(columns):,}"
             )
-        if bids is not None and (bad := np.flatnonzero(~((bids >= 0) & (bids <= MAX_BID)))).size:
-            raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}")
+        numbers = np.empty(0) if bids is None else parse_numbers(bids)
+        if bids is not None and (bad := np.flatnonzero(~((numbers >= 0) & (numbers <= MAX_BID)))).size:
+            cell = bids.at(int(bad[0]))[:60]
+            raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell!r}")
         index = _index_ids(ids, place)
         offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
         packed = Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
@@ -86,7 +88,7 @@ class Catalog:
             "id_offsets": ids.offsets,
             "id_slots": index.slots,
             "id_records": index.records,
-            "bids": np.empty(0) if bids is None else bids,
+            "bids": numbers,
             "codes": codes,
             "code_starts": code_starts,
             **vocabulary.arrays(),
@@ -99,9 +101,15 @@ class Catalog:
         cls, ads: Sequence[Mapping[str, Any]], id_field: str, bid_field: str | None = None, *, demo: bool = False
     ) -> Self:
         """From one dict an ad, with values as in a request."""
-        records = [{name: _as_text(value) for name, value in ad.items()} for ad in ads]
-        ids = Texts.of(str(record.get(id_field, "")) for record in records)
-        bids = None if bid_field is None else np.array([ad.get(bid_field) for ad in ads], np.float64)
+        records = [{name: _as_text(value, index, name) for name, value in ad.items()} for index, ad in enumerate(ads)]
+
+        def column(name: str) -> Texts:
+            for index, record in enumerate(records):
+                if not isinstance(record.get(name), str):
+                    raise InputError(f"ad {index} needs one value for {name!r}")
+            return Texts.of(str(record[name]) for record in records)
+
+        ids, bids = column(id_field), None if bid_field is None else column(bid_field)
         columns = list(dict.fromkeys(name for record in records for name in record))
         return cls.build(ids, [*map(msgspec.json.encode, records)], columns, bids, "ad {}".format, demo=demo)
 
@@ -129,6 +137,9 @@ class Catalog:
     def columns(self) -> list[str]:
         """Those in which some ad has a value."""
         return [self.vocabulary.field_name(field) for field in range(len(self.vocabulary.fields))]
+
+    def place(self, ad: int) -> str:
+        return f"ad {self.ids.at(ad)!r}"
 
     def __len__(self) -> int:
         return self.ids.count
@@ -201,9 +212,16 @@ def _covers(starts: NDArray[np.int64], count: int) -> bool:
     return bool(starts[0] == 0 and starts[-1] == count and (np.diff(starts) >= 0).all())
 
 
-def _as_text(value: object) -> str | list[Any]:
-    if isinstance(value, list | tuple):
-        return [_as_text(item) for item in value]
-    if value is None or isinstance(value, str | bool):
-        return "" if value is None else str(value)
-    return number_category(json.dumps(value, allow_nan=False))
+def _as_text(value: object, ad: int, name: object) -> str | list[Any]:
+    """A value as a table's cell would hold it."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(name, str):
+        if isinstance(value, list | tuple):
+            return [_as_text(item, ad, name) for item in value]
+        if value is None or isinstance(value, str | bool):
+            return "" if value is None else str(value)
+        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+            return number_category(repr(value))
+    raise InputError(
+        f"ad {ad}, field {name!r}: expected a name and a string, a finite number, None or a list, not {value!r}"
+    )

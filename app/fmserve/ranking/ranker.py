@@ -24,6 +24,7 @@ from fmserve.ranking.search import KEPT, NOTHING, Sieve, search_slice
 from fmserve.ranking.table import BLOCK, AdTable
 
 MAX_CLAUSES = 60
+_NO_AD = np.array([NOTHING], KEPT)
 _NO_IDS = np.zeros(1, np.int32)
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -94,14 +95,13 @@ class Ranker:
         sieve = self._sieve(exclude, where)
         context = np.empty_like(self._context)
         self._sum(_NO_IDS, _NO_IDS, context, self._ceilings)
-        heap = np.empty(min(top, len(self._catalog)), KEPT)
-        heap[:] = NOTHING
+        heap = _NO_AD.repeat(min(top, len(self._catalog)))
         arguments, block = (self._weights, self._table, sieve, context, by_value, heap), 0
         while (block := search_slice(*arguments, block, self._floats, self._ceilings)) < len(self._table.bounds):
             yield
         best = sorted(kept for kept in heap.tolist() if kept != NOTHING)
-        id_of = self._catalog.ids.at
-        return Ranking([id_of(ad) for _, ad, _ in best], [p for _, _, p in best], self._ignored(outcome[1]))
+        ids = self._catalog.ids.some([ad for _, ad, _ in best])
+        return Ranking(ids, [p for _, _, p in best], self._ignored(outcome[1]))
 
     def _sum(
         self, counts: NDArray[np.int32], ads: NDArray[np.int32], context: NDArray[np.float64], p: NDArray[np.float64]
@@ -111,7 +111,7 @@ class Ranker:
     def _find(self, lists: Sequence[Raw]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         text, counts = join_pieces(lists)
         ads = np.empty(len(text) // 2, np.int32)
-        find_ads(np.frombuffer(text, np.uint8), counts, self._catalog.index, ads)
+        find_ads(np.frombuffer(text, np.uint8), counts, self._catalog.index, ads, np.empty_like(ads))
         return counts, ads
 
     def _ignored(self, in_request: Ignored) -> Ignored:

@@ -14,10 +14,10 @@ from fmserve.model.jit import (
 )
 from fmserve.model.json_text import CLOSE_LIST, OPEN_LIST, QUOTE, next_item, read_value, skip_space, starts_number
 from fmserve.model.limits import MAX_CANDIDATES
-from fmserve.model.lookup import ABSENT, Lookup, find
+from fmserve.model.lookup import ABSENT, Lookup, find, find_in, prefetch_bucket, word_of
 from fmserve.model.machine import byte_at, prefetch
 from fmserve.model.tally import Tally, count_missing, count_scores, count_values
-from fmserve.model.values import category_of_number, category_of_text
+from fmserve.model.values import SPARE, category_of_number, category_of_text
 from fmserve.ranking.table import LINEAR, PAIRS, SQUARES, VECTOR
 
 # In place of a list's count of ids. Any lower count is BAD_ID minus the index of the id at fault.
@@ -26,7 +26,8 @@ UNKNOWN_AD = -1.0  # In place of a probability.
 
 
 @inline
-def _find_listed(text: WritableBytes, at: int, index: Lookup, ads: WritableInts, first: int) -> int:
+def _read_ids(text: WritableBytes, at: int, index: Lookup, ads: WritableInts, ends: WritableInts, first: int) -> int:
+    """Leave each id's start in `ads` and its end in `ends`, or else its ad in `ads` and ABSENT in `ends`."""
     if byte_at(text, at) != OPEN_LIST:
         return 0 if byte_at(text, at) == END_OF_PIECE else NOT_A_LIST
     count, at = 0, skip_space(text, at + 1)
@@ -40,17 +41,25 @@ def _find_listed(text: WritableBytes, at: int, index: Lookup, ads: WritableInts,
         start, end = category_of_text(text, start + 1, end) if is_string else category_of_number(text, start, end)
         if start < 0:
             return BAD_ID - count
-        ads[first + count] = find(index, text, start, end - start, 0)
+        prefetch_bucket(index, word_of(text, start, end - start), end - start, 0)
+        if start >= len(text) - SPARE:  # The next number may overwrite this one.
+            start, end = find(index, text, start, end - start, 0), ABSENT
+        ads[first + count], ends[first + count] = start, end
         count, at = count + 1, next_item(text, at)
     return count
 
 
 @kernel
-def find_ads(text: WritableBytes, lengths: WritableInts, index: Lookup, ads: WritableInts) -> None:
+def find_ads(text: WritableBytes, lengths: WritableInts, index: Lookup, ads: WritableInts, ends: WritableInts) -> None:
     """Look up lists of ids, one to a piece. Each piece's length is replaced by its count, and its ads are appended."""
     at, found = 0, 0
     for piece in range(len(lengths)):
-        count = _find_listed(text, at, index, ads, found)
+        count = _read_ids(text, at, index, ads, ends, found)
+        for place in range(found, found + count):
+            if ends[place] != ABSENT:
+                start, length = ads[place], ends[place] - ads[place]
+                word = word_of(text, start, length)
+                ads[place] = find_in(index, prefetch_bucket(index, word, length, 0), word, text, start, length, 0)
         at, found = at + lengths[piece] + 1, found + max(count, 0)
         lengths[piece] = count
 

@@ -154,17 +154,18 @@ def search_slice(
     # Each byte is off by half a step at most, and each float32 operation by a share of the largest sum.
     error_in_steps = spread * (0.5 + COARSE_MAX * (len(s_c) + 2) * _FLOAT32_SLACK)
 
-    work = 0
+    # Once a margin is known to be too low for a bid, so is every lower one, from then on.
+    work, too_low = 0, -math.inf
     while block < len(table.bounds) and work < _WORK_A_SLICE:
         bounds, terms = table.bounds[block], table.terms[block]
         block, work = block + 1, work + _WORK_A_BOUND
-        most_bid = bounds[MAX_BID] if by_value else 1.0
+        most_bid, too_low = (bounds[MAX_BID], -math.inf) if by_value else (1.0, too_low)
         most_dot = norm * bounds[MAX_NORM]
         slack = _FLOAT64_SLACK * (abs(context[LINEAR]) + abs(context[PAIRS]) + bounds[MAGNITUDE] + most_dot)
         L, P, N = context[LINEAR] + slack, context[PAIRS] + slack, context[SQUARES]
         most_L, most_P = L + bounds[MAX_LINEAR], P + bounds[MAX_PAIRS] + most_dot
         bound = _block_bound(weights, most_L, most_P, N + bounds[MIN_SQUARES], N + bounds[MAX_SQUARES])
-        if _cannot_enter(weights, bound, most_bid, heap):
+        if bound < too_low or _cannot_enter(weights, bound, most_bid, heap):
             continue
 
         work += _WORK_A_FACTOR * len(s_c) + BLOCK
@@ -177,9 +178,12 @@ def search_slice(
         else:
             for at in range(BLOCK):
                 ceilings[at] = weights.w0 + L + P + pairs[at] + unit * dots[at]
+        ruled_out = 0
+        for at in range(BLOCK):
+            ruled_out += ceilings[at] < too_low
+        if ruled_out == BLOCK:
+            continue
 
-        # Once a margin is known to be too low for the block's highest bid, so is every lower one.
-        too_low = -math.inf
         for at in range(min(BLOCK, len(table.sides) - (block - 1) * BLOCK)):
             if ceilings[at] < too_low:
                 continue

@@ -13,7 +13,7 @@ from fmserve.model.jit import DoubleMatrix, Ints, WritableDoubleMatrix, array_ty
 from fmserve.model.lookup import ABSENT
 from fmserve.model.model import Model
 from fmserve.model.vocabulary import MISSING_ROW
-from fmserve.ranking.catalog import Catalog, Place, encode_ads
+from fmserve.ranking.catalog import Catalog, encode_ads
 
 BLOCK = 256
 COARSE_MAX = 127
@@ -53,14 +53,13 @@ def map_table(file: BinaryIO) -> Container:
     return map_file(file, "table", _LAYOUT)
 
 
-def build_table(model: Model, catalog: Catalog, place: Place | None = None) -> Container:
+def build_table(model: Model, catalog: Catalog) -> Container:
     """Raises InputError if an ad does not suit the model, as when a numeric field holds a word."""
     found = (model.tables.names.find(column) for column in catalog.columns())
     fields = np.array(sorted(field for field in found if field != ABSENT), np.int32)
     filled = read_only(fields[model.tables.fields[fields, MISSING_ROW] != ABSENT], np.int32)
     sides = np.empty((len(catalog), VECTOR + model.V.shape[1]))
-    place = place or (lambda ad: f"ad {catalog.ids.at(ad)!r}")
-    for run, encoder in encode_ads(catalog.ads, model.tables, len(model.w), place, filled):
+    for run, encoder in encode_ads(catalog.ads, model.tables, len(model.w), catalog.place, filled):
         _sum_ads(model.weights, encoder.batch, sides[run])
     if not model.normalize:  # Then L and P are only ever added, and their sum gives a tighter bound.
         sides[:, PAIRS] += sides[:, LINEAR]

@@ -1,5 +1,6 @@
 """From a log's columns to the fields of a model, and to the rows that descent reads."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from fmserve.model.vocabulary import Buckets, Categories
 from fmserve.training.descent import Rows
 
 _UNIQUE_SHARE = 0.99
+_PADDED_FRACTION = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+0")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def _encode_categories(column: Categorical, row_count: int, first_row: int) -> E
     summary = f"{'lists of ' if column.starts is not None else ''}categories: {common:,}"
     if rare:
         summary += f", and {rare:,} rare sharing one row"
+    if padded := [*filter(_PADDED_FRACTION.fullmatch, column.values.some(np.flatnonzero(is_common)[:1000].tolist()))]:
+        summary += f'; send them as strings, since "{padded[0]}" is not the number {float(padded[0])}'
     return Encoded(
         summary + _missing_share(missing, row_count),
         Categories(column.name, _chosen(column.values, is_common), first_row, missing_row, rare_row),

@@ -1,6 +1,7 @@
 """Whether a new model is clearly worse than the live one on a recent log."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from fmserve.logs.labels import find_label
@@ -17,11 +18,16 @@ _CALIBRATION_MARGIN = 0.05
 _FEWEST_OF_A_KIND = 10
 
 
-def objection(new: Model, live: Model, log: Path) -> str | None:
+def objection(
+    new: Model, live: Model, log: Path, label: str | None = None, columns: Sequence[str] | None = None
+) -> str | None:
     """Why `new` should not be activated, or None. A log that cannot be read or scored raises InputError."""
-    table = open_log(log, None, new, live)
+    table = open_log(log, columns, new, live)
     scorers = [LogScorer(model, table) for model in (new, live)]
-    clicks, (new_p, live_p) = score_clicks(table, find_label(table, None, trained_label(new, live)), scorers)
+    # A live model that is denied some of its fields would lose to a worse one that does not need them.
+    if lacking := [field for field in scorers[1].lacking() if field not in scorers[0].lacking()]:
+        return f"{log} lacks the live model's fields {listed(lacking)}, so the two cannot be compared fairly"
+    clicks, (new_p, live_p) = score_clicks(table, find_label(table, label, trained_label(new, live)), scorers)
     if min(clicks.sum(), (~clicks).sum()) < _FEWEST_OF_A_KIND:
         return f"{log} needs at least {_FEWEST_OF_A_KIND} clicks and as many non-clicks to tell two models apart"
 

@@ -1,8 +1,6 @@
 """A click log into memory, as a number for each cell and each distinct text once."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, faults_in
 from fmserve.logs import Batch, Table
 from fmserve.logs.arrow import TEXT, Array, flatten, from_texts, to_texts
 from fmserve.logs.batch import quote
@@ -54,19 +52,11 @@ def read_dataset(
         clicks.append(labels.read(batch))
         for reader in readers:
             reader.read(batch)
-    with _blaming(table.path):
+    with faults_in(table.path):
         columns: list[Column] = [reader.finish() for reader in readers]
         readers.clear()
         pa.default_memory_pool().release_unused()
         return from_columns(columns, np.concatenate(clicks))
-
-
-@contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 class _Growing:
@@ -126,7 +116,7 @@ class _CategoryReader:
         if len(self._sample) < _SAMPLE_CELLS:
             self._sample += cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._sample)].to_pylist()
             if len(self._sample) == _SAMPLE_CELLS:
-                with _blaming(batch.path):
+                with faults_in(batch.path):
                     self._refuse_fractions()
 
         distinct = cells.dictionary_encode()
@@ -195,5 +185,5 @@ def _read_pairs(table: Table, progress: Progress | None) -> Dataset:
         features.extend(numbers)
         lengths.extend(np.diff(batch.pairs.starts))
     starts = np.append(0, np.cumsum(lengths.array(), dtype=np.int64))
-    with _blaming(table.path):
+    with faults_in(table.path):
         return from_pairs(starts, features.array(), x.array(), clicks.array())

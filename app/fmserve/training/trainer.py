@@ -147,12 +147,12 @@ def train(
     facts = {
         "trainer": "fmserve",
         **(about or {}),
-        "rows": len(every_row),
+        "log_rows": len(every_row),
         "epochs": chosen.epochs,
         **{name: round(value, 4) for name, value in chosen.settings._asdict().items()},
         **{f"held_out_{name}": round(value, 4) for name, value in quality(chosen)._asdict().items()},
     }
-    model = Model.build(w0, *_as_served(dataset, w, V, k), dataset.vocabulary, about=facts, **model_options)
+    model = Model.build(w0, *_as_served(dataset, w, V, k), dataset.vocabulary, about=facts, copy=False, **model_options)
     pays = gain.mean > 2 * gain.standard_error and gain.mean > 1e-3 * linear.loss
     return Trained(model, quality(linear), quality(factorized) if k else None, pays, chosen.k < k)
 

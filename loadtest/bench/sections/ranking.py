@@ -37,13 +37,16 @@ def measure(rig: Rig) -> Iterator[str]:
     for market, kind in ((rig.market, "ads"), (Market(Shape(linear_weights=False)), "ads, no linear weights")):
         for size in SIZES:
             with _served_catalog(rig, market, size) as catalog:
-                ours, numpy = _top_ten(rig, catalog)
-                rows.append([f"{size:,} {kind}", spread(ours), spread(numpy), spread(ratios(numpy, ours), "×")])
+                busy, lone, numpy = _top_ten(rig, catalog)
+                rows.append([f"{size:,} {kind}", spread(busy), spread(lone), spread(numpy)])
                 if market is rig.market:
-                    targets.append(Target(f"top {TOP} of {size:,} against NumPy", ratios(numpy, ours), "≥", 2))
+                    targets += [
+                        Target(f"top {TOP} of {size:,} against NumPy, {how}", ratios(numpy, ours), "≥", 2)
+                        for how, ours in (("flat out", busy), ("a lone round trip", lone))
+                    ]
                 if market is rig.market and size == SIZES[0]:
                     by_ids = _auctions_of_ids(rig, catalog)
-    yield table([f"Top {TOP} of", "fmserve over HTTP, µs", "NumPy alone, µs", "As fast"], rows)
+    yield table([f"Top {TOP} of", "Over HTTP, flat out, µs", "A lone round trip, µs", "NumPy alone, µs"], rows)
     header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second", "CPU µs a request"]
     rates = {name: [run.rate for run in runs] for name, runs in by_ids.items()}
     yield table(
@@ -69,8 +72,8 @@ def _served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
             yield Catalog(market, ids, market.side(ads), server)
 
 
-def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float]]:
-    """Median microseconds of one ranking in each round: ours, and NumPy's on the same core."""
+def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float], list[float]]:
+    """Microseconds of one ranking in each round: ours flat out, ours alone, and NumPy's on the same core."""
     market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, CONTEXTS)
     bodies = encode([{"features": features, "top": TOP} for features in market.written_out(market.shared, contexts)])
     for body, context in zip(bodies[:CHECKED_REQUESTS], contexts, strict=False):
@@ -85,11 +88,12 @@ def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float]]:
     ads, vectors = np.column_stack(catalog.sides), np.column_stack([s, np.ones(len(s))])
     np.savez(arrays, ads=ads.astype(np.float32), contexts=vectors.astype(np.float32))
     baseline = [*rig.on_server_core, sys.executable, numpy_top.__file__, arrays, rig.seconds / 2]
-    workload, ours, numpy = Workload("ranking", "/rank", bodies, []), [], []
+    workload, busy, lone, numpy = Workload("ranking", "/rank", bodies, []), [], [], []
     for _ in range(rig.rounds):
-        ours.append(rig.generators.lone_microseconds(catalog.server, workload, rig.seconds / 4))
+        busy.append(1e6 / rig.generators.flat_out(catalog.server, workload, 1).rate)
+        lone.append(rig.generators.lone_microseconds(catalog.server, workload, rig.seconds / 4))
         numpy.append(float(output_of(baseline, OPENBLAS_NUM_THREADS="1")))
-    return ours, numpy
+    return busy, lone, numpy
 
 
 def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[Throughput]]:

@@ -1,0 +1,37 @@
+"""Arguments that several commands take, and their checks."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fmserve.errors import InputError
+
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+LogArgument = Annotated[
+    Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
+]
+LabelOption = Annotated[
+    str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Found if it is clear.")
+]
+ColumnsOption = Annotated[
+    str | None, typer.Option(metavar="A,B,…", help="The names of all the columns, for a log without a header.")
+]
+
+
+def check_output(output: Path, option: str, *inputs: Path) -> None:
+    """Fail before the work, not after it."""
+    for source in inputs:
+        source.stat()
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"{output}: {option} must name a file in a folder that exists")
+    if output.exists() and any(map(output.samefile, inputs)):
+        raise InputError(f"{output}: {option} would overwrite this input")
+
+
+def split_names(options: list[str] | None) -> list[str]:
+    return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
+
+
+def split_columns(option: str | None) -> list[str] | None:
+    return None if option is None else split_names([option])
