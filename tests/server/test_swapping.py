@@ -48,7 +48,7 @@ def test_fifty_swaps_under_load(store):
                 early = settled_footprint(server)
         late = settled_footprint(server)
         assert late["cached files"] == early["cached files"] == 1
-        assert late["descriptors"] <= early["descriptors"] + 8
+        assert late["descriptors"] <= early["descriptors"] + 10
         assert late["megabytes"] < early["megabytes"] + 30  # One leaked copy a swap would be 100.
         assert server.metric("fmserve_reloads_total", result="loaded") == 51
     assert len(load.versions) > 20

@@ -6,7 +6,7 @@ A swap replaces one reference to this, and a request uses one of these from star
 import gc
 import mmap
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -22,7 +22,8 @@ from fmserve.ranking.table import AdTable, map_table
 from fmserve.server.bodies import PredictBody, RankBody, Ranked, Reply, Scores, encode
 from fmserve.server.counters import Counters
 
-_TOUCH_BYTES = 4 << 20
+_STEP_BYTES = 4 << 20
+_PAUSE_SECONDS = 0.0005
 
 
 class Served:
@@ -40,12 +41,15 @@ class Served:
         self.mappings = [container.mapping for container in containers if container.mapping is not None]
         for mapping in self.mappings:
             pages = np.frombuffer(mapping, np.uint8)
-            for start in range(0, len(pages), _TOUCH_BYTES):
-                pages[start : start + _TOUCH_BYTES : mmap.PAGESIZE].max()
+            for start in _paced(mapping):
+                pages[start : start + _STEP_BYTES : mmap.PAGESIZE].max()
 
 
 def retire(mappings: list[mmap.mmap]) -> None:
     """Unmap files once their last request is done. Whoever unmaps a large file waits, so not for the event loop."""
+    for mapping in mappings:
+        for start in _paced(mapping):
+            mapping.madvise(mmap.MADV_DONTNEED, start, _STEP_BYTES)
     while mappings:
         try:
             mappings[-1].close()
@@ -53,6 +57,13 @@ def retire(mappings: list[mmap.mmap]) -> None:
         except BufferError:
             time.sleep(0.5)
             gc.collect()  # An error's traceback may hold the last reference. All that is old is frozen, so it is quick.
+
+
+def _paced(mapping: mmap.mmap) -> Iterator[int]:
+    """Offsets through a mapping, with a pause before each, since the event loop may need the same core."""
+    for start in range(0, len(mapping), _STEP_BYTES):
+        time.sleep(_PAUSE_SECONDS)
+        yield start
 
 
 class Desk:

@@ -26,6 +26,7 @@ from fmserve.server.settings import Settings
 POLL_SECONDS = 0.25
 _STOP_SECONDS = 10  # Past the drain, for workers to finish and end.
 _LOADING_NICENESS = 10
+_RETIRE_SECONDS = 2
 
 
 def serve(settings: Settings) -> None:
@@ -51,6 +52,9 @@ class Supervisor:
         # What the workers have been told. Holding the offer keeps its files open for a replacement.
         self._status: Status = self._follower.status
         self._offer: Offer | None = None
+        # Whoever last closes a large file waits while the kernel frees it. That had better not be a worker.
+        self._retired: Offer | None = None
+        self._retired_at = 0.0
         self._pool = Pool(settings, self._status, lambda worker, ticket: self._reloads.put((worker, ticket)))
 
     def run(self) -> None:
@@ -95,7 +99,11 @@ class Supervisor:
         swapped = offer if offer is not self._offer else None
         if swapped or status != was:
             self._pool.update(status, swapped.files if swapped else ())
+            if swapped:
+                self._retired, self._retired_at = self._offer, time.monotonic()
             self._offer, self._status = offer, status
+        if time.monotonic() - self._retired_at > _RETIRE_SECONDS:
+            self._retired = None
         self._log_changes(was, swapped)
         # Only now does every worker listen and have a model, so that a load balancer's connections spread over all.
         if offer and self._follower.is_complete and not status.ready:

@@ -76,9 +76,10 @@ class Link:
 
     def apply(self, update: Update, desk: Desk | None) -> None:
         service = self._service
-        if desk and service.served:
-            threading.Thread(target=retire, args=[service.served.mappings], daemon=True).start()
+        old_mappings = service.served.mappings if desk and service.served else None
         service.desk, service.status = desk or service.desk, update.status
+        if old_mappings:
+            threading.Thread(target=retire, args=[old_mappings], daemon=True).start()
 
     def _apply_and_confirm(self, update: Update, desk: Desk | None) -> None:
         self.apply(update, desk)

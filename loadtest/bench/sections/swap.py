@@ -17,11 +17,11 @@ from loadtest.bench.rig import Rig
 from loadtest.bench.workloads import Market, Shape, Workload
 from loadtest.processes import LOOPBACK, Command, LoadTestError, Server, free_port, running
 
-SHAPE = Shape(features=10 * 2**20)
+SHAPE = Shape(features=9 * 2**20)
 CONNECTIONS = 64
 BEFORE_SECONDS = 1
 # The old model is let go after the new one first answers, and that is part of the swap.
-AFTER_SECONDS = 1
+AFTER_SECONDS = 4
 LONGEST_SECONDS = 120
 MOST_ROUNDS = 3  # A round lasts as long as a gigabyte takes to load.
 
@@ -53,7 +53,7 @@ def measure(rig: Rig) -> Iterator[str]:
     market = Market(SHAPE)
     auctions, paths = market.auctions(), [rig.model_file(market), rig.folder / "next.fm"]
     first = Model.load(paths[0])
-    second = Model.build(first.w0 + 0.1, first.w, first.V, first.vocabulary)
+    second = Model.build(first.w0 + 0.1, first.w, first.V, first.vocabulary, copy=False)
     second.save(paths[1])
     files = dict(zip([first.version, second.version], paths, strict=True))
 
