@@ -17,7 +17,8 @@ test: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
-	@# Compile the kernels once, not in each test process.
+	@# Compile once, not in each of the processes that the tests start.
+	"$(BIN)/python" -m compileall -q app
 	"$(BIN)/python" -c "import fmserve.server.worker, fmserve.training.demo"
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
 

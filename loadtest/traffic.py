@@ -1,6 +1,7 @@
 """The requests of a load test, and what makes a reply to one right."""
 
 import tempfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import IgnoredWarning, InputError
 from fmserve.model.model import Model
 from fmserve.store import open_store
 from loadtest.rows import Row
@@ -33,7 +34,8 @@ class Request:
 
     @classmethod
     def of(cls, models: Sequence[Model], **parts: Any) -> "Request":
-        answers = {model.version: model.predict(**parts) for model in models}
+        with warnings.catch_warnings(action="ignore", category=IgnoredWarning):
+            answers = {model.version: model.predict(**parts) for model in models}
         return cls(msgspec.json.encode(parts), len(answers[models[0].version]), answers)
 
     def fault(self, content: bytes) -> str | None:

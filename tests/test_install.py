@@ -1,6 +1,7 @@
 """The package as users get it, away from the checkout. Its dependencies are the test environment's."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -35,6 +36,9 @@ def test_from_a_wheel_or_a_git_url_the_demo_is_served_without_the_train_extra(tm
     site = tmp_path / "site"
     assert install(wheel, site) == install(f"git+file://{repository}", tmp_path / "from-git")
 
+    for compiled in (ROOT / "app").rglob("*.nb[ci]"):  # Numba goes by the sources' content, and this saves a minute.
+        (folder := site / compiled.parent.relative_to(ROOT / "app")).mkdir(exist_ok=True)
+        shutil.copy(compiled, folder)
     (site / "sitecustomize.py").write_text("import sys; sys.modules.update(pyarrow=None, matplotlib=None)")
     monkeypatch.setenv("PYTHONPATH", str(site))
     monkeypatch.chdir(tmp_path)

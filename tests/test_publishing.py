@@ -34,7 +34,7 @@ def test_a_damaged_file_is_not_stored(tmp_path):
 
 def test_weights_that_changed_since_the_check_are_not_stored(tmp_path):
     w = np.zeros(2, np.float32)
-    built = Model.build(0, w, np.zeros((2, 1)))
+    built = Model.build(0, w, np.zeros((2, 1)), copy=False)
     w[0] = np.nan
     with pytest.raises(ModelError, match="changed after it was built"):
         publish(built, tmp_path / "store")

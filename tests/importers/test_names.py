@@ -37,7 +37,7 @@ def test_each_name_scores_as_its_row(tmp_path):
         "Vocabulary of 1 May\n\n\tindex\n" + CLEAN,
         "".join(reversed(CLEAN.splitlines(keepends=True))),
         '"name"\t"row"\n' + QUOTED,
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
     ids=range(15),
 )

@@ -81,7 +81,7 @@ def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
         (b"a,b\n1,2\n1,caf\xe9\n", "line 3: the text is not UTF-8"),
         (b"a,b\n1,2\n1,caf\xe9,3\n", "line 3: "),
         (CLEAN.encode("utf-16"), "line 1: the text is not UTF-8"),
-        (gzip.compress(CLEAN.encode() * 9000)[:-30], "cut short"),
+        (gzip.compress(CLEAN.encode() * 9000, mtime=0)[:-30], "cut short"),
         (SAVED["Parquet"][:-30], "cut short"),
         (parquet_bytes(user=[{"age": 3}]), "column 'user' has the type"),
         (b"PK\x03\x04...", "spreadsheet"),

@@ -127,7 +127,7 @@ def test_candidates_written_alike_score_as_they_do_alone(model, row, data, escap
     ((p, ignored, _),) = score_bodies(
         model, json.dumps({"features": {"mobile": []}, "candidates": rows}, ensure_ascii=escaped)
     )
-    assert (p, ignored) == ([score_bodies(model, {"candidates": [row]})[0][0][0] for row in rows], ["other"])
+    assert (p, ignored) == ([model.predict({"mobile": []}, [row])[0] for row in rows], ["other"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Scores a trainer's own rows with the server's kernels, and compares the result with the trainer's predictions."""
 
 import math
+import warnings
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fmserve.errors import InputError, RequestError
+from fmserve.errors import IgnoredWarning, InputError, RequestError
 from fmserve.importers.files import Progress
 from fmserve.importers.rows import Pairs, RowParser, parsed_lines, probability
 from fmserve.model.model import Model
@@ -42,7 +43,8 @@ def replay(model: Model, rows: Path, predictions: Path, parse: RowParser, progre
     with closing(_cases(rows, predictions, parse, progress)) as cases:
         while batch := list(islice(cases, _ROWS_AT_ONCE)):
             try:
-                scores = model.predict(candidates=[*(case.pairs for case in batch), [nothing]])[:-1]
+                with warnings.catch_warnings(action="ignore", category=IgnoredWarning):
+                    scores = model.predict(candidates=[*(case.pairs for case in batch), [nothing]])[:-1]
             except RequestError as error:
                 at = int(error.place[1]) if len(error.place) > 1 else 0
                 raise InputError(f"{rows}: line {batch[at].line}: {error.cause}") from None
