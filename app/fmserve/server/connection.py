@@ -253,7 +253,7 @@ class Connection(HttpToolsProtocol):
 
     def close_if_stale(self, now: float) -> None:
         settings, waited = self._front.service.settings, now - self._active_at
-        if self.transport.get_write_buffer_size() and waited > settings.request_seconds:
+        if (self.flow.write_paused or self.transport.is_closing()) and waited > settings.request_seconds:
             self.transport.abort()
         elif self._reading and waited > settings.request_seconds:
             self._hang_up(408, f"the request did not arrive whole within {settings.request_seconds:g} seconds")
