@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from fmserve.errors import ModelError, StoreError
 from fmserve.model.model import Model
-from fmserve.store import DEFAULT_STORE, Outcome, Progress, Store, open_store
+from fmserve.store import DEFAULT_STORE, Outcome, Progress, Release, Store, open_store
 
 
 class NotActivatedError(StoreError):
@@ -63,10 +63,17 @@ def store_model(
 def load_live(store: Store) -> Model | None:
     if (live := store.state().live) is None:
         return None
-    with scratch_file() as file:
-        store.fetch(live, file)
-        file.flush()
+    with fetched(store, live) as file:
         return Model.map(file).checked()
+
+
+@contextmanager
+def fetched(store: Store, release: Release) -> Iterator[BinaryIO]:
+    """A private copy of a stored file, ready to be mapped."""
+    with scratch_file() as file:
+        store.fetch(release, file)
+        file.flush()
+        yield file
 
 
 @contextmanager

@@ -47,16 +47,14 @@ def demo(
 
 def _refuse_real_store(store: str) -> None:
     from fmserve.model.model import Model
-    from fmserve.publishing import scratch_file
+    from fmserve.publishing import fetched
     from fmserve.ranking.catalog import Catalog
 
     kinds: dict[Shelf, type[Model | Catalog]] = {"models": Model, "catalogs": Catalog}
     for shelf, kind in kinds.items():
         with open_store(store, shelf) as opened:
             for release in opened.state().releases:
-                with scratch_file() as file:
-                    opened.fetch(release, file)
-                    file.flush()
+                with fetched(opened, release) as file:
                     if not kind.map(file).demo:
                         raise StoreError(
                             f"{opened.name} holds the {kind.__name__.lower()} {release.version}, which is not a demo. "

@@ -7,22 +7,9 @@ import numpy as np
 
 from fmserve.model.batch import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, Batch, Fault
 from fmserve.model.jit import WritableBytes, inline
-from fmserve.model.json_text import (
-    NULL,
-    OPEN_LIST,
-    OPEN_OBJECT,
-    QUOTE,
-    starts_number,
-)
+from fmserve.model.json_text import NULL, OPEN_LIST, OPEN_OBJECT, QUOTE, starts_number
 from fmserve.model.limits import MAX_X
-from fmserve.model.lookup import (
-    ABSENT,
-    find,
-    find_in,
-    hash_of,
-    prefetch_bucket,
-    word_of,
-)
+from fmserve.model.lookup import ABSENT, find, find_in, hash_of, prefetch_bucket, word_of
 from fmserve.model.machine import byte_at
 from fmserve.model.values import SPARE, ZERO, category_of_number, category_of_text, parse_number, skip_digits
 from fmserve.model.vocabulary import (

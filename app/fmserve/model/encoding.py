@@ -6,20 +6,12 @@ Every step returns a Fault. A request with one gives back the room that it took 
 from fmserve.model.adding import fill_missing, look_up
 from fmserve.model.batch import END_OF_PIECE, PENDING, Batch, Fault
 from fmserve.model.jit import WritableBytes, WritableInts, inline, kernel
-from fmserve.model.json_text import (
-    CLOSE_LIST,
-    OPEN_LIST,
-    OPEN_OBJECT,
-    next_item,
-    skip_space,
-)
+from fmserve.model.json_text import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT, next_item, skip_space
 from fmserve.model.limits import MAX_CANDIDATES
 from fmserve.model.lookup import ABSENT, SHORT, prefetch_record
 from fmserve.model.machine import byte_at
 from fmserve.model.rows import read_alike, read_object, read_pairs
-from fmserve.model.vocabulary import (
-    Vocabulary,
-)
+from fmserve.model.vocabulary import Vocabulary
 
 _LOOKUPS_AT_ONCE = 256
 _RECORDS_AHEAD = 16

@@ -42,7 +42,6 @@ WritableLongs = Annotated[NDArray[np.int64], array_type(np.int64, writable=True)
 WritableWords = Annotated[NDArray[np.uint64], array_type(np.uint64, writable=True)]
 WritableFloats = Annotated[NDArray[np.float32], array_type(np.float32, writable=True)]
 WritableDoubles = Annotated[NDArray[np.float64], array_type(np.float64, writable=True)]
-WritableFloatMatrix = Annotated[NDArray[np.float32], array_type(np.float32, 2, writable=True)]
 WritableDoubleMatrix = Annotated[NDArray[np.float64], array_type(np.float64, 2, writable=True)]
 
 _OPTIONS = {

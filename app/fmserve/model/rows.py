@@ -22,17 +22,10 @@ from fmserve.model.json_text import (
     starts_number,
 )
 from fmserve.model.limits import MAX_ROW_ENTRIES, MAX_X
-from fmserve.model.lookup import (
-    ABSENT,
-    same_text,
-)
+from fmserve.model.lookup import ABSENT, same_text
 from fmserve.model.machine import byte_at
 from fmserve.model.values import category_of_number, category_of_text, parse_number
-from fmserve.model.vocabulary import (
-    CATEGORY,
-    KIND,
-    Vocabulary,
-)
+from fmserve.model.vocabulary import CATEGORY, KIND, Vocabulary
 
 # The last candidate that `read_object` read: where its text starts and ends, its first entry, and how many it has.
 Pattern = tuple[int, int, int, int]
