@@ -6,7 +6,7 @@ RUN python -m venv --without-pip /opt/fmserve \
  && python -m pip --python /opt/fmserve/bin/python install --no-cache-dir /src
 # Compile the kernels now, so that a container on the same kind of processor need not.
 RUN NUMBA_CACHE_DIR=/opt/fmserve/kernels /opt/fmserve/bin/python -c \
-    "import fmserve.server.supervisor, fmserve.server.worker, fmserve.training.demo" \
+    "import fmserve.server.supervisor.main, fmserve.server.worker.main, fmserve.training.demo" \
  && date +%s%N > /opt/fmserve/kernels.id
 COPY deploy/with-kernels /opt/fmserve/bin/with-kernels
 RUN chmod 755 /opt/fmserve/bin/with-kernels

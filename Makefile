@@ -19,7 +19,7 @@ test: $(VENV)/.dev
 	"$(BIN)/mypy"
 	@# Compile once, not in each of the processes that the tests start.
 	"$(BIN)/python" -m compileall -q app
-	"$(BIN)/python" -c "import fmserve.server.worker, fmserve.training.demo"
+	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo"
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
 
 loadtest: $(VENV)/.dev

@@ -21,7 +21,7 @@ from locust.env import Environment
 from locust.runners import WorkerRunner
 
 from fmserve.errors import FmserveError, InputError
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from loadtest import traffic
 from loadtest.options import MODEL, SCENARIO, SCENARIOS, SHARED, TOKEN_VARIABLE
 from loadtest.processes import FMSERVE_COMMAND, output_of

@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 
 from fmserve.errors import InputError
-from fmserve.model.lookup import GROUP_AT
-from fmserve.model.model import Model
-from fmserve.model.vocabulary import END_EDGE, FIRST_EDGE, Vocabulary
+from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, Vocabulary
+from fmserve.kernels.hash_table import GROUP_AT
+from fmserve.models.model import Model
 
 ENTRIES_WITHOUT_VOCABULARY = 39
 
@@ -24,7 +24,8 @@ def drawn_rows(model: Model, count: int) -> list[Row]:
     def ranks(size: int) -> list[int]:
         return [int(rank) - 1 for rank in (size + 1) ** random.random(count)]
 
-    if (vocabulary := model.vocabulary) is None:
+    vocabulary = model.vocabulary
+    if not model.has_vocabulary:
         entries = min(ENTRIES_WITHOUT_VOCABULARY, len(model.w))
         width = len(model.w) // entries
         pairs = [[[entry * width + rank, 1] for rank in ranks(width)] for entry in range(entries)]
@@ -49,7 +50,7 @@ def _numbers(vocabulary: Vocabulary, field: int) -> list[float]:
 
 def logged_rows(model: Model, count: int, log: Path, columns: Sequence[str] | None) -> list[Row]:
     """The first rows of a log, without the label or any other column that the model lacks."""
-    from fmserve.logs import open_table  # It needs the `train` extra, which drawn rows do without.
+    from fmserve.tables import open_table  # It needs the `train` extra, which drawn rows do without.
 
     table = open_table(log, columns)
     fields = {field.name for field in model.fields()}

@@ -50,7 +50,7 @@ def parse_options() -> argparse.Namespace:
 @contextmanager
 def own_server(options: argparse.Namespace) -> Iterator[dict[str, str]]:
     """Serve from a scratch store that holds the model and a twin with another bias. Yields locust's settings."""
-    from fmserve.model.model import Model
+    from fmserve.models.model import Model
     from fmserve.store import open_store
     from loadtest.traffic import read_model
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import IgnoredWarning, InputError
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from fmserve.store import open_store
 from loadtest.rows import Row
 

@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fmserve.logs import open_table
-from fmserve.training.descent import Settings
+from fmserve.tables import open_table
+from fmserve.training.descent import Hyperparameters
 from fmserve.training.fitting import Fit
 from fmserve.training.reading import read_dataset
 
@@ -27,7 +27,7 @@ FIELD_SIZES = np.geomspace(4, 10_000_000, 39).astype(int)
 PLANTED_ROWS, PLANTED_K = 1 << 16, 4
 CHUNK_ROWS = 100_000
 EPOCHS = 5
-SETTINGS = Settings(w_penalty=10.0, v_penalty=30.0, w_step=0.1, v_step=0.2)
+SETTINGS = Hyperparameters(w_penalty=10.0, v_penalty=30.0, w_step=0.1, v_step=0.2)
 
 
 def draw_chunks(row_count):

@@ -9,8 +9,8 @@ from decimal import Decimal
 import numpy as np
 
 from fmserve import Model
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Buckets, Categories, Number, from_fields
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Buckets, Categories, Number, from_fields
 
 CATEGORIES = {
     "city": ["上海", "Zürich", "🎉 party", 'say "hi"\\/', "a=b", "line\nbreak", "a-value-longer-than-sixteen-bytes"],

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fmserve.server.settings import Settings
+from fmserve.serving.settings import Settings
 from tests.servers import Server
 from tests.support import ROOT, need_program, run_fmserve
 

@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
-    from fmserve.catalog_publishing import publish_catalog
-    from fmserve.model.model import Model
-    from fmserve.publishing import NotActivatedError, publish
+    from fmserve.models.model import Model
     from fmserve.ranking.catalog import Catalog
+    from fmserve.registry.catalog_publishing import publish_catalog
+    from fmserve.registry.publishing import NotActivatedError, publish
 
 __all__ = ["Catalog", "FmserveError", "Model", "NotActivatedError", "publish", "publish_catalog"]
 
 _HOMES = {
     "Catalog": "fmserve.ranking.catalog",
-    "Model": "fmserve.model.model",
-    "NotActivatedError": "fmserve.publishing",
-    "publish": "fmserve.publishing",
-    "publish_catalog": "fmserve.catalog_publishing",
+    "Model": "fmserve.models.model",
+    "NotActivatedError": "fmserve.registry.publishing",
+    "publish": "fmserve.registry.publishing",
+    "publish_catalog": "fmserve.registry.catalog_publishing",
 }
 
 

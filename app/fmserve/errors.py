@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-Place = Sequence[str | int]
+BodyPath = Sequence[str | int]
 
 
 class FmserveError(Exception):
@@ -36,7 +36,7 @@ class RequestError(FmserveError):
 
     status = 422
 
-    def __init__(self, cause: str, place: Place = (), kind: str = "value_error") -> None:
+    def __init__(self, cause: str, place: BodyPath = (), kind: str = "value_error") -> None:
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).lstrip(".")
         super().__init__(f"{path}: {cause}" if path else cause)
         self.cause = cause

@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.model import Model
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Categories, from_fields
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Categories, from_fields
+from fmserve.models.model import Model
 from loadtest.processes import LoadTestError, Server
 
 UNSEEN_SHARE = 0.01

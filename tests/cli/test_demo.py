@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from fmserve.catalog_publishing import publish_catalog
 from fmserve.cli.demo import demo
 from fmserve.errors import StoreError
-from fmserve.model.model import Model
-from fmserve.publishing import load_live, publish
+from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog
+from fmserve.registry.catalog_publishing import publish_catalog
+from fmserve.registry.publishing import load_live, publish
 from fmserve.store import open_store
 from fmserve.training.demo import ROWS
 from tests.training.clicks import scores_of
@@ -16,8 +16,8 @@ from tests.training.clicks import scores_of
 WITHOUT_THE_EXTRA = "import sys; sys.modules.update(pyarrow=None, matplotlib=None); import fmserve.__main__"
 
 
-def state_of(store, shelf="models"):
-    with open_store(str(store), shelf) as opened:
+def state_of(store, section="models"):
+    with open_store(str(store), section) as opened:
         return opened.state()
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fmserve.cli.main import main
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from tests.importers.golden import ALPHAFM_BINARY, FASTFM, FIELD_SIZES, LIBFM, SPARK, TORCHFM, XLEARN_BINARY, written
 from tests.support import run_fmserve
 

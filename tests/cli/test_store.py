@@ -5,7 +5,7 @@ import pytest
 
 from fmserve.cli import store as commands
 from fmserve.errors import StoreError
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from fmserve.store import open_store
 from tests.redis_server import RedisServer
 from tests.store.places import publish

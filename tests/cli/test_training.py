@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from fmserve.cli.main import app
 from fmserve.errors import InputError
-from fmserve.model.model import Model
-from fmserve.publishing import publish
+from fmserve.models.model import Model
+from fmserve.registry.publishing import publish
 from fmserve.store import open_store
 from tests.servers import Server
 from tests.support import need_shared, run_fmserve

@@ -4,8 +4,8 @@ import subprocess
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from fmserve.model.model import Model
-from fmserve.publishing import publish
+from fmserve.models.model import Model
+from fmserve.registry.publishing import publish
 from tests.servers import Server
 from tests.support import ROOT, need_program
 

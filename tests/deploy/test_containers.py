@@ -9,8 +9,8 @@ import subprocess
 import pytest
 import yaml
 
-from fmserve.server.settings import Settings
-from fmserve.server.worker import FINISH_SECONDS
+from fmserve.server.worker.main import FINISH_SECONDS
+from fmserve.serving.settings import Settings
 from tests.support import ROOT, need_program
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()

@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from fmserve.publishing import publish
+from fmserve.registry.publishing import publish
 from tests.importers.golden import CASES, LIBFM
 from tests.servers import Server
 from tests.support import need_shared, run_fmserve

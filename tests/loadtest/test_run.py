@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from loadtest.processes import running_fmserve
 from tests.support import ROOT, free_port
 

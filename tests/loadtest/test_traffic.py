@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.model.model import Model
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Buckets, Categories, Number, from_fields
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Buckets, Categories, Number, from_fields
+from fmserve.models.model import Model
 from fmserve.store import open_store
 from loadtest import traffic
 from loadtest.rows import drawn_rows, logged_rows

@@ -10,8 +10,8 @@ from fmserve import Catalog, Model
 from fmserve.errors import RequestError
 from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
-from fmserve.server.batcher import ROOM
-from fmserve.server.bodies import RankBody, read_body, read_predict
+from fmserve.server.http.json_protocol import RankBody, read_body, read_predict
+from fmserve.serving.batcher import CAPACITY
 from tests import plain
 
 SETTINGS = [
@@ -46,7 +46,7 @@ def of_model(ad):
 
 def make_ranker(model, ads, bid="bid"):
     catalog = Catalog.of_records(ads, "id", bid).checked()
-    return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), ROOM, model.new_tally())
+    return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), CAPACITY, model.new_tally())
 
 
 def start(ranker, **body):

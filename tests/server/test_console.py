@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fmserve import Catalog, Model, publish, publish_catalog
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Categories, from_fields
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Categories, from_fields
 from fmserve.store import open_store
 from tests.servers import Server
 from tests.support import need_program, wait_until

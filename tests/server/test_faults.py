@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import fmserve
-from fmserve.model.container import pack
+from fmserve.models.container import pack
 from fmserve.store import open_store
 from tests import plain
 from tests.server.load import CANDIDATES, FEATURES, Load, ask_auction
@@ -83,12 +83,12 @@ def with_nan(model):
 
 
 def test_bad_files_a_killed_publisher_and_a_full_disk(store):
-    with watching(store) as watched, open_store(store) as shelf:
+    with watching(store) as watched, open_store(store) as section:
         model = next(watched.spare)
         good = bytes_of(model.container)
         bad_files = {"truncated": good[:-100], "checksum": flipped(good), "NaN": with_nan(model), "holds version": good}
         for number, (words, data) in enumerate(bad_files.items()):
-            shelf.publish(io.BytesIO(data), f"bad{number}", negative_rate=1.0)
+            section.publish(io.BytesIO(data), f"bad{number}", negative_rate=1.0)
             watched.reports("model", words)
         assert watched.server.metric("fmserve_reloads_total", result="refused") == 4
         watched.is_mended_by(model)

@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 import fmserve
-from fmserve.model.limits import MAX_BODY_BYTES
+from fmserve.features.limits import MAX_BODY_BYTES
 from tests import plain
 from tests.server.wire import exchange, read_reply, request
 from tests.servers import ADMIN, Server

@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from fmserve.logs import open_table
+from fmserve.tables import open_table
 from fmserve.training.reading import read_dataset
 from fmserve.training.scoring import LogScorer, open_log
 from fmserve.training.trainer import train

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from fmserve.training.descent import Rows, Settings
+from fmserve.training.descent import Examples, Hyperparameters
 from fmserve.training.fitting import Fit
 
 FEATURES = 12
@@ -13,7 +13,7 @@ def random_rows(count):
     random = np.random.default_rng(0)
     starts = np.append(0, np.cumsum(random.integers(0, 6, count)))
     features, x = random.integers(FEATURES - 1, size=starts[-1]), random.uniform(-1, 1, starts[-1])
-    return Rows.of(starts, features, x, random.random(count) < 0.3)
+    return Examples.of(starts, features, x, random.random(count) < 0.3)
 
 
 def plain_margins(rows, w0, w, V):
@@ -35,7 +35,7 @@ def fitted(rows, k, settings, epochs):
 @pytest.mark.parametrize("k", [0, 1, 8, 11, 24])
 def test_the_kernel_scores_as_the_double_sum_over_its_weights(k):
     rows = random_rows(100)
-    fit = fitted(rows, k, Settings(0.1, 0.1, 0.3, 0.5), epochs=200)
+    fit = fitted(rows, k, Hyperparameters(0.1, 0.1, 0.3, 0.5), epochs=200)
     w0, w, V = fit.weights()
     assert V.shape == (FEATURES, k)
     assert np.allclose(fit.predict(np.arange(100)), 1 / (1 + np.exp(-plain_margins(rows, w0, w, V))), atol=1e-5)
@@ -44,7 +44,7 @@ def test_the_kernel_scores_as_the_double_sum_over_its_weights(k):
 
 
 def test_descent_ends_where_the_penalised_log_loss_is_flat():
-    rows, settings = random_rows(60), Settings(0.5, 0.3, 0.3, 0.3)
+    rows, settings = random_rows(60), Hyperparameters(0.5, 0.3, 0.3, 0.3)
     w0, w, V = fitted(rows, 2, settings, epochs=3000).weights()
 
     def objective(theta):
@@ -61,6 +61,6 @@ def test_descent_ends_where_the_penalised_log_loss_is_flat():
 
 def test_centring_makes_the_mean_score_the_click_rate():
     rows = random_rows(200)
-    fit = fitted(rows, 4, Settings(0.1, 0.1, 1.0, 1.0), epochs=2)
+    fit = fitted(rows, 4, Hyperparameters(0.1, 0.1, 1.0, 1.0), epochs=2)
     fit.centre(np.arange(200))
     assert fit.predict(np.arange(200)).mean() == pytest.approx(rows.clicks.mean(), rel=1e-4)

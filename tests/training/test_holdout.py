@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fmserve.model.texts import Texts
+from fmserve.features.texts import Texts
 from fmserve.training.columns import Categorical, Numeric
 from fmserve.training.holdout import is_passing_time, split_rows
 

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.logs import delimited, source
+from fmserve.tables import delimited, source
 from fmserve.training.columns import bucket_edges
 from tests.training.clicks import dataset_of, model_of, planted_rows, write_csv
 

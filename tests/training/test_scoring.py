@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.logs import open_table
-from fmserve.model.model import Model
+from fmserve.models.model import Model
+from fmserve.tables import open_table
 from fmserve.training.scoring import LogScorer
 from tests.training.clicks import planted_rows, scores_of, write_csv
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.logs import open_table
+from fmserve.tables import open_table
 from fmserve.training.evaluation import measure, score_clicks
 from fmserve.training.reading import read_dataset
 from fmserve.training.scoring import LogScorer
@@ -57,7 +57,7 @@ def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
         return tmp_path / name
 
     model = train(dataset_of(write("log", planted_rows(3000)), "label"), 4).model
-    assert (model.vocabulary, model.V.shape) == (None, (501, 4))
+    assert (model.has_vocabulary, model.V.shape) == (False, (501, 4))
     assert not model.V[200:500].any()
     figures = measure(scores_of(model, write("later", LATER)), LATER_CLICKS)
     assert figures.normalized_entropy < 0.75

@@ -19,8 +19,8 @@ def catalog(
 ) -> None:
     """Publish the ads that /predict scores by id and /rank chooses from. Prints the catalog's version."""
     require_train_extra("Reading a catalog")
-    from fmserve.catalog_file import read_catalog
-    from fmserve.catalog_publishing import store_catalog
+    from fmserve.registry.catalog_file import read_catalog
+    from fmserve.registry.catalog_publishing import store_catalog
 
     with progress_bar("Reading") as progress:
         new, place = read_catalog(ads, id_column, bid, progress)

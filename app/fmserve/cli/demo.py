@@ -11,7 +11,7 @@ from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.training import say_quality
 from fmserve.errors import StoreError
-from fmserve.store import DEFAULT_STORE, Shelf, open_store
+from fmserve.store import DEFAULT_STORE, Section, open_store
 
 
 def demo(
@@ -25,10 +25,10 @@ def demo(
         check_output(log, "--log")
     _refuse_real_store(store)
 
-    from fmserve.catalog_publishing import publish_catalog
-    from fmserve.model.container import save_atomically
-    from fmserve.publishing import publish
+    from fmserve.files import save_atomically
     from fmserve.ranking.catalog import Catalog
+    from fmserve.registry.catalog_publishing import publish_catalog
+    from fmserve.registry.publishing import publish
     from fmserve.training.demo import demo_ads, draw_clicks, train_demo, write_log
 
     clicks = draw_clicks()
@@ -46,13 +46,13 @@ def demo(
 
 
 def _refuse_real_store(store: str) -> None:
-    from fmserve.model.model import Model
-    from fmserve.publishing import fetched
+    from fmserve.models.model import Model
     from fmserve.ranking.catalog import Catalog
+    from fmserve.registry.publishing import fetched
 
-    kinds: dict[Shelf, type[Model | Catalog]] = {"models": Model, "catalogs": Catalog}
-    for shelf, kind in kinds.items():
-        with open_store(store, shelf) as opened:
+    kinds: dict[Section, type[Model | Catalog]] = {"models": Model, "catalogs": Catalog}
+    for section, kind in kinds.items():
+        with open_store(store, section) as opened:
             for release in opened.state().releases:
                 with fetched(opened, release) as file:
                     if not kind.map(file).demo:

@@ -75,7 +75,7 @@ def _report(imported: "Imported", output: Path) -> None:
     rows, k = model.V.shape
     normalised = ", normalised rows" if model.normalize else ""
     say(f"Wrote {output}, version {model.version}: {rows:,} rows, k = {k}, {model.link} link{normalised}.")
-    if model.vocabulary:
+    if model.has_vocabulary:
         count = len(model.vocabulary.fields)
         shown = ", ".join(repr(field.name) for field in model.fields(8)) + (", …" if count > 8 else "")
         say(f"Requests give its {count:,} field(s) by name: {shown}.")

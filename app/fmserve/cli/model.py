@@ -17,12 +17,14 @@ def inspect(path: ModelArgument) -> None:
     """Check a model file and describe it."""
     import numpy as np
 
-    from fmserve.model.lookup import GROUP_AT
-    from fmserve.model.model import Model
+    from fmserve.kernels.hash_table import GROUP_AT
+    from fmserve.models.model import Model
 
     model = Model.load(path)
-    tables = model.tables
-    values = np.bincount(tables.values.column(tables.values.offsets(), GROUP_AT), minlength=len(tables.fields))
+    vocabulary = model.vocabulary
+    values = np.bincount(
+        vocabulary.values.column(vocabulary.values.offsets(), GROUP_AT), minlength=len(vocabulary.fields)
+    )
     facts = {
         "version": model.version,
         "size": decimal(path.stat().st_size),
@@ -33,17 +35,17 @@ def inspect(path: ModelArgument) -> None:
         "normalisation": "xLearn's" if model.normalize else "none",
         "negative rate": f"{model.negative_rate:g}",
         "about": _plain(json.dumps(model.about, ensure_ascii=False)),
-        "fields": f"{len(tables.fields):,}" if model.vocabulary else "none: it takes [row, x] pairs",
+        "fields": f"{len(vocabulary.fields):,}" if model.has_vocabulary else "none: it takes [row, x] pairs",
     }
     for name, fact in facts.items():
         print(f"{name:<15} {fact}")
     for index, field in enumerate(model.fields(_MOST_FIELDS)):
         held = f"{values[index]:,} categories" if field.kind == "category" else field.kind
-        others = [name.removeprefix(field.name) for name, _ in tables.other_rows(index)]
+        others = [name.removeprefix(field.name) for name, _ in vocabulary.other_rows(index)]
         extras = [word for word, name in (("missing", "="), ("rare", "=(rare)")) if name in others]
         print(f"  {_plain(field.name):<24} {held}" + "".join(f", a row for {extra} values" for extra in extras))
-    if len(tables.fields) > _MOST_FIELDS:
-        print(f"  and {len(tables.fields) - _MOST_FIELDS:,} more")
+    if len(vocabulary.fields) > _MOST_FIELDS:
+        print(f"  and {len(vocabulary.fields) - _MOST_FIELDS:,} more")
 
 
 def export(
@@ -51,8 +53,8 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
 ) -> None:
     """Write every feature's name and vector, as npz and as the TSV pair for TensorBoard's projector."""
-    from fmserve.model.export import export_embeddings
-    from fmserve.model.model import Model
+    from fmserve.models.export import export_embeddings
+    from fmserve.models.model import Model
 
     model = Model.load(path)
     with progress_bar("Exporting") as progress:

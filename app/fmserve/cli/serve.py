@@ -23,10 +23,10 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the store's live model, and follow it as it changes. Each option is also an FMSERVE_* variable."""
-    from fmserve.server.settings import Settings
+    from fmserve.serving.settings import Settings
 
     settings = Settings.from_flags(store=store, host=host, port=port, workers=workers, pin=pin, cache_dir=cache_dir)
 
-    from fmserve.server import supervisor
+    from fmserve.server.supervisor import main as supervisor
 
     supervisor.serve(settings)

@@ -13,7 +13,7 @@ from fmserve.errors import ModelError, StoreError, StoreUnreachableError
 from fmserve.store import DEFAULT_STORE, Release, State, Store, open_store
 
 if TYPE_CHECKING:
-    from fmserve.model.model import Model
+    from fmserve.models.model import Model
 
 StoreOption = Annotated[
     str, typer.Option("--store", envvar="FMSERVE_STORE", metavar="STORE", help="A folder, or a Redis URL.")
@@ -45,8 +45,8 @@ def publish(
     columns: ColumnsOption = None,
 ) -> None:
     """Check a model, store it and make it live. Prints its version. --label and --columns describe the gate's log."""
-    from fmserve.model.model import Model
-    from fmserve.publishing import store_model
+    from fmserve.models.model import Model
+    from fmserve.registry.publishing import store_model
 
     if gate:
         require_train_extra("--gate")
@@ -66,16 +66,16 @@ def publish(
 
 def versions(store: StoreOption = DEFAULT_STORE, catalog: CatalogFlag = False) -> None:
     """List a store's versions, newest first."""
-    with _open(store, catalog) as shelf:
-        state = shelf.state()
+    with _open(store, catalog) as section:
+        state = section.state()
         if not state.releases:
-            say(f"{shelf.name} holds no {shelf.shelf}.")
+            say(f"{section.name} holds no {section.section}.")
             return
         rows = [("VERSION", "PUBLISHED", "SIZE", "NEGATIVE RATE", "STATUS")]
         for release in state.releases:
             published = f"{datetime.fromtimestamp(release.published_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
             rate = "-" if release.negative_rate is None else f"{release.negative_rate:g}"
-            rows.append((release.version, published, decimal(release.size), rate, _status(shelf, state, release)))
+            rows.append((release.version, published, decimal(release.size), rate, _status(section, state, release)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -89,18 +89,18 @@ def activate(
     catalog: CatalogFlag = False,
 ) -> None:
     """Make a stored version live, and end a rollback's hold. Prints the version."""
-    with _open(store, catalog) as shelf:
-        live = shelf.activate(version)
+    with _open(store, catalog) as section:
+        live = section.activate(version)
     print(live.version)
-    say(f"{live.version} is live in {shelf.name}.")
+    say(f"{live.version} is live in {section.name}.")
 
 
 def rollback(store: StoreOption = DEFAULT_STORE, catalog: CatalogFlag = False) -> None:
     """Go back one version, and hold the store there until `activate`. Prints the version."""
-    with _open(store, catalog) as shelf:
-        live = shelf.rollback()
+    with _open(store, catalog) as section:
+        live = section.rollback()
     print(live.version)
-    say(f"{live.version} is live again in {shelf.name}.")
+    say(f"{live.version} is live again in {section.name}.")
     say(_hold_notice(catalog))
 
 
@@ -113,14 +113,14 @@ def _hold_notice(catalog: bool) -> str:
     return f"The store is held: nothing that is published goes live until you run `{command}`."
 
 
-def _status(shelf: Store, state: State, release: Release) -> str:
+def _status(section: Store, state: State, release: Release) -> str:
     words = []
     if release == state.live:
         words.append("live, held" if state.held else "live")
     elif release.version in state.history[1:2]:
         words.append("previous")
     try:
-        shelf.fingerprint(release)
+        section.fingerprint(release)
     except StoreUnreachableError:
         raise
     except StoreError:
@@ -130,8 +130,8 @@ def _status(shelf: Store, state: State, release: Release) -> str:
 
 def _ask_gate(new: "Model", models: Store, log: Path, label: str | None, columns: list[str] | None) -> str | None:
     """Why `new` should not replace the live model, if it should not."""
-    from fmserve.publishing import load_live
-    from fmserve.training.gate import objection
+    from fmserve.registry.gate import objection
+    from fmserve.registry.publishing import load_live
 
     log.stat()  # A misspelt log is an error even when there is nothing to compare.
     try:

@@ -44,8 +44,8 @@ def train(
     _check_rate(negative_rate)
     check_output(output, "-o", log)
 
-    from fmserve.logs import open_table
-    from fmserve.logs.labels import find_label
+    from fmserve.tables import open_table
+    from fmserve.tables.labels import find_label
     from fmserve.training import trainer
     from fmserve.training.reading import read_dataset
 
@@ -93,8 +93,8 @@ def evaluate(
         plot_format(plot)
         check_output(plot, "--plot", model, log)
 
-    from fmserve.logs.labels import find_label
-    from fmserve.model.model import Model
+    from fmserve.models.model import Model
+    from fmserve.tables.labels import find_label
     from fmserve.training.evaluation import measure, score_clicks
     from fmserve.training.scoring import LogScorer, open_log, trained_label
 
@@ -125,7 +125,7 @@ def score(model: ModelArgument, log: LogArgument, label: LabelOption = None, col
     """Print each row's click probability, one a line, as the server would give it. The log needs no label."""
     require_train_extra("Scoring a log")
 
-    from fmserve.model.model import Model
+    from fmserve.models.model import Model
     from fmserve.training.scoring import LogScorer, open_log
 
     loaded = Model.load(model)

@@ -1,1 +1,1 @@
-"""Other trainers' models. One module reads each format into `Weights`, and `convert` makes a model of those."""
+"""Other trainers' models. One module reads each format into `ImportedWeights`, and `convert` makes a model of those."""

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.importers.binary import Bytes, batches, unfit_weight
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import from_names
+from fmserve.importers.binary import BinaryReader, batches, unfit_weight
 from fmserve.importers.files import Stream, quote
 from fmserve.importers.text import filled_lines
-from fmserve.importers.weights import MAX_FACTORS, Growing, GrowingTexts, Weights, first_unfit
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import from_names
+from fmserve.importers.weights import MAX_FACTORS, Growing, GrowingTexts, ImportedWeights, first_unfit
 
 
 class _Features:
@@ -27,17 +27,17 @@ class _Features:
         self.V.add(table[:, 1:])
         self.places.add(places)
 
-    def weights(self, w0: float, k: int, describe: Callable[[int], str]) -> Weights:
+    def weights(self, w0: float, k: int, describe: Callable[[int], str]) -> ImportedWeights:
         places = self.places.vector()
         vocabulary = from_names(self.names.texts(), np.arange(len(places)), lambda index: describe(places[index]))
-        return Weights("alphaFM", w0, self.w.vector(), self.V.matrix(k), vocabulary)
+        return ImportedWeights("alphaFM", w0, self.w.vector(), self.V.matrix(k), vocabulary)
 
 
-def read(stream: Stream) -> Weights:
-    return _read_binary(Bytes(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
+def read(stream: Stream) -> ImportedWeights:
+    return _read_binary(BinaryReader(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
 
 
-def _read_text(stream: Stream) -> Weights:
+def _read_text(stream: Stream) -> ImportedWeights:
     features = _Features()
     w0 = k = None
     for lines in filled_lines(stream):
@@ -58,7 +58,7 @@ def _read_text(stream: Stream) -> Weights:
     return features.weights(w0, k, "line {}".format)
 
 
-def _read_binary(file: Bytes) -> Weights:
+def _read_binary(file: BinaryReader) -> ImportedWeights:
     version, size, k, records, _, finished, body = file.unpack("<7Q", "the header")
     if version != 1:
         raise InputError(f"byte 0: expected version 1 of alphaFM's binary format, found {version}")
@@ -92,7 +92,7 @@ def _read_binary(file: Bytes) -> Weights:
     return features.weights(w0, k, "byte {}".format)
 
 
-def _name(file: Bytes) -> str:
+def _name(file: BinaryReader) -> str:
     start = file.offset
     length = int.from_bytes(file.read(2, "a feature's name"), "little")
     try:

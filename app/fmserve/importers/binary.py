@@ -12,7 +12,7 @@ from fmserve.importers.files import BLOCK_BYTES, Stream
 from fmserve.importers.weights import NOT_A_WEIGHT, Growing, first_unfit
 
 
-class Bytes:
+class BinaryReader:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self.offset = 0

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fmserve.errors import InputError
+from fmserve.features.vocabulary import Vocabulary
 from fmserve.importers import alphafm, libfm, names, npz, rows, torchfm, xlearn
 from fmserve.importers.files import Progress, Stage, opened, quote, unwatched
 from fmserve.importers.recognise import expect_format
 from fmserve.importers.replay import Comparison, replay
-from fmserve.importers.weights import FIELD_AWARE, Weights
-from fmserve.model.model import Link, Model
-from fmserve.model.vocabulary import Vocabulary
+from fmserve.importers.weights import FIELD_AWARE, ImportedWeights
+from fmserve.models.link import LinkName
+from fmserve.models.model import Model
 
 _FILE_READERS = {
     "libfm": libfm.read,
@@ -49,7 +50,7 @@ _NEEDS_FIELD_SIZES = (
 @dataclass(frozen=True)
 class Options:
     vocabulary: Path | None = None
-    link: Link | None = None
+    link: LinkName | None = None
     normalize: bool | None = None
     field_sizes: Sequence[int] | None = None
     negative_rate: float = 1.0
@@ -63,7 +64,7 @@ class Imported(NamedTuple):
 
 
 class _Setting(NamedTuple):
-    link: Link
+    link: LinkName
     normalize: bool
 
 
@@ -95,7 +96,7 @@ def import_model(
     return Imported(model, comparison, list(_notes(weights, options)))
 
 
-def _read(format_name: str, path: Path, options: Options, progress: Progress) -> Weights:
+def _read(format_name: str, path: Path, options: Options, progress: Progress) -> ImportedWeights:
     if path.is_dir():
         if format_name != "spark":
             raise InputError(f"{path}: expected a file, found a folder. Only `fmserve import spark` takes a folder")
@@ -119,7 +120,7 @@ def _field_sizes(sizes: Sequence[int] | None, row_count: int) -> Sequence[int]:
     return sizes
 
 
-def _settle(weights: Weights, options: Options, stage: Stage) -> tuple[_Setting, Comparison | None]:
+def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_Setting, Comparison | None]:
     """The link and the normalisation, as the file and the user give them, checked if there are rows to check."""
     if weights.link_is_fixed and options.link not in (None, weights.link):
         raise InputError(
@@ -153,7 +154,7 @@ def _settle(weights: Weights, options: Options, stage: Stage) -> tuple[_Setting,
     return setting, comparison
 
 
-def _matching_option(weights: Weights, options: Options, tried: _Setting | None, stage: Stage) -> str | None:
+def _matching_option(weights: ImportedWeights, options: Options, tried: _Setting | None, stage: Stage) -> str | None:
     choices = {}
     if weights.may_normalize:
         choices = {"--normalize": _Setting("logistic", True), "--no-normalize": _Setting("logistic", False)}
@@ -167,7 +168,7 @@ def _matching_option(weights: Weights, options: Options, tried: _Setting | None,
     return matching[0] if len(matching) == 1 else None
 
 
-def _compare(weights: Weights, options: Options, setting: _Setting, stage: Stage) -> Comparison:
+def _compare(weights: ImportedWeights, options: Options, setting: _Setting, stage: Stage) -> Comparison:
     assert options.check
     parse = _ROW_PARSERS.get(weights.trainer, rows.libsvm)
     if weights.trainer == "torchfm" and options.field_sizes:
@@ -177,7 +178,7 @@ def _compare(weights: Weights, options: Options, setting: _Setting, stage: Stage
         return replay(_build(weights, weights.vocabulary, setting, 1.0), *options.check, parse, progress)
 
 
-def _build(weights: Weights, vocabulary: Vocabulary | None, setting: _Setting, negative_rate: float) -> Model:
+def _build(weights: ImportedWeights, vocabulary: Vocabulary | None, setting: _Setting, negative_rate: float) -> Model:
     return Model.build(
         weights.w0,
         weights.w,
@@ -191,7 +192,7 @@ def _build(weights: Weights, vocabulary: Vocabulary | None, setting: _Setting, n
     )
 
 
-def _notes(weights: Weights, options: Options) -> Iterator[str]:
+def _notes(weights: ImportedWeights, options: Options) -> Iterator[str]:
     if options.normalize and not weights.may_normalize:
         yield "--normalize has no effect: only xLearn's FM normalises its rows."
     if options.field_sizes and weights.trainer != "torchfm":

@@ -7,12 +7,12 @@ import numpy as np
 from fmserve.errors import InputError
 from fmserve.importers.files import Stream, quote
 from fmserve.importers.text import Lines, model_lines
-from fmserve.importers.weights import Growing, Weights
+from fmserve.importers.weights import Growing, ImportedWeights
 
 _MARKERS = _BIAS, _LINEAR, _PAIRS = "#global bias W0", "#unary interactions Wj", "#pairwise interactions Vj,f"
 
 
-class _Section:
+class _MarkedLines:
     """A line's position is its feature, so a blank line may only end a section. With k = 0 all lines are blank."""
 
     def __init__(self, marker: str, line: int) -> None:
@@ -43,11 +43,11 @@ class _Section:
             )
 
 
-def read(stream: Stream) -> Weights:
-    sections: dict[str, _Section] = {}
+def read(stream: Stream) -> ImportedWeights:
+    sections: dict[str, _MarkedLines] = {}
     for marker, lines in _split_at_markers(stream):
         if marker not in sections:
-            sections[marker] = _Section(marker, lines.start - 1)
+            sections[marker] = _MarkedLines(marker, lines.start - 1)
         sections[marker].add(lines)
     if _PAIRS not in sections:
         line = max((section.next_line for section in sections.values()), default=1)
@@ -61,7 +61,7 @@ def read(stream: Stream) -> Weights:
     if bias:
         bias.expect(1)
     pairs.expect(n)
-    return Weights(
+    return ImportedWeights(
         "libFM",
         float(bias.weights.vector()[0]) if bias else 0.0,
         linear.weights.vector() if linear else np.zeros(n, np.float32),

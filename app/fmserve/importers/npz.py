@@ -17,7 +17,7 @@ from fmserve.errors import InputError
 from fmserve.importers.binary import batches
 from fmserve.importers.files import Stream, quote
 from fmserve.importers.recognise import PYTORCH_PICKLE
-from fmserve.importers.weights import NOT_A_WEIGHT, Weights, first_unfit
+from fmserve.importers.weights import NOT_A_WEIGHT, ImportedWeights, first_unfit
 
 MYFM = (
     "myFM averages the predictions of many samples, and no single model gives the same scores. "
@@ -47,7 +47,7 @@ class _Array(NamedTuple):
     data_offset: int
 
 
-def read(stream: Stream) -> Weights:
+def read(stream: Stream) -> ImportedWeights:
     if not stream.seekable():
         raise InputError("an npz keeps its directory at its end, so it cannot come through a pipe")
     try:
@@ -74,8 +74,8 @@ def read(stream: Stream) -> Weights:
 
     w0, w, V = values
     if keys == _FASTFM:  # predict_proba is probit under every solver
-        return Weights("fastFM", w0.item(), w.reshape(-1), V, link="probit", link_is_fixed=False)
-    return Weights("npz", w0.item(), w.reshape(-1), V, link_is_fixed=False)
+        return ImportedWeights("fastFM", w0.item(), w.reshape(-1), V, link="probit", link_is_fixed=False)
+    return ImportedWeights("npz", w0.item(), w.reshape(-1), V, link_is_fixed=False)
 
 
 def _keys(names: list[str]) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ import numpy as np
 from fmserve.errors import IgnoredWarning, InputError, RequestError
 from fmserve.importers.files import Progress
 from fmserve.importers.rows import Pairs, RowParser, parsed_lines, probability
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 
 # Trainers round weights and predictions to six digits, and some sum in float32. A wrong setting is off by far more.
 ABSOLUTE_TOLERANCE = 1e-5
@@ -39,7 +39,7 @@ class Comparison:
 def replay(model: Model, rows: Path, predictions: Path, parse: RowParser, progress: Progress) -> Comparison:
     comparison = Comparison()
     # A request of unknown features alone is refused, where a trainer scores it. A known one with x = 0 adds nothing.
-    nothing = (model.fields(1)[0].name if model.vocabulary else 0, 0.0)
+    nothing = (model.fields(1)[0].name if model.has_vocabulary else 0, 0.0)
     with closing(_cases(rows, predictions, parse, progress)) as cases:
         while batch := list(islice(cases, _ROWS_AT_ONCE)):
             try:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError
 from fmserve.importers.files import BLOCK_BYTES, Progress, opened, quote
-from fmserve.importers.weights import NOT_A_WEIGHT, ONLY_CLASSIFIERS, Weights, first_unfit
+from fmserve.importers.weights import NOT_A_WEIGHT, ONLY_CLASSIFIERS, ImportedWeights, first_unfit
 
 _CLASSIFIER = "org.apache.spark.ml.classification.FMClassificationModel"
 _DENSE = 1
@@ -21,7 +21,7 @@ class _Metadata(msgspec.Struct):
     model_class: str = msgspec.field(name="class")
 
 
-def read(folder: Path, progress: Progress) -> Weights:
+def read(folder: Path, progress: Progress) -> ImportedWeights:
     with opened(_parts(folder, "metadata", "part-00000*")[0]) as stream:
         _expect_classifier(stream.readline(BLOCK_BYTES))
     # Spark may leave parts without rows beside the one that holds the model.
@@ -58,7 +58,7 @@ def _expect_classifier(line: bytes) -> None:
         raise InputError(f"expected an FMClassificationModel, found {quote(found.rpartition('.')[2])}")
 
 
-def _weights(table: Any, row: int) -> Weights:
+def _weights(table: Any, row: int) -> ImportedWeights:
     linear, factors = table["linear"][row], table["factors"][row]
     n, k = factors["numRows"].as_py(), factors["numCols"].as_py()
     V = _floats(factors["values"].values, "factors")
@@ -76,7 +76,7 @@ def _weights(table: Any, row: int) -> Weights:
         w[indices] = values
 
     w0 = _floats(table["intercept"][row : row + 1], "intercept").item()
-    return Weights("Spark", w0, w, V.reshape((n, k), order="C" if factors["isTransposed"].as_py() else "F"))
+    return ImportedWeights("Spark", w0, w, V.reshape((n, k), order="C" if factors["isTransposed"].as_py() else "F"))
 
 
 def _floats(array: Any, column: str) -> NDArray[np.float32]:

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.importers.binary import Bytes
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
+from fmserve.importers.binary import BinaryReader
 from fmserve.importers.files import Stream, quote
-from fmserve.importers.weights import FIELD_AWARE, GrowingTexts, Weights
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Categories, Vocabulary, from_fields
+from fmserve.importers.weights import FIELD_AWARE, GrowingTexts, ImportedWeights
 
 _KEYS = _BIAS, _LINEAR, _FACTORS = "linear.bias", "linear.fc.weight", "embedding.embedding.weight"
 _DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
@@ -31,8 +31,8 @@ class _Tensor(msgspec.Struct):
     data_offsets: tuple[int, int]
 
 
-def read(stream: Stream) -> Weights:
-    file = Bytes(stream)
+def read(stream: Stream) -> ImportedWeights:
+    file = BinaryReader(stream)
     tensors = _header(file)
     _expect_plain_fm(tensors)
     start = file.offset
@@ -45,10 +45,10 @@ def read(stream: Stream) -> Weights:
             raise InputError(f"byte 8: the header is damaged. The offsets of {key} do not fit its shape")
         arrays[key] = file.weights(count, 1, 1, dtype, key).reshape(tensor.shape)
     file.expect_end()
-    return Weights("torchfm", arrays[_BIAS].item(), arrays[_LINEAR][:, 0], arrays[_FACTORS])
+    return ImportedWeights("torchfm", arrays[_BIAS].item(), arrays[_LINEAR][:, 0], arrays[_FACTORS])
 
 
-def _header(file: Bytes) -> dict[str, _Tensor]:
+def _header(file: BinaryReader) -> dict[str, _Tensor]:
     (length,) = file.unpack("<Q", "the header")
     if length > _MAX_HEADER_BYTES:
         raise InputError(f"byte 0: a header of {length:,} bytes is damaged, or this is no safetensors file")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.model import Link
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Vocabulary
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Vocabulary
+from fmserve.models.link import LinkName
 
 # A larger k in a header is damage, and must not decide how much is allocated.
 MAX_FACTORS = 4096
@@ -21,7 +21,7 @@ FIELD_AWARE = (
 
 
 @dataclass(frozen=True)
-class Weights:
+class ImportedWeights:
     """A trainer's parameters, and what its file tells of how they are used."""
 
     trainer: str
@@ -29,7 +29,7 @@ class Weights:
     w: NDArray[np.float32]
     V: NDArray[np.float32]
     vocabulary: Vocabulary | None = None
-    link: Link | None = "logistic"  # None: the user must say
+    link: LinkName | None = "logistic"  # None: the user must say
     link_is_fixed: bool = True
     may_normalize: bool = False  # True: the user must say whether it does
     caveat: str = ""  # a way in which the file may differ from the trainer's model, and cannot show it

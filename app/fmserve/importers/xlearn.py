@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.importers.binary import Bytes
+from fmserve.importers.binary import BinaryReader
 from fmserve.importers.files import Stream, quote
 from fmserve.importers.text import Lines, filled_lines
-from fmserve.importers.weights import FIELD_AWARE, MAX_FACTORS, ONLY_CLASSIFIERS, Growing, Weights
+from fmserve.importers.weights import FIELD_AWARE, MAX_FACTORS, ONLY_CLASSIFIERS, Growing, ImportedWeights
 
 # xLearn pads each vector to a whole number of SSE registers. FTRL trains the padding, and predictions use it.
 _LANES = 4
@@ -20,15 +20,15 @@ _PADDING_LOST = (
 _FACTORS_LOST = "The file holds no factors, so it was read as a linear model. If an FM was trained, it is cut short."
 
 
-def read(stream: Stream) -> Weights:
-    return _read_binary(Bytes(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
+def read(stream: Stream) -> ImportedWeights:
+    return _read_binary(BinaryReader(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
 
 
-def _weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32], caveat: str = "") -> Weights:
-    return Weights("xLearn", w0, w, V, may_normalize=V.shape[1] > 0, caveat=caveat)
+def _weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32], caveat: str = "") -> ImportedWeights:
+    return ImportedWeights("xLearn", w0, w, V, may_normalize=V.shape[1] > 0, caveat=caveat)
 
 
-def _read_binary(file: Bytes) -> Weights:
+def _read_binary(file: BinaryReader) -> ImportedWeights:
     kind = _word(file, "the kind of model", ("linear", "fm", "ffm"))
     if kind == "ffm":
         raise InputError(f"this xLearn file {FIELD_AWARE}")
@@ -54,7 +54,7 @@ def _read_binary(file: Bytes) -> Weights:
     return _weights(w0, w, V if V[:, k:].any() else V[:, :k])
 
 
-def _word(file: Bytes, what: str, choices: tuple[str, ...]) -> str:
+def _word(file: BinaryReader, what: str, choices: tuple[str, ...]) -> str:
     start = file.offset
     (length,) = file.unpack("<Q", what)
     word = file.read(min(length, 16), what).decode(errors="replace")
@@ -63,7 +63,7 @@ def _word(file: Bytes, what: str, choices: tuple[str, ...]) -> str:
     return word
 
 
-def _read_text(stream: Stream) -> Weights:
+def _read_text(stream: Stream) -> ImportedWeights:
     bias, w, V = Growing(), Growing(), Growing()
     k, end = 0, 1
     for lines in filled_lines(stream):

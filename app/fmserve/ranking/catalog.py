@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, ModelError, RequestError
-from fmserve.model.container import Arrays, Container, Layout, map_file, pack
-from fmserve.model.encoder import Encoder, room_for
-from fmserve.model.jit import read_only
-from fmserve.model.lookup import Keys, Lookup, RepeatedKeyError, build_lookup, number_distinct
-from fmserve.model.scorer import Rows
-from fmserve.model.texts import Texts
-from fmserve.model.values import canonical, number_category, parse_numbers
-from fmserve.model.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
+from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
+from fmserve.features.texts import Texts
+from fmserve.features.values import canonical, number_category, parse_numbers
+from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
+from fmserve.kernels.compiling import Arrays, Layout, read_only
+from fmserve.kernels.hash_table import HashTable, Keys, RepeatedKeyError, build_hash_table, number_distinct
+from fmserve.models.container import Container, map_file, pack, read_facts
 
 MAX_ADS = 20_000_000
 MAX_COLUMNS = 1000
@@ -35,7 +34,7 @@ _LAYOUT: Layout = {
     **VOCABULARY_LAYOUT,
 }
 
-Place = Callable[[int], str]
+AdLocator = Callable[[int], str]
 
 
 class _Facts(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,11 +47,11 @@ class Catalog:
 
     def __init__(self, container: Container) -> None:
         self.container = container
-        arrays, facts = container.arrays, container.read_facts(_Facts)
+        arrays, facts = container.arrays, read_facts(container.facts, _Facts)
         self.version, self.demo, self.code_count = container.version, facts.demo, facts.code_count
         self.ads = Texts(arrays["ad_json"], arrays["ad_offsets"])
         self.ids = Texts(arrays["id_text"], arrays["id_offsets"])
-        self.index = Lookup(arrays["id_slots"], arrays["id_records"])
+        self.index = HashTable(arrays["id_slots"], arrays["id_records"])
         self.bids, self.codes, self.code_starts = arrays["bids"], arrays["codes"], arrays["code_starts"]
         self.vocabulary = Vocabulary.of_arrays(arrays)
 
@@ -63,7 +62,7 @@ class Catalog:
         ads: Sequence[bytes],
         columns: Sequence[str],
         bids: Texts | None,
-        place: Place,
+        place: AdLocator,
         *,
         demo: bool = False,
     ) -> Self:
@@ -116,7 +115,7 @@ class Catalog:
     @classmethod
     def map(cls, file: BinaryIO) -> Self:
         """Map a file without reading its arrays. Use it only if it has been `checked`, here or elsewhere."""
-        return cls(map_file(file, "catalog", _LAYOUT))
+        return cls(map_file(file, "catalog", lambda _: _LAYOUT))
 
     def checked(self) -> Self:
         self.container.verify()
@@ -146,8 +145,8 @@ class Catalog:
 
 
 def encode_ads(
-    ads: Texts, vocabulary: Vocabulary, row_count: int, place: Place, filled: NDArray[np.int32] | None = None
-) -> Iterator[tuple[slice, Encoder]]:
+    ads: Texts, vocabulary: Vocabulary, row_count: int, place: AdLocator, filled: NDArray[np.int32] | None = None
+) -> Iterator[tuple[slice, JsonEncoder]]:
     """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's batch."""
     encoder, capacity = None, 0
     for start in range(0, ads.count, _CHUNK_ADS):
@@ -155,15 +154,15 @@ def encode_ads(
         text = b"[" + ads.data[ads.offsets[start] : ads.offsets[end] - 1].tobytes() + b"]"
         if encoder is None or len(text) > capacity:
             capacity = 2 * len(text)
-            encoder = Encoder(vocabulary, row_count, room_for(capacity, vocabulary))
-            encoder.batch = encoder.batch._replace(beside_ads=True)
+            encoder = JsonEncoder(vocabulary, row_count, capacity_for(capacity, vocabulary))
+            encoder.workspace = encoder.workspace._replace(beside_ads=True)
             if filled is not None:
-                encoder.batch = encoder.batch._replace(filled_fields=filled)
+                encoder.workspace = encoder.workspace._replace(filled_fields=filled)
         try:
             checked = msgspec.json.decode(text.decode(), type=msgspec.Raw)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{place(start)}, or an ad soon after it, is not valid JSON: {error}") from None
-        (outcome,) = encoder.encode([Rows(candidates=checked)], 1)
+        (outcome,) = encoder.encode([JsonRows(candidates=checked)], 1)
         if isinstance(outcome, RequestError):
             ad = int(outcome.place[1]) if outcome.place[1:] else 0
             column = f", column {outcome.place[2]!r}" if outcome.place[2:] else ""
@@ -173,27 +172,27 @@ def encode_ads(
         yield slice(start, end), encoder
 
 
-def _index_ids(ids: Texts, place: Place) -> Lookup:
+def _index_ids(ids: Texts, place: AdLocator) -> HashTable:
     if (empty := np.flatnonzero(np.diff(ids.offsets) == 0)).size:
         raise InputError(f"{place(int(empty[0]))}: the ad has no id")
     keys = canonical(ids)
     try:
-        return build_lookup(Keys(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros(ids.count, np.int32)))
+        return build_hash_table(Keys(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros(ids.count, np.int32)))
     except RepeatedKeyError as repeat:
         cause = f"the id {ids.at(repeat.later)!r} is repeated; it is also at {place(repeat.earlier)}"
         raise InputError(f"{place(repeat.later)}: {cause}") from None
 
 
 def _number_values(
-    ads: Texts, columns: Sequence[str], place: Place
+    ads: Texts, columns: Sequence[str], place: AdLocator
 ) -> tuple[Vocabulary, int, NDArray[np.int32], NDArray[np.int64]]:
     """A vocabulary of all the ads' values, its size, each value's number, and where each ad's values start."""
     # Against a vocabulary with no values, the encoder leaves every value's category in its text.
     bare = from_fields([Categories(name, Texts.of([]), 0) for name in columns])
     texts, spans, counts, offset = [], [], [np.zeros(1, np.int32)], 0
     for run, encoder in encode_ads(ads, bare, 0, place):
-        part_starts = encoder.batch.part_starts[1 : run.stop - run.start + 2]
-        entries = encoder.batch.entries[: part_starts[-1]]
+        part_starts = encoder.workspace.part_starts[1 : run.stop - run.start + 2]
+        entries = encoder.workspace.entries[: part_starts[-1]]
         spans.append(np.stack([entries["start"] + np.int64(offset), entries["length"], entries["field"]]))
         counts.append(np.diff(part_starts))
         texts.append(encoder.text)
@@ -203,7 +202,7 @@ def _number_values(
     codes, first = number_distinct(Keys(text, starts, starts + lengths, groups.astype(np.int32)))
 
     used, fields = np.unique(groups[first], return_inverse=True)
-    values = build_lookup(Keys(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32)))
+    values = build_hash_table(Keys(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32)))
     vocabulary = from_fields([Categories(columns[field], Texts.of([]), 0) for field in used])._replace(values=values)
     return vocabulary, len(first), codes, np.concatenate(counts).cumsum(dtype=np.int64)
 

@@ -9,19 +9,19 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.model.batch import Room
-from fmserve.model.encoder import Encoder, Ignored, Pieces, join_pieces, room_for
-from fmserve.model.jit import read_only
-from fmserve.model.json_text import OPEN_OBJECT
-from fmserve.model.limits import MAX_CANDIDATES
-from fmserve.model.lookup import ABSENT
-from fmserve.model.model import Model
-from fmserve.model.scorer import Rows, Scored
-from fmserve.model.tally import Tally
+from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRequest, JsonRows, capacity_for, join_pieces
+from fmserve.features.json_text import OPEN_OBJECT
+from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.tally import Tally
+from fmserve.features.workspace import Capacity
+from fmserve.kernels.compiling import read_only
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.model import Model
+from fmserve.models.scorer import Scored
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.scoring import BAD_ID, NOT_A_LIST, TOO_MANY, UNKNOWN_AD, find_ads, score_ads
-from fmserve.ranking.search import KEPT, NOTHING, Sieve, search_slice
-from fmserve.ranking.table import BLOCK, AdTable
+from fmserve.ranking.search import KEPT, NOTHING, AdFilter, search_slice
+from fmserve.ranking.table import BLOCK, AdTable, table_weights
 
 MAX_CLAUSES = 60
 _NO_AD = np.array([NOTHING], KEPT)
@@ -30,7 +30,7 @@ _decode_list = msgspec.json.Decoder(list[Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-class ListedAds(Pieces, Protocol):
+class ListedAds(JsonRequest, Protocol):
     @property
     def ads(self) -> Raw: ...
 
@@ -44,16 +44,17 @@ class Ranking(NamedTuple):
 class Ranker:
     """For one thread at a time. Its searches may be interleaved with each other and with scoring."""
 
-    def __init__(self, model: Model, catalog: Catalog, table: AdTable, room: Room, tally: Tally) -> None:
-        self._weights, self._catalog, self._table, self._tally = model.weights, catalog, table, tally
-        self._encoder = encoder = Encoder(model.tables, len(model.w), room)
-        filled = read_only(np.setdiff1d(encoder.batch.filled_fields, table.fields), np.int32)
-        encoder.batch = encoder.batch._replace(filled_fields=filled, beside_ads=True)
-        encoder.batch.fields["in_catalog"][table.fields] = True
+    def __init__(self, model: Model, catalog: Catalog, table: AdTable, capacity: Capacity, tally: Tally) -> None:
+        self._weights, self._link = table_weights(model), model.link_function
+        self._catalog, self._table, self._tally = catalog, table, tally
+        self._encoder = encoder = JsonEncoder(model.vocabulary, len(model.w), capacity)
+        filled = read_only(np.setdiff1d(encoder.workspace.filled_fields, table.fields), np.int32)
+        encoder.workspace = encoder.workspace._replace(filled_fields=filled, beside_ads=True)
+        encoder.workspace.fields["in_catalog"][table.fields] = True
         # Columns kept for `where` alone are normal. But if the model has none of them, all ads score alike.
         self._all_ignored = [] if len(table.fields) else catalog.columns()
         no_codes, no_ads = read_only(np.empty(0), np.uint8), read_only(np.empty(0), np.int32)
-        self._everything = Sieve(catalog.codes, catalog.code_starts, no_codes, 0, no_ads)
+        self._everything = AdFilter(catalog.codes, catalog.code_starts, no_codes, 0, no_ads)
         self._context = np.empty(table.sides.shape[1])
         self._floats, self._ceilings = np.zeros(BLOCK + table.coarse.shape[1], np.float32), np.empty(BLOCK)
 
@@ -89,14 +90,14 @@ class Ranker:
         """Pauses after each fraction of a millisecond of searching, so that its caller can serve others."""
         if by_value and not len(self._catalog.bids):
             raise RequestError("the catalog has no bids. Publish it with --bid", ["by"])
-        (outcome,) = self._encoder.encode([Rows(features)], 1)
+        (outcome,) = self._encoder.encode([JsonRows(features)], 1)
         if isinstance(outcome, RequestError):
             raise outcome
-        sieve = self._sieve(exclude, where)
+        ad_filter = self._ad_filter(exclude, where)
         context = np.empty_like(self._context)
         self._sum(_NO_IDS, _NO_IDS, context, self._ceilings)
         heap = _NO_AD.repeat(min(top, len(self._catalog)))
-        arguments, block = (self._weights, self._table, sieve, context, by_value, heap), 0
+        arguments, block = (self._weights, self._link, self._table, ad_filter, context, by_value, heap), 0
         while (block := search_slice(*arguments, block, self._floats, self._ceilings)) < len(self._table.bounds):
             yield
         best = sorted(kept for kept in heap.tolist() if kept != NOTHING)
@@ -106,7 +107,9 @@ class Ranker:
     def _sum(
         self, counts: NDArray[np.int32], ads: NDArray[np.int32], context: NDArray[np.float64], p: NDArray[np.float64]
     ) -> int:
-        return score_ads(self._weights, self._encoder.batch, self._tally, self._table.sides, counts, ads, context, p)
+        return score_ads(
+            self._weights, self._link, self._encoder.workspace, self._tally, self._table.sides, counts, ads, context, p
+        )
 
     def _find(self, lists: Sequence[Raw]) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         text, counts = join_pieces(lists)
@@ -117,26 +120,26 @@ class Ranker:
     def _ignored(self, in_request: Ignored) -> Ignored:
         return list(dict.fromkeys([*in_request, *self._all_ignored])) if self._all_ignored else in_request
 
-    def _sieve(self, exclude: Raw, where: Raw) -> Sieve:
-        sieve = self._everything
+    def _ad_filter(self, exclude: Raw, where: Raw) -> AdFilter:
+        ad_filter = self._everything
         if exclude:
             (count,), ads = self._find([exclude])
             if count < 0:
                 raise _list_error(int(count), "exclude")
-            sieve = sieve._replace(excluded=read_only(np.sort(ads[:count]), np.int32))
+            ad_filter = ad_filter._replace(excluded=read_only(np.sort(ads[:count]), np.int32))
         if where:
             clause_of_code, clauses = self._read_where(where)
-            sieve = sieve._replace(clause_of_code=read_only(clause_of_code, np.uint8), clauses=clauses)
-        return sieve
+            ad_filter = ad_filter._replace(clause_of_code=read_only(clause_of_code, np.uint8), clauses=clauses)
+        return ad_filter
 
     def _read_where(self, where: Raw) -> tuple[NDArray[np.uint8], int]:
         """`where` has the form of a row, so the catalog's own vocabulary reads it, by the same table of values."""
         if memoryview(where)[0] != OPEN_OBJECT:
             raise RequestError("expected an object that gives a list of values for each field", ["where"])
         vocabulary = self._catalog.vocabulary
-        encoder = Encoder(vocabulary, 0, room_for(len(where), vocabulary))
-        encoder.batch = encoder.batch._replace(beside_ads=True)
-        (outcome,) = encoder.encode([Rows(where)], 1)
+        encoder = JsonEncoder(vocabulary, 0, capacity_for(len(where), vocabulary))
+        encoder.workspace = encoder.workspace._replace(beside_ads=True)
+        (outcome,) = encoder.encode([JsonRows(where)], 1)
         if isinstance(outcome, RequestError):
             raise type(outcome)(outcome.cause, ["where", *outcome.place[1:]], outcome.kind)
         if outcome[1]:
@@ -149,7 +152,7 @@ class Ranker:
             raise TooLargeError(f"more than the limit of {MAX_CLAUSES} fields", ["where"], "too_long")
         clause_of_field = np.zeros(len(vocabulary.fields), np.uint8)
         clause_of_field[fields] = np.arange(1, len(fields) + 1)
-        entries = encoder.batch.entries[: encoder.batch.part_starts[1]]
+        entries = encoder.workspace.entries[: encoder.workspace.part_starts[1]]
         entries = entries[entries["row"] != ABSENT]
         clause_of_code = np.zeros(self._catalog.code_count, np.uint8)
         clause_of_code[entries["row"]] = clause_of_field[entries["field"]]

@@ -1,8 +1,11 @@
 """Known ads, by id: each costs one lookup and one dot product."""
 
-from fmserve.model.batch import END_OF_PIECE, Batch
-from fmserve.model.equation import Weights, dot, margin, probability, sum_side
-from fmserve.model.jit import (
+from fmserve.features.json_text import CLOSE_LIST, OPEN_LIST, QUOTE, next_item, read_value, skip_space, starts_number
+from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.tally import Tally, count_missing, count_scores, count_values
+from fmserve.features.values import SPARE, category_of_number, category_of_text
+from fmserve.features.workspace import END_OF_PIECE, Workspace
+from fmserve.kernels.compiling import (
     DoubleMatrix,
     Doubles,
     Ints,
@@ -12,12 +15,10 @@ from fmserve.model.jit import (
     inline,
     kernel,
 )
-from fmserve.model.json_text import CLOSE_LIST, OPEN_LIST, QUOTE, next_item, read_value, skip_space, starts_number
-from fmserve.model.limits import MAX_CANDIDATES
-from fmserve.model.lookup import ABSENT, Lookup, find, find_in, prefetch_bucket, word_of
-from fmserve.model.machine import byte_at, prefetch
-from fmserve.model.tally import Tally, count_missing, count_scores, count_values
-from fmserve.model.values import SPARE, category_of_number, category_of_text
+from fmserve.kernels.hash_table import ABSENT, HashTable, find, find_in, prefetch_bucket, word_of
+from fmserve.kernels.intrinsics import byte_at, prefetch
+from fmserve.models.fm.equation import FmWeights, dot, margin, sum_side
+from fmserve.models.link import Link, probability
 from fmserve.ranking.table import LINEAR, PAIRS, SQUARES, VECTOR
 
 # In place of a list's count of ids. Any lower count is BAD_ID minus the index of the id at fault.
@@ -26,7 +27,7 @@ UNKNOWN_AD = -1.0  # In place of a probability.
 
 
 @inline
-def _read_ids(text: WritableBytes, at: int, index: Lookup, ads: WritableInts, ends: WritableInts, first: int) -> int:
+def _read_ids(text: WritableBytes, at: int, index: HashTable, ads: WritableInts, ends: WritableInts, first: int) -> int:
     """Leave each id's start in `ads` and its end in `ends`, or else its ad in `ads` and ABSENT in `ends`."""
     if byte_at(text, at) != OPEN_LIST:
         return 0 if byte_at(text, at) == END_OF_PIECE else NOT_A_LIST
@@ -50,7 +51,9 @@ def _read_ids(text: WritableBytes, at: int, index: Lookup, ads: WritableInts, en
 
 
 @kernel
-def find_ads(text: WritableBytes, lengths: WritableInts, index: Lookup, ads: WritableInts, ends: WritableInts) -> None:
+def find_ads(
+    text: WritableBytes, lengths: WritableInts, index: HashTable, ads: WritableInts, ends: WritableInts
+) -> None:
     """Look up lists of ids, one to a piece. Each piece's length is replaced by its count, and its ads are appended."""
     at, found = 0, 0
     for piece in range(len(lengths)):
@@ -65,18 +68,17 @@ def find_ads(text: WritableBytes, lengths: WritableInts, index: Lookup, ads: Wri
 
 
 @inline
-def ad_probability(weights: Weights, context: Doubles, sides: DoubleMatrix, ad: int) -> float:
+def ad_probability(weights: FmWeights, link: Link, context: Doubles, sides: DoubleMatrix, ad: int) -> float:
     side = sides[ad]
     pairs = context[PAIRS] + side[PAIRS] + dot(context[VECTOR:], side[VECTOR:])
-    return probability(
-        weights, margin(weights, context[LINEAR] + side[LINEAR], pairs, context[SQUARES] + side[SQUARES])
-    )
+    return probability(link, margin(weights, context[LINEAR] + side[LINEAR], pairs, context[SQUARES] + side[SQUARES]))
 
 
 @kernel
 def score_ads(
-    weights: Weights,
-    batch: Batch,
+    weights: FmWeights,
+    link: Link,
+    workspace: Workspace,
     tally: Tally,
     sides: DoubleMatrix,
     counts: Ints,
@@ -91,23 +93,23 @@ def score_ads(
     end, rows, unknown = 0, 0, 0
     for request in range(len(counts)):
         start, end = end, end + max(counts[request], 0)
-        if batch.requests[request].rows == 0 or counts[request] < 0:
+        if workspace.requests[request].rows == 0 or counts[request] < 0:
             continue
         for at in range(start, end):
             for offset in range(0, 8 * sides.shape[1] + 56, 64):
                 prefetch(sides, 8 * sides.shape[1] * ads[at] + offset)
         # The second part holds the rows for the context's missing fields.
-        part = batch.requests[request].first_part
-        first, last = batch.part_starts[part], batch.part_starts[part + 2]
+        part = workspace.requests[request].first_part
+        first, last = workspace.part_starts[part], workspace.part_starts[part + 2]
         context[LINEAR], context[PAIRS], context[SQUARES] = sum_side(
-            weights, batch.entries, first, last, context[VECTOR:]
+            weights, workspace.entries, first, last, context[VECTOR:]
         )
         known = 0
         for at in range(start, end):
             known += ads[at] != ABSENT
-            p[at] = UNKNOWN_AD if ads[at] == ABSENT else ad_probability(weights, context, sides, ads[at])
+            p[at] = UNKNOWN_AD if ads[at] == ABSENT else ad_probability(weights, link, context, sides, ads[at])
         count_scores(tally, p, start, end)
-        count_values(tally, batch, first, last, max(known, 1))
+        count_values(tally, workspace, first, last, max(known, 1))
         rows, unknown = rows + max(known, 1), unknown + end - start - known
-    count_missing(tally, batch, rows)
+    count_missing(tally, workspace, rows)
     return unknown

@@ -11,8 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.equation import Weights, dot, margin, probability
-from fmserve.model.jit import (
+from fmserve.kernels.compiling import (
     Bytes,
     Doubles,
     Ints,
@@ -23,6 +22,8 @@ from fmserve.model.jit import (
     inline,
     kernel,
 )
+from fmserve.models.fm.equation import FmWeights, dot, margin
+from fmserve.models.link import Link, probability
 from fmserve.ranking.scoring import ad_probability
 from fmserve.ranking.table import (
     BID,
@@ -57,7 +58,7 @@ _WORK_A_SLICE = 300_000
 _WORK_A_BOUND, _WORK_A_FACTOR, _WORK_A_SURVIVOR = 10, 12, 25
 
 
-class Sieve(NamedTuple):
+class AdFilter(NamedTuple):
     """Which ads may be returned."""
 
     codes: Ints
@@ -68,18 +69,18 @@ class Sieve(NamedTuple):
 
 
 @inline
-def _passes(sieve: Sieve, ad: int) -> bool:
-    if sieve.clauses:
+def _passes(ad_filter: AdFilter, ad: int) -> bool:
+    if ad_filter.clauses:
         met = 1
-        for at in range(sieve.code_starts[ad], sieve.code_starts[ad + 1]):
-            met |= 1 << int(sieve.clause_of_code[sieve.codes[at]])
-        if met != (2 << sieve.clauses) - 1:
+        for at in range(ad_filter.code_starts[ad], ad_filter.code_starts[ad + 1]):
+            met |= 1 << int(ad_filter.clause_of_code[ad_filter.codes[at]])
+        if met != (2 << ad_filter.clauses) - 1:
             return False
-    low, high = 0, len(sieve.excluded)
+    low, high = 0, len(ad_filter.excluded)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if sieve.excluded[middle] < ad else (low, middle)
-    return low == len(sieve.excluded) or bool(sieve.excluded[low] != ad)
+        low, high = (middle + 1, high) if ad_filter.excluded[middle] < ad else (low, middle)
+    return low == len(ad_filter.excluded) or bool(ad_filter.excluded[low] != ad)
 
 
 @inline
@@ -88,7 +89,7 @@ def _is_worse(minus_value: float, ad: int, than_minus_value: float, than_ad: int
 
 
 @inline
-def _offer(heap: Heap, minus_value: float, ad: int, p: float) -> None:
+def _keep_if_better(heap: Heap, minus_value: float, ad: int, p: float) -> None:
     """Keep an ad if it beats the worst one kept, which is the heap's root."""
     if _is_worse(minus_value, ad, heap[0].minus_value, heap[0].ad):
         return
@@ -104,12 +105,12 @@ def _offer(heap: Heap, minus_value: float, ad: int, p: float) -> None:
 
 
 @inline
-def _cannot_enter(weights: Weights, phi: float, bid: float, heap: Heap) -> bool:
-    return bool(probability(weights, phi) * bid * (1 + 1e-9) < -heap[0].minus_value)
+def _cannot_enter(link: Link, phi: float, bid: float, heap: Heap) -> bool:
+    return bool(probability(link, phi) * bid * (1 + 1e-9) < -heap[0].minus_value)
 
 
 @inline
-def _block_bound(weights: Weights, L: float, P: float, least_N: float, most_N: float) -> float:
+def _block_bound(weights: FmWeights, L: float, P: float, least_N: float, most_N: float) -> float:
     """The highest φ with these L and P and any N in a range. Each term is highest at one end of it."""
     if not weights.normalize:
         return margin(weights, L, P, 0.0)
@@ -133,9 +134,10 @@ def _coarse_dots(table: AdTable, block: int, direction: WritableFloats, dots: Wr
 
 @kernel
 def search_slice(
-    weights: Weights,
+    weights: FmWeights,
+    link: Link,
     table: AdTable,
-    sieve: Sieve,
+    ad_filter: AdFilter,
     context: Doubles,
     by_value: bool,
     heap: Heap,
@@ -165,7 +167,7 @@ def search_slice(
         L, P, N = context[LINEAR] + slack, context[PAIRS] + slack, context[SQUARES]
         most_L, most_P = L + bounds[MAX_LINEAR], P + bounds[MAX_PAIRS] + most_dot
         bound = _block_bound(weights, most_L, most_P, N + bounds[MIN_SQUARES], N + bounds[MAX_SQUARES])
-        if bound < too_low or _cannot_enter(weights, bound, most_bid, heap):
+        if bound < too_low or _cannot_enter(link, bound, most_bid, heap):
             continue
 
         work += _WORK_A_FACTOR * len(s_c) + BLOCK
@@ -189,11 +191,11 @@ def search_slice(
                 continue
             work += _WORK_A_SURVIVOR
             bid = terms[BID, at] if by_value else 1.0
-            if _cannot_enter(weights, ceilings[at], most_bid, heap):
+            if _cannot_enter(link, ceilings[at], most_bid, heap):
                 too_low = ceilings[at]
-            elif not (by_value and _cannot_enter(weights, ceilings[at], bid, heap)):
+            elif not (by_value and _cannot_enter(link, ceilings[at], bid, heap)):
                 ad = table.order[(block - 1) * BLOCK + at]
-                if _passes(sieve, ad):
-                    p = ad_probability(weights, context, table.sides, ad)
-                    _offer(heap, -p * bid, ad, p)
+                if _passes(ad_filter, ad):
+                    p = ad_probability(weights, link, context, table.sides, ad)
+                    _keep_if_better(heap, -p * bid, ad, p)
     return block

@@ -6,13 +6,15 @@ from typing import Annotated, BinaryIO, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.batch import Batch
-from fmserve.model.container import Container, Layout, map_file, pack
-from fmserve.model.equation import Weights, sum_side
-from fmserve.model.jit import DoubleMatrix, Ints, WritableDoubleMatrix, array_type, kernel, read_only
-from fmserve.model.lookup import ABSENT
-from fmserve.model.model import Model
-from fmserve.model.vocabulary import MISSING_ROW
+from fmserve.errors import InputError
+from fmserve.features.entries import Entries
+from fmserve.features.vocabulary import MISSING_ROW
+from fmserve.kernels.compiling import DoubleMatrix, Ints, Layout, WritableDoubleMatrix, array_type, kernel, read_only
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.container import Container, map_file, pack
+from fmserve.models.fm.equation import FmWeights, sum_side
+from fmserve.models.fm.family import FactorizationMachine
+from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog, encode_ads
 
 BLOCK = 256
@@ -50,17 +52,23 @@ class AdTable(NamedTuple):
 
 
 def map_table(file: BinaryIO) -> Container:
-    return map_file(file, "table", _LAYOUT)
+    return map_file(file, "table", lambda _: _LAYOUT)
+
+
+def table_weights(model: Model) -> FmWeights:
+    if not isinstance(model.family, FactorizationMachine):
+        raise InputError("only a factorization machine has a table of ads")
+    return model.family.weights
 
 
 def build_table(model: Model, catalog: Catalog) -> Container:
     """Raises InputError if an ad does not suit the model, as when a numeric field holds a word."""
-    found = (model.tables.names.find(column) for column in catalog.columns())
+    found = (model.vocabulary.names.find(column) for column in catalog.columns())
     fields = np.array(sorted(field for field in found if field != ABSENT), np.int32)
-    filled = read_only(fields[model.tables.fields[fields, MISSING_ROW] != ABSENT], np.int32)
+    filled = read_only(fields[model.vocabulary.fields[fields, MISSING_ROW] != ABSENT], np.int32)
     sides = np.empty((len(catalog), VECTOR + model.V.shape[1]))
-    for run, encoder in encode_ads(catalog.ads, model.tables, len(model.w), catalog.place, filled):
-        _sum_ads(model.weights, encoder.batch, sides[run])
+    for run, encoder in encode_ads(catalog.ads, model.vocabulary, len(model.w), catalog.place, filled):
+        _sum_ads(table_weights(model), encoder.entries, sides[run])
     if not model.normalize:  # Then L and P are only ever added, and their sum gives a tighter bound.
         sides[:, PAIRS] += sides[:, LINEAR]
         sides[:, LINEAR] = 0
@@ -97,8 +105,8 @@ def _order_ads(sides: NDArray[np.float64], norms: NDArray[np.float64], normalize
 
 
 @kernel
-def _sum_ads(weights: Weights, batch: Batch, sides: WritableDoubleMatrix) -> None:
+def _sum_ads(weights: FmWeights, entries: Entries, sides: WritableDoubleMatrix) -> None:
     for ad in range(len(sides)):
-        start, end = batch.part_starts[ad + 1], batch.part_starts[ad + 2]
+        start, end = entries.part_starts[ad + 1], entries.part_starts[ad + 2]
         side = sides[ad]
-        side[LINEAR], side[PAIRS], side[SQUARES] = sum_side(weights, batch.entries, start, end, side[VECTOR:])
+        side[LINEAR], side[PAIRS], side[SQUARES] = sum_side(weights, entries.items, start, end, side[VECTOR:])

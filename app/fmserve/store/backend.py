@@ -8,7 +8,7 @@ from typing import Literal, Protocol
 from fmserve.errors import StoreError
 from fmserve.store.index import Release, State
 
-Shelf = Literal["models", "catalogs"]
+Section = Literal["models", "catalogs"]
 
 # Just under 512 KiB: with Redis's header a full 512 KiB would land in the allocator's next size, 640 KiB.
 # Part of the stored format.
@@ -23,7 +23,7 @@ class DamagedError(StoreError):
 
 
 @dataclass(frozen=True)
-class Arrival:
+class FinishedUpload:
     """A finished upload, and the release that it is to become."""
 
     upload: str
@@ -46,7 +46,7 @@ class Backend(Protocol):
     def upload(self, chunks: Iterable[bytes], size: int) -> AbstractContextManager[str]:
         """Put the chunks where no reader looks and no rival clears. Leaving the context drops them unless committed."""
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: Arrival | None) -> bool:
+    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
         """If the index is still `expected`: move the upload into place, write `new`, and clear what it leaves out."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""A shelf in a folder. Writers take turns under a lock and change things by renaming, so readers need no lock."""
+"""A section in a folder. Writers take turns under a lock and change things by renaming, so readers need no lock."""
 
 import fcntl
 import os
@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import index
-from fmserve.store.backend import CHUNK_SIZE, Arrival, DamagedError, Shelf
+from fmserve.store.backend import CHUNK_SIZE, DamagedError, FinishedUpload, Section
 from fmserve.store.index import VERSION_PATTERN, Release, State
 
 LOCK_PATIENCE_SECONDS = 60
@@ -21,15 +21,15 @@ LOCK_PATIENCE_SECONDS = 60
 class FolderBackend:
     default_keep = 24
 
-    def __init__(self, root: Path, shelf: Shelf) -> None:
+    def __init__(self, root: Path, section: Section) -> None:
         root = root.expanduser()
         self.name = str(root)
         # Links are left unresolved: one that is later pointed elsewhere is still the same store to its servers.
         self.identity = os.path.abspath(root)  # noqa: PTH100
-        self._shelf = root.absolute() / shelf
-        self._files = self._shelf / "versions"
-        self._index = self._shelf / "index.json"
-        self._spare = self._shelf / "index.spare.json"
+        self._section = root.absolute() / section
+        self._files = self._section / "versions"
+        self._index = self._section / "index.json"
+        self._spare = self._section / "index.spare.json"
 
     def read_index(self, *, spare: bool = False) -> bytes | None:
         with self._reading(), suppress(FileNotFoundError):
@@ -58,7 +58,7 @@ class FolderBackend:
             _write_through(file, chunks)
             yield file.name
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: Arrival | None) -> bool:
+    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
         with self._writing(), self._locked():
             if self.read_index() != expected:
                 return False
@@ -71,7 +71,7 @@ class FolderBackend:
                     _sync_folder(self._files)
                 Path(main.name).replace(self._index)
                 Path(spare.name).replace(self._spare)
-                _sync_folder(self._shelf)
+                _sync_folder(self._section)
             self._clear_files_outside(new)
             self._clear_abandoned_uploads()
         return True
@@ -89,7 +89,7 @@ class FolderBackend:
 
     @contextmanager
     def _new_upload(self) -> Iterator[BinaryIO]:
-        """A file that is locked for as long as its writer lives. Made under the shelf's lock, as it starts unlocked."""
+        """A file that is locked for as long as its writer lives. Made under `_locked`, as it starts unlocked."""
         path = self._files / f"{secrets.token_hex(8)}.upload"
         with path.open("xb") as file:
             try:
@@ -114,7 +114,7 @@ class FolderBackend:
     def _locked(self) -> Iterator[None]:
         """The kernel drops the lock of a writer that dies, so none is ever left behind."""
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-        with (self._shelf / "index.lock").open("ab") as lock:
+        with (self._section / "index.lock").open("ab") as lock:
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""A shelf's index: which versions it holds and which one is live."""
+"""A section's index: which versions it holds and which one is live."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -28,7 +28,7 @@ class Release:
 
 @dataclass(frozen=True)
 class State:
-    """A shelf at one moment. The generation rises with each change, and starts again in a store that was wiped."""
+    """A section at one moment. The generation rises with each change, and starts again in a store that was wiped."""
 
     generation: int = 0
     releases: tuple[Release, ...] = ()  # Newest first.

@@ -1,4 +1,4 @@
-"""What publishing, activating and rolling back do to a shelf. Pure functions, the same for every backend."""
+"""What publishing, activating and rolling back do to a section. Pure functions, the same for every backend."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A shelf in Redis. A file is a row of chunks, uploaded under keys that expire and renamed by one atomic script."""
+"""A section in Redis. A file is a row of chunks, uploaded under keys that expire and renamed by one atomic script."""
 
 import re
 import secrets
@@ -14,7 +14,7 @@ from redis.retry import Retry
 
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import index
-from fmserve.store.backend import CHUNK_SIZE, Arrival, DamagedError, Shelf
+from fmserve.store.backend import CHUNK_SIZE, DamagedError, FinishedUpload, Section
 from fmserve.store.index import VERSION_PATTERN, Release, State
 from fmserve.store.redis_url import read_url
 
@@ -57,13 +57,13 @@ return 'done'
 class RedisBackend:
     default_keep = 4
 
-    def __init__(self, location: str, shelf: Shelf) -> None:
+    def __init__(self, location: str, section: Section) -> None:
         url = read_url(location)
         self.name = url.name
         self.identity = url.name.replace("rediss://", "redis://", 1)
-        self._shelf = f"{url.prefix}:{shelf}:"
-        self._index = f"{self._shelf}index"
-        self._spare = f"{self._shelf}index:spare"
+        self._section = f"{url.prefix}:{section}:"
+        self._index = f"{self._section}index"
+        self._spare = f"{self._section}index:spare"
         self._reader = _client(url.connection, READ_TIMEOUT_SECONDS)
         self._writer = _client(url.connection, WRITE_TIMEOUT_SECONDS)
 
@@ -88,7 +88,7 @@ class RedisBackend:
     @contextmanager
     def upload(self, chunks: Iterable[bytes], size: int) -> Iterator[str]:
         self._require_room(size)
-        stem = f"{self._shelf}upload:{secrets.token_hex(8)}:"
+        stem = f"{self._section}upload:{secrets.token_hex(8)}:"
         keys: list[str] = []
         try:
             renewed = time.monotonic()
@@ -105,7 +105,7 @@ class RedisBackend:
                 with suppress(redis.RedisError):  # They expire in any case.
                     self._reader.unlink(*keys)
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: Arrival | None) -> bool:
+    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
         move = ("", "", 0)
         if arrival:
             move = (arrival.upload, self._stem(arrival.release), _count_chunks(arrival.release.size))
@@ -131,7 +131,7 @@ class RedisBackend:
         return value
 
     def _stem(self, release: Release) -> str:
-        return f"{self._shelf}version:{release.version}:"
+        return f"{self._section}version:{release.version}:"
 
     def _keys(self, state: State) -> set[str]:
         return {
@@ -141,8 +141,8 @@ class RedisBackend:
         }
 
     def _scan_for_keys(self) -> set[str]:
-        ours = re.compile(rf"{re.escape(self._shelf)}version:{VERSION_PATTERN}:(stamp|\d+)".encode())
-        found = self._writer.scan_iter(f"{self._shelf}version:*", count=2000)
+        ours = re.compile(rf"{re.escape(self._section)}version:{VERSION_PATTERN}:(stamp|\d+)".encode())
+        found = self._writer.scan_iter(f"{self._section}version:*", count=2000)
         return {key.decode() for key in found if ours.fullmatch(key)}
 
     def _renew(self, keys: list[str]) -> None:

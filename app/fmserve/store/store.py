@@ -11,14 +11,14 @@ from typing import BinaryIO, Self
 
 from fmserve.errors import StoreError
 from fmserve.store import index, policy
-from fmserve.store.backend import CHUNK_SIZE, Arrival, Backend, DamagedError, Shelf
+from fmserve.store.backend import CHUNK_SIZE, Backend, DamagedError, FinishedUpload, Section
 from fmserve.store.index import VERSION_PATTERN, GarbledIndexError, Release, State
 
 Progress = Callable[[int, int], None]  # Bytes done, and bytes in all.
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PublishResult:
     """What became of a published file. It is stored in any case."""
 
     version: str
@@ -28,13 +28,13 @@ class Outcome:
 
 
 class Store:
-    """One shelf of a store. Threads may share it, and any number of processes may use the same place."""
+    """One section of a store. Threads may share it, and any number of processes may use the same place."""
 
-    def __init__(self, backend: Backend, shelf: Shelf) -> None:
+    def __init__(self, backend: Backend, section: Section) -> None:
         self._backend = backend
-        self.shelf = shelf
+        self.section = section
         self.name = backend.name  # Never holds a password.
-        self.identity = backend.identity  # The same for every way to spell one place, and for both its shelves.
+        self.identity = backend.identity  # The same for every way to spell one place, and for both its sections.
 
     def state(self) -> State:
         """One atomic read. A store that does not exist yet is empty."""
@@ -58,7 +58,7 @@ class Store:
         activate: bool = True,
         keep: int | None = None,
         progress: Progress | None = None,
-    ) -> Outcome:
+    ) -> PublishResult:
         """Store the whole of a seekable file, and make it live unless the policy objects."""
         if not re.fullmatch(VERSION_PATTERN, version):
             raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
@@ -90,7 +90,7 @@ class Store:
                     new = policy.prune(new, keep or self._backend.default_keep, version)
 
                 unchanged = sound and upload is None and new == old
-                if unchanged or self._commit(expected, old, new, Arrival(upload, release) if upload else None):
+                if unchanged or self._commit(expected, old, new, FinishedUpload(upload, release) if upload else None):
                     break
 
         live = new.history[:1] == (version,)
@@ -103,11 +103,11 @@ class Store:
         if not sound:
             source = "its spare copy" if old.generation else "nothing, so earlier versions are gone"
             summary += f"\nThe index was lost or garbled, and was rebuilt from {source}."
-        return Outcome(version, live, summary if objection else None, summary)
+        return PublishResult(version, live, summary if objection else None, summary)
 
     def not_activated(self, version: str, reason: str) -> str:
         """The message for a version that is stored and waits for a person."""
-        flag = " --catalog" if self.shelf == "catalogs" else ""
+        flag = " --catalog" if self.section == "catalogs" else ""
         return (
             f"{version} is stored in {self.name} but not live: {reason}. "
             f"To make it live, run on this store: fmserve activate {version}{flag}"
@@ -122,16 +122,16 @@ class Store:
             if matches := state.starting_with(version):
                 raise StoreError(f"{self.name}: {version!r} could be {' or '.join(m.version for m in matches)}")
             known = ", ".join(release.version for release in state.releases) or "none"
-            raise StoreError(f"{self.name} has no version {version!r} among its {self.shelf}. It has: {known}")
+            raise StoreError(f"{self.name} has no version {version!r} among its {self.section}. It has: {known}")
 
         return self._switch(change)
 
     def rollback(self) -> Release:
-        """Make the version that was live before this one live again, and hold the shelf there."""
+        """Make the version that was live before this one live again, and hold the section there."""
 
         def change(state: State) -> State:
             if not state.history:
-                raise StoreError(f"{self.name} has nothing live among its {self.shelf}, so nothing to roll back")
+                raise StoreError(f"{self.name} has nothing live among its {self.section}, so nothing to roll back")
             if len(state.history) == 1:
                 raise StoreError(f"{self.name} holds no version that was live before {state.history[0]}")
             return policy.roll_back(state)
@@ -176,7 +176,7 @@ class Store:
             return stored, index.decode(spare, self.name), stored is None and spare is None
         return stored, State(), False
 
-    def _commit(self, expected: bytes | None, old: State, new: State, arrival: Arrival | None) -> bool:
+    def _commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
         return self._backend.commit(expected, old, replace(new, generation=old.generation + 1), arrival)
 
     def _read_checked(self, release: Release) -> Iterator[bytes]:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.lookup import ABSENT
-from fmserve.model.texts import Texts
-from fmserve.model.vocabulary import Buckets, Categories
-from fmserve.training.descent import Rows
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import Buckets, Categories
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.training.descent import Examples
 
 _UNIQUE_SHARE = 0.99
 _PADDED_FRACTION = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+0")
@@ -128,7 +128,7 @@ def _chosen(texts: Texts, is_chosen: NDArray[np.bool_]) -> Texts:
     return Texts(data, np.concatenate([[0], np.cumsum(lengths[is_chosen])]))
 
 
-def interleave(columns: Sequence[Encoded], clicks: NDArray[np.bool_]) -> Rows:
+def interleave(columns: Sequence[Encoded], clicks: NDArray[np.bool_]) -> Examples:
     widths = np.zeros(len(clicks), np.int64)
     for column in columns:
         widths += 1 if column.starts is None else np.diff(column.starts)
@@ -142,4 +142,4 @@ def interleave(columns: Sequence[Encoded], clicks: NDArray[np.bool_]) -> Rows:
             lengths = np.diff(column.starts)
             features[np.repeat(free - column.starts[:-1], lengths) + np.arange(len(column.features))] = column.features
             free += lengths
-    return Rows.of(starts, features, np.empty(0), clicks)
+    return Examples.of(starts, features, np.empty(0), clicks)

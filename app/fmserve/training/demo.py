@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.texts import Texts
+from fmserve.features.texts import Texts
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.trainer import DEFAULT_FACTORS, Trained, from_columns, train
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.model.jit import Floats, Ints, Longs, WritableDoubles, WritableFloats, inline, kernel, read_only
-from fmserve.model.machine import prefetch
+from fmserve.kernels.compiling import Floats, Ints, Longs, WritableDoubles, WritableFloats, inline, kernel, read_only
+from fmserve.kernels.intrinsics import prefetch
 from fmserve.training.lanes import LANES, load, spread, sqrt, store, total
 
 # A feature's floats in `Parameters.linear`. SHARE is 1 / the number of entries that it has.
@@ -24,7 +24,7 @@ LINEAR_WIDTH = 4
 BLOCK = 2 * LANES
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     """Row i has the entries from `starts[i]` to `starts[i + 1]`."""
 
     starts: Longs
@@ -52,7 +52,7 @@ class Parameters(NamedTuple):
     floors: WritableFloats
 
 
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     w_penalty: float
     v_penalty: float
     w_step: float
@@ -60,12 +60,12 @@ class Settings(NamedTuple):
 
 
 @inline
-def _x(rows: Rows, entry: int) -> np.float32:
+def _x(rows: Examples, entry: int) -> np.float32:
     return np.float32(rows.x[entry] if len(rows.x) else 1)
 
 
 @inline
-def _margin(rows: Rows, start: int, end: int, parameters: Parameters) -> float:
+def _margin(rows: Examples, start: int, end: int, parameters: Parameters) -> float:
     """φ of a run of entries. Leaves their s in `sums`."""
     phi = np.float32(0)
     for entry in range(start, end):
@@ -82,7 +82,9 @@ def _margin(rows: Rows, start: int, end: int, parameters: Parameters) -> float:
 
 
 @inline
-def _step(rows: Rows, start: int, end: int, g: np.float32, settings: Settings, parameters: Parameters) -> None:
+def _step(
+    rows: Examples, start: int, end: int, g: np.float32, settings: Hyperparameters, parameters: Parameters
+) -> None:
     bias, linear, factors, sums, floors = parameters
     w_penalty, w_step = np.float32(settings.w_penalty), np.float32(settings.w_step)
     v_penalty, v_step = np.float32(settings.v_penalty), spread(settings.v_step)
@@ -104,7 +106,7 @@ def _step(rows: Rows, start: int, end: int, g: np.float32, settings: Settings, p
 
 
 @inline
-def _fetch_ahead(rows: Rows, order: Longs, index: int, parameters: Parameters) -> None:
+def _fetch_ahead(rows: Examples, order: Longs, index: int, parameters: Parameters) -> None:
     """Shuffled rows miss the cache three times in turn: for their start, for their entries, and for their weights."""
     if index + 8 >= len(order):
         return
@@ -124,7 +126,7 @@ def _fetch_ahead(rows: Rows, order: Longs, index: int, parameters: Parameters) -
 
 
 @kernel
-def descend(rows: Rows, order: Longs, settings: Settings, parameters: Parameters) -> None:
+def descend(rows: Examples, order: Longs, settings: Hyperparameters, parameters: Parameters) -> None:
     for index in range(len(order)):
         _fetch_ahead(rows, order, index, parameters)
         row = order[index]
@@ -134,14 +136,14 @@ def descend(rows: Rows, order: Longs, settings: Settings, parameters: Parameters
 
 
 @kernel
-def find_margins(rows: Rows, order: Longs, parameters: Parameters, margins: WritableDoubles) -> None:
+def find_margins(rows: Examples, order: Longs, parameters: Parameters, margins: WritableDoubles) -> None:
     for index in range(len(order)):
         _fetch_ahead(rows, order, index, parameters)
         margins[index] = _margin(rows, rows.starts[order[index]], rows.starts[order[index] + 1], parameters)
 
 
 @kernel
-def count_entries(rows: Rows, order: Longs, counts: WritableDoubles) -> None:
+def count_entries(rows: Examples, order: Longs, counts: WritableDoubles) -> None:
     for row in order:
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             counts[rows.features[entry]] += 1

@@ -10,9 +10,9 @@ from fmserve.training.descent import (
     LINEAR_WIDTH,
     SHARE,
     W_G,
+    Examples,
+    Hyperparameters,
     Parameters,
-    Rows,
-    Settings,
     W,
     blend,
     count_entries,
@@ -34,7 +34,9 @@ _NEWTON_STEPS = 3
 class Fit:
     """The chosen rows must hold a click and a non-click. The same rows and settings give the same weights."""
 
-    def __init__(self, rows: Rows, chosen: NDArray[np.int64], feature_count: int, k: int, settings: Settings) -> None:
+    def __init__(
+        self, rows: Examples, chosen: NDArray[np.int64], feature_count: int, k: int, settings: Hyperparameters
+    ) -> None:
         self._rows, self._settings, self._k = rows, settings, k
         self._order = chosen.copy()
         self._random = np.random.default_rng(_SEED)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fmserve.errors import InputError
-from fmserve.model.container import save_atomically
+from fmserve.files import save_atomically
 from fmserve.training.metrics import Clicks, Probabilities, auc, roc, row_weights
 
 _FORMATS = ("png", "svg", "pdf")

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in
-from fmserve.logs import Batch, Table
-from fmserve.logs.arrow import TEXT, Array, flatten, from_texts, to_texts
-from fmserve.logs.batch import quote
-from fmserve.logs.labels import LabelReader
-from fmserve.logs.table import Progress
-from fmserve.model.values import canonical, parse_numbers
+from fmserve.features.values import canonical, parse_numbers
+from fmserve.tables import Table, TableRows
+from fmserve.tables.arrow import TEXT, Array, flatten, from_texts, to_texts
+from fmserve.tables.labels import LabelReader
+from fmserve.tables.rows import quote
+from fmserve.tables.table import Progress
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.trainer import Dataset, from_columns, from_pairs
 
@@ -78,7 +78,7 @@ class _NumberReader:
         self.name = name
         self._numbers = _Growing(np.float64)
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: TableRows) -> None:
         texts = batch.texts(self.name)
         numbers = parse_numbers(texts)
         if (bad := np.flatnonzero(np.isnan(numbers) & (np.diff(texts.offsets) > 0))).size:
@@ -104,7 +104,7 @@ class _CategoryReader:
         self._value_count = self._merged_codes = 0
         self._sample: list[str] = []
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: TableRows) -> None:
         cells, starts = flatten(batch.column(self.name))
         if starts is not None:
             cells, starts = _one_empty_cell_if_missing(cells, starts)

@@ -8,13 +8,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, RequestError
-from fmserve.logs import Batch, Table, open_table
-from fmserve.logs.batch import quote
-from fmserve.logs.table import listed
-from fmserve.model.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
-from fmserve.model.lookup import ABSENT
-from fmserve.model.model import Model
-from fmserve.model.tally import MISSING, UNSEEN
+from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
+from fmserve.features.tally import MISSING, UNSEEN
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.model import Model
+from fmserve.tables import Table, TableRows, open_table
+from fmserve.tables.rows import quote
+from fmserve.tables.table import listed
 
 
 def trained_label(*models: Model) -> str | None:
@@ -41,7 +41,7 @@ class LogScorer:
 
     def _match_columns(self) -> dict[str, str]:
         table, model = self._table, self._model
-        if model.vocabulary is None:
+        if not model.has_vocabulary:
             raise InputError(
                 f"{table.path} is a table, but model {model.version} has no vocabulary and takes only libsvm rows. "
                 "Import it with --vocabulary to score fields"
@@ -92,11 +92,11 @@ class LogScorer:
     def _counts(self, kind: int) -> dict[str, int]:
         return dict(zip(self._fields, map(int, self._tally.values[:, kind]), strict=True))
 
-    def score(self, batch: Batch) -> NDArray[np.float64]:
+    def score(self, batch: TableRows) -> NDArray[np.float64]:
         if batch.pairs is None:
             rows = batch.json_rows(self._field_of)
         else:
-            rows = batch.json_pairs(named=self._model.vocabulary is not None)
+            rows = batch.json_pairs(named=self._model.has_vocabulary)
             self._ignored_pairs += self._count_ignored_pairs(batch)
         p = np.empty(len(rows))
         for start in range(0, len(rows), self._rows_at_once):
@@ -107,14 +107,15 @@ class LogScorer:
                 raise self._blame(error, batch, start) from None
         return p
 
-    def _count_ignored_pairs(self, batch: Batch) -> int:
+    def _count_ignored_pairs(self, batch: TableRows) -> int:
         assert batch.pairs is not None
-        if (vocabulary := self._model.vocabulary) is None:
+        vocabulary = self._model.vocabulary
+        if not self._model.has_vocabulary:
             return int((batch.row_numbers() >= len(self._model.w)).sum())
         fields = pc.value_counts(pc.list_element(pc.split_pattern(batch.pairs.features, "=", max_splits=1), 0))
         return sum(field["counts"] for field in fields.to_pylist() if vocabulary.names.find(field["values"]) == ABSENT)
 
-    def _blame(self, error: RequestError, batch: Batch, first_row: int) -> InputError:
+    def _blame(self, error: RequestError, batch: TableRows, first_row: int) -> InputError:
         _, row, field = (*error.place, None, None, None)[:3]
         place = batch.place(first_row + (row if isinstance(row, int) else 0))
         column = next((column for column, name in self._field_of.items() if name == field), None)

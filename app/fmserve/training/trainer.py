@@ -8,25 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.model.model import Model
-from fmserve.model.vocabulary import Vocabulary, from_fields
+from fmserve.features.vocabulary import Vocabulary, from_fields
+from fmserve.models.model import Model
 from fmserve.training.columns import Column, Encoded, encode, interleave
-from fmserve.training.descent import Rows
+from fmserve.training.descent import Examples
 from fmserve.training.fitting import Fit
 from fmserve.training.holdout import Split, is_passing_time, split_rows
 from fmserve.training.metrics import Clicks, auc, loss_difference
-from fmserve.training.search import Search, Trial
+from fmserve.training.tuning import Attempt, Tuner
 
 DEFAULT_FACTORS = 8
 _MOST_FACTORS = 1 << 30
 _STEPS = 1000
-_SEARCH_SHARE = 0.9
-_USUAL_TRIALS = 7, 18  # Without factors, and with them. They only pace the progress bar.
+_TUNING_SHARE = 0.9
+_USUAL_ATTEMPTS = 7, 18  # Without factors, and with them. They only pace the progress bar.
 
 
 @dataclass(frozen=True)
 class Dataset:
-    rows: Rows
+    rows: Examples
     feature_count: int
     split: Split
     summaries: dict[str, str]  # What was made of each column.
@@ -91,7 +91,7 @@ def from_pairs(
     for piece in pieces if len(x) else ():
         x[piece] /= scales[features[piece]]
     summary = f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"
-    rows = Rows.of(starts, features, x, clicks)
+    rows = Examples.of(starts, features, x, clicks)
     return Dataset(rows, len(row_numbers), split_rows(clicks), {"features": summary}, None, row_numbers, scales)
 
 
@@ -121,14 +121,14 @@ def train(
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
 
-    search = Search(
+    tuner = Tuner(
         dataset.rows,
         dataset.feature_count,
         dataset.split,
-        lambda trials: tell(_SEARCH_SHARE * min(1, trials / _USUAL_TRIALS[k > 0])),
+        lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > 0])),
     )
-    linear = search.linear()
-    factorized = search.factorized(k, linear) if k else linear
+    linear = tuner.linear()
+    factorized = tuner.factorized(k, linear) if k else linear
     gain = loss_difference(linear.losses, factorized.losses)
     chosen = factorized if gain.mean > -gain.standard_error else linear
 
@@ -136,13 +136,13 @@ def train(
     fit = Fit(dataset.rows, every_row, dataset.feature_count, chosen.k, chosen.settings)
     for epoch in range(1, chosen.epochs + 1):
         fit.epoch()
-        tell(_SEARCH_SHARE + (1 - _SEARCH_SHARE) * epoch / chosen.epochs)
+        tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * epoch / chosen.epochs)
     fit.centre(every_row)
     w0, w, V = fit.weights()
     del fit
 
-    def quality(trial: Trial) -> Quality:
-        return Quality(auc(trial.p, search.held_clicks), trial.loss)
+    def quality(attempt: Attempt) -> Quality:
+        return Quality(auc(attempt.p, tuner.held_clicks), attempt.loss)
 
     facts = {
         "trainer": "fmserve",

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from fmserve.model.model import Model
+from fmserve.models.model import Model
 from fmserve.store import Store, open_store
 from loadtest.bench.generators import Phase, trace_of
 from loadtest.bench.report import Target, figure, spread, table, verdicts

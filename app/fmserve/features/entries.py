@@ -1,0 +1,43 @@
+"""Entries: what every encoder writes and every family of models reads.
+
+A request becomes *parts*: its `features`, then each candidate (or one empty stand-in when it has none). A part is a
+run of entries, each a row of the model's weights and an x. A request with a fault has no part and no rows.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.kernels.compiling import WritableInts, array_type, inline
+
+
+def record(**members: str) -> np.dtype[np.void]:
+    return np.dtype(list(members.items()), align=True)
+
+
+# A family reads `row`, `x` and `field`. `row` is ABSENT for an entry that has no weights, and `field` in a model that
+# has no vocabulary. `opens_field` marks the first value that a part gives for a field. The rest is for the lookup.
+ENTRY = record(
+    x="f8", word="u8", bucket="i8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?"
+)
+# `rows` is how many scores it gets. The last three place a fault, and are ABSENT where they do not apply.
+REQUEST = record(first_part="i4", rows="i4", ignored_end="i4", fault="i4", candidate="i4", field="i4", pair="i4")
+
+EntryArray = Annotated[NDArray[np.void], array_type(ENTRY, writable=True)]
+RequestArray = Annotated[NDArray[np.void], array_type(REQUEST, writable=True)]
+
+
+class Entries(NamedTuple):
+    """One batch. The arrays are the encoder's, which overwrites them with the next."""
+
+    items: EntryArray
+    part_starts: WritableInts  # Part p is items[part_starts[p]:part_starts[p + 1]].
+    requests: RequestArray
+
+
+@inline
+def end_of_parts(entries: Entries, request: int) -> int:
+    """The part after the last one that the request's scores need."""
+    first_part, rows = entries.requests[request].first_part, entries.requests[request].rows
+    return int(first_part + rows + (rows > 0))

@@ -1,0 +1,287 @@
+"""A model's fields, and the row of V for each of their values.
+
+A feature's name is `field=value` for a category, `field` for a number, and `field=` for a missing value.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fmserve.errors import InputError, ModelError
+from fmserve.features.texts import Texts
+from fmserve.features.values import canonical, respell_categories, working_text
+from fmserve.kernels.compiling import (
+    Arrays,
+    Bytes,
+    Doubles,
+    IntMatrix,
+    Layout,
+    Longs,
+    WritableLongs,
+    inline,
+    kernel,
+    read_only,
+)
+from fmserve.kernels.hash_table import (
+    ABSENT,
+    GROUP_AT,
+    NUMBER_AT,
+    HashTable,
+    Keys,
+    RepeatedKeyError,
+    build_hash_table,
+    number_distinct,
+)
+from fmserve.kernels.intrinsics import byte_at
+
+MAX_ROWS = (1 << 31) - 1
+EQUALS = ord("=")
+# The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is a record's offset / 4.
+KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME = range(7)
+CATEGORY, NUMBER, BUCKETS = range(3)
+FieldKind = Literal["category", "number", "buckets"]
+_KIND_NAMES: tuple[FieldKind, ...] = ("category", "number", "buckets")
+
+
+@dataclass(frozen=True)
+class Categories:
+    """Value i has the row `first_row + i`, and any other value has `rare_row`."""
+
+    name: str
+    values: Texts
+    first_row: int
+    missing_row: int = ABSENT
+    rare_row: int = ABSENT
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A number has the row `first_row + (how many edges are not above it)`, with x = 1."""
+
+    name: str
+    edges: ArrayLike
+    first_row: int
+    missing_row: int = ABSENT
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number is the x of one row."""
+
+    name: str
+    row: int
+    missing_row: int = ABSENT
+
+
+class Field(NamedTuple):
+    name: str
+    kind: FieldKind
+
+
+# A vocabulary's arrays in a file, in the order of `Vocabulary.arrays`.
+VOCABULARY_LAYOUT: Layout = {
+    "field_slots": (np.uint64, 1),
+    "field_records": (np.uint8, 1),
+    "value_slots": (np.uint64, 1),
+    "value_records": (np.uint8, 1),
+    "fields": (np.int32, 2),
+    "edges": (np.float64, 1),
+}
+
+
+class Vocabulary(NamedTuple):
+    names: HashTable  # A field's name gives its index.
+    values: HashTable  # A field's index and a category give its row.
+    fields: IntMatrix
+    edges: Doubles
+
+    @classmethod
+    def of_arrays(cls, arrays: Arrays) -> Self:
+        field_slots, field_records, value_slots, value_records, fields, edges = map(
+            arrays.__getitem__, VOCABULARY_LAYOUT
+        )
+        return cls(HashTable(field_slots, field_records), HashTable(value_slots, value_records), fields, edges)
+
+    def arrays(self) -> Arrays:
+        return dict(zip(VOCABULARY_LAYOUT, (*self.names, *self.values, self.fields, self.edges), strict=True))
+
+    def field_name(self, field: int) -> str:
+        return self.names.text(4 * int(self.fields[field, NAME]))
+
+    def field(self, index: int) -> Field:
+        return Field(self.field_name(index), _KIND_NAMES[self.fields[index, KIND]])
+
+    def value_name(self, offset: int) -> str:
+        """The name of the record at `offset` in `values`."""
+        field = self.values.records.view(np.int32)[(offset + GROUP_AT) // 4]
+        return f"{self.field_name(field)}={self.values.text(offset)}"
+
+    def categories(self) -> Iterator[tuple[int, str, int]]:
+        """The field, the text and the row of every category."""
+        offsets = self.values.offsets()
+        fields, rows = self.values.column(offsets, GROUP_AT), self.values.column(offsets, NUMBER_AT)
+        for offset, field, row in zip(offsets, fields, rows, strict=True):
+            yield int(field), self.values.text(offset), int(row)
+
+    def other_rows(self, field: int) -> Iterator[tuple[str, int]]:
+        """A name for each of a field's rows that is no category's: its number or buckets, missing and rare."""
+        kind, row, missing_row, rare_row, first_edge, end_edge, _ = self.fields[field].tolist()
+        name = self.field_name(field)
+        if kind == NUMBER:
+            yield name, row
+        elif kind == BUCKETS:
+            bounds = [-np.inf, *self.edges[first_edge:end_edge].tolist(), np.inf]
+            for bucket, (low, high) in enumerate(pairwise(bounds)):
+                yield f"{name}=[{low:.15g}, {high:.15g})", row + bucket
+        if missing_row != ABSENT:
+            yield f"{name}=", missing_row
+        if rare_row != ABSENT:
+            yield f"{name}=(rare)", rare_row
+
+    def find(self, name: str) -> int:
+        """The row of a feature's name, or ABSENT."""
+        field_name, _, value = name.partition("=")
+        field = self.names.find(field_name)
+        if field == ABSENT:
+            return ABSENT
+        row = self.values.find(canonical(Texts.of([value])).at(0), field)
+        return row if row != ABSENT else dict(self.other_rows(field)).get(name, ABSENT)
+
+    def check(self, row_count: int) -> None:
+        """Raise unless every row is below `row_count`, and no lookup can leave its array."""
+        if self.fields.shape[1] != NAME + 1 or not self.names.is_sound(len(self.fields), 1):
+            raise ModelError("its table of fields is not valid")
+        kind, row, missing_row, rare_row, first_edge, end_edge, name = self.fields.T.astype(np.int64)
+        if not (
+            np.isin(kind, [CATEGORY, NUMBER, BUCKETS]).all()
+            and np.isin(4 * name, self.names.offsets()).all()
+            and ((first_edge >= 0) & (first_edge <= end_edge) & (end_edge <= len(self.edges))).all()
+            and (row[kind != CATEGORY] >= 0).all()
+            and (np.minimum(missing_row, rare_row) >= ABSENT).all()
+        ):
+            raise ModelError("its table of fields is not valid")
+        for field in np.flatnonzero(kind == BUCKETS).tolist():
+            edges = self.edges[first_edge[field] : end_edge[field]]
+            if not (np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
+                raise ModelError(f"the bucket edges of field {self.field_name(field)!r} must be finite and rising")
+        highest = np.max([row + end_edge - first_edge, missing_row, rare_row], initial=ABSENT)
+        if highest >= row_count or not self.values.is_sound(row_count, len(self.fields)):
+            raise ModelError(f"its vocabulary is not valid, or names a row past the {row_count:,} rows of V")
+
+
+def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vocabulary:
+    """The vocabulary in which name i has `rows[i]`. `place(i)` says where name i came from, for errors."""
+    given_rows = np.asarray(rows, np.int64)
+    if (outside := np.flatnonzero((given_rows < 0) | (given_rows > MAX_ROWS))).size:
+        raise InputError(f"{place(int(outside[0]))}: a row is from 0 to {MAX_ROWS:,}, not {given_rows[outside[0]]}")
+    # In order of rows, the same names give the same bytes however they were listed.
+    order = np.argsort(given_rows, kind="stable")
+    row, starts, ends = given_rows[order].astype(np.int32), names.offsets[:-1][order], names.offsets[1:][order]
+    text = working_text(names.data)
+
+    def quote(index: int) -> str:
+        return f"{names.at(order[index])!r} ({place(int(order[index]))})"
+
+    field_ends = np.empty_like(ends)
+    _find_equals_signs(text, starts, ends, field_ends)
+    if (nameless := np.flatnonzero(field_ends == starts)).size:
+        raise InputError(f"the name {quote(nameless[0])} has no field: write field=value, or field for a number")
+    field, first_use = number_distinct(Keys(text, starts, field_ends, np.zeros(len(starts), np.int32)))
+    table = _field_table(len(first_use))
+    field_names = _name_fields(text, starts[first_use], field_ends[first_use], table)
+
+    is_number, is_missing = field_ends == ends, field_ends + 1 == ends
+    for column, chosen in ((ROW, np.flatnonzero(is_number)), (MISSING_ROW, np.flatnonzero(is_missing))):
+        by_field = chosen[np.argsort(field[chosen], kind="stable")]
+        if (twice := np.flatnonzero(np.diff(field[by_field]) == 0)).size:
+            raise InputError(f"the name {quote(by_field[twice[0]])} comes again as {quote(by_field[twice[0] + 1])}")
+        table[field[chosen], column] = row[chosen]
+    table[field[is_number], KIND] = NUMBER
+
+    chosen = np.flatnonzero(~is_number & ~is_missing)
+    if (mixed := chosen[table[field[chosen], KIND] == NUMBER]).size:
+        number = np.flatnonzero(is_number & (field == field[mixed[0]]))[0]
+        raise InputError(f"{quote(number)} makes its field a number, but {quote(mixed[0])} makes it a category")
+    starts, ends = field_ends[chosen] + 1, ends[chosen]
+    respell_categories(text, starts, ends)
+    try:
+        values = build_hash_table(Keys(text, starts, ends, field[chosen]), row[chosen])
+    except RepeatedKeyError as keys:
+        raise InputError(
+            f"{quote(chosen[keys.earlier])} and {quote(chosen[keys.later])} are the same feature"
+        ) from None
+    return Vocabulary(field_names, values, read_only(table, np.int32), read_only(np.empty(0), np.float64))
+
+
+def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
+    table = _field_table(len(fields))
+    edges: list[float] = []
+    texts: list[NDArray[Any]]
+    texts, lengths, groups, rows = ([np.empty(0, dtype)] for dtype in (np.uint8, np.int64, np.int32, np.int32))
+    for index, field in enumerate(fields):
+        table[index, MISSING_ROW] = field.missing_row
+        if isinstance(field, Number):
+            table[index, [KIND, ROW]] = NUMBER, field.row
+        elif isinstance(field, Buckets):
+            table[index, [KIND, ROW, FIRST_EDGE]] = BUCKETS, field.first_row, len(edges)
+            edges.extend(np.asarray(field.edges, np.float64).tolist())
+            table[index, END_EDGE] = len(edges)
+        else:
+            table[index, RARE_ROW] = field.rare_row
+            values = canonical(field.values)
+            texts.append(values.data)
+            lengths.append(np.diff(values.offsets))
+            groups.append(np.full(values.count, index, np.int32))
+            rows.append(np.arange(field.first_row, field.first_row + values.count, dtype=np.int32))
+
+    names = Texts.of(field.name for field in fields)
+    field_names = _name_fields(names.data, names.offsets[:-1], names.offsets[1:], table)
+    sizes = np.concatenate(lengths)
+    keys = Keys(np.concatenate(texts), sizes.cumsum() - sizes, sizes.cumsum(), np.concatenate(groups))
+    try:
+        lookup = build_hash_table(keys, np.concatenate(rows))
+    except RepeatedKeyError as repeat:
+        value = Texts(keys.text, np.append(0, keys.ends)).at(repeat.later)
+        raise InputError(
+            f"the feature {fields[keys.groups[repeat.later]].name + '=' + value!r} is given twice"
+        ) from None
+    return Vocabulary(field_names, lookup, read_only(table, np.int32), read_only(np.array(edges), np.float64))
+
+
+def _field_table(count: int) -> NDArray[np.int32]:
+    table = np.zeros((count, NAME + 1), np.int32)
+    table[:, [ROW, MISSING_ROW, RARE_ROW]] = ABSENT
+    return table
+
+
+def _name_fields(
+    text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64], table: NDArray[np.int32]
+) -> HashTable:
+    try:
+        names = build_hash_table(Keys(text, starts, ends, np.zeros(len(starts), np.int32)))
+    except RepeatedKeyError as repeat:
+        name = text[starts[repeat.later] : ends[repeat.later]].tobytes().decode()
+        raise InputError(f"the field {name!r} is given twice") from None
+    table[:, NAME] = names.offsets() // 4
+    return names
+
+
+@inline
+def end_of_field(text: Bytes, start: int, end: int) -> int:
+    """Where the field ends in a feature's name."""
+    while start < end and byte_at(text, start) != EQUALS:
+        start += 1
+    return start
+
+
+@kernel
+def _find_equals_signs(text: Bytes, starts: Longs, ends: Longs, found: WritableLongs) -> None:
+    for index in range(len(starts)):
+        found[index] = end_of_field(text, starts[index], ends[index])
+
+
+NO_VOCABULARY = from_fields([])

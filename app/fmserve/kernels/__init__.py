@@ -1,0 +1,1 @@
+"""What every kernel is made with: compiling and its cache, intrinsics, one SIMD type, and the hash table."""

@@ -1,0 +1,23 @@
+"""The server's log: one line an event, on standard error."""
+
+import logging
+import re
+import time
+
+logger = logging.getLogger("fmserve")
+
+
+class _OneLine(logging.Formatter):
+    """Escapes line breaks and terminal controls, whether they come from a traceback or from a user's text."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: repr(match[0])[1:-1], super().format(record))
+
+
+def start_logging() -> None:
+    formatter = _OneLine("%(asctime)s.%(msecs)03dZ %(levelname)s [%(process)d] %(message)s", "%Y-%m-%dT%H:%M:%S")
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logger.setLevel(logging.INFO)

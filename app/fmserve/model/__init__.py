@@ -1,1 +1,0 @@
-"""The factorization machine: its fields, vocabulary, kernels and file."""

@@ -1,0 +1,243 @@
+"""A model: built, checked, saved, loaded and asked for probabilities."""
+
+import json
+import os
+import warnings
+from collections.abc import Collection, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fmserve.errors import IgnoredWarning, ModelError, RequestError
+from fmserve.features.json_encoder import CapacityError, Ignored, JsonRows, capacity_for
+from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.tally import Tally
+from fmserve.features.texts import Texts
+from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
+from fmserve.files import save_atomically
+from fmserve.kernels.compiling import Layout, read_only
+from fmserve.models import probes
+from fmserve.models.container import Container, map_file, pack, read_facts
+from fmserve.models.family import Family
+from fmserve.models.fm.family import FactorizationMachine
+from fmserve.models.link import Link, LinkName
+from fmserve.models.scorer import Scorer
+
+Row = Mapping[str, Any] | Sequence[Sequence[Any]]
+Names = Sequence[str] | Mapping[str, int] | Vocabulary
+
+FAMILIES: dict[str, type[Family]] = {"fm": FactorizationMachine}
+_Scores = tuple[Sequence[float | None], Ignored]
+
+
+class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    w0: float
+    link: LinkName
+    normalize: bool
+    negative_rate: float
+    about: dict[str, Any]
+    demo: bool
+    example: dict[str, Any] | None
+    probe_rows: list[Any]
+    probe_scores: list[float]
+    family: str = "fm"
+
+
+class Model:
+    """Immutable, and safe to share between threads. Make one with `build` or `load`."""
+
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        self._facts = facts = read_facts(container.facts, _Facts)
+        arrays = container.arrays
+        self.version = container.version
+        self.w0, self.w, self.V = facts.w0, arrays["w"], arrays["V"]
+        self.link, self.normalize, self.negative_rate = facts.link, facts.normalize, facts.negative_rate
+        self.about, self.demo, self.example = facts.about, facts.demo, facts.example
+        self.family = FAMILIES[facts.family](arrays, self.w0, self.normalize)
+        self.link_function = Link(self.link == "probit", self.negative_rate)
+        self.vocabulary = Vocabulary.of_arrays(arrays)
+        self.has_vocabulary = len(self.vocabulary.fields) > 0  # A model without one takes row numbers.
+
+    @classmethod
+    def build(
+        cls,
+        w0: float,
+        w: ArrayLike,
+        V: ArrayLike,
+        names: Names | None = None,
+        *,
+        link: LinkName = "logistic",
+        normalize: bool = False,
+        negative_rate: float = 1.0,
+        about: Mapping[str, Any] | None = None,
+        copy: bool = True,
+        demo: bool = False,
+        example: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A model from `w` [n] and `V` [n, k], kept as float32.
+
+        A name is `field=value`, or `field` for a number. Name i has row i, unless a mapping gives each one's row.
+        Without `copy`, float32 arrays are shared, and must never change. Only a `demo` shows its values to all callers.
+        """
+        try:
+            with np.errstate(over="ignore"):
+                w, V = (read_only(np.array(array, np.float32, copy=copy or None), np.float32) for array in (w, V))
+            w0, normalize, negative_rate = np.asarray(w0, np.float64).item(), bool(normalize), float(negative_rate)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"w0 and the negative rate must be numbers, and w and V arrays of numbers: {error}"
+            ) from None
+        if link not in ("logistic", "probit"):
+            raise ModelError(f"the link is logistic or probit, not {link!r}")
+        family, link_function = (
+            FactorizationMachine({"w": w, "V": V}, w0, normalize),
+            Link(link == "probit", negative_rate),
+        )
+        family.check()
+        _check_rate(negative_rate)
+        vocabulary = _vocabulary_of(names, len(w))
+        vocabulary.check(len(w))
+
+        rows = probes.make_probe_rows(vocabulary, len(w))
+        scores = (
+            np.array(_score(family, link_function, vocabulary, JsonRows(candidates=_to_json(rows)))[0])
+            .round(probes.DECIMALS)
+            .tolist()
+        )
+        settings = (w0, link, normalize, negative_rate)
+        facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
+        return cls(pack("model", facts, {"w": w, "V": V, **vocabulary.arrays()}))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Map a file and check all of it. To change the file while the model is in use, replace it, as `save` does."""
+        with Path(path).open("rb") as file:
+            try:
+                return cls.map(file).checked()
+            except ModelError as error:
+                raise ModelError(f"{path}: {error}") from None
+
+    @classmethod
+    def map(cls, file: BinaryIO) -> Self:
+        """Map a file without reading its arrays. Score with it only if it has been `checked`, here or elsewhere."""
+        return cls(map_file(file, "model", _layout_for))
+
+    def checked(self) -> Self:
+        self.family.check()
+        _check_rate(self.negative_rate)
+        self.container.verify()
+        self.vocabulary.check(self.family.row_count)
+        try:
+            scores = self.predict(candidates=self._facts.probe_rows).tolist()
+        except RequestError as error:
+            raise ModelError(f"its probe rows cannot be scored: {error}") from None
+        stored = self._facts.probe_scores
+        if len(scores) != len(stored) or not np.allclose(scores, stored, rtol=0, atol=probes.TOLERANCE):
+            raise ModelError(f"its probe rows score {scores} here, but scored {stored} when it was built")
+        return self
+
+    def write(self, file: BinaryIO) -> None:
+        self.container.write(file)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        save_atomically(path, self.write)
+
+    def fields(self, most: int | None = None) -> list[Field]:
+        return [self.vocabulary.field(index) for index in range(len(self.vocabulary.fields))[:most]]
+
+    def new_tally(self) -> Tally:
+        """Counts for `predict_json` to add to, with a row of `values` for each field."""
+        return Tally.of_fields(len(self.vocabulary.fields))
+
+    def predict(self, features: Row | None = None, candidates: Sequence[Row] | None = None) -> NDArray[np.float64]:
+        """The `p_click` that `POST /predict` gives, for any number of candidates. Warns of what is `ignored`."""
+        if features is None and candidates is None:
+            raise RequestError("give `features`, `candidates` or both")
+        if not isinstance(candidates, Sequence | np.ndarray | None):
+            raise RequestError("expected a list of rows", ["candidates"])
+        shared = msgspec.Raw() if features is None else _to_json(features)
+        if candidates is None:
+            p, ignored = _score(self.family, self.link_function, self.vocabulary, JsonRows(shared))
+        else:
+            p, ignored = self._predict_some(shared, candidates, 0, len(candidates))
+        if ignored:
+            listed = ", ".join(map(repr, list(dict.fromkeys(ignored))[:20]))
+            warnings.warn(f"the model lacks these, which were ignored: {listed}", IgnoredWarning, stacklevel=2)
+        return np.array(p, np.float64)
+
+    def _predict_some(self, shared: msgspec.Raw, candidates: Sequence[Row], start: int, end: int) -> _Scores:
+        """Halve the candidates until they fit one request."""
+        try:
+            if end - start <= MAX_CANDIDATES:
+                return _score(
+                    self.family, self.link_function, self.vocabulary, JsonRows(shared, _to_json(candidates[start:end]))
+                )
+        except RequestError as error:
+            if not isinstance(error, CapacityError) or end - start == 1:
+                place = list(error.place)
+                if place[:1] == ["candidates"] and len(place) > 1:
+                    place[1] = start + int(place[1])
+                raise type(error)(error.cause, place, error.kind) from None
+        middle = (start + end) // 2
+        first, second = (self._predict_some(shared, candidates, *half) for half in ((start, middle), (middle, end)))
+        return [*first[0], *second[0]], [*first[1], *second[1]]
+
+    def predict_json(self, candidates: bytes, tally: Tally | None = None) -> NDArray[np.float64]:
+        """As `predict`, for a JSON list of rows that is within the limits of one request, other than its size."""
+        try:
+            checked = msgspec.json.decode(candidates.decode(), type=msgspec.Raw)
+        except (ValueError, RecursionError) as error:
+            raise RequestError(str(error), ["candidates"], "json_invalid") from None
+        return np.array(
+            _score(self.family, self.link_function, self.vocabulary, JsonRows(candidates=checked), tally)[0], np.float64
+        )
+
+    def __repr__(self) -> str:
+        return f"<fmserve.Model {self.version}: {len(self.w):,} rows, {self.V.shape[1]} factors, {self.link}>"
+
+
+def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
+    if names is None or isinstance(names, Vocabulary):
+        return names or NO_VOCABULARY
+    if isinstance(names, str | Set) or not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
+        raise ModelError("names must be a list of strings in the order of the rows, or a dict from each to its row")
+    if isinstance(names, Mapping):
+        rows = np.array(list(names.values()))
+        if rows.dtype.kind not in "iu" or rows.ndim != 1:
+            raise ModelError("a dict of names must give each one's row as a whole number")
+        return from_names(Texts.of(names), rows, lambda index: f"name {index}")
+    if len(names) != row_count:
+        raise ModelError(f"there are {len(names):,} names for {row_count:,} rows")
+    return from_names(Texts.of(names), np.arange(row_count), lambda row: f"row {row}")
+
+
+def _to_json(rows: object) -> msgspec.Raw:
+    # msgspec would write NaN and infinity as null, which means missing. The server refuses them, and so does this.
+    try:
+        text = json.dumps(rows, ensure_ascii=False, allow_nan=False, default=lambda value: value.tolist())
+        return msgspec.Raw(text.encode())
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+        raise RequestError(f"a row holds what JSON cannot (a missing value is None, not NaN): {error}") from None
+
+
+def _score(family: Family, link: Link, vocabulary: Vocabulary, rows: JsonRows, tally: Tally | None = None) -> _Scores:
+    capacity = capacity_for(len(rows.features) + len(rows.candidates), vocabulary)
+    (outcome,) = Scorer(family, link, vocabulary, capacity, tally).score([rows], 1)
+    if isinstance(outcome, RequestError):
+        raise outcome
+    return outcome[:2]
+
+
+def _layout_for(facts: str) -> Layout:
+    if (family := read_facts(facts, _Facts).family) not in FAMILIES:
+        raise ModelError(f"its family is {family!r}, and this release serves {', '.join(FAMILIES)}. Upgrade fmserve")
+    return {**FAMILIES[family].layout, **VOCABULARY_LAYOUT}
+
+
+def _check_rate(negative_rate: float) -> None:
+    if not 0 < negative_rate <= 1:
+        raise ModelError(f"the negative rate must be above 0 and at most 1, not {negative_rate}")

@@ -1,0 +1,48 @@
+"""One row as arrays, for the code that takes a score apart."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import RequestError
+from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRows, capacity_for
+from fmserve.features.values import SPARE
+from fmserve.models.model import Model
+
+
+class RowEntries(NamedTuple):
+    """The entries that have a row of V. In a model without a vocabulary, each row number is a field of its own."""
+
+    fields: NDArray[np.int32]
+    items: NDArray[np.void]
+    square_sum: float  # N, which counts the other entries too.
+    unseen: list[tuple[str, str]]
+    ignored: Ignored
+
+    def vectors(self, model: Model) -> NDArray[np.float64]:
+        return np.asarray(model.V[self.items["row"]] * self.items["x"][:, None])
+
+
+def read_entries(model: Model, features: msgspec.Raw) -> RowEntries:
+    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity_for(len(features), model.vocabulary))
+    (outcome,) = encoder.encode([JsonRows(features)], 1)
+    if isinstance(outcome, RequestError):
+        raise outcome
+    entries = encoder.entries.items[: encoder.entries.part_starts[2]]
+    unseen, as_sent = [], None
+    for field, start, length in entries[entries["unseen"]][["field", "start", "length"]].tolist():
+        name = model.vocabulary.field_name(field)
+        if start < len(encoder.text) - SPARE:
+            unseen.append((name, encoder.text[start : start + length].decode()))
+        else:  # A number with an exponent was spelt out in the spare room, which has since been reused.
+            as_sent = as_sent or msgspec.json.decode(features, type=dict[str, msgspec.Raw])
+            unseen.append((name, bytes(as_sent[name])[:100].decode(errors="ignore")))
+    known = entries[entries["row"] >= 0]
+    fields = known["row"] if not model.has_vocabulary else known["field"]
+    return RowEntries(fields, known, float(np.square(entries["x"]).sum()), unseen, outcome[1])
+
+
+def field_label(model: Model, field: int) -> str | int:
+    return field if not model.has_vocabulary else model.vocabulary.field_name(field)

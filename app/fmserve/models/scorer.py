@@ -1,0 +1,46 @@
+"""Scores batches of requests. It knows no transport: the server, the commands and the Python API all use it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Raw
+
+from fmserve.errors import RequestError
+from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRequest
+from fmserve.features.tally import Tally, count_batch
+from fmserve.features.vocabulary import Vocabulary
+from fmserve.features.workspace import Capacity
+from fmserve.models.family import Family
+from fmserve.models.link import Link, to_probabilities
+
+# A request's probabilities, the names that the model lacks and the ids that the catalog lacks; or its fault.
+Scored = tuple[Sequence[float | None], Ignored, Sequence[Raw]] | RequestError
+
+
+class Scorer:
+    """For one thread at a time."""
+
+    def __init__(
+        self, family: Family, link: Link, vocabulary: Vocabulary, capacity: Capacity, tally: Tally | None = None
+    ) -> None:
+        self._find_margins, self._link, self._tally = family.new_margins(), link, tally
+        self._encoder = JsonEncoder(vocabulary, family.row_count, capacity)
+        self._p = np.empty(capacity.parts)
+
+    def score(self, requests: Sequence[JsonRequest], most_rows: int) -> list[Scored]:
+        """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
+        encoded = self._encoder.encode(requests, most_rows)
+        rows = self._find_margins(self._encoder.entries, len(encoded), self._p)
+        to_probabilities(self._link, self._p, rows)
+        if self._tally is not None:
+            count_batch(self._tally, self._encoder.workspace, len(encoded), self._p, rows)
+        p = self._p[:rows].tolist()
+        outcomes: list[Scored] = []
+        start = 0
+        for outcome in encoded:
+            if isinstance(outcome, RequestError):
+                outcomes.append(outcome)
+            else:
+                outcomes.append((p[start : start + outcome[0]], outcome[1], ()))
+                start += outcome[0]
+        return outcomes

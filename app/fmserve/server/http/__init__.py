@@ -1,0 +1,1 @@
+"""HTTP: the connection, the routes, the protocols and the console."""

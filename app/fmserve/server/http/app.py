@@ -1,0 +1,85 @@
+"""The FastAPI application."""
+
+from collections.abc import Awaitable, Callable
+from importlib.metadata import version
+from time import monotonic
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fmserve.errors import RequestError
+from fmserve.server.http.admin_routes import admin_routes
+from fmserve.server.http.console import console_routes
+from fmserve.server.http.description import example_request
+from fmserve.server.http.json_protocol import refusal
+from fmserve.server.http.scoring_routes import scoring_routes, to_response
+from fmserve.server.http.status_routes import status_routes
+from fmserve.server.messages import Reloaded
+from fmserve.serving.batcher import Batcher
+from fmserve.serving.counters import OTHER_ROUTE, ROUTES
+from fmserve.serving.side_thread import SideThread
+from fmserve.serving.state import WorkerState
+
+
+def create_app(state: WorkerState, batcher: Batcher, ask_reload: Callable[[], Awaitable[Reloaded]]) -> ASGIApp:
+    app = FastAPI(
+        title="fmserve",
+        summary="Click probabilities from a factorization machine.",
+        version=version("fmserve"),
+        redoc_url=None,
+        swagger_ui_parameters={"tryItOutEnabled": True},
+    )
+    inquiries = SideThread(state, "inquiries")
+    app.include_router(scoring_routes(batcher, inquiries))
+    app.include_router(admin_routes(state, inquiries, ask_reload))
+    app.include_router(status_routes(state))
+    app.include_router(console_routes())
+
+    @app.exception_handler(RequestError)
+    async def refuse(_: Request, error: RequestError) -> Response:
+        return to_response(refusal(error))
+
+    @app.exception_handler(ClientDisconnect)
+    async def drop(_: Request, __: ClientDisconnect) -> Response:
+        return Response(status_code=400)
+
+    schema = app.openapi()  # Made now, as making it would stall the event loop.
+    app.openapi = lambda: _with_examples(schema, state)  # type: ignore[method-assign]
+    return _counted(app, state)
+
+
+def _with_examples(schema: dict[str, Any], state: WorkerState) -> dict[str, Any]:
+    if (deployment := state.deployment) is None:
+        return schema
+    example = example_request(deployment.model)
+    context = row = example.get("features", {})
+    if isinstance(context, dict):
+        row = context | next(iter(example.get("candidates", ())), {})
+        of_ads = deployment.catalog.columns() if deployment.catalog else []
+        context = {name: value for name, value in context.items() if name not in of_ads}
+    bodies = {
+        "/predict": example,
+        "/rank": {"features": context, "top": 10},
+        "/explain": {"features": row},
+        "/embed": {"features": row},
+    }
+    for path, body in bodies.items():
+        schema["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = body
+    return schema
+
+
+def _counted(app: ASGIApp, state: WorkerState) -> ASGIApp:
+    async def counted_app(scope: Scope, receive: Receive, send: Send) -> None:
+        began_at = monotonic()
+
+        async def count_and_send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                route = ROUTES.index(scope["path"]) if scope["path"] in ROUTES else OTHER_ROUTE
+                state.count_request(route, message["status"], monotonic() - began_at)
+            await send(message)
+
+        await app(scope, receive, count_and_send)
+
+    return counted_app

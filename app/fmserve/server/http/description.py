@@ -1,0 +1,60 @@
+"""What a caller may know of a model. A vocabulary can hold user ids, so only the demo's values are shown."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from fmserve.features.vocabulary import FieldKind
+from fmserve.models.link import LinkName
+from fmserve.models.model import Model
+
+_MOST_FIELDS = 1000
+_EXAMPLE_FIELDS = 40
+
+
+class FieldInfo(BaseModel):
+    name: str
+    kind: FieldKind
+    values: list[str] | None = None
+
+
+class ModelInfo(BaseModel):
+    version: str
+    rows: int
+    factors: int
+    link: LinkName
+    normalize: bool
+    negative_rate: float
+    demo: bool
+    field_count: int
+    fields: list[FieldInfo]
+    example: dict[str, Any]
+
+
+def describe(model: Model) -> ModelInfo:
+    fields = [FieldInfo(name=name, kind=kind) for name, kind in model.fields(_MOST_FIELDS)]
+    if model.demo:
+        for field, value, _ in model.vocabulary.categories():
+            if field < len(fields):
+                fields[field].values = [*(fields[field].values or ()), value]
+    return ModelInfo(
+        version=model.version,
+        rows=len(model.w),
+        factors=model.V.shape[1],
+        link=model.link,
+        normalize=model.normalize,
+        negative_rate=model.negative_rate,
+        demo=model.demo,
+        field_count=len(model.vocabulary.fields),
+        fields=fields,
+        example=example_request(model),
+    )
+
+
+def example_request(model: Model) -> dict[str, Any]:
+    """A body for /predict that this model scores."""
+    if model.demo and model.example:
+        return model.example
+    if not model.has_vocabulary:
+        return {"features": [[0, 1], [len(model.w) - 1, 0.5]]}
+    return {"features": {name: "example" if kind == "category" else 1 for name, kind in model.fields(_EXAMPLE_FIELDS)}}

@@ -1,0 +1,1 @@
+"""The one process that follows the store and keeps the workers."""

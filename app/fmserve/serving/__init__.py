@@ -1,0 +1,1 @@
+"""Deployments, the batcher, the data plane and the metrics. Nothing here knows HTTP."""

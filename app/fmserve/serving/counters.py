@@ -1,0 +1,114 @@
+"""Counters in memory that all of a server's processes share.
+
+Each thread that counts has a row of its own, so counting needs no lock, and a scrape adds the rows up. A worker's
+replacement goes on in the same rows, so nothing is lost or counted twice.
+"""
+
+import mmap
+import os
+import tempfile
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.features.tally import SCORE_EDGES, Tally
+from fmserve.kernels.compiling import read_only
+
+ROUTES = ("/predict", "/rank", "/explain", "/embed", "/similar", "/admin/reload", "other")
+PREDICT, RANK, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
+STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 422, 431, 500, 503)
+SHED_REASONS = ("overload", "deadline", "memory")
+OVERLOAD, DEADLINE, MEMORY = range(3)
+SECONDS_EDGES = (
+    5e-5,
+    1e-4,
+    2e-4,
+    3e-4,
+    4e-4,
+    5e-4,
+    7.5e-4,
+    0.001,
+    0.002,
+    0.003,
+    0.005,
+    0.01,
+    0.02,
+    0.05,
+    0.1,
+    0.25,
+    1.0,
+)
+BATCH_EDGES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
+FIELD_SLOTS = 2048
+
+# A histogram is a count for each edge, one for what lies past the last, and the sum.
+ROW = np.dtype(
+    [
+        ("requests", "f8", (len(ROUTES), len(STATUSES))),
+        ("seconds", "f8", (len(ROUTES), len(SECONDS_EDGES) + 2)),
+        ("batch_rows", "f8", len(BATCH_EDGES) + 2),
+        ("batch_requests", "f8", len(BATCH_EDGES) + 2),
+        ("scores", "f8", len(SCORE_EDGES) + 2),
+        ("values", "f8", (FIELD_SLOTS, 2)),
+        ("shed", "f8", len(SHED_REASONS)),
+        ("ignored", "f8", 1),
+        ("unknown_ads", "f8", 1),
+        ("starts", "f8", 1),
+    ]
+)
+_ROWS_A_WORKER = 2  # Its event loop, and its thread for large requests.
+_STATUS_INDEX = {status: index for index, status in enumerate(STATUSES)}
+
+
+def create_shared_file(workers: int) -> int:
+    """A descriptor of zeroed memory for `SharedCounters`."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("fmserve-counters")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, workers * _ROWS_A_WORKER * ROW.itemsize)
+    return descriptor
+
+
+class Counters:
+    """One thread's row. Memory views are used because Python adds to one faster than to an array."""
+
+    def __init__(self, row: np.void) -> None:
+        self._row = row
+        self._requests = [counts.data for counts in row["requests"]]
+        self._seconds = [counts.data for counts in row["seconds"]]
+        self._batch_rows, self._batch_requests = row["batch_rows"].data, row["batch_requests"].data
+        self.shed, self.ignored, self.unknown_ads = row["shed"].data, row["ignored"].data, row["unknown_ads"].data
+        self.starts = row["starts"].data
+
+    @classmethod
+    def unshared(cls) -> Self:
+        return cls(np.zeros(1, ROW)[0])
+
+    def tally(self, field_slots: Sequence[int]) -> Tally:
+        return Tally(self._row["scores"], self._row["values"], read_only(np.array(field_slots), np.int32))
+
+    def count_request(self, route: int, status: int, seconds: float) -> None:
+        self._requests[route][_STATUS_INDEX[status]] += 1
+        if status == 200:
+            histogram = self._seconds[route]
+            histogram[bisect_left(SECONDS_EDGES, seconds)] += 1
+            histogram[-1] += seconds
+
+    def count_batch(self, requests: int, rows: int) -> None:
+        for histogram, size in ((self._batch_requests, requests), (self._batch_rows, rows)):
+            histogram[bisect_left(BATCH_EDGES, size)] += 1
+            histogram[-1] += size
+
+
+class SharedCounters:
+    def __init__(self, descriptor: int, slot: int) -> None:
+        self._rows = np.frombuffer(mmap.mmap(descriptor, 0), ROW)
+        self.on_loop, self.aside = (Counters(self._rows[_ROWS_A_WORKER * slot + row]) for row in range(_ROWS_A_WORKER))
+
+    def total(self, name: str) -> NDArray[np.float64]:
+        return np.asarray(self._rows[name].sum(axis=0))

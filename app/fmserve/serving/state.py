@@ -1,0 +1,43 @@
+"""One worker's state, as its event loop sees it."""
+
+from fmserve.errors import UnavailableError
+from fmserve.logger import logger
+from fmserve.server.messages import Status
+from fmserve.serving.counters import ROUTES, SharedCounters
+from fmserve.serving.deployment import DataPlane, Deployment
+from fmserve.serving.settings import Settings
+
+
+class WorkerState:
+    def __init__(self, settings: Settings, counters: SharedCounters, status: Status) -> None:
+        self.settings = settings
+        self.counters = counters
+        self.status = status
+        self.data_plane: DataPlane | None = None
+        self.draining = False
+        self.count_request = self._count_and_log if settings.access_log else counters.on_loop.count_request
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.data_plane.deployment if self.data_plane else None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.status.ready and self.data_plane is not None and not self.draining
+
+    def require_deployment(self) -> Deployment:
+        if self.data_plane is None:
+            raise self.no_model()
+        return self.data_plane.deployment
+
+    def no_model(self) -> UnavailableError:
+        return UnavailableError(f"there is no model yet: {self.why_not_ready()}")
+
+    def why_not_ready(self) -> str:
+        if self.draining:
+            return "the server is shutting down"
+        return "; ".join(problem.message for problem in self.status.problems) or "it is loading"
+
+    def _count_and_log(self, route: int, status: int, seconds: float) -> None:
+        self.counters.on_loop.count_request(route, status, seconds)
+        logger.info("%s %d %.3f ms", ROUTES[route], status, 1000 * seconds)

@@ -1,0 +1,56 @@
+"""Between Arrow's arrays and ours. Text is always `large_string`, and a list always `large_list`."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmserve.features.texts import Texts
+
+Array: TypeAlias = Any
+TEXT = pa.large_string()
+TEXT_LIST = pa.large_list(TEXT)
+
+
+def to_texts(array: Array) -> Texts:
+    """A view of an array that has no nulls."""
+    if len(array) == 0:
+        return Texts.of([])
+    _, offset_buffer, data = array.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, 8 * array.offset)
+    return Texts(np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
+def from_texts(texts: Texts) -> Array:
+    return pa.LargeStringArray.from_buffers(texts.count, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data))
+
+
+def flatten(column: Array) -> tuple[Array, NDArray[np.int64] | None]:
+    """A column's values and, if it holds lists, where each row's start and the last row's end."""
+    if column.type == TEXT:
+        return column, None
+    offsets = column.offsets.to_numpy()
+    return column.flatten(), offsets - offsets[0]
+
+
+def concatenate(*parts: Array | str) -> Array:
+    """Join arrays and constants, row by row."""
+    joined = [pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, "")]
+    return pc.binary_join_element_wise(*joined)
+
+
+def json_escaped(values: Array) -> Array:
+    """What goes between the quotes of a JSON string."""
+    data = to_texts(values).data
+    special = np.unique(data[(data < ord(" ")) | (data == ord('"')) | (data == ord("\\"))])
+    # In falling order, the backslash is escaped before the others bring in more.
+    for character in map(chr, special[::-1]):
+        values = pc.replace_substring(values, character, msgspec.json.encode(character)[1:-1])
+    return values
+
+
+def comma_separated(items: Array, starts: NDArray[np.int64]) -> Array:
+    return pc.binary_join(pa.LargeListArray.from_arrays(starts, items), pa.scalar(",", TEXT))

@@ -1,0 +1,173 @@
+import csv
+import gzip
+import io
+import json
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fmserve.errors import InputError
+from fmserve.tables import delimited, open_table
+
+CLEAN = "click,site,id\n1,623049e6,18446744073709551617\n0,,007\n"
+ROWS = [{"click": "1", "site": "623049e6", "id": "18446744073709551617"}, {"click": "0", "site": "", "id": "007"}]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name="log"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return save
+
+
+def read(path, *arguments, **options):
+    table = open_table(path, *arguments, **options)
+    return [json.loads(row) for batch in table.batches() for row in batch.json_rows(table.columns)]
+
+
+def lines_of(path):
+    return [line for batch in open_table(path).batches() for line in batch.lines.tolist()]
+
+
+def parquet_bytes(**columns):
+    file = io.BytesIO()
+    pq.write_table(pa.table(columns), file)
+    return file.getvalue()
+
+
+SAVED = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "byte-order mark and a blank line": "\ufeff\n" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "blank rows": "\n \n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
+    "no final line end": CLEAN.strip(),
+    "JSON Lines": '\ufeff{"click":1,"site":"623049e6","id":18446744073709551617}\r\n\n{"click":0.0,"id":"007"}',
+    "Parquet": parquet_bytes(click=[1, 0], site=["623049e6", None], id=["18446744073709551617", "007"]),
+}
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("way", SAVED)
+def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
+    content = SAVED[way]
+    assert read(save(pack(content.encode() if isinstance(content, str) else content))) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (CLEAN + "\n1,a\n", "line 5: 2 cells, but line 1 has 3"),
+        ('a,b\n"x\ny",1\n  \n1,2,3\n4,5\n', "line 5: 3 cells"),
+        ("Clicks in May\n" + CLEAN, "line 2: .*line 1 is a title"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "line 2: a quote opens in column 'b'"),
+        ('a,b\n1,"x\n2,y', "line 2: a quote opens in column 'b'"),
+        ('a,b\n1,"x\n2,y"\n3,z\n', "line 2: a quote opens in column 'b'"),
+        ('a,b\n"1,x\n2,y\n', "line 2: .*quote"),
+        (CLEAN * 2, "line 4: the header comes again"),
+        ("a,a\n1,2\n", "two columns are named 'a'"),
+        (b"a,b\n1,2\n1,caf\xe9\n", "line 3: the text is not UTF-8"),
+        (b"a,b\n1,2\n1,caf\xe9,3\n", "line 3: "),
+        (CLEAN.encode("utf-16"), "line 1: the text is not UTF-8"),
+        (gzip.compress(CLEAN.encode() * 9000, mtime=0)[:-30], "cut short"),
+        (SAVED["Parquet"][:-30], "cut short"),
+        (parquet_bytes(user=[{"age": 3}]), "column 'user' has the type"),
+        (b"PK\x03\x04...", "spreadsheet"),
+        ('[{"a": 1}]', "JSON array"),
+        ('{"a": 1}\n\n{"a": NaN}', "line 3: expected one JSON object"),
+        ('{"a": 1}\n[1]', "line 2: expected one JSON object"),
+        ('{"a": 1}\n{"a": 1e999}', "line 2: .*exponent"),
+        ('{"a": 1}\n{"a": {"b": 1}}', "line 2: 'a' is nested"),
+        ('{"a": ' + "[" * 100_000, "line 1"),
+        ("1 3:1\n0 3:1 4\n", "line 2: expected `feature:x`"),
+        ("1 0:3:1\n", "libffm"),
+        ("1 3:1\n\n0 3:nan\n", "line 3: .*not '3:nan'"),
+        ("a,b\n1,2\n1," + "x" * (9 << 20), "line 3: .*limit of 4 MiB"),
+    ],
+    ids=lambda value: repr(value[:24]),
+)
+def test_a_fault_is_named_with_its_place(save, content, message):
+    with pytest.raises(InputError, match=message):
+        read(save(content))
+
+
+CELLS = st.text('ab"\\\n\t é😀', max_size=5)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.tuples(CELLS, CELLS, st.sampled_from(["", "\n", " \n", ",\n \n"])), max_size=30), st.booleans())
+def test_cells_and_their_lines_survive_any_split_into_blocks(tmp_path_factory, rows, ends_badly):
+    text, lines = io.StringIO(), []
+    text.write("n,a,b\n")
+    for a, b, blank in rows:
+        lines.append(text.getvalue().count("\n") + 1)
+        csv.writer(text, lineterminator="\n").writerow([1, a, b])
+        text.write(blank)
+    path = tmp_path_factory.getbasetemp() / "blocks.csv"
+    path.write_text(text.getvalue() + "1,2\n1,2,3\n" * ends_badly)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_BYTES", 64)
+        if ends_badly:
+            with pytest.raises(InputError, match=f"line {text.getvalue().count(chr(10)) + 1}: 2 cells"):
+                read(path)
+        else:
+            assert read(path) == [{"n": "1", "a": a, "b": b} for a, b, _ in rows]
+            assert lines_of(path) == lines
+
+
+def test_columns_name_a_file_without_a_header_and_skip_the_same_header(save):
+    names, body = ["click", "site", "id"], CLEAN.partition("\n")[2]
+    assert read(save(body), names) == read(save(CLEAN), names) == ROWS
+    with pytest.raises(InputError, match="3 cells, but --columns names 2"):
+        read(save(body), names[:2])
+    with pytest.raises(InputError, match="names its own columns"):
+        read(save(SAVED["Parquet"]), ["a", "b", "c"])
+
+
+def test_usual_columns_give_way_to_a_header(save):
+    usual = [["id", "click", "site"], ["site", "id"]]
+    assert read(save(CLEAN), usual_columns=usual) == ROWS
+    assert read(save("a,7\n"), usual_columns=usual) == [{"site": "a", "id": "7"}]
+
+
+def test_numbers_booleans_and_lists_go_by_the_value_table(save):
+    expected = [
+        {"n": "7", "flag": "true", "tags": ["1", "2"], "price": "0.5"},
+        {"n": "0.0000001", "flag": "", "tags": [], "price": ""},
+    ]
+    lines = '{"n":7e0,"flag":true,"tags":[1,"2"],"price":0.50}\n{"n":1e-7,"flag":null,"tags":[]}'
+    assert read(save(lines)) == expected
+    columns = {"n": [7.0, 1e-7], "flag": [True, None], "tags": [[1, 2], None], "price": [Decimal("0.50"), None]}
+    assert read(save(parquet_bytes(**columns))) == expected
+    assert read(save(parquet_bytes(n=[float("nan")]))) == [{"n": ""}]
+
+
+def test_a_column_as_texts_refuses_lists(save):
+    (batch,) = open_table(save('{"ad":"a","tags":"x"}\n{"ad":7,"tags":["x","y"]}')).batches()
+    assert [batch.texts("ad").at(row) for row in range(2)] == ["a", "7"]
+    assert batch.json_rows({"ad": 'the "ad"'})[0] == b'{"the \\"ad\\"":"a"}'
+    with pytest.raises(InputError, match="line 2: column 'tags' holds a list"):
+        batch.texts("tags")
+
+
+def test_libsvm_rows_become_pairs(save):
+    (batch,) = open_table(save("+1 3:1  07:.5 # a note\r\n# a remark\n-1\n4:-2e3\n")).batches()
+    assert [json.loads(row) for row in batch.json_pairs(named=False)] == [[[3, 1], [7, 0.5]], [], [[4, -2000]]]
+    assert json.loads(batch.json_pairs(named=True)[0]) == [["3", 1], ["07", 0.5]]
+    assert batch.single("label").to_pylist() == ["+1", "-1", ""]
+    assert batch.lines.tolist() == [1, 3, 4]
+    (batch,) = open_table(save("1 3:1\n0 ad=a:1\n")).batches()
+    with pytest.raises(InputError, match="line 2: expected a feature's number"):
+        batch.json_pairs(named=False)
