@@ -10,8 +10,9 @@ from fmserve import Catalog, Model
 from fmserve.errors import RequestError
 from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
-from fmserve.server.http.json_protocol import RankBody, read_body, read_predict
+from fmserve.server.http.json_protocol import read_body, read_predict
 from fmserve.serving.batcher import CAPACITY
+from fmserve.serving.requests import RankRequest
 from tests import plain
 
 SETTINGS = [
@@ -50,7 +51,7 @@ def make_ranker(model, ads, bid="bid"):
 
 
 def start(ranker, **body):
-    request = read_body(json.dumps(body).encode(), RankBody)
+    request = read_body(json.dumps(body).encode(), RankRequest)
     return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
 
 

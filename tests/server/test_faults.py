@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import fmserve
-from fmserve.models.container import pack
+from fmserve.models.container import pack, read_facts
 from fmserve.store import open_store
 from tests import plain
 from tests.server.load import CANDIDATES, FEATURES, Load, ask_auction
@@ -79,7 +79,7 @@ def flipped(data):
 
 def with_nan(model):
     arrays = {**model.container.arrays, "w": np.full_like(model.w, np.nan)}
-    return bytes_of(pack("model", model.container.read_facts(dict), arrays))
+    return bytes_of(pack("model", read_facts(model.container.facts, dict), arrays))
 
 
 def test_bad_files_a_killed_publisher_and_a_full_disk(store):

@@ -54,6 +54,26 @@ def test_fifty_swaps_under_load(store):
     assert len(load.versions) > 20
 
 
+def test_refused_requests_keep_no_replaced_file_mapped(tmp_path):
+    store = str(tmp_path / "store")
+    fmserve.publish(plain.make_model(0), store)
+    fmserve.publish_catalog(make_catalog(0)[1], store)
+    with Server(store) as server:
+        (worker,) = server.workers
+
+        def mapped():
+            return {region.path for region in worker.memory_maps() if str(server.cache_dir) in region.path}
+
+        for route in ("/predict", "/rank", "/explain", "/embed"):
+            for padding in ("", " " * 300_000):  # The second goes to the side thread.
+                assert server.post(route, content='{"features": {"price": "x"}}' + padding).status_code == 422
+        assert len(mapped()) == 3
+        fmserve.publish(plain.make_model(1), store)
+        server.reload()
+        wait_until(lambda: len(mapped()) == 3, "the replaced model and table are unmapped")
+        assert "still in use" not in server.log
+
+
 def test_replicas_follow_by_themselves_unless_pinned(tmp_path):
     store, (old, new) = str(tmp_path / "store"), (plain.make_model(seed) for seed in range(2))
     fmserve.publish(old, store)

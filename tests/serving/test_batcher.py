@@ -6,19 +6,22 @@ from contextlib import ExitStack
 
 import pytest
 
-from fmserve.server.messages import Status
+from fmserve.server.http.json_protocol import PREDICT
+from fmserve.server.http.replies import HttpJob
 from fmserve.serving.batcher import CAPACITY, Batcher
-from fmserve.serving.counters import PREDICT, SharedCounters, create_shared_file
-from fmserve.serving.deployment import DataPlane, Deployment
-from fmserve.serving.jobs import Backlog, Job
+from fmserve.serving.counters import SharedCounters, create_shared_file
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.deployment import MappedFiles
+from fmserve.serving.jobs import Backlog
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
+from fmserve.serving.status import Status
 from tests import plain
 
 MODEL = plain.make_model()
 
 
-class Caller(Job):
+class Caller(HttpJob):
     reply = None
 
     def __init__(self, body=None, queued_at=0.0):
@@ -35,7 +38,7 @@ def state(tmp_path):
     with ExitStack() as stack:
         stack.callback(os.close, descriptor := create_shared_file(1))
         state = WorkerState(Settings(batch_rows=10), SharedCounters(descriptor, 0), Status(store="test"))
-        deployment = Deployment([stack.enter_context((tmp_path / "m.fm").open("rb"))], [])
+        deployment = MappedFiles().map([stack.enter_context((tmp_path / "m.fm").open("rb"))], [])
         state.data_plane = DataPlane(deployment, CAPACITY, state.counters.on_loop)
         yield state
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmserve.errors import InputError
-from fmserve.ranking.catalog import Catalog, AdLocator
+from fmserve.ranking.catalog import AdLocator, Catalog
 from fmserve.tables import open_table
 from fmserve.tables.arrow import to_texts
 

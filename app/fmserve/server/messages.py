@@ -6,34 +6,11 @@ import threading
 from collections.abc import Sequence
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Self
 
 import msgspec
 
-ProblemKind = Literal["unreachable", "empty", "model", "catalog"]
-
-
-class Problem(msgspec.Struct, frozen=True):
-    kind: ProblemKind
-    message: str
-
-
-class Status(msgspec.Struct, frozen=True, kw_only=True):
-    """All that the supervisor knows, for `/model`, the probes and the metrics."""
-
-    store: str
-    pinned: str | None = None
-    ready: bool = False
-    reachable: bool = True
-    held: bool = False
-    problems: tuple[Problem, ...] = ()
-    model_published_at: float | None = None
-    catalog_published_at: float | None = None
-    loaded: int = 0
-    refused: int = 0
-    # The field that each slot of the metrics counts, for every model since the start, and the served model's slots.
-    field_labels: tuple[str, ...] = ()
-    field_slots: tuple[int, ...] = ()
+from fmserve.serving.status import Problem, Status
 
 
 class Start(msgspec.Struct, tag=True):
@@ -54,6 +31,12 @@ class Applied(msgspec.Struct, tag=True):
     serial: int
 
 
+class Unmapped(msgspec.Struct, tag=True):
+    """The worker has let go of the files that this update replaced."""
+
+    serial: int
+
+
 class Reload(msgspec.Struct, tag=True):
     ticket: int
 
@@ -65,7 +48,7 @@ class Reloaded(msgspec.Struct, tag=True):
     problems: tuple[Problem, ...]
 
 
-Message = Start | Update | Applied | Reload | Reloaded
+Message = Start | Update | Applied | Unmapped | Reload | Reloaded
 _decode = msgspec.msgpack.Decoder(Message).decode
 
 

@@ -6,19 +6,19 @@ then slices of searches for /rank. Both are short, so replies go out and new req
 
 import asyncio
 import math
-from functools import partial
 from time import monotonic
 
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import CapacityError
+from fmserve.features.json_encoder import CapacityError, capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.logger import logger
-from fmserve.server.http.json_protocol import INTERNAL_ERROR, PredictBody, RankBody, read_body, read_predict, refusal
-from fmserve.serving.counters import DEADLINE, PREDICT
-from fmserve.serving.deployment import DataPlane
-from fmserve.serving.jobs import TOO_LATE, Backlog, Job
-from fmserve.serving.side_thread import SideThread, predict_alone, rank_alone
+from fmserve.serving.counters import DEADLINE
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.jobs import FAILED, TOO_LATE, Backlog, Codec, Job
+from fmserve.serving.requests import Scores
+from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
 # Past these, a request takes more than about a millisecond, and is answered in a thread.
@@ -40,19 +40,17 @@ class Batcher:
         self._most_requests = min(self._most_rows, _BATCH_REQUESTS)
         self._predictions = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches = Backlog(state.settings.max_wait_ms / 1000, self._counters)
-        self._aside = SideThread(state, "large-requests")
-        self._predict_alone = partial(predict_alone, state.counters.aside)
-        self._rank_alone = partial(rank_alone, state.counters.aside)
+        self.side_thread = SideThread(state, "large-requests")
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
 
-    def submit(self, job: Job, route: int) -> None:
-        job.queued_at = monotonic()
+    def submit(self, job: Job, codec: Codec) -> None:
+        job.codec, job.queued_at = codec, monotonic()
         if len(job.body) > _LARGE_BYTES:
             if self._is_in_time(job, job.queued_at):
-                self._aside.submit(job, self._predict_alone if route == PREDICT else self._rank_alone)
+                self.side_thread.submit(job, self._answer_alone)
             return
-        (self._predictions if route == PREDICT else self._searches).append(job)
+        (self._searches if codec.is_search else self._predictions).append(job)
         if self._turn_due_since is None:
             self._turn_due_since = job.queued_at
             self._call_soon(self._take_turn)
@@ -70,7 +68,7 @@ class Batcher:
                     if data_plane := self._state.data_plane:
                         step(data_plane, now)
                     else:
-                        backlog.popleft().respond(refusal(self._state.no_model()))
+                        backlog.popleft().refuse(self._state.no_model())
                     now = monotonic()
         finally:
             self._turn_due_since = monotonic() if self._predictions or self._searches else None
@@ -82,76 +80,88 @@ class Batcher:
         if now + len(job.body) * _LEAST_SECONDS_A_BYTE < job.deadline:
             return True
         self._counters.shed[DEADLINE] += 1
-        job.respond(TOO_LATE)
+        job.refuse(TOO_LATE)
         return False
 
     def _predict_batch(self, data_plane: DataPlane, now: float) -> None:
         backlog, size = self._predictions, 0
         jobs: tuple[list[Job], list[Job]] = [], []  # Those without `ads`, and those with.
-        requests: tuple[list[PredictBody], list[PredictBody]] = [], []
         for _ in range(min(len(backlog), self._most_requests)):
             job = backlog.popleft()
             if job.disconnected or (job.deadline < math.inf and not self._is_in_time(job, now)):
                 continue
             try:
-                request = job.request = job.request or read_predict(job.body)
+                request = job.request = job.request or job.codec.decode(job.body)
             except RequestError as error:
-                job.respond(refusal(error))
+                job.refuse(error)
                 continue
-            has_ads = bool(request.ads)
-            jobs[has_ads].append(job)
-            requests[has_ads].append(request)
+            jobs[bool(request.ads)].append(job)
             size += len(job.body)
             if size >= _BATCH_BYTES:
                 break
-        for has_ads in (False, True):
-            if jobs[has_ads]:
-                self._predict(data_plane, jobs[has_ads], requests[has_ads])
+        for batch in filter(None, jobs):
+            self._predict(data_plane, batch)
 
-    def _predict(self, data_plane: DataPlane, jobs: list[Job], requests: list[PredictBody]) -> None:
+    def _predict(self, data_plane: DataPlane, jobs: list[Job]) -> None:
         try:
-            replies = data_plane.predict(requests, self._most_rows)
+            results = data_plane.predict([job.request for job in jobs], self._most_rows)
         except Exception:
             if len(jobs) == 1:
                 logger.exception("a request failed")
-                jobs[0].respond(INTERNAL_ERROR)
+                jobs[0].refuse(FAILED)
             else:
-                for job, request in zip(jobs, requests, strict=True):
-                    self._predict(data_plane, [job], [request])
+                for job in jobs:
+                    self._predict(data_plane, [job])
             return
-        self._predictions.extendleft(reversed(jobs[len(replies) :]))
-        for job, reply in zip(jobs, replies, strict=False):
-            if not isinstance(reply, RequestError):
-                job.respond(reply)
-            elif isinstance(reply, CapacityError):
-                self._aside.submit(job, self._predict_alone)
+        self._predictions.extendleft(reversed(jobs[len(results) :]))
+        for job, result in zip(jobs, results, strict=False):
+            if isinstance(result, Scores):
+                job.respond(job.codec.encode(result))
             else:
-                job.respond(refusal(reply))
+                self._refuse_or_answer_alone(job, result)
 
     def _search_slice(self, data_plane: DataPlane, now: float) -> None:
         job = self._searches.popleft()
+        search, job.search = job.search, None
         if job.disconnected or not self._is_in_time(job, now):
             return
         try:
             # After a swap, no reply may name the old version, so its search starts again.
-            if job.search is None or job.search[0] is not data_plane:
-                request = read_body(job.body, RankBody)
+            if search is None or search[0] is not data_plane:
+                request = job.codec.decode(job.body)
                 if request.top > _LARGE_TOP:
-                    self._aside.submit(job, self._rank_alone)
+                    self.side_thread.submit(job, self._answer_alone)
                     return
-                job.search = data_plane, data_plane.rank(request)
-            next(job.search[1])
+                search = data_plane, data_plane.rank(request)
+            next(search[1])
         except StopIteration as stop:
-            reply = stop.value
-        except CapacityError:
-            self._aside.submit(job, self._rank_alone)
-            return
+            job.respond(job.codec.encode(stop.value))
         except RequestError as error:
-            reply = refusal(error)
+            self._refuse_or_answer_alone(job, error.with_traceback(None))  # Its frames would keep the model mapped.
         except Exception:
             logger.exception("a request failed")
-            reply = INTERNAL_ERROR
+            job.refuse(FAILED)
         else:
+            job.search = search
             self._searches.appendleft(job)
-            return
-        job.respond(reply)
+
+    def _refuse_or_answer_alone(self, job: Job, error: RequestError) -> None:
+        if isinstance(error, CapacityError):
+            self.side_thread.submit(job, self._answer_alone)
+        else:
+            job.refuse(error)
+
+    def _answer_alone(self, deployment: Deployment, job: Job) -> object:
+        """On the side thread, with scratch space that fits this one request."""
+        capacity = capacity_for(len(job.body), deployment.model.vocabulary)
+        data_plane = DataPlane(deployment, capacity, self._state.counters.on_side_thread)
+        request = job.codec.decode(job.body)
+        if not job.codec.is_search:
+            (result,) = data_plane.predict([request], 1)
+            return job.codec.encode(result) if isinstance(result, Scores) else result
+        search = data_plane.rank(request)
+        try:
+            while True:
+                next(search)
+        except StopIteration as stop:
+            return job.codec.encode(stop.value)

@@ -14,33 +14,18 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.errors import RequestError
 from fmserve.features.tally import SCORE_EDGES, Tally
 from fmserve.kernels.compiling import read_only
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores
 
 ROUTES = ("/predict", "/rank", "/explain", "/embed", "/similar", "/admin/reload", "other")
-PREDICT, RANK, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
+PREDICT_ROUTE, RANK_ROUTE, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
 STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 422, 431, 500, 503)
 SHED_REASONS = ("overload", "deadline", "memory")
 OVERLOAD, DEADLINE, MEMORY = range(3)
-SECONDS_EDGES = (
-    5e-5,
-    1e-4,
-    2e-4,
-    3e-4,
-    4e-4,
-    5e-4,
-    7.5e-4,
-    0.001,
-    0.002,
-    0.003,
-    0.005,
-    0.01,
-    0.02,
-    0.05,
-    0.1,
-    0.25,
-    1.0,
-)
+_MILLISECONDS_EDGES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, 3, 5, 10, 20, 50, 100, 250, 1000)
+SECONDS_EDGES = tuple(round(edge / 1000, 6) for edge in _MILLISECONDS_EDGES)
 BATCH_EDGES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
 FIELD_SLOTS = 2048
 
@@ -75,15 +60,15 @@ def create_shared_file(workers: int) -> int:
 
 
 class Counters:
-    """One thread's row. Memory views are used because Python adds to one faster than to an array."""
+    """One thread's row, and its Observer. Memory views are used because Python adds to one faster than to an array."""
 
     def __init__(self, row: np.void) -> None:
         self._row = row
         self._requests = [counts.data for counts in row["requests"]]
         self._seconds = [counts.data for counts in row["seconds"]]
         self._batch_rows, self._batch_requests = row["batch_rows"].data, row["batch_requests"].data
-        self.shed, self.ignored, self.unknown_ads = row["shed"].data, row["ignored"].data, row["unknown_ads"].data
-        self.starts = row["starts"].data
+        self._ignored, self._unknown_ads = row["ignored"].data, row["unknown_ads"].data
+        self.shed, self.starts = row["shed"].data, row["starts"].data
 
     @classmethod
     def unshared(cls) -> Self:
@@ -99,16 +84,28 @@ class Counters:
             histogram[bisect_left(SECONDS_EDGES, seconds)] += 1
             histogram[-1] += seconds
 
-    def count_batch(self, requests: int, rows: int) -> None:
-        for histogram, size in ((self._batch_requests, requests), (self._batch_rows, rows)):
+    def predicted(self, requests: Sequence[PredictRequest], results: Sequence[Scores | RequestError]) -> None:
+        rows = 0
+        for result in results:
+            if isinstance(result, Scores):
+                rows += len(result.p_click)
+                if result.ignored or result.unknown_ads:
+                    self._ignored[0] += bool(result.ignored)
+                    self._unknown_ads[0] += len(result.unknown_ads)
+        for histogram, size in ((self._batch_requests, len(results)), (self._batch_rows, rows)):
             histogram[bisect_left(BATCH_EDGES, size)] += 1
             histogram[-1] += size
+
+    def ranked(self, request: RankRequest, result: Scores) -> None:
+        self._ignored[0] += bool(result.ignored)
 
 
 class SharedCounters:
     def __init__(self, descriptor: int, slot: int) -> None:
         self._rows = np.frombuffer(mmap.mmap(descriptor, 0), ROW)
-        self.on_loop, self.aside = (Counters(self._rows[_ROWS_A_WORKER * slot + row]) for row in range(_ROWS_A_WORKER))
+        self.on_loop, self.on_side_thread = (
+            Counters(self._rows[_ROWS_A_WORKER * slot + row]) for row in range(_ROWS_A_WORKER)
+        )
 
     def total(self, name: str) -> NDArray[np.float64]:
         return np.asarray(self._rows[name].sum(axis=0))

@@ -2,15 +2,23 @@
 
 import math
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from fmserve.errors import UnavailableError
-from fmserve.server.http.json_protocol import PredictBody, Reply, refusal
+from fmserve.errors import RequestError, UnavailableError
 from fmserve.serving.counters import OVERLOAD, Counters
-from fmserve.serving.deployment import DataPlane
+from fmserve.serving.data_plane import DataPlane, Search
+from fmserve.serving.requests import Scores
 
-OVERLOADED = refusal(UnavailableError("the server is overloaded"))
-TOO_LATE = refusal(UnavailableError("the request cannot be answered within its deadline"))
+
+class InternalError(RequestError):
+    status = 500
+
+
+# These are handed to jobs, and never raised.
+OVERLOADED = UnavailableError("the server is overloaded")
+TOO_LATE = UnavailableError("the request cannot be answered within its deadline")
+FAILED = InternalError("the server failed on this request, and has logged why")
 
 # However long they have waited, this many requests stay queued: a few dozen busy connections are not an overload.
 _NEVER_SHED = 64
@@ -20,18 +28,32 @@ _PATIENCE_SECONDS = 0.02
 _CALM_SECONDS = 0.05
 
 
+class Codec(NamedTuple):
+    """One protocol's form of one kind of request. What it encodes is handed to `Job.respond` unread."""
+
+    decode: Callable[[bytes], Any]  # To a RankRequest if it `is_search`, or else a PredictRequest.
+    encode: Callable[[Scores], Any]
+    is_search: bool = False
+
+
 class Job:
-    """Its transport sets `body`, and `disconnected` if the caller goes away. Times are `time.monotonic`'s."""
+    """Its transport sets `body`, and `disconnected` if the caller goes away. Times are `time.monotonic`'s.
+
+    Either `respond` or `refuse` is called once, on the event loop.
+    """
 
     body = b""
+    codec: Codec
     queued_at = 0.0
     deadline = math.inf
     disconnected = False
-    request: PredictBody | None = None  # Kept if it has to wait for another batch.
-    search: tuple[DataPlane, Generator[None, None, Reply]] | None = None  # Under way.
+    request: Any = None  # Decoded, and kept if it has to wait for another batch.
+    search: tuple[DataPlane, Search] | None = None  # Under way.
 
-    def respond(self, reply: Reply) -> None:
-        """Called once, on the event loop."""
+    def respond(self, reply: Any) -> None:
+        raise NotImplementedError
+
+    def refuse(self, error: RequestError) -> None:
         raise NotImplementedError
 
 
@@ -54,5 +76,5 @@ class Backlog(deque[Job]):
         begun = [self.popleft()] if self[0].search else []
         while len(self) > _NEVER_SHED and now - self[0].queued_at > self._max_wait:
             self._counters.shed[OVERLOAD] += 1
-            self.popleft().respond(OVERLOADED)
+            self.popleft().refuse(OVERLOADED)
         self.extendleft(begun)

@@ -13,12 +13,22 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from fmserve.features.tally import MISSING, SCORE_EDGES, UNSEEN
-from fmserve.server.messages import ProblemKind
-from fmserve.serving.counters import BATCH_EDGES, PREDICT, RANK, ROUTES, SECONDS_EDGES, SHED_REASONS, STATUSES
+from fmserve.serving.counters import (
+    BATCH_EDGES,
+    PREDICT_ROUTE,
+    RANK_ROUTE,
+    ROUTES,
+    SECONDS_EDGES,
+    SHED_REASONS,
+    STATUSES,
+)
 from fmserve.serving.state import WorkerState
+from fmserve.serving.status import ProblemKind
 
 # Exported from the start, as zeros, so that the first failure shows as an increase.
-_ALWAYS = [(route, STATUSES.index(status)) for route in (PREDICT, RANK) for status in (200, 413, 422, 500, 503)]
+_ALWAYS = [
+    (route, STATUSES.index(status)) for route in (PREDICT_ROUTE, RANK_ROUTE) for status in (200, 413, 422, 500, 503)
+]
 
 
 class Metrics(Collector):
@@ -42,7 +52,7 @@ class Metrics(Collector):
         seconds = HistogramMetricFamily(
             "fmserve_request_seconds", "From first byte to a reply of 200.", labels=["route"]
         )
-        for route in (PREDICT, RANK):
+        for route in (PREDICT_ROUTE, RANK_ROUTE):
             seconds.add_metric([ROUTES[route]], *_buckets(SECONDS_EDGES, total("seconds")[route]))
         yield seconds
         yield _histogram("fmserve_batch_rows", "Rows scored together.", BATCH_EDGES, total("batch_rows"))

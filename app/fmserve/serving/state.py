@@ -2,10 +2,11 @@
 
 from fmserve.errors import UnavailableError
 from fmserve.logger import logger
-from fmserve.server.messages import Status
 from fmserve.serving.counters import ROUTES, SharedCounters
-from fmserve.serving.deployment import DataPlane, Deployment
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.deployment import Deployment
 from fmserve.serving.settings import Settings
+from fmserve.serving.status import Status
 
 
 class WorkerState:

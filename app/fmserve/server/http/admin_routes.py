@@ -10,10 +10,11 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
-from fmserve.server.http.json_protocol import Reply, encode
+from fmserve.server.http.replies import Reply, encode
 from fmserve.server.http.scoring_routes import AwaitedJob
 from fmserve.server.messages import Reloaded
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.jobs import Job
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
@@ -44,7 +45,7 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
         try:
             await require_admin(credentials)
         except HTTPException:
-            if not (state.served and state.deployment.model.demo):
+            if not (state.deployment and state.deployment.model.demo):
                 raise
             return True
         return False
@@ -76,7 +77,7 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
     ) -> Response:
         """A feature's nearest neighbours in V. The demo's need no token."""
 
-        def find(deployment: Deployment, _: bytes) -> Reply:
+        def find(deployment: Deployment, _: Job) -> Reply:
             if demo_only and not deployment.model.demo:
                 raise UnavailableError("the model changed during this request")
             try:

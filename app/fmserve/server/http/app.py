@@ -13,7 +13,7 @@ from fmserve.errors import RequestError
 from fmserve.server.http.admin_routes import admin_routes
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.description import example_request
-from fmserve.server.http.json_protocol import refusal
+from fmserve.server.http.replies import refusal
 from fmserve.server.http.scoring_routes import scoring_routes, to_response
 from fmserve.server.http.status_routes import status_routes
 from fmserve.server.messages import Reloaded
@@ -23,7 +23,9 @@ from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
 
-def create_app(state: WorkerState, batcher: Batcher, ask_reload: Callable[[], Awaitable[Reloaded]]) -> ASGIApp:
+def create_app(
+    state: WorkerState, batcher: Batcher, inquiries: SideThread, ask_reload: Callable[[], Awaitable[Reloaded]]
+) -> ASGIApp:
     app = FastAPI(
         title="fmserve",
         summary="Click probabilities from a factorization machine.",
@@ -31,7 +33,6 @@ def create_app(state: WorkerState, batcher: Batcher, ask_reload: Callable[[], Aw
         redoc_url=None,
         swagger_ui_parameters={"tryItOutEnabled": True},
     )
-    inquiries = SideThread(state, "inquiries")
     app.include_router(scoring_routes(batcher, inquiries))
     app.include_router(admin_routes(state, inquiries, ask_reload))
     app.include_router(status_routes(state))

@@ -21,10 +21,11 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.logger import logger
-from fmserve.server.http.json_protocol import Reply, body_too_large, encode, read_budget, refusal
+from fmserve.server.http.json_protocol import PREDICT, RANK
+from fmserve.server.http.replies import HttpJob, Reply, body_too_large, encode, read_budget, refusal
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import MEMORY, OTHER_ROUTE, PREDICT, RANK
-from fmserve.serving.jobs import OVERLOADED, Job
+from fmserve.serving.counters import MEMORY, OTHER_ROUTE, ROUTES
+from fmserve.serving.jobs import OVERLOADED, Codec
 from fmserve.serving.state import WorkerState
 
 MAX_HEAD_BYTES = 64 << 10
@@ -34,9 +35,11 @@ MAX_HELD_BYTES = 256 << 20
 _SMALL_BYTES = 64 << 10
 _BYTES_A_PIPELINED_REQUEST = 4 << 10  # What uvicorn keeps for one, beside its body.
 _HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS = 0.05, 0.2
-_FAST_ROUTES = {b"/predict": PREDICT, b"/rank": RANK}
+_CODECS = {"/predict": PREDICT, "/rank": RANK}
+_FAST_ROUTES = {path.encode(): (ROUTES.index(path), codec) for path, codec in _CODECS.items()}
 _HEAD = b"%sdate: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n%s"
 _HEAD_TOO_LARGE = f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines"
+_OVERLOADED = refusal(OVERLOADED)
 _NO_MEMORY = refusal(UnavailableError("the server is overloaded: it holds too many bytes of requests"))
 
 
@@ -58,23 +61,28 @@ class OpenConnections:
         asyncio.get_running_loop().call_later(min(1, self.state.settings.request_seconds / 2), self.tick)
 
 
-class FastPathJob(Job):
+class FastPathJob(HttpJob):
     """A request on the fast path. To uvicorn it looks like a `RequestResponseCycle`, for pipelining and shutdown."""
 
     response_started = response_complete = more_body = False
     message_event = asyncio.Event()  # uvicorn sets it when the connection is lost. Nothing waits for it.
     budget = math.inf
 
-    def __init__(self, connection: "Connection", route: int, began_at: float, keep_alive: bool) -> None:
-        self.connection, self.route, self.began_at, self.keep_alive = connection, route, began_at, keep_alive
+    def __init__(self, connection: "Connection", route: tuple[int, Codec], began_at: float, keep_alive: bool) -> None:
+        self.connection, self.began_at, self.keep_alive = connection, began_at, keep_alive
+        self.route, self.codec = route
 
     def respond(self, reply: Reply) -> None:
-        self.body, self.request, self.search = b"", None, None  # An idle connection keeps its last job.
-        connection = self.connection
-        if reply is not OVERLOADED:
-            connection.sheds_in_a_row = 0
-            connection.finish(self, reply)
+        self.body, self.request = b"", None  # An idle connection keeps its last job.
+        self.connection.sheds_in_a_row = 0
+        self.connection.finish(self, reply)
+
+    def refuse(self, error: RequestError) -> None:
+        if error is not OVERLOADED:
+            self.respond(refusal(error))
             return
+        self.body, self.request = b"", None
+        connection, reply = self.connection, _OVERLOADED
         # A 503 is not free, and callers that retry at once would keep an overload going long after its cause. So each
         # further one in a row is held a little longer.
         hold = min(connection.sheds_in_a_row * _HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS, self.deadline - monotonic())
@@ -169,7 +177,7 @@ class Connection(HttpToolsProtocol):
             headers = dict(self.headers)
             if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
                 job.keep_alive &= b"expect" not in headers
-                job.respond(refusal(body_too_large()))
+                job.refuse(body_too_large())
                 return
             if b"expect" in headers:
                 self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -177,7 +185,7 @@ class Connection(HttpToolsProtocol):
                 try:
                     job.budget = read_budget(headers[b"x-deadline-ms"])
                 except RequestError as error:
-                    job.respond(refusal(error))
+                    job.refuse(error)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -189,7 +197,7 @@ class Connection(HttpToolsProtocol):
         shared.held_bytes += len(body)
         if job and size > MAX_BODY_BYTES:
             self._chunks = []
-            job.respond(refusal(body_too_large()))
+            job.refuse(body_too_large())
         elif shared.held_bytes > (MAX_HELD_BYTES if size <= _SMALL_BYTES else MAX_HELD_BYTES // 2):
             self._refuse_for_memory()
         elif not job:
@@ -210,7 +218,7 @@ class Connection(HttpToolsProtocol):
             job.body, self._chunks = b"".join(self._chunks), []
             if job.budget < math.inf:
                 job.deadline = min(job.began_at, monotonic() - self._time_in_kernel()) + job.budget
-            self._shared.batcher.submit(job, job.route)
+            self._shared.batcher.submit(job, job.codec)
         elif not job.keep_alive:
             self.transport.close()
 
@@ -299,12 +307,17 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         cycle = self.cycle
-        in_body = self._incoming is not None or (cycle is not None and cycle.more_body)
-        if len(self._held) == 1 and not cycle.response_started if in_body else not self._held:
+        is_reading_body = self._incoming is not None or (cycle is not None and cycle.more_body)
+        if is_reading_body:
+            is_next_to_be_answered = len(self._held) == 1 and not cycle.response_started
+        else:
+            is_next_to_be_answered = not self._held
+        if is_next_to_be_answered:
             content = encode({"detail": cause})
             header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
             self.transport.write(_HEAD % (STATUS_LINE[status], self._shared.date, len(content), header, content))
-        self._shared.state.count_request(_FAST_ROUTES.get(getattr(self, "url", b""), OTHER_ROUTE), status, 0)
+        route, _ = _FAST_ROUTES.get(getattr(self, "url", b""), (OTHER_ROUTE, None))
+        self._shared.state.count_request(route, status, 0)
         if cycle is not None:
             cycle.disconnected = True
         self.transport.close()

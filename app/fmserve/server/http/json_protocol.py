@@ -1,56 +1,34 @@
-"""The JSON of the scoring routes. msgspec checks a body's syntax and its top level, and leaves the rows as bytes."""
+"""The JSON codec. msgspec checks a body's syntax and its top level, and leaves the rows as bytes."""
 
-import math
 import re
 from collections.abc import Sequence
-from typing import Annotated, Literal, NamedTuple, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
 
-from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.limits import MAX_BODY_BYTES, MAX_DEPTH
+from fmserve.errors import RequestError
+from fmserve.features.limits import MAX_DEPTH
+from fmserve.server.http.replies import Reply, encode
+from fmserve.serving.jobs import Codec
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores
 
 Body = TypeVar("Body", bound=msgspec.Struct)
-encode = msgspec.json.Encoder().encode
 
 
-class PredictBody(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    features: Raw = Raw()
-    candidates: Raw = Raw()
-    ads: Raw = Raw()
-
-
-class RankBody(msgspec.Struct, forbid_unknown_fields=True):
-    features: Raw
-    top: Annotated[int, msgspec.Meta(ge=1)] = 10
-    by: Literal["p_click", "value"] = "p_click"
-    exclude: Raw = Raw()
-    where: Raw = Raw()
-
-
-class RowBody(msgspec.Struct, forbid_unknown_fields=True):
-    features: Raw
-
-
-class Scores(msgspec.Struct, omit_defaults=True, gc=False):
+class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
     p_click: Sequence[float | None]
     ignored: Sequence[str | int] = ()
     unknown_ads: Sequence[Raw] = ()
 
 
-class Ranked(msgspec.Struct, omit_defaults=True, gc=False):
+class _RankingBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
-    ads: list[str]
-    p_click: list[float]
+    ads: Sequence[str]
+    p_click: Sequence[float | None]
     ignored: Sequence[str | int] = ()
-
-
-class Reply(NamedTuple):
-    status: int
-    content: bytes
-    header: bytes = b""  # One whole line, or none.
 
 
 def read_body(body: bytes, body_type: type[Body]) -> Body:
@@ -72,8 +50,8 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 
-def read_predict(body: bytes) -> PredictBody:
-    request = read_body(body, PredictBody)
+def read_predict(body: bytes) -> PredictRequest:
+    request = read_body(body, PredictRequest)
     if request.ads:
         if request.candidates:
             raise RequestError("give `ads` or `candidates`, not both", ["ads"])
@@ -82,26 +60,19 @@ def read_predict(body: bytes) -> PredictBody:
     return request
 
 
-def read_budget(header: bytes) -> float:
-    """X-Deadline-Ms, in seconds."""
-    try:
-        if math.isfinite(milliseconds := float(header)):
-            return milliseconds / 1000
-    except ValueError:
-        pass
-    raise RequestError("expected a number of milliseconds", ["header", "x-deadline-ms"], "header")
+def _write_scores(scores: Scores) -> Reply:
+    body = encode(_ScoresBody(scores.version, scores.p_click, scores.ignored, scores.unknown_ads))
+    return Reply(200, body, _catalog_header(scores)) if scores.catalog else Reply(200, body)
 
 
-def body_too_large() -> TooLargeError:
-    return TooLargeError(f"the body is past the limit of {MAX_BODY_BYTES:,} bytes")
+def _write_ranking(scores: Scores) -> Reply:
+    body = encode(_RankingBody(scores.version, scores.ads, scores.p_click, scores.ignored))
+    return Reply(200, body, _catalog_header(scores))
 
 
-def refusal(error: RequestError) -> Reply:
-    """An error in FastAPI's shape."""
-    if error.status != 422:
-        return Reply(error.status, encode({"detail": str(error)}), b"retry-after: 1\r\n" * (error.status == 503))
-    place = error.place if error.kind in ("header", "query") else ("body", *error.place)
-    return Reply(422, encode({"detail": [{"type": error.kind, "loc": place, "msg": error.cause}]}))
+def _catalog_header(scores: Scores) -> bytes:
+    return f"x-catalog-version: {scores.catalog}\r\n".encode()
 
 
-INTERNAL_ERROR = Reply(500, encode({"detail": "the server failed on this request, and has logged why"}))
+PREDICT = Codec(read_predict, _write_scores)
+RANK = Codec(partial(read_body, body_type=RankRequest), _write_ranking, is_search=True)

@@ -1,42 +1,13 @@
-"""The routes' shapes in the OpenAPI schema. Scoring routes do not validate with these: `bodies.py` is faster."""
+"""The replies' shapes in the OpenAPI schema."""
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.server.http.description import ModelInfo
-from fmserve.server.messages import ProblemKind
+from fmserve.serving.status import ProblemKind
 
-Value = str | float | bool | None
-Fields = Annotated[dict[str, Value | list[Value]], Field(title="Fields")]
-Row = Fields | Annotated[list[tuple[str | int, float]], Field(title="Pairs of a feature and its x")]
-AdIds = Annotated[list[str | int], Field(max_length=MAX_CANDIDATES)]
 Ignored = Annotated[list[str | int], Field(description="Fields or row numbers that the model lacks. Absent if none.")]
-
-
-class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class PredictRequest(_Request):
-    features: Row = Field(default_factory=dict, description="The impression, or the part that all candidates share.")
-    candidates: list[Row] = Field(default_factory=list, max_length=MAX_CANDIDATES)
-    ads: AdIds = Field(default_factory=list, description="Ids of the catalog's ads, in place of `candidates`.")
-
-
-class RankRequest(_Request):
-    features: Row
-    top: int = Field(10, ge=1)
-    by: Literal["p_click", "value"] = Field("p_click", description="`value` is p_click × bid.")
-    exclude: AdIds = Field(default_factory=list)
-    where: dict[str, list[Value]] = Field(
-        default_factory=dict, description="An ad needs one listed value of each field."
-    )
-
-
-class RowRequest(_Request):
-    features: Row
 
 
 class PredictReply(BaseModel):

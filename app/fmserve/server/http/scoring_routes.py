@@ -5,18 +5,19 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
 
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.models.embeddings import Embedding, embed
 from fmserve.models.explanation import Explanation, explain
 from fmserve.server.http import schemas
-from fmserve.server.http.json_protocol import Reply, RowBody, body_too_large, encode, read_body, read_budget
+from fmserve.server.http.json_protocol import PREDICT, RANK, read_body
+from fmserve.server.http.replies import HttpJob, Reply, body_too_large, encode, read_budget
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import PREDICT, RANK
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import Job
+from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
 from fmserve.serving.side_thread import SideThread
 
 ERRORS: dict[int | str, dict[str, Any]] = {
@@ -32,7 +33,7 @@ _DEADLINE_HEADER = {
 }
 
 
-class AwaitedJob(Job):
+class AwaitedJob(HttpJob):
     def __init__(self) -> None:
         self._reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 
@@ -52,36 +53,46 @@ def to_response(reply: Reply) -> Response:
 def scoring_routes(batcher: Batcher, inquiries: SideThread) -> APIRouter:
     router = APIRouter(tags=["scoring"], responses=ERRORS)
 
-    def post(path: str, body: type[BaseModel], reply: type) -> Callable[[Any], Any]:
-        content = {"application/json": {"schema": body.model_json_schema()}}
+    def post(path: str, body: type[msgspec.Struct], reply: type) -> Callable[[Any], Any]:
+        content = {"application/json": {"schema": _schema_of(body)}}
         extra = {"requestBody": {"required": True, "content": content}, "parameters": [_DEADLINE_HEADER]}
         return router.post(path, response_model=reply, openapi_extra=extra)
 
-    @post("/predict", schemas.PredictRequest, schemas.PredictReply)
+    @post("/predict", PredictRequest, schemas.PredictReply)
     async def predict(request: Request) -> Response:
         """The probability of a click on an impression, on each candidate, or on each of some of the catalog's ads."""
         batcher.submit(job := await _read_job(request), PREDICT)
         return await job.response()
 
-    @post("/rank", schemas.RankRequest, schemas.RankReply)
+    @post("/rank", RankRequest, schemas.RankReply)
     async def rank(request: Request) -> Response:
         """The exact best ads of the whole catalog, best first. Equal ads keep the catalog's order."""
         batcher.submit(job := await _read_job(request), RANK)
         return await job.response()
 
-    @post("/explain", schemas.RowRequest, Explanation)
+    @post("/explain", RowRequest, Explanation)
     async def explain_score(request: Request) -> Response:
         """The bias, each field's weight and each pair of fields' interaction, which add up to the margin."""
         inquiries.submit(job := await _read_job(request), _explain)
         return await job.response()
 
-    @post("/embed", schemas.RowRequest, Embedding)
+    @post("/embed", RowRequest, Embedding)
     async def embed_row(request: Request) -> Response:
         """A vector for each of the model's fields, in the order of `/model`."""
         inquiries.submit(job := await _read_job(request), _embed)
         return await job.response()
 
     return router
+
+
+def _schema_of(body: type[msgspec.Struct]) -> dict[str, Any]:
+    fields = msgspec.structs.fields(body)
+    return {
+        "type": "object",
+        "properties": {field.name: msgspec.json.schema(field.type) for field in fields},
+        "required": [field.name for field in fields if field.required],
+        "additionalProperties": False,
+    }
 
 
 async def _read_job(request: Request) -> AwaitedJob:
@@ -98,9 +109,9 @@ async def _read_job(request: Request) -> AwaitedJob:
     return job
 
 
-def _explain(deployment: Deployment, body: bytes) -> Reply:
-    return Reply(200, encode(explain(deployment.model, read_body(body, RowBody).features)))
+def _explain(deployment: Deployment, job: Job) -> Reply:
+    return Reply(200, encode(explain(deployment.model, read_body(job.body, RowRequest).features)))
 
 
-def _embed(deployment: Deployment, body: bytes) -> Reply:
-    return Reply(200, encode(embed(deployment.model, read_body(body, RowBody).features)))
+def _embed(deployment: Deployment, job: Job) -> Reply:
+    return Reply(200, encode(embed(deployment.model, read_body(job.body, RowRequest).features)))

@@ -9,6 +9,7 @@ import hashlib
 import io
 import os
 import tempfile
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,15 +38,11 @@ class _HugePageFile(io.BufferedRandom):
 @dataclass(eq=False)
 class CachedFile:
     file: BinaryIO
-    path: Path | None  # Until it is kept or dropped.
+    path: Path | None  # Until it is kept or closed.
     version: str = ""
     published_at: float = 0.0
 
-    def __del__(self) -> None:
-        """Whoever holds a copy can use it, and its room on the disk is freed once nobody does."""
-        self.drop()
-
-    def drop(self) -> None:
+    def close(self) -> None:
         if self.path:
             self.path.unlink(missing_ok=True)
         with suppress(OSError):  # On a full disk, closing tries again to write what is buffered.
@@ -53,10 +50,14 @@ class CachedFile:
 
 
 class Cache:
-    """Servers of one store may share a folder: each holds its own files open, and a name is only ever replaced."""
+    """Servers of one store may share a folder: each holds its own files open, and a name is only ever replaced.
+
+    The cache owns every file that it hands out, and each stays open until `close_all_but` leaves it out.
+    """
 
     def __init__(self, root: Path, key: str) -> None:
         self.folder = root / hashlib.sha256(key.encode()).hexdigest()[:16]
+        self._open: list[CachedFile] = []
         try:
             self._make_folder()
         except OSError as error:
@@ -69,12 +70,12 @@ class Cache:
         self._clear_abandoned()
         descriptor, path = tempfile.mkstemp(_PARTIAL, dir=self.folder)
         fcntl.flock(descriptor, fcntl.LOCK_EX)  # Tells other servers that its maker is alive.
-        return CachedFile(_HugePageFile(descriptor), Path(path))
+        return self._own(CachedFile(_HugePageFile(descriptor), Path(path)))
 
     def nameless_copy(self) -> CachedFile:
         self._make_folder()
         with tempfile.TemporaryFile(dir=self.folder) as file:
-            return CachedFile(_HugePageFile(os.dup(file.fileno())), None)
+            return self._own(CachedFile(_HugePageFile(os.dup(file.fileno())), None))
 
     def keep(self, copy: CachedFile, name: str) -> None:
         """Make a copy the last good one."""
@@ -92,7 +93,16 @@ class Cache:
             file = (self.folder / name).open("rb")
         except OSError:
             return None
-        return CachedFile(file, None, published_at=os.fstat(file.fileno()).st_mtime)
+        return self._own(CachedFile(file, None, published_at=os.fstat(file.fileno()).st_mtime))
+
+    def close_all_but(self, needed: Collection[CachedFile | None]) -> None:
+        for copy in [copy for copy in self._open if copy not in needed]:
+            self._open.remove(copy)
+            copy.close()
+
+    def _own(self, copy: CachedFile) -> CachedFile:
+        self._open.append(copy)
+        return copy
 
     def _make_folder(self) -> None:
         self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -3,12 +3,14 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from fmserve.errors import FmserveError, ModelError, StoreError, StoreUnreachableError
-from fmserve.server.messages import Problem
+from fmserve.registry.choosing import wanted_release
 from fmserve.server.supervisor.cache import Cache, CachedFile
+from fmserve.serving.status import Problem
 from fmserve.store import Release, Store
 
 # Looking a large file over loads the store, and fetching one again more so. Both pause in proportion to its size.
@@ -42,7 +44,7 @@ class Downloader:
         """A fault of the store or of a file becomes `problem`. `insist` skips every pause."""
         try:
             state = self._store.state()
-            live = state.find(self._pin) if self._pin else state.live
+            live = wanted_release(state, self._pin)
             if live != self.live:
                 self._fingerprint = None
             if live != self.live or insist:
@@ -90,25 +92,19 @@ class Downloader:
 
     def _download(self, live: Release) -> CachedFile:
         copy = self._cache.new_copy()
-        try:
-            self._store.fetch(live, copy.file)
-            copy.file.flush()
-            copy.version = self._check(copy.file)
-            if copy.version != live.version:
-                raise ModelError(f"its file holds version {copy.version}")
-        except BaseException:
-            copy.drop()
-            raise
+        self._store.fetch(live, copy.file)
+        copy.file.flush()
+        copy.version = self._check(copy.file)
+        if copy.version != live.version:
+            raise ModelError(f"its file holds version {copy.version}")
         return copy
 
     def _recall(self) -> CachedFile | None:
         if copy := self._cache.recall(self._kind):
-            try:
+            with suppress(ModelError, OSError):
                 copy.version = self._check(copy.file)
-            except (ModelError, OSError):
-                copy.drop()
-                return None
-        return copy
+                return copy
+        return None
 
     def _explain(self, error: Exception) -> str:
         name = f"{self._kind} {self.live.version}" if self.live else f"the {self._kind}"

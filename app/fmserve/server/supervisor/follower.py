@@ -1,4 +1,4 @@
-"""Decides what the workers serve. It runs in the supervisor, so the store is never on a request's path."""
+"""Follows the store, and readies the files that `choose` picks. The store is never on a request's path."""
 
 import shutil
 import time
@@ -12,11 +12,12 @@ from fmserve.logger import logger
 from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.table import build_table
-from fmserve.server.messages import Problem, Status
+from fmserve.registry.choosing import Versions, choose
 from fmserve.server.supervisor.cache import Cache, CachedFile
 from fmserve.server.supervisor.downloader import Downloader
 from fmserve.serving.counters import FIELD_SLOTS
 from fmserve.serving.settings import Settings
+from fmserve.serving.status import Problem, Status
 from fmserve.store import open_store
 
 _METERED_FIELDS = 256
@@ -33,23 +34,19 @@ class DeploymentFiles(NamedTuple):
     table: CachedFile | None = None
 
     @property
-    def versions(self) -> tuple[str, str | None]:
-        return self.model.version, self.catalog.version if self.catalog else None
-
-    @property
-    def files(self) -> list[BinaryIO]:
-        return [copy.file for copy in self if copy]
+    def versions(self) -> Versions:
+        return _versions(self.model, self.catalog)
 
 
 class Follower:
-    """After each `look`, `offer` is the best that can be served and `status` says the rest."""
+    """After each `look`, `files` is the best that can be served and `status` says the rest."""
 
     def __init__(self, settings: Settings) -> None:
-        self.offer: DeploymentFiles | None = None
-        self.is_complete = False  # Whether the offer has a catalog, if the store may have one.
+        self.files: DeploymentFiles | None = None
+        self.is_complete = False  # Whether `files` has a catalog, if the store may have one.
         self._settings = settings
         self._downloaders: tuple[Downloader, Downloader] | None = None
-        self._misfits: dict[tuple[str, str], tuple[str, float]] = {}  # Why a pair has no table, and when to try again.
+        self._misfits: dict[Versions, tuple[str, float]] = {}  # Why a pair has no table, and when to try again.
         self._table_refusals = 0
         path = Path(settings.store)
         if "://" not in settings.store and (path.is_file() or (path.suffix in _MODEL_SUFFIXES and not path.is_dir())):
@@ -74,16 +71,18 @@ class Follower:
         if _kind(models.problem) != "unreachable":
             catalogs.look(insist)
             # Having no catalog is a problem only for a server that serves one.
-            if _kind(catalogs.problem) != "empty" or (self.offer and self.offer.catalog):
+            if _kind(catalogs.problem) != "empty" or (self.files and self.files.catalog):
                 problems.append(catalogs.problem)
             elif models.live and catalogs.recalled:  # The store is sound and has none, so an old one must not return.
                 catalogs.recalled = None
                 self._cache.forget("catalog")
 
-        problems.append(self._offer_best(self._choices(models, catalogs), insist))
-        if self.offer:
+        problems.append(self._serve_best(models, catalogs, insist))
+        if self.files:
             models.recalled = catalogs.recalled = None
-            self.is_complete = self.offer.catalog is not None or _kind(catalogs.problem) == "empty" or not models.live
+            self.is_complete = self.files.catalog is not None or _kind(catalogs.problem) == "empty" or not models.live
+        in_use = models.newest, models.recalled, catalogs.newest, catalogs.recalled, *(self.files or ())
+        self._cache.close_all_but(in_use)
         self._note(
             problems=tuple(dict.fromkeys(problem for problem in problems if problem)),
             reachable="unreachable" not in map(_kind, problems),
@@ -91,44 +90,33 @@ class Follower:
             refused=models.refusals + catalogs.refusals + self._table_refusals,
         )
 
-    def _choices(self, models: Downloader, catalogs: Downloader) -> list[DeploymentFiles]:
-        """Best first. A catalog that does not suit a new model must not hold that model back, if another does."""
-        last_model, last_catalog = self.offer[:2] if self.offer else (models.recalled, catalogs.recalled)
-        choices = [
-            DeploymentFiles(model, catalog)
-            for model in (models.newest, last_model)
-            for catalog in (catalogs.newest or last_catalog, last_catalog)
-            if model
-        ]
-        return list(dict.fromkeys([*choices, *(DeploymentFiles(choice.model) for choice in choices)]))
-
-    def _offer_best(self, choices: list[DeploymentFiles], insist: bool) -> Problem | None:
-        """Serve the first that has a table, and return why an earlier one has none."""
-        problem = None
-        for choice in choices:
-            if self.offer and self.offer.versions == choice.versions:
+    def _serve_best(self, models: Downloader, catalogs: Downloader, insist: bool) -> Problem | None:
+        """Returns why a better pair than the one served has no table."""
+        newest = models.newest, catalogs.newest
+        last = self.files[:2] if self.files else (models.recalled, catalogs.recalled)
+        copies = {copy.version: copy for copy in (*last, *newest) if copy}
+        unsuited: list[Versions] = []
+        while (pair := choose(_versions(*newest), _versions(*last), unsuited)).model:
+            if self.files and self.files.versions == pair:
                 break
-            if choice.catalog is None:
-                self._serve(choice)
-                break
-            pair = choice.model.version, choice.catalog.version
+            model, catalog = copies[pair.model], copies.get(pair.catalog or "")
             if insist or pair not in self._misfits or time.monotonic() >= self._misfits[pair][1]:
                 try:
-                    self._serve(choice._replace(table=self._make_table(choice.model, choice.catalog)))
+                    self._serve(DeploymentFiles(model, catalog, catalog and self._make_table(model, catalog)))
                     break
                 except (InputError, OSError) as error:
                     self._remember_misfit(pair, error)
-            problem = problem or Problem("catalog", self._misfits[pair][0])
-        return problem
+            unsuited.append(pair)
+        return Problem("catalog", self._misfits[unsuited[0]][0]) if unsuited else None
 
-    def _remember_misfit(self, pair: tuple[str, str], error: Exception) -> None:
+    def _remember_misfit(self, pair: Versions, error: Exception) -> None:
         self._table_refusals += pair not in self._misfits
         self._misfits = dict(list(self._misfits.items())[-7:])
         if isinstance(error, OSError):
-            message = f"cannot write the table of catalog {pair[1]} to {self._cache.folder}: {error.strerror}"
+            message = f"cannot write the table of catalog {pair.catalog} to {self._cache.folder}: {error.strerror}"
             self._misfits[pair] = message, time.monotonic() + _TABLE_RETRY_SECONDS
         else:
-            self._misfits[pair] = f"catalog {pair[1]} does not suit model {pair[0]}: {error}", float("inf")
+            self._misfits[pair] = f"catalog {pair.catalog} does not suit model {pair.model}: {error}", float("inf")
 
     def _make_table(self, model: CachedFile, catalog: CachedFile) -> CachedFile:
         table = self._cache.nameless_copy()
@@ -136,8 +124,8 @@ class Follower:
         table.file.flush()
         return table
 
-    def _serve(self, offer: DeploymentFiles) -> None:
-        for name, copy in (("model", offer.model), ("catalog", offer.catalog)):
+    def _serve(self, files: DeploymentFiles) -> None:
+        for name, copy in (("model", files.model), ("catalog", files.catalog)):
             try:
                 if copy:
                     self._cache.keep(copy, name)
@@ -145,17 +133,17 @@ class Follower:
                 logger.warning("cannot keep the last good %s in %s: %s", name, self._cache.folder, error.strerror)
         labels = {label: slot for slot, label in enumerate(self.status.field_labels)}
         slots = []
-        for field in Model.map(offer.model.file).fields(_METERED_FIELDS):
+        for field in Model.map(files.model.file).fields(_METERED_FIELDS):
             label = field.name[:_LONGEST_LABEL]
             has_slot = label in labels or len(labels) < FIELD_SLOTS - 1
             slots.append(labels.setdefault(label if has_slot else "(other)", len(labels)))
-        self.offer = offer
+        self.files = files
         self._note(field_labels=tuple(labels), field_slots=tuple(slots), loaded=self.status.loaded + 1)
 
     def _note(self, **changes: object) -> None:
-        if self.offer:
-            changes["model_published_at"] = self.offer.model.published_at
-            changes["catalog_published_at"] = self.offer.catalog.published_at if self.offer.catalog else None
+        if self.files:
+            changes["model_published_at"] = self.files.model.published_at
+            changes["catalog_published_at"] = self.files.catalog.published_at if self.files.catalog else None
         self.status = msgspec.structs.replace(self.status, **changes)
 
     def _copy_fixed_file(self, path: Path) -> CachedFile:
@@ -170,6 +158,10 @@ class Follower:
         if self._settings.pin and not copy.version.startswith(self._settings.pin):
             raise InputError(f"{path} holds version {copy.version}, not the pinned {self._settings.pin!r}")
         return copy
+
+
+def _versions(*copies: CachedFile | None) -> Versions:
+    return Versions(*(copy.version if copy else None for copy in copies))
 
 
 def _kind(problem: Problem | None) -> str | None:

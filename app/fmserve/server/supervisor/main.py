@@ -17,16 +17,16 @@ import fmserve.ranking.ranker  # noqa: F401  Compiled here once, so that workers
 from fmserve.logger import logger, start_logging
 from fmserve.models.model import Model
 from fmserve.server.http.description import example_request
-from fmserve.server.messages import Reloaded, Status
+from fmserve.server.messages import Reloaded
 from fmserve.server.ports import reserve_port
 from fmserve.server.supervisor.follower import DeploymentFiles, Follower
 from fmserve.server.supervisor.pool import Pool, WorkerProcess
 from fmserve.serving.settings import Settings
+from fmserve.serving.status import Status
 
 POLL_SECONDS = 0.25
 _STOP_SECONDS = 10  # Past the drain, for workers to finish and end.
 _LOADING_NICENESS = 10
-_RETIRE_SECONDS = 2
 
 
 def serve(settings: Settings) -> None:
@@ -49,12 +49,9 @@ class Supervisor:
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda received, _: self._signals.append(received))
-        # What the workers have been told. Holding the offer keeps its files open for a replacement.
+        # What the workers have been told.
         self._status: Status = self._follower.status
-        self._offer: DeploymentFiles | None = None
-        # Whoever last closes a large file waits while the kernel frees it. That had better not be a worker.
-        self._retired: DeploymentFiles | None = None
-        self._retired_at = 0.0
+        self._files: DeploymentFiles | None = None
         self._pool = Pool(settings, self._status, lambda worker, ticket: self._reloads.put((worker, ticket)))
 
     def run(self) -> None:
@@ -84,7 +81,7 @@ class Supervisor:
                 logger.exception("following the store failed, and will be tried again")
                 time.sleep(1)
             else:
-                version, catalog = self._offer.versions if self._offer else (None, None)
+                version, catalog = self._files.versions if self._files else (None, None)
                 for worker, ticket in asked:
                     worker.send(Reloaded(ticket, version, catalog, self._status.problems))
                 asked = []
@@ -94,24 +91,20 @@ class Supervisor:
                     asked.append(self._reloads.get_nowait())
 
     def _tell_workers(self) -> None:
-        offer, was = self._follower.offer, self._status
+        files, was = self._follower.files, self._status
         status = msgspec.structs.replace(self._follower.status, ready=was.ready)
-        swapped = offer if offer is not self._offer else None
+        swapped = files if files is not self._files else None
         if swapped or status != was:
-            self._pool.update(status, swapped.files if swapped else ())
-            if swapped:
-                self._retired, self._retired_at = self._offer, time.monotonic()
-            self._offer, self._status = offer, status
-        if time.monotonic() - self._retired_at > _RETIRE_SECONDS:
-            self._retired = None
+            self._pool.update(status, [copy.file for copy in swapped or () if copy])
+            self._files, self._status = files, status
         self._log_changes(was, swapped)
         # Only now does every worker listen and have a model, so that a load balancer's connections spread over all.
-        if offer and self._follower.is_complete and not status.ready:
+        if files and self._follower.is_complete and not status.ready:
             self._status = msgspec.structs.replace(status, ready=True)
             self._pool.update(self._status)
             if sys.platform == "linux":  # There it applies to this thread alone: from now on, requests come first.
                 os.nice(_LOADING_NICENESS)
-            body = shlex.quote(json.dumps(example_request(Model.map(offer.model.file))))
+            body = shlex.quote(json.dumps(example_request(Model.map(files.model.file))))
             logger.info("ready. The console is at %s/, and this asks for a score:", self._url)
             print(f"curl -s {self._url}/predict -d {body}", flush=True)
 

@@ -1,5 +1,6 @@
 """The supervisor's workers: started, told what to serve, replaced when they die, and stopped."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -14,9 +15,10 @@ from typing import BinaryIO
 
 from fmserve.errors import FmserveError
 from fmserve.logger import logger
-from fmserve.server.messages import Applied, Channel, Message, Reload, Start, Status, Update
+from fmserve.server.messages import Applied, Channel, Message, Reload, Start, Unmapped, Update
 from fmserve.serving.counters import create_shared_file
 from fmserve.serving.settings import Settings
+from fmserve.serving.status import Status
 
 # A worker that takes longer over an update is stuck, and would serve a stale model. Starting may include compiling.
 _UPDATE_SECONDS = 120
@@ -30,6 +32,7 @@ class WorkerProcess:
     channel: Channel
     started_at: float
     applied: int = -1
+    unmapped: int = -1  # It holds no file that this update, or an earlier one, replaced.
 
     def send(self, message: Message, files: Sequence[BinaryIO] = ()) -> None:
         with suppress(OSError):  # It has died, which `Pool.watch` will see.
@@ -37,7 +40,11 @@ class WorkerProcess:
 
 
 class Pool:
-    """The main thread calls `watch` and `stop`, and one other thread calls `update`."""
+    """The main thread calls `watch` and `stop`, and one other thread calls `update`.
+
+    The pool owns a descriptor of each file that a worker may have mapped. Whoever last closes a large file waits while
+    the kernel frees it, and that must not be a worker.
+    """
 
     def __init__(self, settings: Settings, status: Status, on_reload: Callable[[WorkerProcess, int], None]) -> None:
         self._settings, self._on_reload = settings, on_reload
@@ -45,15 +52,19 @@ class Pool:
         self._changed = threading.Condition()
         self._serial, self._status = 0, status
         self._files: Sequence[BinaryIO] = ()
+        self._replaced: dict[int, Sequence[BinaryIO]] = {}  # By the update that replaced them.
         self._workers: dict[int, WorkerProcess] = {}
         self._due = dict.fromkeys(range(settings.workers), 0.0)  # When to start a worker in each empty slot.
         self._has_listened = self._stopping = False
         self._start_due()
 
     def update(self, status: Status, files: Sequence[BinaryIO] = ()) -> None:
-        """Return once every worker has applied this. The caller keeps the files open until it gives others."""
+        """Return once every worker has applied this."""
         with self._changed:
-            self._serial, self._status, self._files = self._serial + 1, status, files or self._files
+            self._serial, self._status = self._serial + 1, status
+            if files:
+                self._replaced[self._serial] = self._files
+                self._files = [os.fdopen(os.dup(file.fileno()), "rb") for file in files]
             workers = list(self._workers.values())
             for worker in workers:
                 worker.send(Update(self._serial, status, len(files)), files)
@@ -75,7 +86,7 @@ class Pool:
             try:
                 message, _ = worker.channel.receive()
             except (EOFError, OSError):
-                self._bury(slots[descriptor])
+                self._remove_dead(slots[descriptor])
                 continue
             if isinstance(message, Reload):
                 self._on_reload(worker, message.ticket)
@@ -83,6 +94,9 @@ class Pool:
                 with self._changed:
                     worker.applied, self._has_listened = message.serial, True
                     self._changed.notify_all()
+            elif isinstance(message, Unmapped):
+                worker.unmapped = max(worker.unmapped, message.serial)
+        self._close_unmapped()
         self._start_due()
         return bool(self._workers or self._due)
 
@@ -95,7 +109,14 @@ class Pool:
             for worker in self._workers.values():
                 worker.process.wait()
 
-    def _bury(self, slot: int) -> None:
+    def _close_unmapped(self) -> None:
+        with self._changed:
+            unmapped = min((worker.unmapped for worker in self._workers.values()), default=self._serial)
+            unused = [self._replaced.pop(serial) for serial in list(self._replaced) if serial <= unmapped]
+        for file in itertools.chain(*unused):
+            file.close()
+
+    def _remove_dead(self, slot: int) -> None:
         with self._changed:
             worker = self._workers.pop(slot)
             self._changed.notify_all()
@@ -113,7 +134,7 @@ class Pool:
             del self._due[slot]
             worker = self._spawn()
             with self._changed:
-                self._workers[slot] = worker
+                self._workers[slot], worker.unmapped = worker, self._serial
                 worker.send(Start(self._settings.model_dump_json(), slot, self._counters_fd))
                 worker.send(Update(self._serial, self._status, len(self._files)), self._files)
 
