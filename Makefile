@@ -17,10 +17,13 @@ test: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
 	@# Compile once, not in each of the processes that the tests start.
 	"$(BIN)/python" -m compileall -q app
 	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo"
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
+	@# A kernel that reads past an array seldom fails by itself.
+	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/models/test_scorer.py tests/ranking/test_ranker.py
 
 loadtest: $(VENV)/.dev
 	"$(BIN)/python" -m loadtest.run $(ARGS)

@@ -7,8 +7,9 @@ import shutil
 import numpy as np
 import pytest
 
+from fmserve import files
 from fmserve.errors import InputError
-from fmserve.importers import binary, text
+from fmserve.importers import binary
 from fmserve.importers.convert import Options, import_model
 from tests.importers import golden
 from tests.importers.golden import BINARY_FILES, CASES, FASTFM, GOLDEN, LIBFM, TEXT_FILES, TORCHFM, written
@@ -33,7 +34,7 @@ def test_neither_gzip_nor_the_path_changes_the_model(case, tmp_path):
 @pytest.mark.parametrize("block_bytes", [1, 333])
 def test_where_blocks_end_does_not_change_the_model(case, block_bytes, monkeypatch):
     version = case.model().version
-    for module in (text, binary):
+    for module in (files, binary):
         monkeypatch.setattr(module, "BLOCK_BYTES", block_bytes)
     assert case.model().version == version
 

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from fmserve.importers import text
+from fmserve import files
 from tests.importers.golden import LIBFM, written
 
 NAMES = ["city=New York", "url=a?b=c", "città=上海🙂", "price", "city=", 'disk=5" floppy', "#tag=1"]
@@ -69,7 +69,7 @@ def test_names_may_share_a_row(tmp_path):
     ],
 )
 def test_a_fault_is_named_with_its_line(content, message, block_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(files, "BLOCK_BYTES", block_bytes)
     path = written(tmp_path / "names.tsv", content)
     refusal = LIBFM.refusal(vocabulary=path)
     assert refusal.startswith(f"{path}: ")
@@ -77,5 +77,5 @@ def test_a_fault_is_named_with_its_line(content, message, block_bytes, tmp_path,
 
 
 def test_an_endless_line_is_refused(tmp_path):
-    path = written(tmp_path / "names.tsv", "a=1\t0\n" + "x" * 2 * text.MAX_LINE_LENGTH)
+    path = written(tmp_path / "names.tsv", "a=1\t0\n" + "x" * 2 * files.MAX_LINE_LENGTH)
     assert "line 2: a line may hold at most" in LIBFM.refusal(vocabulary=path)

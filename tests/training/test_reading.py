@@ -5,8 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fmserve import files
 from fmserve.errors import InputError
-from fmserve.tables import delimited, source
+from fmserve.tables import delimited
 from fmserve.training.columns import bucket_edges
 from tests.training.clicks import dataset_of, model_of, planted_rows, write_csv
 
@@ -31,7 +32,7 @@ def test_every_format_gives_the_same_model(tmp_path):
 
 
 def test_values_go_by_the_value_table_and_rare_ones_share_a_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 100)  # The first list comes after some batches without one.
+    monkeypatch.setattr(files, "BLOCK_BYTES", 100)  # The first list comes after some batches without one.
     tags = ["7", 7, "7.0", "007", None, "x", "x", ["x", "", 7], [], ["y", None, "z"], [""], "", True, "TRUE", "true"]
     rows = [{"click": index % 2, "tag": tag} for index, tag in enumerate(tags)]
     found = [" ".join(names) for names in named_entries(dataset_of(write_json_lines(tmp_path / "log", rows)))]

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.features.growing import Growing, GrowingTexts
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import from_names
+from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader, batches, unfit_weight
-from fmserve.importers.files import Stream, quote
 from fmserve.importers.text import filled_lines
-from fmserve.importers.weights import MAX_FACTORS, Growing, GrowingTexts, ImportedWeights, first_unfit
+from fmserve.importers.weights import MAX_FACTORS, ImportedWeights, first_unfit
 
 
 class _Features:

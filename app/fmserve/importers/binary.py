@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.importers.files import BLOCK_BYTES, Stream
-from fmserve.importers.weights import NOT_A_WEIGHT, Growing, first_unfit
+from fmserve.features.growing import Growing
+from fmserve.files import BLOCK_BYTES, Stream
+from fmserve.importers.weights import NOT_A_WEIGHT, first_unfit
 
 
 class BinaryReader:

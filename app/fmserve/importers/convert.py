@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
 from fmserve.features.vocabulary import Vocabulary
+from fmserve.files import Progress, Stage, opened, unwatched
 from fmserve.importers import alphafm, libfm, names, npz, rows, torchfm, xlearn
-from fmserve.importers.files import Progress, Stage, opened, quote, unwatched
 from fmserve.importers.recognise import expect_format
 from fmserve.importers.replay import Comparison, replay
 from fmserve.importers.weights import FIELD_AWARE, ImportedWeights

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fmserve.errors import InputError
-from fmserve.importers.files import Stream, quote
+from fmserve.errors import InputError, quote
+from fmserve.features.growing import Growing
+from fmserve.files import Stream
 from fmserve.importers.text import Lines, model_lines
-from fmserve.importers.weights import Growing, ImportedWeights
+from fmserve.importers.weights import ImportedWeights
 
 _MARKERS = _BIAS, _LINEAR, _PAIRS = "#global bias W0", "#unary interactions Wj", "#pairwise interactions Vj,f"
 

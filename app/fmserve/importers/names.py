@@ -7,13 +7,12 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, faults_in
+from fmserve.errors import InputError, faults_in, quote
+from fmserve.features.growing import Growing, GrowingTexts
 from fmserve.features.texts import Texts
 from fmserve.features.values import parse_numbers
 from fmserve.features.vocabulary import MAX_ROWS, Vocabulary, from_names
-from fmserve.importers.files import Stage, Stream, opened, quote
-from fmserve.importers.text import blocks
-from fmserve.importers.weights import Growing, GrowingTexts
+from fmserve.files import Stage, Stream, blocks, opened
 
 # A header is known by its second cell, so that a first entry with a damaged row is never dropped for one.
 # Lines of one cell above it are a title.

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.files import Stream
 from fmserve.importers.binary import batches
-from fmserve.importers.files import Stream, quote
 from fmserve.importers.recognise import PYTORCH_PICKLE
 from fmserve.importers.weights import NOT_A_WEIGHT, ImportedWeights, first_unfit
 

@@ -3,7 +3,7 @@
 import re
 
 from fmserve.errors import InputError
-from fmserve.importers.files import Stream
+from fmserve.files import Stream
 from fmserve.importers.weights import FIELD_AWARE
 
 PYTORCH_PICKLE = (

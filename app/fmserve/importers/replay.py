@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fmserve.errors import IgnoredWarning, InputError, RequestError
-from fmserve.importers.files import Progress
+from fmserve.files import Progress
 from fmserve.importers.rows import Pairs, RowParser, parsed_lines, probability
 from fmserve.models.model import Model
 

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
-from fmserve.errors import InputError
-from fmserve.importers.files import Progress, opened, quote, unwatched
-from fmserve.importers.text import each_line
+from fmserve.errors import InputError, quote
+from fmserve.features.libsvm import split_libsvm
+from fmserve.features.texts import Texts
+from fmserve.files import Progress, numbered_lines, unwatched
 
 Pairs = list[tuple[int | str, float]]
 RowParser = Callable[[str], Pairs]
@@ -19,22 +20,29 @@ Parsed = TypeVar("Parsed")
 def parsed_lines(
     path: Path, parse: Callable[[str], Parsed], progress: Progress = unwatched
 ) -> Generator[tuple[int, Parsed], None, None]:
-    with opened(path, progress) as stream:
-        for number, text in each_line(stream):
+    for number, text in numbered_lines(path, progress):
+        if text.strip(" \t,;") and not text.startswith("#"):
             try:
-                yield number, parse(text)
+                yield number, parse(text.strip(" \t"))
             except InputError as error:
-                raise InputError(f"line {number}: {error}") from None
+                raise InputError(f"{path}: line {number}: {error}") from None
 
 
 def named(text: str) -> Pairs:
     """`label name:x name:x …`, as alphaFM reads it."""
-    return list(_entries(text))
+    row = split_libsvm(Texts.of([text]))
+    if label := row.labels.at(0):
+        _number(label)
+    xs = row.x.tolist()
+    for index, x in enumerate(xs):
+        if math.isnan(x):
+            raise InputError(f"expected feature:number, found {quote(row.words.at(index))}")
+    return list(zip(row.features.some(range(len(xs))), xs, strict=True))
 
 
 def libsvm(text: str) -> Pairs:
     """`label row:x row:x …`, in which a repeated row stays two entries."""
-    return [(_whole(name), x) for name, x in _entries(text.partition("#")[0])]
+    return [(_whole(str(name)), x) for name, x in named(text.partition("#")[0])]
 
 
 def libsvm_summed(text: str) -> Pairs:
@@ -80,18 +88,6 @@ def probability(text: str) -> float:
             "and a regression model, which fmserve does not serve, always does"
         )
     return p
-
-
-def _entries(text: str) -> Iterator[tuple[str, float]]:
-    # Only spaces and tabs part the words: a name may hold any other white space.
-    words = [word for word in text.replace("\t", " ").split(" ") if word]
-    if words and ":" not in words[0]:
-        _number(words.pop(0))  # the label
-    for word in words:
-        name, colon, x = word.partition(":")
-        if not colon or ":" in x or not math.isfinite(_number(x)):
-            raise InputError(f"expected feature:number, found {quote(word)}")
-        yield name, float(x)
 
 
 def _number(word: str) -> float:

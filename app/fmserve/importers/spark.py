@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
-from fmserve.importers.files import BLOCK_BYTES, Progress, opened, quote
+from fmserve.errors import InputError, quote
+from fmserve.files import BLOCK_BYTES, Progress, opened
 from fmserve.importers.weights import NOT_A_WEIGHT, ONLY_CLASSIFIERS, ImportedWeights, first_unfit
 
 _CLASSIFIER = "org.apache.spark.ml.classification.FMClassificationModel"

@@ -1,17 +1,14 @@
 """Text files, a block of lines at a time. NumPy parses the numbers; Python looks at them only to place a fault."""
 
-import io
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
-from fmserve.importers.files import BLOCK_BYTES, Stream, quote
+from fmserve.errors import InputError, quote
+from fmserve.files import Stream, blocks
 from fmserve.importers.weights import NOT_A_WEIGHT, first_unfit
-
-MAX_LINE_LENGTH = 1 << 22
 
 
 class Lines(NamedTuple):
@@ -57,29 +54,6 @@ def _are_weights(text: str) -> bool:
     return table is not None and first_unfit(table) is None
 
 
-def blocks(stream: Stream) -> Iterator[tuple[int, str]]:
-    """Yield blocks of whole lines, each with the number of its first. Only the last may lack a final line break."""
-    decoded = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
-    start = 1
-    try:
-        while block := decoded.read(BLOCK_BYTES):
-            rest = decoded.readline(MAX_LINE_LENGTH)
-            block += rest
-            try:
-                block.encode()
-            except UnicodeEncodeError as error:
-                line = start + block.count("\n", 0, error.start)
-                raise InputError(f"line {line}: the text is not UTF-8") from None
-            following = start + block.count("\n")
-            if len(rest) == MAX_LINE_LENGTH:
-                raise InputError(f"line {following}: a line may hold at most {MAX_LINE_LENGTH:,} characters")
-            yield start, block
-            start = following
-    finally:
-        if not stream.closed:
-            decoded.detach()
-
-
 def model_lines(stream: Stream) -> Iterator[Lines]:
     """Yield a model's lines. Trainers end every line, so a last line without a break may have lost digits."""
     for start, block in blocks(stream):
@@ -100,11 +74,3 @@ def filled_lines(stream: Stream) -> Iterator[Lines]:
             if begin < end:
                 yield Lines(start + begin, texts[begin:end])
             begin = end + 1
-
-
-def each_line(stream: Stream) -> Iterator[tuple[int, str]]:
-    """Yield each line that is neither blank nor a comment, with its number."""
-    for start, block in blocks(stream):
-        for number, text in enumerate(block.split("\n"), start):
-            if text.strip(" \t,;") and not text.startswith("#"):
-                yield number, text.strip(" \t")

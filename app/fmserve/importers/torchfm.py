@@ -6,29 +6,23 @@ gzipped or not, and lets a fault have an offset.
 
 import math
 from collections.abc import Sequence
-from typing import Annotated
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.features.growing import GrowingTexts
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
+from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader
-from fmserve.importers.files import Stream, quote
-from fmserve.importers.weights import FIELD_AWARE, GrowingTexts, ImportedWeights
+from fmserve.importers.weights import FIELD_AWARE, ImportedWeights
+from fmserve.models.container import Tensor, read_header
 
 _KEYS = _BIAS, _LINEAR, _FACTORS = "linear.bias", "linear.fc.weight", "embedding.embedding.weight"
 _DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _MAX_HEADER_BYTES = 1 << 20
 _IDS_AT_ONCE = 1 << 16
-
-
-class _Tensor(msgspec.Struct):
-    dtype: str
-    shape: list[Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]]
-    data_offsets: tuple[int, int]
 
 
 def read(stream: Stream) -> ImportedWeights:
@@ -48,19 +42,17 @@ def read(stream: Stream) -> ImportedWeights:
     return ImportedWeights("torchfm", arrays[_BIAS].item(), arrays[_LINEAR][:, 0], arrays[_FACTORS])
 
 
-def _header(file: BinaryReader) -> dict[str, _Tensor]:
+def _header(file: BinaryReader) -> dict[str, Tensor]:
     (length,) = file.unpack("<Q", "the header")
     if length > _MAX_HEADER_BYTES:
         raise InputError(f"byte 0: a header of {length:,} bytes is damaged, or this is no safetensors file")
     try:
-        entries = msgspec.json.decode(file.read(length, "the header"), type=dict[str, msgspec.Raw])
-        entries.pop("__metadata__", None)
-        return {key: msgspec.json.decode(entry, type=_Tensor) for key, entry in entries.items()}
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return read_header(file.read(length, "the header"))[1]
+    except ValueError as error:
         raise InputError(f"byte 8: the safetensors header is damaged: {error}") from None
 
 
-def _expect_plain_fm(tensors: dict[str, _Tensor]) -> None:
+def _expect_plain_fm(tensors: dict[str, Tensor]) -> None:
     if any(key.startswith("ffm.") for key in tensors):
         raise InputError(f"this torchfm file {FIELD_AWARE}")
     if set(tensors) != set(_KEYS):

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.models.link import LinkName
 
@@ -40,36 +39,3 @@ def first_unfit(numbers: NDArray[Any]) -> int | None:
     with np.errstate(over="ignore", invalid="ignore"):
         fit = np.isfinite(numbers.astype(np.float32, copy=False))
     return None if fit.all() else int(fit.argmin())
-
-
-class Growing:
-    """An array of unknown final length. It grows in place, so it never needs twice its size."""
-
-    def __init__(self, dtype: type[np.generic] = np.float32) -> None:
-        self._dtype = dtype
-        self._bytes = bytearray()
-        self.rows = 0
-
-    def add(self, rows: NDArray[Any]) -> None:
-        self._bytes += rows.astype(self._dtype, copy=False).tobytes()
-        self.rows += len(rows)
-
-    def vector(self) -> NDArray[Any]:
-        return np.frombuffer(self._bytes, self._dtype)
-
-    def matrix(self, width: int) -> NDArray[Any]:
-        return self.vector().reshape(self.rows, width)
-
-
-class GrowingTexts:
-    def __init__(self) -> None:
-        self._data = Growing(np.uint8)
-        self._offsets = Growing(np.int64)
-        self._offsets.add(np.zeros(1))
-
-    def add(self, texts: Texts) -> None:
-        self._offsets.add(texts.offsets[1:] + self._data.rows)
-        self._data.add(texts.data)
-
-    def texts(self) -> Texts:
-        return Texts(self._data.vector(), self._offsets.vector())

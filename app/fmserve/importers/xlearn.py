@@ -5,17 +5,18 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.features.growing import Growing
+from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader
-from fmserve.importers.files import Stream, quote
 from fmserve.importers.text import Lines, filled_lines
-from fmserve.importers.weights import FIELD_AWARE, MAX_FACTORS, ONLY_CLASSIFIERS, Growing, ImportedWeights
+from fmserve.importers.weights import FIELD_AWARE, MAX_FACTORS, ONLY_CLASSIFIERS, ImportedWeights
 
 # xLearn pads each vector to a whole number of SSE registers. FTRL trains the padding, and predictions use it.
-_LANES = 4
+_VECTOR_WIDTH = 4
 _PADDING_LOST = (
     "If it was trained with `-p ftrl`, import xLearn's binary file instead: "
-    f"when k is no multiple of {_LANES}, the text file leaves out weights that FTRL trains."
+    f"when k is no multiple of {_VECTOR_WIDTH}, the text file leaves out weights that FTRL trains."
 )
 _FACTORS_LOST = "The file holds no factors, so it was read as a linear model. If an FM was trained, it is cut short."
 
@@ -38,7 +39,7 @@ def _read_binary(file: BinaryReader) -> ImportedWeights:
     header = file.offset
     n, _, k, slots, linear_count = file.unpack("<5I", "the header")
     k, factor_count = (k, *file.unpack("<I", "the header")) if kind == "fm" else (0, 0)
-    padded = -(-k // _LANES) * _LANES
+    padded = -(-k // _VECTOR_WIDTH) * _VECTOR_WIDTH
     plausible = n > 0 and k <= MAX_FACTORS and 1 <= slots <= 3
     if not plausible or (linear_count, factor_count) != (n * slots, n * slots * padded):
         raise InputError(
@@ -86,7 +87,7 @@ def _read_text(stream: Stream) -> ImportedWeights:
         raise InputError(f"line {end}: the model has no linear weights, so the file is cut short")
     if k and V.rows != w.rows:
         raise InputError(f"line {end}: expected {w.rows:,} lines of factors, found {V.rows:,}: the file is not whole")
-    caveat = _FACTORS_LOST if not k else _PADDING_LOST if k % _LANES else ""
+    caveat = _FACTORS_LOST if not k else _PADDING_LOST if k % _VECTOR_WIDTH else ""
     return _weights(float(bias.vector()[0]), w.vector(), V.vector().reshape(w.rows, k), caveat)
 
 

@@ -1,7 +1,7 @@
 """How kernels are compiled: once, at import, for the types that their annotations state.
 
-A kernel releases the GIL and cannot allocate: its caller owns every array, outputs included. Arrays are not
-bounds-checked, so whatever indexes one is checked when it is loaded or read.
+A kernel releases the GIL and cannot allocate: its caller owns every array, outputs included. Arrays are bounds-checked
+only under NUMBA_BOUNDSCHECK=1, so whatever indexes one is checked when it is loaded or read.
 """
 
 import ast

@@ -1,11 +1,13 @@
-"""The few machine operations that Numba has no spelling for. Only kernels can call them, and none checks bounds.
+"""The few machine operations that Numba has no spelling for. Only kernels can call them.
 
-Words are little-endian, as on every processor that Numba supports.
+Those that read check bounds only under NUMBA_BOUNDSCHECK=1. Words are little-endian, as on every processor that
+Numba supports.
 """
 
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -13,19 +15,35 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-_BYTE_POINTER = ir.IntType(8).as_pointer()
+_BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The address `arguments[1]` bytes into the array `arguments[0]`."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    return builder.gep(builder.bitcast(data, _BYTE_POINTER), [arguments[1]])
+def call_function(builder: Any, name: str, result: Any, operands: Any) -> Any:
+    """Call a function of LLVM or of the C library."""
+    function_type = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+
+
+def checked_address(context: Any, builder: Any, array_type: Any, array: Any, unit: Any, index: Any, count: Any) -> Any:
+    """The address `index` units into an array. With bounds checks on, `count` units from there must be inside it."""
+    parts = context.make_array(array_type)(context, builder, array)
+    if numba.config.BOUNDSCHECK and count is not None:
+        end = builder.mul(builder.add(index, count), _INT64(context.get_abi_sizeof(unit)))
+        is_past = builder.icmp_signed(">", end, builder.mul(parts.nitems, parts.itemsize))
+        with cgutils.if_unlikely(builder, builder.or_(builder.icmp_signed("<", index, _INT64(0)), is_past)):
+            context.call_conv.return_user_exc(builder, IndexError, ("a load or a store is out of bounds",))
+    return builder.gep(builder.bitcast(parts.data, unit.as_pointer()), [index])
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, size: Any = None) -> Any:
+    """The address `arguments[1]` bytes into the array `arguments[0]`, from which `size` bytes will be read."""
+    return checked_address(context, builder, signature.args[0], arguments[0], _BYTE, arguments[1], size)
 
 
 def _loader(stored: Any, result: Any) -> Any:
     def load(_: Any, array: Any, offset: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            address = _address(context, builder, signature, arguments)
+            address = _address(context, builder, signature, arguments, _INT64(stored.bitwidth // 8))
             value = builder.load(builder.bitcast(address, context.get_value_type(stored).as_pointer()), align=1)
             return context.cast(builder, value, stored, result)
 
@@ -37,11 +55,9 @@ def _loader(stored: Any, result: Any) -> Any:
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         int32 = ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [_BYTE_POINTER, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         for_reading, into_every_cache, as_data = int32(0), int32(3), int32(1)
         address = _address(context, builder, signature, arguments)
-        builder.call(function, [address, for_reading, into_every_cache, as_data])
+        call_function(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_every_cache, as_data])
 
     return types.none(array, types.int64), generate
 
@@ -55,9 +71,8 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
 
 def _strtod(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function_type = ir.FunctionType(ir.DoubleType(), [_BYTE_POINTER, _BYTE_POINTER])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "strtod")
-        return builder.call(function, [_address(context, builder, signature, arguments), _BYTE_POINTER(None)])
+        address = _address(context, builder, signature, arguments, _INT64(1))
+        return call_function(builder, "strtod", ir.DoubleType(), [address, address.type(None)])
 
     return types.float64(array, types.int64), generate
 

@@ -1,102 +1,166 @@
-"""Sixteen float64 numbers as one value in a kernel, which the compiler keeps in the host's vector registers.
+"""Several floats as one value in a kernel, which the compiler keeps in the host's vector registers.
 
-A loop over k factors, with k unknown when it is compiled, spends longer setting up than summing. Only kernels can use
-these, and they do not check bounds.
+Left to itself, LLVM spends longer setting up a loop over k factors than summing, or runs it one float at a time.
+Vectors of one type have +, -, * and /. Only kernels can use them. Bounds are checked only under NUMBA_BOUNDSCHECK=1.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any, Protocol, Self
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import NDArray
 
-LANES = 16
-_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
-_FLAGS = ["reassoc", "contract"]
+from fmserve.kernels.intrinsics import call_function, checked_address
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
-class Lanes(Protocol):
+class Vector(Protocol):
     def __add__(self, other: Self) -> Self: ...
+
+    def __sub__(self, other: Self) -> Self: ...
 
     def __mul__(self, other: Self) -> Self: ...
 
-
-class _LanesType(types.Type):  # type: ignore[misc]
-    pass
+    def __truediv__(self, other: Self) -> Self: ...
 
 
-_LANES_TYPE = _LanesType("Lanes")
-register_model(_LanesType)(lambda manager, lanes_type: models.PrimitiveModel(manager, lanes_type, _VECTOR))
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, width: int) -> None:
+        super().__init__(f"Vector({element}, {width})")
+        self.element, self.width = element, width
 
 
-def _broadcast(builder: Any, value: Any) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
+def _model(manager: Any, vector: _VectorType) -> Any:
+    element = manager.lookup(vector.element).get_value_type()
+    return models.PrimitiveModel(manager, vector, ir.VectorType(element, vector.width))
 
 
-def _masked(name: str, context: Any, builder: Any, signature: Any, arguments: Any, stored: Any = None) -> Any:
-    """Load or store at `arguments`: a flat array, an index, and how many lanes from there to touch."""
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    element, bits = context.get_data_type(signature.args[0].dtype), signature.args[0].dtype.bitwidth
-    vector = ir.VectorType(element, LANES)
-    address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
-    lane_numbers = ir.VectorType(ir.IntType(64), LANES)(list(range(LANES)))
-    place = [address, ir.IntType(32)(1), builder.icmp_signed("<", lane_numbers, _broadcast(builder, arguments[2]))]
-    operands, result = ([*place, vector(None)], vector) if stored is None else ([stored, *place], ir.VoidType())
-    function_type = ir.FunctionType(result, [operand.type for operand in operands])
-    function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.masked.{name}.v{LANES}f{bits}.p0")
-    return builder.call(function, operands)
+register_model(_VectorType)(_model)
 
 
-def _splat(_: Any, value: Any) -> Any:
-    return _LANES_TYPE(types.float64), lambda context, builder, signature, arguments: _broadcast(builder, arguments[0])
+def vector_makers(
+    element: type[np.floating], width: int
+) -> tuple[Callable[[Any], Vector], Callable[[NDArray[np.floating], int, int | None], Vector]]:
+    """`splat` and `load`, which make Vectors of this type. All else takes the type from the Vector that it is given.
 
+    `splat(number)` repeats a number. `load(array, index, count)` reads from an index into the array as if it were
+    flat, and widens the floats if need be. Elements past the count are zero, and a count of None reads them all.
+    """
+    vector = _VectorType(numba.from_dtype(np.dtype(element)), width)
 
-def _load(_: Any, array: Any, index: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        loaded = _masked("load", context, builder, signature, arguments)
-        return loaded if loaded.type == _VECTOR else builder.fpext(loaded, _VECTOR)
+    def splat(_: Any, number: Any) -> Any:
+        return vector(vector.element), lambda _, builder, signature, arguments: _repeat(builder, arguments[0], width)
 
-    return _LANES_TYPE(array, types.int64, types.int64), generate
-
-
-def _store(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _masked("store", context, builder, signature, arguments, arguments[3])
-
-    return types.none(array, types.int64, types.int64, _LANES_TYPE), generate
-
-
-def _total(_: Any, lanes: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function_type = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), _VECTOR])
-        function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.vector.reduce.fadd.v{LANES}f64")
-        return builder.call(function, [ir.DoubleType()(0), arguments[0]], fastmath=_FLAGS)
-
-    return types.float64(_LANES_TYPE), generate
-
-
-def _define(operation: Any, instruction: str) -> None:
-    def apply(_: Any, one: Any, other: Any) -> Any:
+    def load(_: Any, array: Any, index: Any, count: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return getattr(builder, instruction)(*arguments, flags=_FLAGS)
+            address, mask = _locate(context, builder, signature, arguments, width)
+            stored = ir.VectorType(context.get_data_type(array.dtype), width)
+            if mask is None:
+                loaded = builder.load(address, align=4)
+            else:
+                name = f"llvm.masked.load.{_suffix(array.dtype, width)}.p0"
+                loaded = call_function(builder, name, stored, [address, _INT32(1), mask, stored(None)])
+            return loaded if array.dtype == vector.element else builder.fpext(loaded, context.get_value_type(vector))
 
-        return _LANES_TYPE(_LANES_TYPE, _LANES_TYPE), generate
+        return vector(array, types.int64, _count_type(count)), generate
 
-    compiled = intrinsic(apply)
-    overload(operation)(lambda one, other: (lambda one, other: compiled(one, other)) if one == _LANES_TYPE else None)
+    return intrinsic(splat), intrinsic(load)
+
+
+def _count_type(count: Any) -> Any:
+    return count if count == types.none else types.int64
+
+
+def _suffix(element: Any, width: int) -> str:
+    """How LLVM names a vector type in the names of its functions."""
+    return f"v{width}f{element.bitwidth}"
+
+
+def _repeat(builder: Any, value: Any, width: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT32, width)(None))
+
+
+def _locate(context: Any, builder: Any, signature: Any, arguments: Any, width: int) -> tuple[Any, Any]:
+    """The address for an array, an index and a count, and the mask of the elements to touch, or None for all."""
+    array_type, (array, index, count) = signature.args[0], arguments[:3]
+    touched, mask = _INT64(width), None
+    if signature.args[2] != types.none:
+        touched = builder.select(builder.icmp_signed("<", count, touched), count, touched)
+        mask = builder.icmp_signed(
+            "<", ir.VectorType(_INT64, width)(list(range(width))), _repeat(builder, count, width)
+        )
+    element = context.get_data_type(array_type.dtype)
+    address = checked_address(context, builder, array_type, array, element, index, touched)
+    return builder.bitcast(address, ir.VectorType(element, width).as_pointer()), mask
+
+
+def _store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, mask = _locate(context, builder, signature, arguments, vector.width)
+        if mask is None:
+            builder.store(arguments[3], address, align=4)
+        else:
+            name = f"llvm.masked.store.{_suffix(vector.element, vector.width)}.p0"
+            call_function(builder, name, ir.VoidType(), [arguments[3], address, _INT32(1), mask])
+
+    return types.none(array, types.int64, _count_type(count), vector), generate
+
+
+def _total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name, element = f"llvm.vector.reduce.fadd.{_suffix(vector.element, vector.width)}", arguments[0].type.element
+        return call_function(builder, name, element, [element(0), arguments[0]])
+
+    return vector.element(vector), generate
+
+
+def _total_by_pairs(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        terms = [builder.extract_element(arguments[0], _INT32(index)) for index in range(vector.width)]
+        while len(terms) > 1:
+            terms = [builder.fadd(a, b) for a, b in zip(terms[::2], terms[1::2], strict=True)]
+        return terms[0]
+
+    return vector.element(vector), generate
+
+
+def _sqrt(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call_function(
+            builder, f"llvm.sqrt.{_suffix(vector.element, vector.width)}", arguments[0].type, arguments
+        )
+
+    return vector(vector), generate
+
+
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        def generic(self, operands: Any, _: Any) -> Any:
+            one, other = operands
+            return one(one, one) if isinstance(one, _VectorType) and one == other else None
+
+    infer_global(operation)(Typing)
+    lower_builtin(operation, _VectorType, _VectorType)(
+        lambda _, builder, signature, arguments: getattr(builder, instruction)(*arguments)
+    )
 
 
 _define(operator.add, "fadd")
+_define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")
 
-splat: Callable[[float], Lanes] = intrinsic(_splat)
-# These take an array, an index into it as if it were flat, and a count. Lanes past the count are zero, or not stored.
-load: Callable[[NDArray[np.floating], int, int], Lanes] = intrinsic(_load)
-store: Callable[[NDArray[np.float64], int, int, Lanes], None] = intrinsic(_store)
-total: Callable[[Lanes], float] = intrinsic(_total)
+# Takes what `load` does, and a Vector of the array's own type. Elements past the count are not stored.
+store: Callable[[NDArray[np.floating], int, int | None, Vector], None] = intrinsic(_store)
+sqrt: Callable[[Vector], Vector] = intrinsic(_sqrt)
+total: Callable[[Vector], float] = intrinsic(_total)
+# Adds neighbours first, where `total` adds halves. The order decides the last bits of trained weights.
+total_by_pairs: Callable[[Vector], float] = intrinsic(_total_by_pairs)

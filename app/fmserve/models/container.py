@@ -41,7 +41,7 @@ _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 48)]
 
 
-class _Tensor(msgspec.Struct):
+class Tensor(msgspec.Struct):
     dtype: str
     shape: list[_Count]
     data_offsets: tuple[_Count, _Count]
@@ -71,13 +71,23 @@ class Container:
         ordered = sorted(self.arrays.items(), key=lambda item: (_packing_rank(item[1]), item[0]))
         offset = 0
         for name, array in ordered:
-            header[name] = _Tensor(_DTYPE_NAMES[array.dtype], list(array.shape), (offset, offset + array.nbytes))
+            header[name] = Tensor(_DTYPE_NAMES[array.dtype], list(array.shape), (offset, offset + array.nbytes))
             offset += array.nbytes
         encoded = msgspec.json.encode(header)
         encoded += b" " * (-(8 + len(encoded)) % _ALIGNMENT)
         file.write(len(encoded).to_bytes(8, "little") + encoded)
         for _, array in ordered:
             file.write(array.reshape(-1).data)
+
+
+def read_header(encoded: bytes) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """The metadata and the tensors in the JSON of any safetensors file. Raises ValueError if it is damaged."""
+    try:
+        header = msgspec.json.decode(encoded, type=dict[str, Any])
+    except RecursionError as error:
+        raise ValueError(str(error)) from None
+    metadata = msgspec.convert(header.pop("__metadata__", None) or {}, dict[str, str])
+    return metadata, msgspec.convert(header, dict[str, Tensor])
 
 
 def read_facts(facts: str, facts_type: type[Facts]) -> Facts:
@@ -109,10 +119,8 @@ def map_file(file: BinaryIO, kind: str, layout_for: Callable[[str], Layout]) -> 
     if size < header_end:
         raise ModelError(f"the file is truncated: it ends inside its header, at byte {size:,}")
     try:
-        header = msgspec.json.decode(os.pread(file.fileno(), header_end - 8, 8), type=dict[str, Any])
-        metadata = msgspec.convert(header.pop("__metadata__", {}), dict[str, str])
-        tensors = msgspec.convert(header, dict[str, _Tensor])
-    except (ValueError, RecursionError) as error:
+        metadata, tensors = read_header(os.pread(file.fileno(), header_end - 8, 8))
+    except ValueError as error:
         raise ModelError(f"its header is damaged: {error}") from None
     if metadata.get("fmserve") != kind:
         raise foreign
@@ -141,7 +149,7 @@ def _packing_rank(array: NDArray[Any]) -> int:
 
 
 def _view(
-    mapping: mmap.mmap, data_start: int, name: str, tensor: _Tensor, scalar: type[np.generic], dimensions: int
+    mapping: mmap.mmap, data_start: int, name: str, tensor: Tensor, scalar: type[np.generic], dimensions: int
 ) -> NDArray[Any]:
     dtype, (start, end), count = np.dtype(scalar), tensor.data_offsets, math.prod(tensor.shape)
     if tensor.dtype != _DTYPE_NAMES[dtype]:

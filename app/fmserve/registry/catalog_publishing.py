@@ -5,11 +5,12 @@ from collections import Counter
 from pathlib import Path
 
 from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.ranking.catalog import AdLocator, Catalog, encode_ads
 from fmserve.registry.publishing import NotActivatedError, load_live, scratch_file
-from fmserve.store import DEFAULT_STORE, Progress, PublishResult, open_store
+from fmserve.store import DEFAULT_STORE, PublishResult, open_store
 
 
 def publish_catalog(catalog: Catalog, store: str | Path = DEFAULT_STORE) -> str:

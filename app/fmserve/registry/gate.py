@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from fmserve.errors import listed
 from fmserve.models.model import Model
 from fmserve.tables.labels import find_label
-from fmserve.tables.table import listed
 from fmserve.training.evaluation import measure, score_clicks
 from fmserve.training.metrics import Clicks, Probabilities, loss_difference, row_losses, row_weights
 from fmserve.training.scoring import LogScorer, open_log, trained_label

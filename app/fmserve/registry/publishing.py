@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fmserve.errors import ModelError, StoreError
+from fmserve.files import Progress
 from fmserve.models.model import Model
-from fmserve.store import DEFAULT_STORE, Progress, PublishResult, Release, Store, open_store
+from fmserve.store import DEFAULT_STORE, PublishResult, Release, Store, open_store
 
 
 class NotActivatedError(StoreError):

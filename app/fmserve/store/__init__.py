@@ -7,9 +7,9 @@ from fmserve.errors import StoreError
 from fmserve.store.backend import Section
 from fmserve.store.folder import FolderBackend
 from fmserve.store.index import Release, State
-from fmserve.store.store import Progress, PublishResult, Store
+from fmserve.store.store import PublishResult, Store
 
-__all__ = ["DEFAULT_STORE", "Progress", "PublishResult", "Release", "Section", "State", "Store", "open_store"]
+__all__ = ["DEFAULT_STORE", "PublishResult", "Release", "Section", "State", "Store", "open_store"]
 
 DEFAULT_STORE = "model_store"
 

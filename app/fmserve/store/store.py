@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
 from fmserve.errors import StoreError
+from fmserve.files import Progress
 from fmserve.store import index, policy
 from fmserve.store.backend import CHUNK_SIZE, Backend, DamagedError, FinishedUpload, Section
 from fmserve.store.index import VERSION_PATTERN, GarbledIndexError, Release, State
-
-Progress = Callable[[int, int], None]  # Bytes done, and bytes in all.
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.files import MAX_LINE_LENGTH, Progress, blocks, is_gzipped, opened
 from fmserve.tables.arrow import TEXT, Array, to_texts
-from fmserve.tables.rows import TableRows, quote
-from fmserve.tables.source import BLOCK_BYTES, check_utf8, is_gzipped
-from fmserve.tables.table import Progress, Table
+from fmserve.tables.rows import TableRows
+from fmserve.tables.table import Table
 
+BLOCK_BYTES = MAX_LINE_LENGTH  # Arrow needs a row to fit in one block.
 _SEPARATORS = ",\t;|"
 _LINE_BREAK = r"\r\n|\r|\n"
 _MAX_COLUMNS = 10_000
@@ -59,7 +60,8 @@ class DelimitedTable(Table):
         self._padded = {name for name, cell in zip(columns, cells, strict=True) if cell.strip() == name != cell}
 
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        check_utf8(self.path)  # Arrow cannot hand over a row of another width unless it is valid text.
+        with opened(self.path) as stream:  # Arrow cannot hand over a row of another width unless it is valid text.
+            deque(blocks(stream), maxlen=0)
         size = self.path.stat().st_size
         lines = _LineCounter(self._first_line, self._separator)
         with pa.OSFile(str(self.path)) as file:

@@ -6,11 +6,11 @@ from contextlib import closing
 from pathlib import Path
 
 from fmserve.errors import InputError
+from fmserve.files import numbered_lines, opened
 from fmserve.tables.delimited import DelimitedTable
 from fmserve.tables.json_lines import JsonLinesTable
 from fmserve.tables.libsvm import LibsvmTable, looks_like_libsvm
 from fmserve.tables.parquet import ParquetTable
-from fmserve.tables.source import numbered_lines, open_bytes
 from fmserve.tables.table import Table
 
 _LIBSVM_SUFFIXES = {".libsvm", ".svm", ".libfm"}
@@ -25,7 +25,7 @@ def open_table(
     """
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: expected a file, not a folder or a pipe")
-    with open_bytes(path) as (content, _):
+    with opened(path) as content:
         magic = content.read(4)
     if magic == b"PK\x03\x04":
         raise InputError(f"{path} is a spreadsheet or a zip archive. Save or unpack it as CSV")

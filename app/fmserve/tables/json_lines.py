@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
 from fmserve.features.values import number_category
+from fmserve.files import Progress, blocks_of_lines, numbered_lines
 from fmserve.tables.arrow import TEXT, TEXT_LIST, Array
-from fmserve.tables.rows import TableRows, quote
-from fmserve.tables.source import blocks_of_lines, numbered_lines
-from fmserve.tables.table import Progress, Table
+from fmserve.tables.rows import TableRows
+from fmserve.tables.table import Table
 
 _MAX_COLUMNS = 10_000
 # Arrow's own JSON reader guesses types, which rounds long integers and refuses a column that mixes 7 and "7".
@@ -33,8 +33,8 @@ class JsonLinesTable(Table):
         self.columns = tuple(keys)
 
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        for numbers, lines in blocks_of_lines(self.path, progress):
-            rows = [self._decode(_VALUES, number, line) for number, line in zip(numbers, lines, strict=True)]
+        for lines in blocks_of_lines(self.path, progress):
+            numbers, rows = list(lines), [self._decode(_VALUES, number, line) for number, line in lines.items()]
             yield TableRows(self.path, np.array(numbers, np.int64), functools.partial(self._column, rows, numbers))
 
     def _decode(self, decoder: msgspec.json.Decoder[Any], number: int, line: str) -> Any:

@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, listed, quote
 from fmserve.features.values import parse_numbers
 from fmserve.tables.arrow import to_texts
-from fmserve.tables.rows import TableRows, quote
-from fmserve.tables.table import Table, listed
+from fmserve.tables.rows import TableRows
+from fmserve.tables.table import Table
 
 _USUAL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y")
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
+from fmserve.features.libsvm import split_libsvm
 from fmserve.features.limits import MAX_X
-from fmserve.features.values import parse_numbers
-from fmserve.tables.arrow import TEXT, Array, flatten, to_texts
-from fmserve.tables.rows import Pairs, TableRows, quote
-from fmserve.tables.source import blocks_of_lines
-from fmserve.tables.table import Progress, Table
+from fmserve.files import Progress, blocks_of_lines
+from fmserve.tables.arrow import TEXT, Array, from_texts, to_texts
+from fmserve.tables.rows import Pairs, TableRows
+from fmserve.tables.table import Table
 
 _ROW = re.compile(r"\s*([^\s:,;|]+\s+)?[^\s:,;|]+:[-+.\d][-+.\deE:]*(\s+[^\s:]+:\S+)*\s*(\s#.*)?")
 
@@ -32,33 +32,24 @@ class LibsvmTable(Table):
         self.path = path
 
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        for numbers, lines in blocks_of_lines(self.path, progress):
-            text = pc.ascii_trim_whitespace(pa.array(lines, TEXT))
+        for lines in blocks_of_lines(self.path, progress):
+            spaced = [line.replace("\v", " ").replace("\f", " ") for line in lines.values()]
+            text = pc.ascii_trim_whitespace(pa.array(spaced, TEXT))
             if pc.any(pc.match_substring(text, "#")).as_py():
                 text = pc.replace_substring_regex(text, r"(^|\s+)#.*", "")
             kept = np.asarray(pc.binary_length(text)) > 0
             if kept.any():
-                yield self._parse(text.filter(kept), np.array(numbers, np.int64)[kept])
+                yield self._parse(text.filter(kept), np.fromiter(lines, np.int64)[kept])
 
     def _parse(self, text: Array, numbers: NDArray[np.int64]) -> TableRows:
-        words, starts = flatten(pc.ascii_split_whitespace(text))
-        assert starts is not None
-        firsts = words.take(starts[:-1])
-        has_label = ~np.asarray(pc.match_substring(firsts, ":"))
-        is_pair = np.ones(len(words), bool)
-        is_pair[starts[:-1][has_label]] = False
-        words, starts = words.filter(is_pair), starts - np.concatenate([[0], np.cumsum(has_label)])
-
-        def fault(index: int, cause: str) -> InputError:
-            line = numbers[np.searchsorted(starts, index, "right") - 1]
-            return InputError(f"{self.path}, line {line}: {cause}, not {quote(words[index].as_py())}")
-
-        halves, bounds = flatten(pc.split_pattern(words, ":"))
-        assert bounds is not None
-        if (bad := np.flatnonzero(np.diff(bounds) != 2)).size:
-            raise fault(int(bad[0]), "expected `feature:x` (libffm's `field:feature:x` is not read)")
-        x = parse_numbers(to_texts(halves.take(bounds[:-1] + 1)))
-        if (bad := np.flatnonzero(~(np.abs(x) <= MAX_X))).size:
-            raise fault(int(bad[0]), f"expected `feature:x`, in which x is a number within ±{MAX_X:,.0f}")
-        labels = pc.if_else(has_label, firsts, pa.scalar("", TEXT))
-        return TableRows(self.path, numbers, {"label": labels}.__getitem__, Pairs(halves.take(bounds[:-1]), x, starts))
+        rows = split_libsvm(to_texts(text))
+        labels, pairs = from_texts(rows.labels), Pairs(from_texts(rows.features), rows.x, rows.starts)
+        batch = TableRows(self.path, numbers, {"label": labels}.__getitem__, pairs)
+        if (bad := np.flatnonzero(~(np.abs(rows.x) <= MAX_X))).size:
+            word, place = rows.words.at(int(bad[0])), batch.place_of_value(int(bad[0]), rows.starts)
+            if word.count(":") != 1:
+                cause = "expected `feature:x` (libffm's `field:feature:x` is not read)"
+            else:
+                cause = f"expected `feature:x`, in which x is a number within ±{MAX_X:,.0f}"
+            raise InputError(f"{place}: {cause}, not {quote(word)}")
+        return batch

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
 from fmserve.features.values import number_category
+from fmserve.files import Progress, is_gzipped, opened
 from fmserve.tables.arrow import TEXT, Array
-from fmserve.tables.rows import TableRows, quote
-from fmserve.tables.source import is_gzipped, open_bytes
-from fmserve.tables.table import Progress, Table
+from fmserve.tables.rows import TableRows
+from fmserve.tables.table import Table
 
 _BATCH_ROWS = 32_768
 
@@ -47,7 +47,7 @@ class ParquetTable(Table):
             source = str(self.path)
             if is_gzipped(self.path):  # Parquet is read from its end, and gzip only from its start.
                 copy = stack.enter_context(tempfile.NamedTemporaryFile())
-                with open_bytes(self.path) as (content, _):
+                with opened(self.path) as content:
                     shutil.copyfileobj(content, copy)
                 copy.flush()
                 source = copy.name

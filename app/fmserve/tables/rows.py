@@ -11,14 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
+from fmserve.errors import InputError, quote
 from fmserve.features.texts import Texts
 from fmserve.tables.arrow import TEXT, Array, comma_separated, concatenate, flatten, json_escaped, to_texts
-
-
-def quote(text: str) -> str:
-    """Users' text as a message shows it: escaped, and cut if long."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 class Pairs(NamedTuple):

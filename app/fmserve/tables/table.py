@@ -1,14 +1,12 @@
 """What every format offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from fmserve.errors import InputError
-from fmserve.tables.rows import TableRows, quote
-
-# Told how much is done, and out of how much.
-Progress = Callable[[int, int], None]
+from fmserve.errors import InputError, listed, quote
+from fmserve.files import Progress
+from fmserve.tables.rows import TableRows
 
 
 class Table(ABC):
@@ -32,8 +30,3 @@ class Table(ABC):
 
     def describe_columns(self) -> str:
         return f"Its columns are {listed(self.columns)}.{self.header_hint}"
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quote, names[:most])) + more

@@ -15,13 +15,16 @@ from numpy.typing import NDArray
 
 from fmserve.kernels.compiling import Floats, Ints, Longs, WritableDoubles, WritableFloats, inline, kernel, read_only
 from fmserve.kernels.intrinsics import prefetch
-from fmserve.training.lanes import LANES, load, spread, sqrt, store, total
+from fmserve.kernels.simd import sqrt, store, total_by_pairs, vector_makers
+
+VECTOR_WIDTH = 8
+splat, load = vector_makers(np.float32, VECTOR_WIDTH)
 
 # A feature's floats in `Parameters.linear`. SHARE is 1 / the number of entries that it has.
 W, W_G, SHARE = range(3)
 LINEAR_WIDTH = 4
 # A feature's floats in `Parameters.factors` come in blocks of one cache line: eight factors, then their G.
-BLOCK = 2 * LANES
+BLOCK = 2 * VECTOR_WIDTH
 
 
 class Examples(NamedTuple):
@@ -46,7 +49,7 @@ class Parameters(NamedTuple):
     bias: WritableDoubles  # w0 and its G.
     linear: WritableFloats
     factors: WritableFloats
-    sums: WritableFloats  # Room for one row's s: k floats, rounded up to whole lanes.
+    sums: WritableFloats  # Room for one row's s: k floats, rounded up to whole Vectors.
     # Added at each step, so that a fading factor never becomes subnormal, which is many times slower on some
     # processors. It is zero past k: any other value there would grow into a factor that the model does not keep.
     floors: WritableFloats
@@ -71,13 +74,13 @@ def _margin(rows: Examples, start: int, end: int, parameters: Parameters) -> flo
     for entry in range(start, end):
         phi += parameters.linear[np.uint64(LINEAR_WIDTH * rows.features[entry] + W)] * _x(rows, entry)
     width = 2 * len(parameters.sums)
-    for lane in range(0, len(parameters.sums), LANES):
-        s = squares = spread(0)
+    for factor in range(0, len(parameters.sums), VECTOR_WIDTH):
+        s = squares = splat(0)
         for entry in range(start, end):
-            vx = load(parameters.factors, width * rows.features[entry] + 2 * lane) * spread(_x(rows, entry))
+            vx = load(parameters.factors, width * rows.features[entry] + 2 * factor, None) * splat(_x(rows, entry))
             s, squares = s + vx, squares + vx * vx
-        store(parameters.sums, lane, s)
-        phi += np.float32(0.5) * total(s * s - squares)
+        store(parameters.sums, factor, None, s)
+        phi += np.float32(0.5) * total_by_pairs(s * s - squares)
     return float(parameters.bias[0] + phi)
 
 
@@ -87,7 +90,7 @@ def _step(
 ) -> None:
     bias, linear, factors, sums, floors = parameters
     w_penalty, w_step = np.float32(settings.w_penalty), np.float32(settings.w_step)
-    v_penalty, v_step = np.float32(settings.v_penalty), spread(settings.v_step)
+    v_penalty, v_step = np.float32(settings.v_penalty), splat(settings.v_step)
     bias[1] += g * g
     bias[0] -= w_step * g / math.sqrt(bias[1])
     for entry in range(start, end):
@@ -96,13 +99,13 @@ def _step(
         gradient = g * x + w_penalty * share * w
         G = linear[np.uint64(at + W_G)] + gradient * gradient
         linear[np.uint64(at + W)], linear[np.uint64(at + W_G)] = w - w_step * gradient / np.sqrt(G), G
-        for lane in range(0, len(sums), LANES):
-            at = 2 * (len(sums) * rows.features[entry] + lane)
-            v = load(factors, at)
-            gradients = spread(g * x) * (load(sums, lane) - v * spread(x)) + spread(v_penalty * share) * v
-            Gs = load(factors, at + LANES) + gradients * gradients
-            store(factors, at, v - v_step * gradients / sqrt(Gs) + load(floors, lane))
-            store(factors, at + LANES, Gs)
+        for factor in range(0, len(sums), VECTOR_WIDTH):
+            at = 2 * (len(sums) * rows.features[entry] + factor)
+            v = load(factors, at, None)
+            gradients = splat(g * x) * (load(sums, factor, None) - v * splat(x)) + splat(v_penalty * share) * v
+            Gs = load(factors, at + VECTOR_WIDTH, None) + gradients * gradients
+            store(factors, at, None, v - v_step * gradients / sqrt(Gs) + load(floors, factor, None))
+            store(factors, at + VECTOR_WIDTH, None, Gs)
 
 
 @inline
@@ -121,8 +124,8 @@ def _fetch_ahead(rows: Examples, order: Longs, index: int, parameters: Parameter
     for entry in range(rows.starts[row], rows.starts[row + 1]):
         feature = rows.features[np.uint64(entry)]
         prefetch(parameters.linear, 4 * LINEAR_WIDTH * feature)
-        for lane in range(0, len(parameters.sums), LANES):
-            prefetch(parameters.factors, 8 * (len(parameters.sums) * feature + lane))
+        for factor in range(0, len(parameters.sums), VECTOR_WIDTH):
+            prefetch(parameters.factors, 8 * (len(parameters.sums) * feature + factor))
 
 
 @kernel

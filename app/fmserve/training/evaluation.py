@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fmserve.errors import InputError
+from fmserve.files import Progress
 from fmserve.tables import Table
 from fmserve.tables.labels import LabelReader
-from fmserve.tables.table import Progress
 from fmserve.training.metrics import Clicks, Probabilities, auc, row_losses, row_weights
 from fmserve.training.scoring import LogScorer
 

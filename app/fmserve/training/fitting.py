@@ -9,6 +9,7 @@ from fmserve.training.descent import (
     BLOCK,
     LINEAR_WIDTH,
     SHARE,
+    VECTOR_WIDTH,
     W_G,
     Examples,
     Hyperparameters,
@@ -19,7 +20,6 @@ from fmserve.training.descent import (
     descend,
     find_margins,
 )
-from fmserve.training.lanes import LANES
 
 _SEED = 20100
 _START_SCALE = 0.03
@@ -50,11 +50,11 @@ class Fit:
         linear = self._latest.linear.reshape(-1, LINEAR_WIDTH)
         linear[:, W_G], linear[:, SHARE] = 1, 1 / np.maximum(counts, 1)
         # Factors past k start at zero, where their gradient keeps them. So do those of features that no row has.
-        blocks = self._latest.factors.reshape(feature_count, math.ceil(k / LANES), BLOCK)
-        blocks[:, :, LANES:] = 1
+        blocks = self._latest.factors.reshape(feature_count, math.ceil(k / VECTOR_WIDTH), BLOCK)
+        blocks[:, :, VECTOR_WIDTH:] = 1
         scales = np.where(counts > 0, _START_SCALE, 0).astype(np.float32)[:, None]
-        for block, first in enumerate(range(0, k, LANES)):
-            width = min(LANES, k - first)
+        for block, first in enumerate(range(0, k, VECTOR_WIDTH)):
+            width = min(VECTOR_WIDTH, k - first)
             blocks[:, block, :width] = scales * self._random.standard_normal((feature_count, width), np.float32)
 
     def epoch(self) -> None:
@@ -90,8 +90,8 @@ class Fit:
     def weights(self) -> tuple[float, NDArray[np.float32], NDArray[np.float32]]:
         """w0, w and V."""
         w = self._average.linear[W::LINEAR_WIDTH].copy()
-        blocks = self._average.factors.reshape(len(w), math.ceil(self._k / LANES), BLOCK)
-        V = blocks[:, :, :LANES].reshape(len(w), len(self._average.sums))[:, : self._k]
+        blocks = self._average.factors.reshape(len(w), math.ceil(self._k / VECTOR_WIDTH), BLOCK)
+        V = blocks[:, :, :VECTOR_WIDTH].reshape(len(w), len(self._average.sums))[:, : self._k]
         return float(self._average.bias[0]), w, np.where(np.abs(V) < _FADED, np.float32(0), V)
 
 
@@ -100,10 +100,10 @@ def _logistic(margins: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _zeros(feature_count: int, k: int) -> Parameters:
-    blocks = math.ceil(k / LANES)
+    blocks = math.ceil(k / VECTOR_WIDTH)
     room = np.zeros((feature_count * blocks + 1) * BLOCK, np.float32)
     first = -(room.ctypes.data // room.itemsize) % BLOCK  # Puts each block on a cache line of its own.
     factors = room[first : first + feature_count * blocks * BLOCK]
-    linear, sums = np.zeros(feature_count * LINEAR_WIDTH, np.float32), np.zeros(blocks * LANES, np.float32)
+    linear, sums = np.zeros(feature_count * LINEAR_WIDTH, np.float32), np.zeros(blocks * VECTOR_WIDTH, np.float32)
     floors = np.where(np.arange(len(sums)) < k, _FLOOR, 0).astype(np.float32)
     return Parameters(np.zeros(2), linear, factors, sums, floors)

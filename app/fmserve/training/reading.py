@@ -1,20 +1,19 @@
 """A click log into memory, as a number for each cell and each distinct text once."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, faults_in
+from fmserve.errors import InputError, faults_in, quote
+from fmserve.features.growing import Growing
 from fmserve.features.values import canonical, parse_numbers
+from fmserve.files import Progress
 from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import TEXT, Array, flatten, from_texts, to_texts
 from fmserve.tables.labels import LabelReader
-from fmserve.tables.rows import quote
-from fmserve.tables.table import Progress
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.trainer import Dataset, from_columns, from_pairs
 
@@ -59,24 +58,10 @@ def read_dataset(
         return from_columns(columns, np.concatenate(clicks))
 
 
-class _Growing:
-    """An array that grows in place, where joining pieces would take twice the room."""
-
-    def __init__(self, dtype: type[np.generic]) -> None:
-        self._dtype, self._bytes = dtype, bytearray()
-
-    def extend(self, values: NDArray[Any]) -> None:
-        self._bytes += np.ascontiguousarray(values, self._dtype).data
-
-    def array(self) -> NDArray[Any]:
-        """A writable view. Nothing can be appended while it lives."""
-        return np.frombuffer(self._bytes, self._dtype)
-
-
 class _NumberReader:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._numbers = _Growing(np.float64)
+        self._numbers = Growing(np.float64)
 
     def read(self, batch: TableRows) -> None:
         texts = batch.texts(self.name)
@@ -86,10 +71,10 @@ class _NumberReader:
                 f"{batch.place(int(bad[0]))}: expected a number such as -1234.5, or an empty cell, "
                 f"in column {quote(self.name)}, not {quote(texts.at(int(bad[0])))}"
             )
-        self._numbers.extend(numbers)
+        self._numbers.add(numbers)
 
     def finish(self) -> Numeric:
-        return Numeric(self.name, self._numbers.array())
+        return Numeric(self.name, self._numbers.vector())
 
 
 class _CategoryReader:
@@ -97,8 +82,8 @@ class _CategoryReader:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._codes = _Growing(np.int32)
-        self._lengths: _Growing | None = None  # Of each row's list, once there has been one.
+        self._codes = Growing(np.int32)
+        self._lengths: Growing | None = None  # Of each row's list, once there has been one.
         # The merged values and then each later batch's own. Codes from `_merged_codes` on index their concatenation.
         self._values: list[Array] = [pa.array([], TEXT)]
         self._value_count = self._merged_codes = 0
@@ -109,10 +94,10 @@ class _CategoryReader:
         if starts is not None:
             cells, starts = _one_empty_cell_if_missing(cells, starts)
             if self._lengths is None:
-                self._lengths = _Growing(np.int32)
-                self._lengths.extend(np.ones(len(self._codes.array()), np.int32))
+                self._lengths = Growing(np.int32)
+                self._lengths.add(np.ones(self._codes.rows, np.int32))
         if self._lengths is not None:
-            self._lengths.extend(np.ones(len(batch)) if starts is None else np.diff(starts))
+            self._lengths.add(np.ones(len(batch)) if starts is None else np.diff(starts))
         if len(self._sample) < _SAMPLE_CELLS:
             self._sample += cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._sample)].to_pylist()
             if len(self._sample) == _SAMPLE_CELLS:
@@ -120,7 +105,7 @@ class _CategoryReader:
                     self._refuse_fractions()
 
         distinct = cells.dictionary_encode()
-        self._codes.extend(distinct.indices.to_numpy() + self._value_count)
+        self._codes.add(distinct.indices.to_numpy() + self._value_count)
         self._values.append(from_texts(canonical(to_texts(distinct.dictionary))))
         self._value_count += len(distinct.dictionary)
         # Merging only when the values have doubled keeps the total work linear.
@@ -129,7 +114,7 @@ class _CategoryReader:
 
     def _merge(self) -> None:
         distinct = pa.concat_arrays(self._values).dictionary_encode()
-        codes = self._codes.array()
+        codes = self._codes.vector()
         codes[self._merged_codes :] = distinct.indices.to_numpy()[codes[self._merged_codes :]]
         self._values, self._value_count, self._merged_codes = (
             [distinct.dictionary],
@@ -149,8 +134,8 @@ class _CategoryReader:
     def finish(self) -> Categorical:
         self._refuse_fractions()
         self._merge()
-        starts = None if self._lengths is None else np.append(0, np.cumsum(self._lengths.array(), dtype=np.int64))
-        return Categorical(self.name, to_texts(self._values[0]), self._codes.array(), starts)
+        starts = None if self._lengths is None else np.append(0, np.cumsum(self._lengths.vector(), dtype=np.int64))
+        return Categorical(self.name, to_texts(self._values[0]), self._codes.vector(), starts)
 
 
 def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple[Array, NDArray[np.int64]]:
@@ -166,11 +151,11 @@ def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple
 
 def _read_pairs(table: Table, progress: Progress | None) -> Dataset:
     labels = LabelReader("label")
-    clicks, lengths, features, x = (_Growing(dtype) for dtype in (np.bool_, np.int32, np.int32, np.float32))
+    clicks, lengths, features, x = (Growing(dtype) for dtype in (np.bool_, np.int32, np.int32, np.float32))
     all_ones = True
     for batch in table.batches(progress):
         assert batch.pairs is not None
-        clicks.extend(labels.read(batch))
+        clicks.add(labels.read(batch))
         numbers = batch.row_numbers()
         if (past := np.flatnonzero(numbers > MAX_ROW_NUMBER)).size:
             raise InputError(
@@ -179,11 +164,11 @@ def _read_pairs(table: Table, progress: Progress | None) -> Dataset:
             )
         if all_ones and (batch.pairs.x != 1).any():
             all_ones = False
-            x.extend(np.ones(len(features.array()), np.float32))
+            x.add(np.ones(features.rows, np.float32))
         if not all_ones:
-            x.extend(batch.pairs.x)
-        features.extend(numbers)
-        lengths.extend(np.diff(batch.pairs.starts))
-    starts = np.append(0, np.cumsum(lengths.array(), dtype=np.int64))
+            x.add(batch.pairs.x)
+        features.add(numbers)
+        lengths.add(np.diff(batch.pairs.starts))
+    starts = np.append(0, np.cumsum(lengths.vector(), dtype=np.int64))
     with faults_in(table.path):
-        return from_pairs(starts, features.array(), x.array(), clicks.array())
+        return from_pairs(starts, features.vector(), x.vector(), clicks.vector())

@@ -7,14 +7,12 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, RequestError
+from fmserve.errors import InputError, RequestError, listed, quote
 from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.tables import Table, TableRows, open_table
-from fmserve.tables.rows import quote
-from fmserve.tables.table import listed
 
 
 def trained_label(*models: Model) -> str | None:

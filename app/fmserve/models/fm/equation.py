@@ -14,6 +14,8 @@ normalisation. P adds each entry's product with the s of the entries before it. 
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fmserve.features.entries import Entries, EntryArray, end_of_parts
 from fmserve.kernels.compiling import (
     Doubles,
@@ -25,9 +27,11 @@ from fmserve.kernels.compiling import (
     kernel,
 )
 from fmserve.kernels.intrinsics import prefetch
-from fmserve.kernels.simd import LANES, load, splat, store, total
+from fmserve.kernels.simd import store, total, vector_makers
 
 _ENTRIES_AHEAD = 48
+_VECTOR_WIDTH = 16
+splat, load = vector_makers(np.float64, _VECTOR_WIDTH)
 
 
 class FmWeights(NamedTuple):
@@ -49,7 +53,7 @@ def sum_side(
         if row >= 0:
             L += weights.w[row] * x
     k = len(s)
-    for l in range(0, k, LANES):
+    for l in range(0, k, _VECTOR_WIDTH):
         s_l = P_l = splat(0.0)
         for i in range(start, end):
             row, x = entries[i].row, entries[i].x
@@ -64,7 +68,7 @@ def sum_side(
 @inline
 def dot(s_c: Doubles, s_a: Doubles) -> float:
     products = splat(0.0)
-    for l in range(0, len(s_c), LANES):
+    for l in range(0, len(s_c), _VECTOR_WIDTH):
         products = products + load(s_c, l, len(s_c) - l) * load(s_a, l, len(s_c) - l)
     return total(products)
 
