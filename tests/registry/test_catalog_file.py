@@ -5,7 +5,7 @@ import pytest
 
 import fmserve
 from fmserve.errors import InputError, ModelError
-from fmserve.models.container import pack
+from fmserve.models.container import pack, read_facts
 from fmserve.registry.catalog_file import read_catalog
 from fmserve.registry.catalog_publishing import store_catalog
 from fmserve.store import open_store
@@ -62,7 +62,7 @@ def test_a_catalog_whose_arrays_contradict_each_other_is_refused(tmp_path):
     container = read(tmp_path, ADS)[0].container
     with pytest.raises(ModelError, match="contradict"):
         arrays = {**container.arrays, "codes": container.arrays["codes"] + 100}
-        fmserve.Catalog(pack("catalog", container.read_facts(dict), arrays)).checked()
+        fmserve.Catalog(pack("catalog", read_facts(container.facts, dict), arrays)).checked()
 
 
 def test_the_command_prints_the_version_and_which_columns_count(tmp_path):

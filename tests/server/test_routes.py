@@ -16,8 +16,8 @@ MODEL = plain.make_model()
 GOOD = {"features": {"city": "上海", "price": 1e4}}
 GOOD_P = pytest.approx([plain.score(MODEL, GOOD["features"])], abs=1e-12)
 ADS = [{"id": f"ad{index}", "slot": slot, "bid": index} for index, slot in enumerate(plain.CATEGORIES["slot"])]
-# With a query, a request goes through FastAPI and not the direct lane.
-LANES = pytest.mark.parametrize("path", ["/predict", "/predict?through=fastapi"])
+# With a query, a request goes through FastAPI and not the fast path.
+BOTH_PATHS = pytest.mark.parametrize("path", ["/predict", "/predict?through=fastapi"])
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def server(tmp_path_factory):
         assert "ERROR" not in running.log
 
 
-@LANES
+@BOTH_PATHS
 def test_every_form_of_request(server, path):
     def ask(**body):
         return server.post(path, json=body).json()
@@ -43,7 +43,7 @@ def test_every_form_of_request(server, path):
     assert ask(**GOOD, candidates=[{"new": 1}])["ignored"] == ["new"]
 
 
-@LANES
+@BOTH_PATHS
 @pytest.mark.parametrize(
     ("body", "status", "place", "cause"),
     [
@@ -94,14 +94,14 @@ def test_bad_input_names_its_place_and_cause_and_the_next_request_is_served(serv
         assert exchange(connection, request(GOOD, path))[2]["p_click"] == GOOD_P
 
 
-@LANES
+@BOTH_PATHS
 def test_chunked_bodies_are_read_and_limited(server, path):
     body = json.dumps(GOOD).encode()
     assert server.post(path, content=iter([body[:9], body[9:]])).json()["p_click"] == GOOD_P
     assert server.post(path, content=iter([b" " * (1 << 20)] * 9)).status_code == 413
 
 
-@LANES
+@BOTH_PATHS
 def test_the_most_candidates_work(server, path):
     candidates = [{"slot": index, "age": index / 100, "mobile": "x" * 100} for index in range(10_000)]
     reply = server.post(path, json={**GOOD, "candidates": candidates}).json()
@@ -109,7 +109,7 @@ def test_the_most_candidates_work(server, path):
     assert server.post(path, json={"candidates": [{"city": [1] * 100}] * 700}).status_code == 200
 
 
-@LANES
+@BOTH_PATHS
 def test_a_deadline_that_cannot_be_met_gets_503(server, path):
     def ask(budget):
         return server.post(path, json=GOOD, headers={"X-Deadline-Ms": budget})
