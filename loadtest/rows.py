@@ -1,10 +1,10 @@
 """Impressions for a load test: drawn from a model's vocabulary, or read from a log."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from fmserve.errors import InputError
@@ -63,8 +63,13 @@ def logged_rows(model: Model, count: int, log: Path, columns: Sequence[str] | No
         raise InputError(f"{log} has none of the model's fields. {table.describe_columns()}")
     rows: list[Row] = []
     for batch in table.batches():
-        texts = batch.json_pairs(named=bool(fields)) if table.has_pairs else batch.json_rows(known)
-        rows += map(msgspec.json.decode, texts[: count - len(rows)])
+        wanted = count - len(rows)
+        if batch.pairs is None:
+            rows += batch.records(known)[:wanted]
+        else:
+            features = batch.pairs.features.to_pylist() if fields else batch.row_numbers().tolist()
+            pairs = [*map(list, zip(features, batch.pairs.x.tolist(), strict=True))]
+            rows += (pairs[start:end] for start, end in pairwise(batch.pairs.starts[: wanted + 1]))
         if len(rows) == count:
             break
     if not rows:

@@ -11,6 +11,7 @@ from fmserve.models.model import Model
 from fmserve.store import open_store
 from loadtest import traffic
 from loadtest.rows import drawn_rows, logged_rows
+from tests.models.test_scorer import score_bodies
 
 
 def build(vocabulary=None, w0=-2.0):
@@ -31,7 +32,7 @@ def reply(version, p_click):
 
 def test_drawn_rows_are_skewed_and_all_known(model):
     rows, tally = drawn_rows(model, 2000), model.new_tally()
-    model.predict_json(json.dumps(rows).encode(), tally)
+    score_bodies(model, {"candidates": rows}, tally=tally)
     cities = Counter(row["city"] for row in rows)
     assert all(list(row) == ["city", "age", "score", "ad"] for row in rows)
     assert not tally.values.any()

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from msgspec import Raw
-from tests.model.test_scorer import MODELS, ROWS
 
 from fmserve import Model
 from fmserve.errors import TooLargeError
 from fmserve.models.explanation import UnseenValue, explain
 from tests import plain
+from tests.models.test_scorer import MODELS, ROWS
 
 
 def explained(model, row):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import CapacityError
+from fmserve.features.encoder import CapacityError
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
@@ -55,9 +55,9 @@ ANY_JSON = st.recursive(
 )
 
 
-def score_bodies(model, *bodies, room=CAPACITY, most_rows=10**6):
+def score_bodies(model, *bodies, room=CAPACITY, most_rows=10**6, tally=None):
     requests = [read_predict(body.encode() if isinstance(body, str) else json.dumps(body).encode()) for body in bodies]
-    return Scorer(model.family, model.link_function, model.vocabulary, room).score(requests, most_rows)
+    return Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(requests, most_rows)
 
 
 def comparable(outcome):
@@ -237,7 +237,8 @@ def test_hundreds_of_ignored_fields_are_each_listed_once():
 def test_unseen_and_missing_values_are_counted_by_field():
     model = make_model()
     tally = model.new_tally()
-    model.predict_json(b'[{"city": ["no", "nor", "Z\\u00fcrich"], "price": 1}, {"slot": 8, "city": ""}]', tally)
+    rows = [{"city": ["no", "nor", "Zürich"], "price": 1}, {"slot": 8, "city": ""}]
+    score_bodies(model, {"candidates": rows}, tally=tally)
     assert dict(zip(plain.FIELDS, tally.values[:, [UNSEEN, MISSING]].tolist(), strict=True)) == {
         "city": [2, 1], "slot": [1, 1], "mobile": [0, 2], "标签": [0, 2], "price": [0, 1], "age": [0, 2],
     }  # fmt: skip

@@ -1,7 +1,6 @@
 import csv
 import gzip
 import io
-import json
 from decimal import Decimal
 
 import pyarrow as pa
@@ -28,7 +27,7 @@ def save(tmp_path):
 
 def read(path, *arguments, **options):
     table = open_table(path, *arguments, **options)
-    return [json.loads(row) for batch in table.batches() for row in batch.json_rows(table.columns)]
+    return [row for batch in table.batches() for row in batch.records(table.columns)]
 
 
 def lines_of(path):
@@ -157,17 +156,18 @@ def test_numbers_booleans_and_lists_go_by_the_value_table(save):
 def test_a_column_as_texts_refuses_lists(save):
     (batch,) = open_table(save('{"ad":"a","tags":"x"}\n{"ad":7,"tags":["x","y"]}')).batches()
     assert [batch.texts("ad").at(row) for row in range(2)] == ["a", "7"]
-    assert batch.json_rows({"ad": 'the "ad"'})[0] == b'{"the \\"ad\\"":"a"}'
+    assert batch.records(["ad"])[0] == {"ad": "a"}
     with pytest.raises(InputError, match="line 2: column 'tags' holds a list"):
         batch.texts("tags")
 
 
 def test_libsvm_rows_become_pairs(save):
     (batch,) = open_table(save("+1 3:1  07:.5 # a note\r\n# a remark\n-1\n4:-2e3\n")).batches()
-    assert [json.loads(row) for row in batch.json_pairs(named=False)] == [[[3, 1], [7, 0.5]], [], [[4, -2000]]]
-    assert json.loads(batch.json_pairs(named=True)[0]) == [["3", 1], ["07", 0.5]]
+    assert batch.pairs.features.to_pylist() == ["3", "07", "4"]
+    assert batch.row_numbers().tolist() == [3, 7, 4]
+    assert (batch.pairs.x.tolist(), batch.pairs.starts.tolist()) == ([1, 0.5, -2000], [0, 2, 2, 3])
     assert batch.single("label").to_pylist() == ["+1", "-1", ""]
     assert batch.lines.tolist() == [1, 3, 4]
     (batch,) = open_table(save("1 3:1\n0 ad=a:1\n")).batches()
     with pytest.raises(InputError, match="line 2: expected a feature's number"):
-        batch.json_pairs(named=False)
+        batch.row_numbers()

@@ -1,11 +1,13 @@
-"""From one value to one entry of a batch. Each step returns a Fault."""
+"""From one value to one entry, for every encoder.
+
+A `write_` function fills in an entry, and an `add_` function also appends it to the part that is being read.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from fmserve.features.json_text import NULL, OPEN_LIST, OPEN_OBJECT, QUOTE, starts_number
 from fmserve.features.limits import MAX_X
 from fmserve.features.values import SPARE, ZERO, category_of_number, category_of_text, parse_number, skip_digits
 from fmserve.features.vocabulary import (
@@ -29,21 +31,20 @@ _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
 
 
 @inline
-def find_field(text: WritableBytes, start: int, end: int, vocabulary: Vocabulary) -> int:
-    return find(vocabulary.names, text, start, end - start, 0)
+def _next_entry(workspace: Workspace) -> Any:
+    return workspace.entries[workspace.cursor[0].entries]
 
 
 @inline
-def _add(workspace: Workspace, field: int, row: int, x: float, given: bool) -> Fault:
-    """Append an entry. `given` says that the request holds a value of this field."""
-    cursor = workspace.cursor[0]
-    if cursor.entries == len(workspace.entries):
+def _append(workspace: Workspace, given: bool) -> Fault:
+    """Keep what was written to the next entry. `given` says that the request holds a value of its field."""
+    cursor, entry = workspace.cursor[0], _next_entry(workspace)
+    if cursor.entries + 1 == len(workspace.entries):
         return Fault.OVER_CAPACITY
-    entry = workspace.entries[cursor.entries]
     cursor.entries += 1
-    entry.field, entry.row, entry.x, entry.unseen, entry.opens_field = field, row, x, False, False
+    entry.opens_field = False
     if given:
-        state = workspace.fields[field]
+        state = workspace.fields[entry.field]
         entry.opens_field = state.given_in != cursor.serial
         state.given_in = cursor.serial
         if cursor.serial == cursor.context:
@@ -56,73 +57,85 @@ def _add(workspace: Workspace, field: int, row: int, x: float, given: bool) -> F
 
 
 @inline
-def begin_lookup(text: WritableBytes, start: int, end: int, field: int, vocabulary: Vocabulary, entry: Any) -> None:
-    word = word_of(text, start, end - start)
-    entry.row, entry.start, entry.length, entry.word = PENDING, start, end - start, word
-    entry.bucket = prefetch_bucket(vocabulary.values, word, end - start, field)
+def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool) -> Fault:
+    entry = _next_entry(workspace)
+    entry.field, entry.row, entry.x, entry.unseen = field, row, x, False
+    return _append(workspace, given)
 
 
 @inline
-def look_up(text: WritableBytes, vocabulary: Vocabulary, workspace: Workspace, index: int) -> None:
-    entry = workspace.entries[index]
+def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
     entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
     if entry.row == ABSENT:
         entry.row, entry.unseen = vocabulary.fields[entry.field, RARE_ROW], True
 
 
 @inline
-def _add_category(
-    text: WritableBytes, start: int, end: int, field: int, x: float, vocabulary: Vocabulary, workspace: Workspace
-) -> Fault:
-    index = workspace.cursor[0].entries
-    fault = _add(workspace, field, PENDING, x, True)
-    if fault == Fault.NONE:
-        begin_lookup(text, start, end, field, vocabulary, workspace.entries[index])
-        if start >= len(text) - SPARE:  # The next number may overwrite this one.
-            look_up(text, vocabulary, workspace, index)
-    return fault
+def _write_category(
+    text: WritableBytes, start: int, end: int, field: int, x: float, vocabulary: Vocabulary, entry: Any
+) -> None:
+    """Its row is left PENDING while its bucket comes from memory."""
+    word = word_of(text, start, end - start)
+    entry.field, entry.row, entry.x, entry.unseen = field, PENDING, x, False
+    entry.start, entry.length, entry.word = start, end - start, word
+    entry.bucket = prefetch_bucket(vocabulary.values, word, end - start, field)
 
 
 @inline
-def entry_of_number(value: float, field: int, vocabulary: Vocabulary) -> tuple[int, float]:
-    """The row and the x."""
-    if vocabulary.fields[field, KIND] != BUCKETS or math.isnan(value):
-        return vocabulary.fields[field, ROW], value
+def is_spelt_out(text: WritableBytes, entry: Any) -> bool:
+    """Whether its category is in the spare room, where the next number may overwrite it before it is looked up."""
+    return bool(entry.row == PENDING and entry.start >= len(text) - SPARE)
+
+
+@inline
+def _write_number(value: float, field: int, vocabulary: Vocabulary, entry: Any) -> Fault:
+    if not math.isfinite(value):
+        return Fault.NOT_A_NUMBER
+    entry.field, entry.row, entry.x, entry.unseen = field, vocabulary.fields[field, ROW], value, False
+    if vocabulary.fields[field, KIND] != BUCKETS:
+        return Fault.NONE if abs(value) <= MAX_X else Fault.X_TOO_LARGE
     low, high = vocabulary.fields[field, FIRST_EDGE], vocabulary.fields[field, END_EDGE]
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if vocabulary.edges[middle] <= value else (low, middle)
-    return vocabulary.fields[field, ROW] + low - vocabulary.fields[field, FIRST_EDGE], 1.0
+    entry.row, entry.x = entry.row + low - vocabulary.fields[field, FIRST_EDGE], 1.0
+    return Fault.NONE
 
 
 @inline
-def _add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Workspace) -> Fault:
-    if math.isnan(value):
-        return Fault.NOT_A_NUMBER
-    row, x = entry_of_number(value, field, vocabulary)
-    return _add(workspace, field, row, x, True) if abs(x) <= MAX_X else Fault.X_TOO_LARGE
+def write_value(
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, entry: Any
+) -> Fault:
+    """The span is not empty. It holds a number as JSON writes one, or else any text."""
+    if vocabulary.fields[field, KIND] != CATEGORY:
+        return _write_number(parse_number(text, start, end), field, vocabulary, entry)
+    start, end = category_of_number(text, start, end) if is_number else category_of_text(text, start, end)
+    if start < 0:
+        return Fault.EXPONENT_TOO_LARGE
+    _write_category(text, start, end, field, 1.0, vocabulary, entry)
+    return Fault.NONE
 
 
 @inline
 def add_value(
-    text: WritableBytes, start: int, end: int, field: int, vocabulary: Vocabulary, workspace: Workspace
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, workspace: Workspace
 ) -> Fault:
-    """Add a JSON value that `read_value` has passed over. A missing one adds nothing."""
-    first = byte_at(text, start)
-    start += first == QUOTE
-    if start == end or first == NULL:
+    """An empty span is a missing value, and adds nothing."""
+    if start == end:
         return Fault.NONE
-    if vocabulary.fields[field, KIND] != CATEGORY:
-        return _add_number(parse_number(text, start, end), field, vocabulary, workspace)
-    if first == QUOTE:
-        start, end = category_of_text(text, start, end)
-    elif starts_number(first):
-        start, end = category_of_number(text, start, end)
-        if start < 0:
-            return Fault.EXPONENT_TOO_LARGE
-    elif first in (OPEN_LIST, OPEN_OBJECT):
-        return Fault.NOT_A_CATEGORY
-    return _add_category(text, start, end, field, 1.0, vocabulary, workspace)
+    entry = _next_entry(workspace)
+    fault = write_value(text, start, end, is_number, field, vocabulary, entry)
+    if fault != Fault.NONE:
+        return fault
+    if is_number and is_spelt_out(text, entry):
+        look_up(text, vocabulary, entry)
+    return _append(workspace, True)
+
+
+@inline
+def add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Workspace) -> Fault:
+    fault = _write_number(value, field, vocabulary, _next_entry(workspace))
+    return _append(workspace, True) if fault == Fault.NONE else fault
 
 
 @inline
@@ -143,51 +156,52 @@ def ignore(text: WritableBytes, start: int, end: int, is_row_number: bool, works
 
 
 @inline
-def add_row_number(text: WritableBytes, start: int, end: int, x: float, row_count: int, workspace: Workspace) -> Fault:
-    if not starts_number(byte_at(text, start)):
-        return Fault.NOT_A_ROW_NUMBER
+def _add_row_number(text: WritableBytes, start: int, end: int, x: float, workspace: Workspace) -> Fault:
     start, end = category_of_number(text, start, end)
     if start < 0 or end - start > _ROW_NUMBER_DIGITS or skip_digits(text, start, end) < end:
         return Fault.NOT_A_ROW_NUMBER
-    row = 0
+    row, row_count = 0, workspace.row_count
     for at in range(start, end):
         row = min(10 * row + byte_at(text, at) - ZERO, row_count)
     if row < row_count:
         workspace.cursor[0].known = True
     elif ignore(text, start, end, True, workspace) != Fault.NONE:
         return Fault.OVER_CAPACITY
-    return _add(workspace, ABSENT, row if row < row_count else ABSENT, x, False)
+    return add_row(workspace, ABSENT, row if row < row_count else ABSENT, x, False)
 
 
 @inline
-def add_name(
+def _add_name(
     text: WritableBytes, start: int, end: int, x: float, vocabulary: Vocabulary, workspace: Workspace
 ) -> Fault:
     cursor = workspace.cursor[0]
     field_end = end_of_field(text, start, end)
-    field = cursor.field = find_field(text, start, field_end, vocabulary)
+    field = cursor.field = find(vocabulary.names, text, start, field_end - start, 0)
     cursor.known |= field != ABSENT
     if field != ABSENT and field_end == end and vocabulary.fields[field, KIND] != CATEGORY:
-        return _add_number(x, field, vocabulary, workspace)
+        return add_number(x, field, vocabulary, workspace)
     if abs(x) > MAX_X:
         return Fault.X_TOO_LARGE
     if field == ABSENT:  # A pair is an entry as its trainer saw it, so this one still counts in N.
         fault = ignore(text, start, field_end, False, workspace)
-        return _add(workspace, ABSENT, ABSENT, x, False) if fault == Fault.NONE else fault
+        return add_row(workspace, ABSENT, ABSENT, x, False) if fault == Fault.NONE else fault
     if field_end + 1 == end:
         row = vocabulary.fields[field, MISSING_ROW]
-        return _add(workspace, field, row, x, True) if row != ABSENT else Fault.NONE
+        return add_row(workspace, field, row, x, True) if row != ABSENT else Fault.NONE
     start, end = category_of_text(text, min(field_end + 1, end), end)
-    return _add_category(text, start, end, field, x, vocabulary, workspace)
+    _write_category(text, start, end, field, x, vocabulary, _next_entry(workspace))
+    return _append(workspace, True)
 
 
 @inline
-def fill_missing(vocabulary: Vocabulary, workspace: Workspace) -> Fault:
-    cursor = workspace.cursor[0]
-    for index in range(len(workspace.filled_fields)):
-        field = workspace.filled_fields[index]
-        state = workspace.fields[field]
-        is_missing = state.given_in != cursor.serial and state.shared_in != cursor.context
-        if is_missing and _add(workspace, field, vocabulary.fields[field, MISSING_ROW], 1.0, False) != Fault.NONE:
-            return Fault.OVER_CAPACITY
-    return Fault.NONE
+def add_pair(
+    text: WritableBytes, start: int, end: int, is_name: bool, x: float, vocabulary: Vocabulary, workspace: Workspace
+) -> Fault:
+    """The span holds the feature: a name, or else a number as JSON writes one."""
+    if not math.isfinite(x):
+        return Fault.NOT_A_NUMBER
+    if len(vocabulary.fields) > 0:
+        return _add_name(text, start, end, x, vocabulary, workspace) if is_name else Fault.NOT_A_NAME
+    if abs(x) > MAX_X:
+        return Fault.X_TOO_LARGE
+    return Fault.NOT_A_ROW_NUMBER if is_name else _add_row_number(text, start, end, x, workspace)

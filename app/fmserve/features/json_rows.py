@@ -1,21 +1,15 @@
-"""From one row's JSON to its entries. Each reader starts inside the brackets, and returns where the JSON goes on."""
+"""From one row's JSON to its entries. Each reader returns where the JSON goes on."""
 
-import math
+from typing import Any, NamedTuple
 
-from fmserve.features.adding import (
-    add_name,
-    add_row_number,
-    add_value,
-    begin_lookup,
-    entry_of_number,
-    find_field,
-    ignore,
-)
+from fmserve.features.adding import add_pair, add_value, ignore, is_spelt_out, write_value
 from fmserve.features.json_text import (
     CLOSE_LIST,
     CLOSE_OBJECT,
     FALSE,
+    NULL,
     OPEN_LIST,
+    OPEN_OBJECT,
     QUOTE,
     TOO_DEEP,
     TRUE,
@@ -27,20 +21,35 @@ from fmserve.features.json_text import (
     skip_word,
     starts_number,
 )
-from fmserve.features.limits import MAX_ROW_ENTRIES, MAX_X
-from fmserve.features.values import category_of_number, category_of_text, parse_number
+from fmserve.features.limits import MAX_ROW_ENTRIES
+from fmserve.features.values import parse_number
 from fmserve.features.vocabulary import CATEGORY, KIND, Vocabulary
 from fmserve.features.workspace import Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline
-from fmserve.kernels.hash_table import ABSENT, same_text
+from fmserve.kernels.hash_table import ABSENT, find, same_text
 from fmserve.kernels.intrinsics import byte_at
 
-# The last candidate that `read_object` read: where its text starts and ends, its first entry, and how many it has.
-Pattern = tuple[int, int, int, int]
+
+class Pattern(NamedTuple):
+    """The last object that was parsed: its span in the text, and its entries. `workspace.spans` has its values."""
+
+    start: int
+    end: int
+    first_entry: int
+    entry_count: int
 
 
 @inline
-def read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
+def read_row(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
+    if byte_at(text, at) == OPEN_OBJECT:
+        return _read_object(text, skip_space(text, at + 1), vocabulary, workspace)
+    if byte_at(text, at) == OPEN_LIST:
+        return _read_pairs(text, skip_space(text, at + 1), vocabulary, workspace)
+    return at, Fault.NOT_A_ROW
+
+
+@inline
+def _read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
     cursor = workspace.cursor[0]
     # Values are read only after all the keys, because a repeated key replaces its earlier value, valid or not.
     members, others = 0, 0
@@ -51,7 +60,7 @@ def read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
         key_end, at = read_string(text, at)
         start = skip_space(text, skip_space(text, at) + 1)
         end, at = read_value(text, start)
-        field = find_field(text, key, key_end, vocabulary)
+        field = find(vocabulary.names, text, key, key_end - key, 0)
         if at == TOO_DEEP:
             cursor.field = field
             return at, Fault.TOO_DEEP
@@ -83,13 +92,18 @@ def read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
                 start = following
                 end, following = read_value(text, start)
                 following = next_item(text, following)
-            fault = add_value(text, start, end, field, vocabulary, workspace)
+            opening = byte_at(text, start)
+            start = end if opening == NULL else start + (opening == QUOTE)
+            if opening in (OPEN_LIST, OPEN_OBJECT) and vocabulary.fields[field, KIND] == CATEGORY:
+                fault = Fault.NOT_A_CATEGORY
+            else:
+                fault = add_value(text, start, end, starts_number(opening), field, vocabulary, workspace)
             if fault != Fault.NONE or cursor.entries - first + others > MAX_ROW_ENTRIES:
                 cursor.field = field
                 return at, Fault.ROW_TOO_LONG if fault == Fault.NONE else fault
             if cursor.entries > first + cursor.values:
                 span = workspace.spans[cursor.values]
-                span.start, span.end = start + (byte_at(text, start) == QUOTE), end
+                span.start, span.end = start, end
                 cursor.values += 1
             if not in_list:
                 break
@@ -97,9 +111,7 @@ def read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
 
 
 @inline
-def read_pairs(
-    text: WritableBytes, at: int, vocabulary: Vocabulary, row_count: int, workspace: Workspace
-) -> tuple[int, Fault]:
+def _read_pairs(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
     cursor = workspace.cursor[0]
     while byte_at(text, at) != CLOSE_LIST:
         cursor.pair += 1
@@ -108,7 +120,8 @@ def read_pairs(
         if byte_at(text, at) != OPEN_LIST:
             return at, Fault.NOT_A_PAIR
         start = skip_space(text, at + 1)
-        if byte_at(text, start) != QUOTE and not starts_number(byte_at(text, start)):
+        is_name = byte_at(text, start) == QUOTE
+        if not is_name and not starts_number(byte_at(text, start)):
             return at, Fault.NOT_A_PAIR
         end, at = read_value(text, start)
         x_start = next_item(text, at)
@@ -118,15 +131,7 @@ def read_pairs(
         at = skip_space(text, at)
         if byte_at(text, at) != CLOSE_LIST:
             return at, Fault.NOT_A_PAIR
-        x = parse_number(text, x_start, x_end)
-        if math.isnan(x):
-            fault = Fault.NOT_A_NUMBER
-        elif len(vocabulary.fields) == 0:
-            fault = add_row_number(text, start, end, x, row_count, workspace) if abs(x) <= MAX_X else Fault.X_TOO_LARGE
-        elif byte_at(text, start) == QUOTE:
-            fault = add_name(text, start + 1, end, x, vocabulary, workspace)
-        else:
-            fault = Fault.NOT_A_NAME
+        fault = add_pair(text, start + is_name, end, is_name, parse_number(text, x_start, x_end), vocabulary, workspace)
         if fault != Fault.NONE:
             return at, fault
         cursor.field = ABSENT
@@ -136,46 +141,47 @@ def read_pairs(
 
 
 @inline
-def read_alike(text: WritableBytes, at: int, pattern: Pattern, vocabulary: Vocabulary, workspace: Workspace) -> int:
-    """Read a candidate that differs from the pattern in nothing but plain values, or return ABSENT and add nothing.
+def _read_plain_value(
+    text: WritableBytes, start: int, field: int, vocabulary: Vocabulary, entry: Any
+) -> tuple[bool, int]:
+    """Write the entry if a string without escapes, a number without an exponent, true or false starts here."""
+    if byte_at(text, start - 1) == QUOTE:
+        end, is_number = next_quote_or_backslash(text, start), False
+        is_plain = end > start and byte_at(text, end) == QUOTE
+    else:
+        is_number = starts_number(byte_at(text, start))
+        is_plain = is_number or byte_at(text, start) in (TRUE, FALSE)
+        end = skip_word(text, start) if is_plain else start
+    if not is_plain or write_value(text, start, end, is_number, field, vocabulary, entry) != Fault.NONE:
+        return False, end
+    return not (is_number and is_spelt_out(text, entry)), end
 
-    Most do, since one program wrote them all. The text between their values is then compared and not parsed, and all
-    that was checked or filled in for the pattern holds for them too. This reader starts at the bracket.
+
+@inline
+def read_alike(
+    text: WritableBytes, at: int, pattern: Pattern, vocabulary: Vocabulary, workspace: Workspace
+) -> tuple[bool, int]:
+    """Read a candidate if it differs from the pattern in nothing but plain values. Says first whether it did.
+
+    Most are alike, since one program wrote them all. The gaps between their values are then compared and not parsed,
+    and all that was checked or filled in for the pattern holds for them too.
     """
-    between, pattern_end, first, count = pattern
-    cursor = workspace.cursor[0]
-    added, values = cursor.entries, cursor.values
-    if added + count > len(workspace.entries):
-        return ABSENT
+    cursor, gap = workspace.cursor[0], pattern.start
+    first, values = cursor.entries, cursor.values
+    if first + pattern.entry_count >= len(workspace.entries):
+        return False, at
     for index in range(values):
-        span, like, entry = workspace.spans[index], workspace.entries[first + index], workspace.entries[added + index]
-        field, length = like.field, span.start - between
-        if length <= 0 or not same_text(text, between, text, at, length):
-            return ABSENT
-        start, between = at + length, span.end
-        is_string, opening = byte_at(text, start - 1) == QUOTE, byte_at(text, start)
-        if is_string:
-            at = next_quote_or_backslash(text, start)
-            if at == start or byte_at(text, at) != QUOTE:
-                return ABSENT
-        elif starts_number(opening) or opening in (TRUE, FALSE):
-            at = skip_word(text, start)
-        else:
-            return ABSENT
-        entry.field, entry.x, entry.unseen, entry.opens_field = field, 1.0, False, like.opens_field
-        if vocabulary.fields[field, KIND] == CATEGORY:
-            is_number = not is_string and starts_number(opening)
-            start, end = category_of_number(text, start, at) if is_number else category_of_text(text, start, at)
-            if not 0 <= start < at:  # It has an exponent.
-                return ABSENT
-            begin_lookup(text, start, end, field, vocabulary, entry)
-        else:
-            entry.row, entry.x = entry_of_number(parse_number(text, start, at), field, vocabulary)
-            if not abs(entry.x) <= MAX_X:
-                return ABSENT
-    if not same_text(text, between, text, at, pattern_end - between):
-        return ABSENT
-    for index in range(values, count):
-        workspace.entries[added + index] = workspace.entries[first + index]
-    cursor.entries = added + count
-    return at + pattern_end - between
+        span, like = workspace.spans[index], workspace.entries[pattern.first_entry + index]
+        if span.start <= gap or not same_text(text, gap, text, at, span.start - gap):
+            return False, at
+        start, gap, entry = at + span.start - gap, span.end, workspace.entries[first + index]
+        field, entry.opens_field = like.field, like.opens_field
+        is_plain, at = _read_plain_value(text, start, field, vocabulary, entry)
+        if not is_plain:
+            return False, at
+    if not same_text(text, gap, text, at, pattern.end - gap):
+        return False, at
+    for index in range(values, pattern.entry_count):  # The rows of missing values.
+        workspace.entries[first + index] = workspace.entries[pattern.first_entry + index]
+    cursor.entries = first + pattern.entry_count
+    return True, at + pattern.end - gap

@@ -1,4 +1,4 @@
-"""An encoder's scratch arrays, which hold a batch while it is read, and the faults that reading can meet."""
+"""An encoder's scratch arrays, which requests are read into, and the faults that reading can meet."""
 
 from enum import IntEnum
 from typing import Annotated, NamedTuple
@@ -63,11 +63,12 @@ class Workspace(NamedTuple):
     fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
     cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
     filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
+    row_count: int  # The model's.
     beside_ads: bool  # Whether the rest of each row comes from the catalog.
 
 
 class Capacity(NamedTuple):
-    """How much a batch can hold."""
+    """How much a workspace can hold."""
 
     requests: int
     parts: int
@@ -75,10 +76,10 @@ class Capacity(NamedTuple):
     text_bytes: int
 
 
-def new_workspace(vocabulary: Vocabulary, capacity: Capacity) -> Workspace:
+def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity) -> Workspace:
     """Memory is only reserved here. It is used as far as batches fill it."""
     return Workspace(
-        entries=np.empty(capacity.entries, ENTRY),
+        entries=np.empty(capacity.entries + 1, ENTRY),  # An entry is written before it is known to fit.
         part_starts=np.zeros(capacity.parts + 1, np.int32),
         requests=np.empty(capacity.requests, REQUEST),
         ignored=np.empty(capacity.text_bytes, np.uint8),
@@ -88,5 +89,6 @@ def new_workspace(vocabulary: Vocabulary, capacity: Capacity) -> Workspace:
         fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
         cursor=np.zeros(1, CURSOR),
         filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
+        row_count=row_count,
         beside_ads=False,
     )

@@ -1,6 +1,5 @@
 """A model: built, checked, saved, loaded and asked for probabilities."""
 
-import json
 import os
 import warnings
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -12,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import IgnoredWarning, ModelError, RequestError
-from fmserve.features.json_encoder import CapacityError, Ignored, JsonRows, capacity_for
-from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.column_encoder import ColumnEncoder, capacity_for_cells
+from fmserve.features.limits import MAX_CANDIDATES, MAX_REQUEST_ENTRIES
+from fmserve.features.python_rows import cells_of_rows
 from fmserve.features.tally import Tally
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
@@ -30,7 +30,6 @@ Row = Mapping[str, Any] | Sequence[Sequence[Any]]
 Names = Sequence[str] | Mapping[str, int] | Vocabulary
 
 FAMILIES: dict[str, type[Family]] = {"fm": FactorizationMachine}
-_Scores = tuple[Sequence[float | None], Ignored]
 
 
 class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -93,21 +92,15 @@ class Model:
             ) from None
         if link not in ("logistic", "probit"):
             raise ModelError(f"the link is logistic or probit, not {link!r}")
-        family, link_function = (
-            FactorizationMachine({"w": w, "V": V}, w0, normalize),
-            Link(link == "probit", negative_rate),
-        )
+        family = FactorizationMachine({"w": w, "V": V}, w0, normalize)
         family.check()
         _check_rate(negative_rate)
         vocabulary = _vocabulary_of(names, len(w))
         vocabulary.check(len(w))
 
         rows = probes.make_probe_rows(vocabulary, len(w))
-        scores = (
-            np.array(_score(family, link_function, vocabulary, JsonRows(candidates=_to_json(rows)))[0])
-            .round(probes.DECIMALS)
-            .tolist()
-        )
+        p, _ = _score_rows(family, Link(link == "probit", negative_rate), vocabulary, None, rows)
+        scores = p.round(probes.DECIMALS).tolist()
         settings = (w0, link, normalize, negative_rate)
         facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
         return cls(pack("model", facts, {"w": w, "V": V, **vocabulary.arrays()}))
@@ -150,7 +143,7 @@ class Model:
         return [self.vocabulary.field(index) for index in range(len(self.vocabulary.fields))[:most]]
 
     def new_tally(self) -> Tally:
-        """Counts for `predict_json` to add to, with a row of `values` for each field."""
+        """Counts for a Scorer to add to, with a row of `values` for each field."""
         return Tally.of_fields(len(self.vocabulary.fields))
 
     def predict(self, features: Row | None = None, candidates: Sequence[Row] | None = None) -> NDArray[np.float64]:
@@ -159,42 +152,13 @@ class Model:
             raise RequestError("give `features`, `candidates` or both")
         if not isinstance(candidates, Sequence | np.ndarray | None):
             raise RequestError("expected a list of rows", ["candidates"])
-        shared = msgspec.Raw() if features is None else _to_json(features)
-        if candidates is None:
-            p, ignored = _score(self.family, self.link_function, self.vocabulary, JsonRows(shared))
-        else:
-            p, ignored = self._predict_some(shared, candidates, 0, len(candidates))
+        # Without candidates, one that adds nothing stands in for them.
+        rows = [[]] if candidates is None else candidates
+        p, ignored = _score_rows(self.family, self.link_function, self.vocabulary, features, rows)
         if ignored:
             listed = ", ".join(map(repr, list(dict.fromkeys(ignored))[:20]))
             warnings.warn(f"the model lacks these, which were ignored: {listed}", IgnoredWarning, stacklevel=2)
-        return np.array(p, np.float64)
-
-    def _predict_some(self, shared: msgspec.Raw, candidates: Sequence[Row], start: int, end: int) -> _Scores:
-        """Halve the candidates until they fit one request."""
-        try:
-            if end - start <= MAX_CANDIDATES:
-                return _score(
-                    self.family, self.link_function, self.vocabulary, JsonRows(shared, _to_json(candidates[start:end]))
-                )
-        except RequestError as error:
-            if not isinstance(error, CapacityError) or end - start == 1:
-                place = list(error.place)
-                if place[:1] == ["candidates"] and len(place) > 1:
-                    place[1] = start + int(place[1])
-                raise type(error)(error.cause, place, error.kind) from None
-        middle = (start + end) // 2
-        first, second = (self._predict_some(shared, candidates, *half) for half in ((start, middle), (middle, end)))
-        return [*first[0], *second[0]], [*first[1], *second[1]]
-
-    def predict_json(self, candidates: bytes, tally: Tally | None = None) -> NDArray[np.float64]:
-        """As `predict`, for a JSON list of rows that is within the limits of one request, other than its size."""
-        try:
-            checked = msgspec.json.decode(candidates.decode(), type=msgspec.Raw)
-        except (ValueError, RecursionError) as error:
-            raise RequestError(str(error), ["candidates"], "json_invalid") from None
-        return np.array(
-            _score(self.family, self.link_function, self.vocabulary, JsonRows(candidates=checked), tally)[0], np.float64
-        )
+        return p
 
     def __repr__(self) -> str:
         return f"<fmserve.Model {self.version}: {len(self.w):,} rows, {self.V.shape[1]} factors, {self.link}>"
@@ -215,21 +179,24 @@ def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
     return from_names(Texts.of(names), np.arange(row_count), lambda row: f"row {row}")
 
 
-def _to_json(rows: object) -> msgspec.Raw:
-    # msgspec would write NaN and infinity as null, which means missing. The server refuses them, and so does this.
-    try:
-        text = json.dumps(rows, ensure_ascii=False, allow_nan=False, default=lambda value: value.tolist())
-        return msgspec.Raw(text.encode())
-    except (AttributeError, RecursionError, TypeError, ValueError) as error:
-        raise RequestError(f"a row holds what JSON cannot (a missing value is None, not NaN): {error}") from None
-
-
-def _score(family: Family, link: Link, vocabulary: Vocabulary, rows: JsonRows, tally: Tally | None = None) -> _Scores:
-    capacity = capacity_for(len(rows.features) + len(rows.candidates), vocabulary)
-    (outcome,) = Scorer(family, link, vocabulary, capacity, tally).score([rows], 1)
-    if isinstance(outcome, RequestError):
-        raise outcome
-    return outcome[:2]
+def _score_rows(
+    family: Family, link: Link, vocabulary: Vocabulary, features: Row | None, candidates: Sequence[Row]
+) -> tuple[NDArray[np.float64], list[str | int]]:
+    """The probabilities and the ignored names of any number of candidates, a request's worth at a time."""
+    at_once = min(MAX_CANDIDATES, MAX_REQUEST_ENTRIES // (len(vocabulary.fields) + 1) + 1)
+    p, ignored = np.empty(len(candidates)), list[str | int]()
+    for start in range(0, len(candidates) or 1, at_once):
+        cells = cells_of_rows(vocabulary, features, candidates[start : start + at_once])
+        capacity = capacity_for_cells(cells, cells.end, vocabulary)
+        (outcome,) = Scorer(family, link, vocabulary, capacity, encoder=ColumnEncoder).score([cells], 1)
+        if isinstance(outcome, RequestError):
+            place = list(outcome.place)
+            if place[:1] == ["candidates"]:
+                place[1] = start + int(place[1])
+            raise type(outcome)(outcome.cause, place, outcome.kind)
+        p[start : start + at_once] = outcome[0]
+        ignored += outcome[1]
+    return p, ignored
 
 
 def _layout_for(facts: str) -> Layout:

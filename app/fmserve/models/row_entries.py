@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRows, capacity_for
+from fmserve.features.encoder import Ignored
+from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.values import SPARE
 from fmserve.models.model import Model
 

@@ -1,12 +1,15 @@
 """Scores batches of requests. It knows no transport: the server, the commands and the Python API all use it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Raw
 
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRequest
+from fmserve.features.cells import Cells
+from fmserve.features.encoder import Encoder, Ignored
+from fmserve.features.json_encoder import JsonEncoder, JsonRequest
 from fmserve.features.tally import Tally, count_batch
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import Capacity
@@ -18,16 +21,22 @@ Scored = tuple[Sequence[float | None], Ignored, Sequence[Raw]] | RequestError
 
 
 class Scorer:
-    """For one thread at a time."""
+    """Takes the requests that its encoder does. For one thread at a time."""
 
     def __init__(
-        self, family: Family, link: Link, vocabulary: Vocabulary, capacity: Capacity, tally: Tally | None = None
+        self,
+        family: Family,
+        link: Link,
+        vocabulary: Vocabulary,
+        capacity: Capacity,
+        tally: Tally | None = None,
+        encoder: type[Encoder[Any]] = JsonEncoder,
     ) -> None:
         self._find_margins, self._link, self._tally = family.new_margins(), link, tally
-        self._encoder = JsonEncoder(vocabulary, family.row_count, capacity)
+        self._encoder = encoder(vocabulary, family.row_count, capacity)
         self._p = np.empty(capacity.parts)
 
-    def score(self, requests: Sequence[JsonRequest], most_rows: int) -> list[Scored]:
+    def score(self, requests: Sequence[JsonRequest] | Sequence[Cells], most_rows: int) -> list[Scored]:
         """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
         encoded = self._encoder.encode(requests, most_rows)
         rows = self._find_margins(self._encoder.entries, len(encoded), self._p)

@@ -147,7 +147,7 @@ class Catalog:
 def encode_ads(
     ads: Texts, vocabulary: Vocabulary, row_count: int, place: AdLocator, filled: NDArray[np.int32] | None = None
 ) -> Iterator[tuple[slice, JsonEncoder]]:
-    """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's batch."""
+    """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's entries."""
     encoder, capacity = None, 0
     for start in range(0, ads.count, _CHUNK_ADS):
         end = min(start + _CHUNK_ADS, ads.count)

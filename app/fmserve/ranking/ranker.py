@@ -9,7 +9,8 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.json_encoder import Ignored, JsonEncoder, JsonRequest, JsonRows, capacity_for, join_pieces
+from fmserve.features.encoder import Ignored
+from fmserve.features.json_encoder import JsonEncoder, JsonRequest, JsonRows, capacity_for, join_pieces
 from fmserve.features.json_text import OPEN_OBJECT
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.tally import Tally

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -20,12 +21,13 @@ def read_catalog(
     table.require(id_column, "--id")
     if bid_column is not None:
         table.require(bid_column, "--bid")
-    ids, bids, lines, ads, unit = [], [], [], [], ""
+    ids, bids, lines, unit = [], [], [], ""
+    ads: list[bytes] = []
     for batch in table.batches(progress):
         ids.append(batch.single(id_column))
         if bid_column is not None:
             bids.append(batch.single(bid_column))
-        ads += batch.json_rows(table.columns)
+        ads += map(msgspec.json.encode, batch.records(table.columns))
         lines.append(batch.lines)
         unit = batch.unit
     if not ads:

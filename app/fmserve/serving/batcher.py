@@ -9,7 +9,8 @@ import math
 from time import monotonic
 
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import CapacityError, capacity_for
+from fmserve.features.encoder import CapacityError
+from fmserve.features.json_encoder import capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.logger import logger

@@ -2,7 +2,7 @@
 
 table = open_table(path)
 for batch in table.batches():
-    batch.texts("ad"), batch.json_rows(table.columns), batch.place(0)
+    batch.texts("ad"), batch.records(table.columns), batch.place(0)
 """
 
 from fmserve.tables.formats import open_table

@@ -2,10 +2,8 @@
 
 from typing import Any, TypeAlias
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.features.texts import Texts
@@ -34,23 +32,3 @@ def flatten(column: Array) -> tuple[Array, NDArray[np.int64] | None]:
         return column, None
     offsets = column.offsets.to_numpy()
     return column.flatten(), offsets - offsets[0]
-
-
-def concatenate(*parts: Array | str) -> Array:
-    """Join arrays and constants, row by row."""
-    joined = [pa.scalar(part, TEXT) if isinstance(part, str) else part for part in (*parts, "")]
-    return pc.binary_join_element_wise(*joined)
-
-
-def json_escaped(values: Array) -> Array:
-    """What goes between the quotes of a JSON string."""
-    data = to_texts(values).data
-    special = np.unique(data[(data < ord(" ")) | (data == ord('"')) | (data == ord("\\"))])
-    # In falling order, the backslash is escaped before the others bring in more.
-    for character in map(chr, special[::-1]):
-        values = pc.replace_substring(values, character, msgspec.json.encode(character)[1:-1])
-    return values
-
-
-def comma_separated(items: Array, starts: NDArray[np.int64]) -> Array:
-    return pc.binary_join(pa.LargeListArray.from_arrays(starts, items), pa.scalar(",", TEXT))

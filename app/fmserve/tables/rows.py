@@ -1,11 +1,10 @@
 """Some rows of a table. Every cell is its exact text, and a missing one is empty."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
 from fmserve.features.texts import Texts
-from fmserve.tables.arrow import TEXT, Array, comma_separated, concatenate, flatten, json_escaped, to_texts
+from fmserve.tables.arrow import TEXT, Array, to_texts
 
 
 class Pairs(NamedTuple):
@@ -55,30 +54,10 @@ class TableRows:
     def texts(self, name: str) -> Texts:
         return to_texts(self.single(name))
 
-    def json_rows(self, columns: Iterable[str] | Mapping[str, str]) -> list[bytes]:
-        """Each row as a JSON object of strings and lists of strings. A mapping gives each column another key."""
-        keys = columns if isinstance(columns, Mapping) else {name: name for name in columns}
-        parts: list[Array | str] = []
-        closing = "{"
-        for name, key in keys.items():
-            values, starts = flatten(self.column(name))
-            opening = f"{closing}{',' if parts else ''}{msgspec.json.encode(key).decode()}:"
-            if starts is None:
-                parts += opening + '"', json_escaped(values)
-            else:
-                parts += opening + "[", comma_separated(concatenate('"', json_escaped(values), '"'), starts)
-            closing = '"' if starts is None else "]"
-        return _to_bytes(concatenate(*parts, closing + "}")) if parts else [b"{}"] * len(self)
-
-    def json_pairs(self, *, named: bool) -> list[bytes]:
-        """Each libsvm row as a JSON list of [feature, x], in which a feature is a name or else a row number."""
-        assert self.pairs is not None
-        if named:
-            features = concatenate('"', json_escaped(self.pairs.features), '"')
-        else:
-            features = pa.array(self.row_numbers()).cast(TEXT)
-        items = concatenate("[", features, ",", pa.array(self.pairs.x).cast(TEXT), "]")
-        return _to_bytes(concatenate("[", comma_separated(items, self.pairs.starts), "]"))
+    def records(self, columns: Iterable[str]) -> list[dict[str, str | list[str]]]:
+        """Each row as a request would hold it. There must be a column."""
+        values = {name: self.column(name).to_pylist() for name in columns}
+        return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
     def row_numbers(self) -> NDArray[np.int64]:
         """The features of libsvm rows, as rows of V."""
@@ -88,7 +67,3 @@ class TableRows:
             place, feature = self.place_of_value(bad, self.pairs.starts), quote(features[bad].as_py())
             raise InputError(f"{place}: expected a feature's number, 0 or more and of up to 18 digits, not {feature}")
         return np.asarray(features.cast(pa.int64()))
-
-
-def _to_bytes(rows: Array) -> list[bytes]:
-    return list(rows.cast(pa.large_binary()).to_pylist())

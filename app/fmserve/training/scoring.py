@@ -8,11 +8,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, RequestError, listed, quote
+from fmserve.features.cells import Cells
+from fmserve.features.column_encoder import (
+    Column,
+    ColumnEncoder,
+    Lists,
+    capacity_for_cells,
+    cells_of_columns,
+    cells_of_pairs,
+)
 from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
+from fmserve.models.scorer import Scorer
 from fmserve.tables import Table, TableRows, open_table
+from fmserve.tables.arrow import flatten, to_texts
 
 
 def trained_label(*models: Model) -> str | None:
@@ -91,19 +102,28 @@ class LogScorer:
         return dict(zip(self._fields, map(int, self._tally.values[:, kind]), strict=True))
 
     def score(self, batch: TableRows) -> NDArray[np.float64]:
-        if batch.pairs is None:
-            rows = batch.json_rows(self._field_of)
-        else:
-            rows = batch.json_pairs(named=self._model.has_vocabulary)
-            self._ignored_pairs += self._count_ignored_pairs(batch)
-        p = np.empty(len(rows))
-        for start in range(0, len(rows), self._rows_at_once):
-            end = start + self._rows_at_once
-            try:
-                p[start:end] = self._model.predict_json(b"[%b]" % b",".join(rows[start:end]), self._tally)
-            except RequestError as error:
-                raise self._blame(error, batch, start) from None
+        model, cells = self._model, self._cells(batch)
+        capacity = capacity_for_cells(cells, self._rows_at_once, model.vocabulary)
+        scorer = Scorer(model.family, model.link_function, model.vocabulary, capacity, self._tally, ColumnEncoder)
+        p = np.empty(len(batch))
+        for start in range(0, len(batch), self._rows_at_once):
+            end = min(start + self._rows_at_once, len(batch))
+            (outcome,) = scorer.score([cells._replace(first=start, end=end)], 1)
+            if isinstance(outcome, RequestError):
+                raise self._blame(outcome, batch, start)
+            p[start:end] = outcome[0]
         return p
+
+    def _cells(self, batch: TableRows) -> Cells:
+        vocabulary = self._model.vocabulary
+        if batch.pairs is None:
+            columns: dict[str, Column] = {}
+            for name, field in self._field_of.items():
+                values, starts = flatten(batch.column(name))
+                columns[field] = to_texts(values) if starts is None else Lists(to_texts(values), starts)
+            return cells_of_columns(vocabulary, len(batch), columns)
+        self._ignored_pairs += self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
+        return cells_of_pairs(vocabulary, to_texts(batch.pairs.features), batch.pairs.x, batch.pairs.starts)
 
     def _count_ignored_pairs(self, batch: TableRows) -> int:
         assert batch.pairs is not None

@@ -1,0 +1,92 @@
+"""What every encoder offers, and its faults in words."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Generic, TypeVar
+
+from fmserve.errors import RequestError, TooLargeError
+from fmserve.features import limits
+from fmserve.features.entries import Entries
+from fmserve.features.vocabulary import Vocabulary
+from fmserve.features.workspace import END_OF_PIECE, ROW_NUMBER_MARK, Capacity, Fault, new_workspace
+from fmserve.kernels.hash_table import ABSENT
+
+Ignored = Sequence[str | int]
+Encoded = tuple[int, Ignored] | RequestError  # A request's count of rows and its ignored names, or its fault.
+Request = TypeVar("Request")
+
+_CAUSES = {
+    Fault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
+    Fault.NOT_A_LIST: "expected a list of rows",
+    Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number",
+    Fault.NOT_A_CATEGORY: "expected a string, a number, true, false, null, or a flat list of those",
+    Fault.NOT_A_NUMBER: "expected a finite number",
+    Fault.NOT_A_ROW_NUMBER: "this model has no vocabulary, so a feature is a row number: a whole number, not negative, "
+    "of up to 20 digits",
+    Fault.NOT_A_NAME: 'this model has a vocabulary, so a feature is a name such as "field=value", not a row number',
+    Fault.X_TOO_LARGE: f"the number is past the limit of ±{limits.MAX_X:,.0f}",
+    Fault.EXPONENT_TOO_LARGE: f"the number's exponent or its digits are past the limit of {limits.MAX_EXPONENT}",
+    Fault.TOO_DEEP: f"a value is nested past the limit of {limits.MAX_DEPTH} levels",
+    Fault.IN_BOTH: "this field is given in both `features` and a candidate",
+    Fault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
+}
+_LIMITS = {
+    Fault.TOO_MANY_CANDIDATES: f"more than the limit of {limits.MAX_CANDIDATES:,} candidates",
+    Fault.ROW_TOO_LONG: f"more than the limit of {limits.MAX_ROW_ENTRIES:,} entries in a row",
+}
+
+
+class CapacityError(TooLargeError):
+    """A request did not fit its batch. One that does not fit `capacity_for` its own size is past the limit."""
+
+
+class Encoder(ABC, Generic[Request]):
+    """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""
+
+    def __init__(self, vocabulary: Vocabulary, row_count: int, capacity: Capacity) -> None:
+        self.vocabulary = vocabulary
+        self.workspace = new_workspace(vocabulary, row_count, capacity)
+        self.entries = Entries(self.workspace.entries, self.workspace.part_starts, self.workspace.requests)
+
+    @abstractmethod
+    def encode(self, requests: Sequence[Request], most_rows: int) -> list[Encoded]:
+        """Take the first requests, until they make `most_rows` rows."""
+
+    def _outcomes(self, taken: int) -> list[Encoded]:
+        outcomes: list[Encoded] = []
+        ignored_start = 0
+        for _, rows, ignored_end, fault, candidate, field, pair in self.workspace.requests[:taken].tolist():
+            ignored = self._ignored(ignored_start, ignored_end) if ignored_end > ignored_start else ()
+            ignored_start = ignored_end
+            outcomes.append(self._error(Fault(fault), candidate, field, pair, ignored) if fault else (rows, ignored))
+        return outcomes
+
+    def _ignored(self, start: int, end: int) -> Ignored:
+        names = dict.fromkeys(self.workspace.ignored[start : end - 1].tobytes().split(bytes([END_OF_PIECE])))
+        return [int(name[1:]) if name and name[0] == ROW_NUMBER_MARK else name.decode() for name in names]
+
+    def _error(self, fault: Fault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
+        if fault == Fault.OVER_CAPACITY:
+            cause = f"more than the limit of {limits.MAX_REQUEST_ENTRIES:,} entries in a request"
+            return CapacityError(cause, (), "too_long")
+        if fault == Fault.NOTHING_KNOWN:
+            return RequestError(self._nothing_known(ignored))
+        place: list[str | int] = ["features"] if candidate == ABSENT else ["candidates", candidate]
+        if fault in (Fault.NOT_A_LIST, Fault.TOO_MANY_CANDIDATES):
+            place = ["candidates"]
+        if fault in _LIMITS:
+            return TooLargeError(_LIMITS[fault], place, "too_long")
+        if pair != ABSENT:
+            named = "" if field == ABSENT else f" (field {self.vocabulary.field_name(field)!r})"
+            return RequestError(_CAUSES[fault] + named, [*place, pair])
+        return RequestError(_CAUSES[fault], place if field == ABSENT else [*place, self.vocabulary.field_name(field)])
+
+    def _nothing_known(self, ignored: Ignored) -> str:
+        given = ", ".join(repr(name)[:80] for name in ignored[:10])
+        if field_count := len(self.vocabulary.fields):
+            fields = ", ".join(repr(self.vocabulary.field_name(field)) for field in range(min(field_count, 10)))
+            return f"the model has none of these fields: {given}. Its fields include {fields}"
+        return (
+            f"the model has none of these features: {given}. "
+            f"It has no vocabulary, and takes [row, x] pairs with rows below {self.workspace.row_count:,}"
+        )
