@@ -47,7 +47,7 @@ def test_a_bad_row_is_refused_with_its_line(tmp_path, rows, message):
     ("text", "message"),
     [
         (ADS + "c,1,dear,1\n", "line 4, column 'price': expected a finite number"),
-        (ADS.replace("slot", "Slot"), "'Slot' differs from the live model's field 'slot' only in letter case"),
+        (ADS.replace("slot", "Slot"), "'Slot' differs from the model's field 'slot' only in letter case"),
     ],
 )
 def test_a_catalog_that_does_not_suit_the_live_model_is_not_stored(tmp_path, text, message):

@@ -8,14 +8,13 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError
 from fmserve.features.entries import Entries
-from fmserve.features.vocabulary import MISSING_ROW
 from fmserve.kernels.compiling import DoubleMatrix, Ints, Layout, WritableDoubleMatrix, array_type, kernel, read_only
-from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.container import Container, map_file, pack
 from fmserve.models.fm.equation import FmWeights, sum_side
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog, encode_ads
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.suiting import encode_for_model, given_fields
 
 BLOCK = 256
 COARSE_MAX = 127
@@ -63,11 +62,9 @@ def table_weights(model: Model) -> FmWeights:
 
 def build_table(model: Model, catalog: Catalog) -> Container:
     """Raises InputError if an ad does not suit the model, as when a numeric field holds a word."""
-    found = (model.vocabulary.names.find(column) for column in catalog.columns())
-    fields = np.array(sorted(field for field in found if field != ABSENT), np.int32)
-    filled = read_only(fields[model.vocabulary.fields[fields, MISSING_ROW] != ABSENT], np.int32)
+    fields = given_fields(catalog, model)
     sides = np.empty((len(catalog), VECTOR + model.V.shape[1]))
-    for run, encoder in encode_ads(catalog.ads, model.vocabulary, len(model.w), catalog.place, filled):
+    for run, encoder in encode_for_model(catalog, model):
         _sum_ads(table_weights(model), encoder.entries, sides[run])
     if not model.normalize:  # Then L and P are only ever added, and their sum gives a tighter bound.
         sides[:, PAIRS] += sides[:, LINEAR]

@@ -4,11 +4,12 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.errors import ModelError, StoreError, StoreUnreachableError
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import AdLocator, Catalog, encode_ads
+from fmserve.ranking.catalog import AdLocator, Catalog
+from fmserve.ranking.suiting import encode_for_model
 from fmserve.registry.publishing import NotActivatedError, load_live, scratch_file
 from fmserve.store import DEFAULT_STORE, PublishResult, open_store
 
@@ -41,15 +42,8 @@ def store_catalog(
 def _fit(catalog: Catalog, model: Model, place: AdLocator | None) -> str:
     used = [column for column in catalog.columns() if model.vocabulary.names.find(column) != ABSENT]
     others = [column for column in catalog.columns() if column not in used]
-    spellings = {field.name.strip().casefold(): field.name for field in model.fields(10_000)}
-    for column in others:
-        if (field := spellings.get(column.strip().casefold())) and field not in used:
-            raise InputError(
-                f"the column {column!r} differs from the live model's field {field!r} only in letter case or spaces, "
-                "so the model would not use it. Rename it"
-            )
     unseen: Counter[int] = Counter()
-    for run, encoder in encode_ads(catalog.ads, model.vocabulary, len(model.w), place or catalog.place):
+    for run, encoder in encode_for_model(catalog, model, place):
         entries = encoder.workspace.entries[: encoder.workspace.part_starts[run.stop - run.start + 1]]
         unseen.update(entries["field"][entries["unseen"]].tolist())
     note = f"The live model uses these columns: {_listed(used)}. It does not use: {_listed(others)}."
