@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import NDArray
@@ -19,6 +20,19 @@ from numpy.typing import NDArray
 from fmserve.kernels.intrinsics import call_function, checked_address
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def _register_floats() -> int:
+    """How many float32 fit in all the vector registers of the processor that kernels are compiled for."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    if "+avx512f" in features.split(","):
+        return 32 * 16
+    if "+avx" in features.split(","):
+        return 16 * 8
+    return 32 * 4 if triple.startswith(("aarch64", "arm64")) else 16 * 4
+
+
+REGISTER_FLOATS = _register_floats()
 
 
 class Vector(Protocol):
@@ -105,11 +119,12 @@ def _locate(context: Any, builder: Any, signature: Any, arguments: Any, width: i
 def _store(_: Any, array: Any, index: Any, count: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, mask = _locate(context, builder, signature, arguments, vector.width)
+        value = arguments[3] if array.dtype == vector.element else builder.fptrunc(arguments[3], address.type.pointee)
         if mask is None:
-            builder.store(arguments[3], address, align=4)
+            builder.store(value, address, align=4)
         else:
-            name = f"llvm.masked.store.{_suffix(vector.element, vector.width)}.p0"
-            call_function(builder, name, ir.VoidType(), [arguments[3], address, _INT32(1), mask])
+            name = f"llvm.masked.store.{_suffix(array.dtype, vector.width)}.p0"
+            call_function(builder, name, ir.VoidType(), [value, address, _INT32(1), mask])
 
     return types.none(array, types.int64, _count_type(count), vector), generate
 
@@ -141,6 +156,29 @@ def _sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
+def _multiply_add(_: Any, one: Any, other: Any, addend: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call_function(builder, f"llvm.fmuladd.{_suffix(one.element, one.width)}", arguments[0].type, arguments)
+
+    return one(one, one, one), generate
+
+
+def _positive_part(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = arguments[0].type(None)
+        return builder.select(builder.fcmp_ordered("<", arguments[0], zeros), zeros, arguments[0])
+
+    return vector(vector), generate
+
+
+def _nonzero_bits(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_nonzero = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(None))
+        return builder.zext(builder.bitcast(is_nonzero, ir.IntType(vector.width)), _INT64)
+
+    return types.int64(vector), generate
+
+
 def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
     class Typing(AbstractTemplate):  # type: ignore[misc]
         def generic(self, operands: Any, _: Any) -> Any:
@@ -158,9 +196,13 @@ _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
-# Takes what `load` does, and a Vector of the array's own type. Elements past the count are not stored.
+# Takes what `load` does, and a Vector, which it narrows if need be. Elements past the count are not stored.
 store: Callable[[NDArray[np.floating], int, int | None, Vector], None] = intrinsic(_store)
 sqrt: Callable[[Vector], Vector] = intrinsic(_sqrt)
+# one * other + addend. The compiler never reorders a chain of these, as it may one of `+`.
+multiply_add: Callable[[Vector, Vector, Vector], Vector] = intrinsic(_multiply_add)
+positive_part: Callable[[Vector], Vector] = intrinsic(_positive_part)
+nonzero_bits: Callable[[Vector], int] = intrinsic(_nonzero_bits)  # Bit i says whether element i is not zero.
 total: Callable[[Vector], float] = intrinsic(_total)
 # Adds neighbours first, where `total` adds halves. The order decides the last bits of trained weights.
 total_by_pairs: Callable[[Vector], float] = intrinsic(_total_by_pairs)

@@ -21,7 +21,7 @@ from fmserve.kernels.compiling import Arrays, Layout
 
 Facts = TypeVar("Facts")
 
-NEWEST_FORMAT = 1  # Files of every format up to this one are read.
+NEWEST_FORMAT = 2  # Files of every format up to this one are read.
 VERSION_DIGITS = 12
 _MAX_HEADER_BYTES = 16 << 20
 _ALIGNMENT = 64  # A lookup's bucket is then one cache line, and so is a row of V with 16 factors.

@@ -51,10 +51,10 @@ def explain(model: Model, features: Raw) -> Explanation:
         cause = f"more than the limit of {MAX_EXPLAINED_FIELDS} fields in an explanation"
         raise TooLargeError(cause, ["features"], "too_long")
     terms = model.family.explain(entries.items, groups, entries.square_sum)
-    margin = model.w0 + float(terms.weights.sum()) + sum(terms.pairs.values())
+    margin = model.w0 + float(terms.weights.sum()) + float(terms.pairs.sum())
     labels = [field_label(model, field) for field in fields.tolist()]
     parts = [FieldWeight(label, weight) for label, weight in zip(labels, terms.weights.tolist(), strict=True)]
-    pairs = [Interaction((labels[one], labels[other]), product) for (one, other), product in terms.pairs.items()]
+    pairs = [Interaction((labels[i], labels[j]), float(terms.pairs[i, j])) for i, j in np.argwhere(terms.pairs)]
     return Explanation(
         version=model.version,
         p_click=reference_probability(model.link_function, margin),

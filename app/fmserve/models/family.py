@@ -1,17 +1,21 @@
 """Family: what a kind of model must provide. `model.py` registers each one."""
 
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import ModelError
 from fmserve.features.entries import Entries
+from fmserve.features.vocabulary import MAX_ROWS
 from fmserve.kernels.compiling import Arrays, Layout
 
 # Given a batch, its count of requests and an array: writes every row's margin there, and returns how many there are.
 Margins = Callable[[Entries, int, NDArray[np.float64]], int]
+# Given a batch, one of its requests, all ads' sums, some ads and an array: writes those ads' margins there.
+AdMargins = Callable[[Entries, int, NDArray[np.float64], NDArray[np.int32], NDArray[np.float64]], None]
+WORK_A_SECOND = 20e9  # The multiply-adds that a slow core gets through.
 _CHUNK_WEIGHTS = 1 << 20
 
 
@@ -19,26 +23,70 @@ class Terms(NamedTuple):
     """What adds up to one row's margin, beside w0. An index is that of a group of entries, as a rule one field's."""
 
     weights: NDArray[np.float64]
-    pairs: dict[tuple[int, int], float]
+    pairs: NDArray[np.float64]  # [one, other] for one <= other, and otherwise 0.
+    network: float | None = None
 
 
 class Family(Protocol):
     """One model's weights, and the arithmetic on them. Immutable, and safe to share between threads."""
 
-    layout: ClassVar[Layout]  # Its arrays in a model's file.
-    row_count: int  # An entry's row is below this.
+    name: ClassVar[str]  # As a model's file has it.
+    layout: ClassVar[Layout]  # Its arrays in that file, which include w and V.
+    probe_tolerance: ClassVar[float]  # How far two processors' probabilities may differ.
 
-    def __init__(self, arrays: Arrays, w0: float, normalize: bool) -> None:
+    @property
+    def title(self) -> str:
+        """What it is, in words for people."""
+
+    @property
+    def row_count(self) -> int:
+        """An entry's row is below this."""
+
+    @property
+    def row_work(self) -> int:
+        """The most multiply-adds that a row can cost however few its bytes are."""
+
+    @property
+    def numbered_fields(self) -> int:
+        """Above 0 if rows are made of [field, row, x]: the count of fields."""
+
+    def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:
         """Must not read the arrays, which may be a mapped file that is not yet checked."""
 
-    def check(self) -> None:
-        """Raise ModelError unless its kernels can trust the arrays."""
+    def check(self, field_count: int) -> None:
+        """Raise ModelError unless its kernels can trust the arrays, beside a vocabulary of this many fields."""
 
     def new_margins(self) -> Margins:
         """A function with scratch space of its own, for one thread at a time."""
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
-        """Entry i, which has a row, is in `groups[i]`. A family that cannot explain raises RequestError."""
+        """Entry i, which has a row, is in `groups[i]`. `square_sum` counts the entries without a row too."""
+
+    def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
+        """A vector for each of `count` groups. Raises RequestError if a field has no one vector."""
+
+
+@runtime_checkable
+class SumsAds(Protocol):
+    """A family that gains from working out each known ad's part in advance."""
+
+    def sum_ads(self, entries: Entries, count: int) -> NDArray[np.float64]:
+        """A row for each of `count` ads, which only this family can read. Ad j is part j + 1."""
+
+    def new_ad_margins(self) -> AdMargins:
+        """For one thread at a time. The context is the request's two parts, and shares no field with the ads."""
+
+
+def check_weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32]) -> None:
+    """What every family asks of its bias, its linear weights and its vectors."""
+    if w.ndim != 1 or V.ndim < 2 or len(w) != len(V):
+        raise ModelError(f"w must have the shape [n] and V [n, k], not {list(w.shape)} and {list(V.shape)}")
+    if not 0 < len(w) <= MAX_ROWS:
+        raise ModelError(f"a model has from 1 to {MAX_ROWS:,} rows, not {len(w):,}")
+    if not np.isfinite(w0):
+        raise ModelError(f"w0 is {w0}, and every weight must be finite")
+    check_finite("w", w)
+    check_finite("V", V)
 
 
 def check_finite(name: str, array: NDArray[np.float32]) -> None:
@@ -48,3 +96,10 @@ def check_finite(name: str, array: NDArray[np.float32]) -> None:
             at = start + int(finite.argmin())
             value = "NaN" if np.isnan(flat[at]) else "infinite, or too large for float32"
             raise ModelError(f"row {at * len(array) // len(flat)} of {name} is {value}: every weight must be finite")
+
+
+def sum_groups(values: NDArray[np.float64], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
+    """The sum of `values[i]` over each group's i."""
+    sums = np.zeros((count, *values.shape[1:]))
+    np.add.at(sums, groups, values)
+    return sums

@@ -1,6 +1,7 @@
 """A model: built, checked, saved, loaded and asked for probabilities."""
 
 import os
+import pkgutil
 import warnings
 from collections.abc import Collection, Mapping, Sequence, Set
 from pathlib import Path
@@ -18,18 +19,20 @@ from fmserve.features.tally import Tally
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
 from fmserve.files import save_atomically
-from fmserve.kernels.compiling import Layout, read_only
+from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.models import probes
 from fmserve.models.container import Container, map_file, pack, read_facts
-from fmserve.models.family import Family
-from fmserve.models.fm.family import FactorizationMachine
+from fmserve.models.family import Family, check_weights
 from fmserve.models.link import Link, LinkName
 from fmserve.models.scorer import Scorer
 
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
 Names = Sequence[str] | Mapping[str, int] | Vocabulary
 
-FAMILIES: dict[str, type[Family]] = {"fm": FactorizationMachine}
+# Each is imported, and so has its kernels compiled, when its first model is built or mapped.
+FAMILIES = {
+    "fm": "fmserve.models.fm.family:FactorizationMachine",
+}
 
 
 class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -43,6 +46,7 @@ class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     probe_rows: list[Any]
     probe_scores: list[float]
     family: str = "fm"
+    family_settings: dict[str, Any] = {}
 
 
 class Model:
@@ -56,7 +60,8 @@ class Model:
         self.w0, self.w, self.V = facts.w0, arrays["w"], arrays["V"]
         self.link, self.normalize, self.negative_rate = facts.link, facts.normalize, facts.negative_rate
         self.about, self.demo, self.example = facts.about, facts.demo, facts.example
-        self.family = FAMILIES[facts.family](arrays, self.w0, self.normalize)
+        self.family = _load_family(facts.family)(arrays, self.w0, self.normalize, facts.family_settings)
+        self.row_count, self.factors = self.family.row_count, int(self.V.shape[-1])
         self.link_function = Link(self.link == "probit", self.negative_rate)
         self.vocabulary = Vocabulary.of_arrays(arrays)
         self.has_vocabulary = len(self.vocabulary.fields) > 0  # A model without one takes row numbers.
@@ -77,7 +82,7 @@ class Model:
         demo: bool = False,
         example: Mapping[str, Any] | None = None,
     ) -> Self:
-        """A model from `w` [n] and `V` [n, k], kept as float32.
+        """A factorization machine from `w` [n] and `V` [n, k], kept as float32.
 
         A name is `field=value`, or `field` for a number. Name i has row i, unless a mapping gives each one's row.
         Without `copy`, float32 arrays are shared, and must never change. Only a `demo` shows its values to all callers.
@@ -90,20 +95,52 @@ class Model:
             raise ModelError(
                 f"w0 and the negative rate must be numbers, and w and V arrays of numbers: {error}"
             ) from None
+        check_weights(w0, w, V)  # Before the names are counted against them.
+        return cls.of_family(
+            "fm",
+            w0,
+            {"w": w, "V": V},
+            _vocabulary_of(names, len(w)),
+            link=link,
+            normalize=normalize,
+            negative_rate=negative_rate,
+            about=about,
+            demo=demo,
+            example=example,
+        )
+
+    @classmethod
+    def of_family(
+        cls,
+        name: str,
+        w0: float,
+        arrays: Arrays,
+        vocabulary: Vocabulary,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        link: LinkName = "logistic",
+        normalize: bool = False,
+        negative_rate: float = 1.0,
+        about: Mapping[str, Any] | None = None,
+        demo: bool = False,
+        example: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """A model of any family, from the arrays of its layout. They are shared, and must never change."""
         if link not in ("logistic", "probit"):
             raise ModelError(f"the link is logistic or probit, not {link!r}")
-        family = FactorizationMachine({"w": w, "V": V}, w0, normalize)
-        family.check()
+        family_type, settings = _load_family(name), dict(settings or {})
+        arrays = {key: read_only(arrays[key], scalar) for key, (scalar, _) in family_type.layout.items()}
+        family = family_type(arrays, w0, normalize, settings)
+        family.check(len(vocabulary.fields))
         _check_rate(negative_rate)
-        vocabulary = _vocabulary_of(names, len(w))
-        vocabulary.check(len(w))
+        vocabulary.check(family.row_count)
 
-        rows = probes.make_probe_rows(vocabulary, len(w))
+        rows = probes.make_probe_rows(vocabulary, family.row_count, family.numbered_fields)
         p, _ = _score_rows(family, Link(link == "probit", negative_rate), vocabulary, None, rows)
         scores = p.round(probes.DECIMALS).tolist()
-        settings = (w0, link, normalize, negative_rate)
-        facts = _Facts(*settings, dict(about or {}), demo, dict(example) if example else None, rows, scores)
-        return cls(pack("model", facts, {"w": w, "V": V, **vocabulary.arrays()}))
+        described = (dict(about or {}), demo, dict(example) if example else None)
+        facts = _Facts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
+        return cls(pack("model", facts, {**arrays, **vocabulary.arrays()}, _format_of(family, vocabulary)))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -120,7 +157,7 @@ class Model:
         return cls(map_file(file, "model", _layout_for))
 
     def checked(self) -> Self:
-        self.family.check()
+        self.family.check(len(self.vocabulary.fields))
         _check_rate(self.negative_rate)
         self.container.verify()
         self.vocabulary.check(self.family.row_count)
@@ -129,7 +166,7 @@ class Model:
         except RequestError as error:
             raise ModelError(f"its probe rows cannot be scored: {error}") from None
         stored = self._facts.probe_scores
-        if len(scores) != len(stored) or not np.allclose(scores, stored, rtol=0, atol=probes.TOLERANCE):
+        if len(scores) != len(stored) or not np.allclose(scores, stored, rtol=0, atol=self.family.probe_tolerance):
             raise ModelError(f"its probe rows score {scores} here, but scored {stored} when it was built")
         return self
 
@@ -161,7 +198,26 @@ class Model:
         return p
 
     def __repr__(self) -> str:
-        return f"<fmserve.Model {self.version}: {len(self.w):,} rows, {self.V.shape[1]} factors, {self.link}>"
+        shape = f"{self.row_count:,} rows, {self.factors} factors"
+        return f"<fmserve.Model {self.version}: {self.family.title}, {shape}, {self.link}>"
+
+
+def load_families() -> None:
+    """Compile every family's kernels now, as when an image is built."""
+    for name in FAMILIES:
+        _load_family(name)
+
+
+def _load_family(name: str) -> type[Family]:
+    if name not in FAMILIES:
+        raise ModelError(f"its family is {name!r}, and this release serves {', '.join(FAMILIES)}. Upgrade fmserve")
+    family: type[Family] = pkgutil.resolve_name(FAMILIES[name])
+    return family
+
+
+def _format_of(family: Family, vocabulary: Vocabulary) -> int:
+    """The oldest format that can hold the model."""
+    return 1 if family.name == "fm" else 2
 
 
 def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
@@ -200,9 +256,7 @@ def _score_rows(
 
 
 def _layout_for(facts: str) -> Layout:
-    if (family := read_facts(facts, _Facts).family) not in FAMILIES:
-        raise ModelError(f"its family is {family!r}, and this release serves {', '.join(FAMILIES)}. Upgrade fmserve")
-    return {**FAMILIES[family].layout, **VOCABULARY_LAYOUT}
+    return {**_load_family(read_facts(facts, _Facts).family).layout, **VOCABULARY_LAYOUT}
 
 
 def _check_rate(negative_rate: float) -> None:

@@ -9,17 +9,17 @@ from fmserve.kernels.hash_table import GROUP_AT, HashTable
 
 # Scores are stored to this many decimals, which hides the last bits in which two processors may differ.
 DECIMALS = 9
-TOLERANCE = 1e-7
 _XS = (1.0, 0.5, -0.25, 2.0)
 _ENTRIES = 8
 _LONGEST_VALUE = 1000
 
 
-def make_probe_rows(vocabulary: Vocabulary, row_count: int) -> list[Any]:
+def make_probe_rows(vocabulary: Vocabulary, row_count: int, numbered_fields: int) -> list[Any]:
     """Rows that reach across the whole of V, the vocabulary and the numeric fields. They depend on the model alone."""
     if not len(vocabulary.fields):
         rows = _spread(np.arange(row_count))
-        return [[[row, x] for row in rows[probe :: len(_XS)]] for probe, x in enumerate(_XS)]
+        features = [[index % numbered_fields, row] if numbered_fields else [row] for index, row in enumerate(rows)]
+        return [[[*feature, x] for feature in features[probe :: len(_XS)]] for probe, x in enumerate(_XS)]
     probes: list[dict[str, Any]] = [{} for _ in _XS]
     for index, (field, value) in enumerate(_sample_values(vocabulary.values)):
         probes[index % len(_XS)].setdefault(vocabulary.field_name(field), []).append(value)
