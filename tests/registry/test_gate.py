@@ -50,8 +50,8 @@ def test_noise_in_a_short_log_seldom_stops_an_equally_good_model(tmp_path):
 def test_a_forgotten_negative_rate_is_caught_on_a_whole_log_and_on_a_sampled_one(tmp_path, kept):
     log, w0 = draw_log(tmp_path / "log", 20_000, kept=kept), -2 + np.log(10)
     live = model(w0, negative_rate=0.1)
-    assert "calibration" in objection(model(w0), live, log)
-    assert objection(model(), live, log) is None
+    assert "calibration" in objection(model(w0), live, log, negative_rate=kept)
+    assert objection(model(), live, log, negative_rate=kept) is None
 
 
 def test_a_log_too_short_to_judge_by_does_not_pass_a_model(tmp_path):
@@ -61,3 +61,13 @@ def test_a_log_too_short_to_judge_by_does_not_pass_a_model(tmp_path):
 def test_a_log_that_lacks_the_live_models_fields_does_not_pass_a_model(log):
     live = Model.build(-2, [*W, 1], np.zeros((9, 0)), [*(f"ad={ad}" for ad in range(8)), "site=news"])
     assert "lacks the live model's fields 'site'" in objection(model(), live, log)
+
+
+def test_the_model_that_mends_a_drift_passes(log):
+    sampled = -2 + np.log(4)
+    assert objection(model(sampled, negative_rate=0.25), model(-2, negative_rate=0.25), log) is None
+
+
+def test_a_first_model_must_beat_the_average(log):
+    assert objection(model(), None, log) is None
+    assert "the average's" in objection(model(-0.3), None, log)

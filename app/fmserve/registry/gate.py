@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from fmserve.errors import listed
+import numpy as np
+
+from fmserve.errors import InputError, listed
 from fmserve.models.model import Model
 from fmserve.tables.labels import find_label
 from fmserve.training.evaluation import measure, score_clicks
@@ -19,29 +21,38 @@ _FEWEST_OF_A_KIND = 10
 
 
 def objection(
-    new: Model, live: Model, log: Path, label: str | None = None, columns: Sequence[str] | None = None
+    new: Model,
+    live: Model | None,
+    logs: Path | Sequence[str | Path],
+    label: str | None = None,
+    columns: Sequence[str] | None = None,
+    negative_rate: float = 1.0,
 ) -> str | None:
-    """Why `new` should not be activated, or None. A log that cannot be read or scored raises InputError."""
-    table = open_log(log, columns, new, live)
-    scorers = [LogScorer(model, table) for model in (new, live)]
-    # A live model that is denied some of its fields would lose to a worse one that does not need them.
-    if lacking := [field for field in scorers[1].lacking() if field not in scorers[0].lacking()]:
-        return f"{log} lacks the live model's fields {listed(lacking)}, so the two cannot be compared fairly"
-    clicks, (new_p, live_p) = score_clicks(table, find_label(table, label, trained_label(new, live)), scorers)
-    if min(clicks.sum(), (~clicks).sum()) < _FEWEST_OF_A_KIND:
-        return f"{log} needs at least {_FEWEST_OF_A_KIND} clicks and as many non-clicks to tell two models apart"
+    """Why `new` should not be activated, or None. A log that cannot be read or scored raises InputError.
 
-    # The log is either the whole traffic, or sampled as the live model's training log was. That model tells which.
-    rate = min((1.0, live.negative_rate), key=lambda rate: abs(math.log(_calibration(live_p, clicks, rate))))
-    faults = [fault for check in (_worse_loss, _worse_calibration) if (fault := check(new_p, live_p, clicks, rate))]
+    `negative_rate` is the share of non-clicks that the log kept. With no live model, the rival is the log's average.
+    """
+    if not 1e-9 <= negative_rate <= 1:
+        raise InputError(f"--gate-negative-rate is a share, above 0 and at most 1, not {negative_rate:g}")
+    models = [new, live] if live else [new]
+    table = open_log(logs if isinstance(logs, Path) else Path(logs[0]), columns, *models)
+    scorers = [LogScorer(model, table) for model in models]
+    # A live model that is denied some of its fields would lose to a worse one that does not need them.
+    if lacking := [field for field in scorers[-1].lacking() if field not in scorers[0].lacking()]:
+        return f"{table.path} lacks the live model's fields {listed(lacking)}, so the two cannot be compared fairly"
+    clicks, scores = score_clicks(table, find_label(table, label, trained_label(*models)), scorers)
+    if min(clicks.sum(), (~clicks).sum()) < _FEWEST_OF_A_KIND:
+        return f"{table.path} needs at least {_FEWEST_OF_A_KIND} clicks and as many non-clicks to tell two models apart"
+
+    rival = scores[1] if live else np.full(len(clicks), measure(scores[0], clicks, negative_rate).observed_rate)
+    checks = (_worse_loss, _worse_calibration) if live else (_worse_loss,)
+    faults = [fault for check in checks if (fault := check(scores[0], rival, clicks, negative_rate))]
     if not faults:
         return None
-    reason = f"on {len(clicks):,} rows of {log}, " + ", and ".join(faults)
-    if rate < 1:
-        reason += f" (taking the log to keep {rate:g} of the non-clicks)"
+    reason = f"on {len(clicks):,} rows of {table.path}, " + ", and ".join(faults)
     if lacking := scorers[0].lacking():
         reason += f". The log lacks its fields {listed(lacking)}"
-    return reason
+    return reason if live else reason.replace("the live model's", "the average's")
 
 
 def _worse_loss(new_p: Probabilities, live_p: Probabilities, clicks: Clicks, rate: float) -> str | None:
