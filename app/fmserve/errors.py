@@ -44,6 +44,12 @@ class RequestError(FmserveError):
         self.kind = kind
 
 
+class NotFoundError(RequestError):
+    """A request names a model that the server does not have."""
+
+    status = 404
+
+
 class TooLargeError(RequestError):
     """A request is past a stated limit of size."""
 

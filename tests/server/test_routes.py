@@ -60,7 +60,7 @@ def test_every_form_of_request(server, path):
         ({}, 422, [], "give `features`"),
         ({"feature": {}}, 422, ["feature"], "unknown field"),
         ({"features": "city"}, 422, ["features"], "expected an object"),
-        ({**GOOD, "candidates": None}, 422, ["candidates"], "expected a list"),
+        ({**GOOD, "candidates": 7}, 422, ["candidates"], "expected a list"),
         ({"candidates": [{}, 7]}, 422, ["candidates", 1], "expected an object"),
         ({"candidates": [{"city": {"a": 1}}]}, 422, ["candidates", 0, "city"], "expected a string"),
         ({"features": {"city": [["a"]]}}, 422, ["features", "city"], "flat list"),

@@ -10,9 +10,10 @@ from fmserve.server.http.json_protocol import PREDICT
 from fmserve.server.http.replies import HttpJob
 from fmserve.serving.batcher import CAPACITY, Batcher
 from fmserve.serving.counters import SharedCounters, create_shared_file
-from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.data_plane import DataPlane, Predictor
 from fmserve.serving.deployment import MappedFiles
 from fmserve.serving.jobs import Backlog
+from fmserve.serving.routing import Route, Routing
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import Status
@@ -39,7 +40,7 @@ def state(tmp_path):
         stack.callback(os.close, descriptor := create_shared_file(1))
         state = WorkerState(Settings(batch_rows=10), SharedCounters(descriptor, 0), Status(store="test"))
         deployment = MappedFiles().map([stack.enter_context((tmp_path / "m.fm").open("rb"))], [])
-        state.data_plane = DataPlane(deployment, CAPACITY, state.counters.on_loop)
+        state.data_plane = DataPlane(Routing({"default": Route(deployment)}), CAPACITY, state.counters.on_loop)
         yield state
 
 
@@ -89,14 +90,14 @@ def test_a_bad_or_abandoned_request_costs_the_others_nothing(state):
 
 
 def test_an_exception_fails_one_request_and_not_the_batcher(state, monkeypatch, caplog):
-    predict = state.data_plane.predict
+    predict = Predictor.predict
 
-    def predict_or_break(requests, most_rows):
+    def predict_or_break(predictor, requests, most_rows):
         if any(b"poison" in bytes(request.features) for request in requests):
             raise MemoryError
-        return predict(requests, most_rows)
+        return predict(predictor, requests, most_rows)
 
-    monkeypatch.setattr(state.data_plane, "predict", predict_or_break)
+    monkeypatch.setattr(Predictor, "predict", predict_or_break)
     callers = [Caller({"features": {"city": city}}) for city in ["a", "poison", *"bcdefghijklmnop"]]
     run(state, callers)
     assert [caller.reply.status for caller in callers] == [200, 500, *[200] * 15]

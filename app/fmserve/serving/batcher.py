@@ -6,7 +6,12 @@ then slices of searches for /rank. Both are short, so replies go out and new req
 
 import asyncio
 import math
+from collections import defaultdict
+from contextlib import suppress
 from time import monotonic
+from typing import cast
+
+from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError
@@ -14,11 +19,12 @@ from fmserve.features.json_encoder import capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.logger import logger
-from fmserve.serving.counters import DEADLINE
-from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.counters import DEADLINE, Counters
+from fmserve.serving.data_plane import DataPlane, Predictor, Search
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import FAILED, TOO_LATE, Backlog, Codec, Job
-from fmserve.serving.requests import Scores
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores
+from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
@@ -41,7 +47,7 @@ class Batcher:
         self._most_requests = min(self._most_rows, _BATCH_REQUESTS)
         self._predictions = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches = Backlog(state.settings.max_wait_ms / 1000, self._counters)
-        self.side_thread = SideThread(state, "large-requests")
+        self._side_thread = SideThread(state, "large-requests", self._respond)
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
 
@@ -49,12 +55,19 @@ class Batcher:
         job.codec, job.queued_at = codec, monotonic()
         if len(job.body) > _LARGE_BYTES:
             if self._is_in_time(job, job.queued_at):
-                self.side_thread.submit(job, self._answer_alone)
+                self._leave_to_side_thread(job)
             return
         (self._searches if codec.is_search else self._predictions).append(job)
         if self._turn_due_since is None:
             self._turn_due_since = job.queued_at
             self._call_soon(self._take_turn)
+
+    async def catch_up(self) -> None:
+        """After a swap, return once nothing here holds an earlier deployment."""
+        for job in (*self._predictions, *self._searches):
+            if job.data_plane is not self._state.data_plane:
+                job.forget_work()
+        await self._side_thread.catch_up()
 
     def _take_turn(self) -> None:
         try:
@@ -84,85 +97,150 @@ class Batcher:
         job.refuse(TOO_LATE)
         return False
 
+    def _begin(self, data_plane: DataPlane, job: Job) -> bool:
+        """Decode the job and choose its predictors. If that fails, it has been answered."""
+        try:
+            request = job.request = job.request or job.codec.decode(job)
+            job.predictors = data_plane.deal(request)
+        except RequestError as error:
+            job.refuse(error)
+            return False
+        except Exception:
+            logger.exception("a request failed")
+            job.refuse(FAILED)
+            return False
+        job.data_plane, job.scores, job.search = data_plane, (), None
+        return True
+
     def _predict_batch(self, data_plane: DataPlane, now: float) -> None:
+        """A job that names several models is scored by one of them in each batch."""
         backlog, size = self._predictions, 0
-        jobs: tuple[list[Job], list[Job]] = [], []  # Those without `ads`, and those with.
+        taken: list[Job] = []
+        batches: dict[tuple[Predictor, bool], list[Job]] = defaultdict(list)
         for _ in range(min(len(backlog), self._most_requests)):
             job = backlog.popleft()
             if job.disconnected or (job.deadline < math.inf and not self._is_in_time(job, now)):
                 continue
-            try:
-                request = job.request = job.request or job.codec.decode(job.body)
-            except RequestError as error:
-                job.refuse(error)
-                continue
-            jobs[bool(request.ads)].append(job)
-            size += len(job.body)
-            if size >= _BATCH_BYTES:
-                break
-        for batch in filter(None, jobs):
-            self._predict(data_plane, batch)
+            # After a swap, no reply may name the old version, so a job that had begun begins again.
+            if job.data_plane is data_plane or self._begin(data_plane, job):
+                taken.append(job)
+                batches[job.predictors[len(job.scores)], not job.request.ads].append(job)
+                size += len(job.body)
+                if size >= _BATCH_BYTES:
+                    break
+        for (predictor, _has_rows), jobs in batches.items():
+            self._predict(predictor, jobs)
+        backlog.extendleft([job for job in reversed(taken) if job.data_plane is not None])
 
-    def _predict(self, data_plane: DataPlane, jobs: list[Job]) -> None:
+    def _predict(self, predictor: Predictor, jobs: list[Job]) -> None:
+        """Those that are answered, or go to the side thread, forget their work. The others must wait again."""
         try:
-            results = data_plane.predict([job.request for job in jobs], self._most_rows)
+            results = predictor.predict([job.request for job in jobs], self._most_rows)
         except Exception:
             if len(jobs) == 1:
                 logger.exception("a request failed")
-                jobs[0].refuse(FAILED)
+                self._refuse(jobs[0], FAILED)
             else:
                 for job in jobs:
-                    self._predict(data_plane, [job])
+                    self._predict(predictor, [job])
             return
-        self._predictions.extendleft(reversed(jobs[len(results) :]))
         for job, result in zip(jobs, results, strict=False):
             if isinstance(result, Scores):
-                job.respond(job.codec.encode(result))
-            else:
+                job.scores += (result,)
+                if len(job.scores) == len(job.predictors):
+                    self._respond(job, job.codec.encode(job.request, job.scores))
+            # One that found the batch full will be at the head of a later one.
+            elif job is jobs[0] or not isinstance(result, CapacityError):
                 self._refuse_or_answer_alone(job, result)
 
     def _search_slice(self, data_plane: DataPlane, now: float) -> None:
         job = self._searches.popleft()
-        search, job.search = job.search, None
         if job.disconnected or not self._is_in_time(job, now):
+            job.forget_work()
+            return
+        if job.data_plane is not data_plane and not self._begin(data_plane, job):
+            return
+        if job.request.top > _LARGE_TOP:
+            self._leave_to_side_thread(job)
             return
         try:
-            # After a swap, no reply may name the old version, so its search starts again.
-            if search is None or search[0] is not data_plane:
-                request = job.codec.decode(job.body)
-                if request.top > _LARGE_TOP:
-                    self.side_thread.submit(job, self._answer_alone)
-                    return
-                search = data_plane, data_plane.rank(request)
-            next(search[1])
+            job.search = job.search or job.predictors[0].rank(job.request)
+            next(job.search)
         except StopIteration as stop:
-            job.respond(job.codec.encode(stop.value))
+            job.scores = (stop.value,)
+            self._respond(job, job.codec.encode(job.request, job.scores))
         except RequestError as error:
             self._refuse_or_answer_alone(job, error.with_traceback(None))  # Its frames would keep the model mapped.
         except Exception:
             logger.exception("a request failed")
-            job.refuse(FAILED)
+            self._refuse(job, FAILED)
         else:
-            job.search = search
             self._searches.appendleft(job)
+
+    def _respond(self, job: Job, reply: object) -> None:
+        request, predictors, scores, recorder = job.request, job.predictors, job.scores, self._state.recorder
+        job.forget_work()
+        job.respond(reply)
+        if recorder is not None and request.id is not None:
+            try:
+                recorder(request, [(one.deployment, its) for one, its in zip(predictors, scores, strict=True)])
+            except Exception:
+                logger.exception("a request could not be recorded")
+
+    def _refuse(self, job: Job, error: RequestError) -> None:
+        job.forget_work()
+        job.refuse(error)
 
     def _refuse_or_answer_alone(self, job: Job, error: RequestError) -> None:
         if isinstance(error, CapacityError):
-            self.side_thread.submit(job, self._answer_alone)
+            self._leave_to_side_thread(job)
         else:
-            job.refuse(error)
+            self._refuse(job, _of_its_model(job, error))
 
-    def _answer_alone(self, deployment: Deployment, job: Job) -> object:
+    def _leave_to_side_thread(self, job: Job) -> None:
+        job.forget_work()
+        self._side_thread.submit(job, self._answer_alone)
+
+    def _answer_alone(self, routing: Routing, job: Job) -> object:
         """On the side thread, with scratch space that fits this one request."""
-        capacity = capacity_for(len(job.body), deployment.model.vocabulary)
-        data_plane = DataPlane(deployment, capacity, self._state.counters.on_side_thread)
-        request = job.codec.decode(job.body)
-        if not job.codec.is_search:
-            (result,) = data_plane.predict([request], 1)
-            return job.codec.encode(result) if isinstance(result, Scores) else result
-        search = data_plane.rank(request)
-        try:
-            while True:
-                next(search)
-        except StopIteration as stop:
-            return job.codec.encode(stop.value)
+        request = job.request = job.request or job.codec.decode(job)
+        job.predictors = [
+            Predictor(
+                deployment,
+                side,
+                capacity_for(len(job.body), deployment.model.vocabulary),
+                self._state.counters.on_side_thread,
+            )
+            for deployment, side in routing.deal(request)
+        ]
+        for predictor in job.predictors:
+            result = _finish(predictor.rank(request)) if job.codec.is_search else predictor.predict([request], 1)[0]
+            if isinstance(result, RequestError):
+                return _of_its_model(job, result)
+            job.scores += (result,)
+        return job.codec.encode(request, job.scores)
+
+
+def _of_its_model(job: Job, error: RequestError) -> RequestError:
+    """Of several models, say which one found the fault."""
+    if len(job.predictors) < 2:
+        return error
+    name = job.predictors[len(job.scores)].deployment.name
+    return type(error)(f"{error.cause} (model {name!r})", error.place, error.kind)
+
+
+def _finish(search: Search) -> Scores:
+    try:
+        while True:
+            next(search)
+    except StopIteration as stop:
+        return cast(Scores, stop.value)
+
+
+def warm(deployment: Deployment) -> None:
+    """Numba takes milliseconds over the first call of each kernel. These calls are counted nowhere."""
+    predictor = Predictor(deployment, None, CAPACITY, Counters.unshared())
+    for request in (PredictRequest(Raw(b"{}")), PredictRequest(ads=Raw(b"[0]"))):
+        predictor.predict([request], 1)
+    with suppress(RequestError):  # As when there is no catalog.
+        next(predictor.rank(RankRequest(Raw(b"{}"))), None)

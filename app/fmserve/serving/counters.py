@@ -17,13 +17,14 @@ from numpy.typing import NDArray
 from fmserve.errors import RequestError
 from fmserve.features.tally import SCORE_EDGES, Tally
 from fmserve.kernels.compiling import read_only
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.requests import Scores
 
 ROUTES = ("/predict", "/rank", "/explain", "/embed", "/similar", "/admin/reload", "other")
 PREDICT_ROUTE, RANK_ROUTE, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
-STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 422, 431, 500, 503)
-SHED_REASONS = ("overload", "deadline", "memory")
-OVERLOAD, DEADLINE, MEMORY = range(3)
+STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 431, 500, 501, 503)
+SHED_REASONS = ("overload", "deadline", "memory", "connections")
+OVERLOAD, DEADLINE, MEMORY, CONNECTIONS = range(4)
 _MILLISECONDS_EDGES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, 3, 5, 10, 20, 50, 100, 250, 1000)
 SECONDS_EDGES = tuple(round(edge / 1000, 6) for edge in _MILLISECONDS_EDGES)
 BATCH_EDGES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
@@ -74,8 +75,8 @@ class Counters:
     def unshared(cls) -> Self:
         return cls(np.zeros(1, ROW)[0])
 
-    def tally(self, field_slots: Sequence[int]) -> Tally:
-        return Tally(self._row["scores"], self._row["values"], read_only(np.array(field_slots), np.int32))
+    def tally(self, deployment: Deployment) -> Tally:
+        return Tally(self._row["scores"], self._row["values"], read_only(np.array(deployment.field_slots), np.int32))
 
     def count_request(self, route: int, status: int, seconds: float) -> None:
         self._requests[route][_STATUS_INDEX[status]] += 1
@@ -84,7 +85,7 @@ class Counters:
             histogram[bisect_left(SECONDS_EDGES, seconds)] += 1
             histogram[-1] += seconds
 
-    def predicted(self, requests: Sequence[PredictRequest], results: Sequence[Scores | RequestError]) -> None:
+    def predicted(self, deployment: Deployment, results: Sequence[Scores | RequestError]) -> None:
         rows = 0
         for result in results:
             if isinstance(result, Scores):
@@ -96,7 +97,7 @@ class Counters:
             histogram[bisect_left(BATCH_EDGES, size)] += 1
             histogram[-1] += size
 
-    def ranked(self, request: RankRequest, result: Scores) -> None:
+    def ranked(self, deployment: Deployment, result: Scores) -> None:
         self._ignored[0] += bool(result.ignored)
 
 

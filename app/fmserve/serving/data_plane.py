@@ -9,28 +9,30 @@ from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.models.scorer import Scorer
 from fmserve.ranking.ranker import Ranker
-from fmserve.serving.deployment import Deployment
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores
+from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores, TrialSide
+from fmserve.serving.routing import Routing
 
 Search = Generator[None, None, Scores]  # It pauses often, so that its caller can serve others.
 _NO_CATALOG = "there is no catalog yet: publish one with `fmserve catalog`"
 
 
 class Observer(Protocol):
-    def tally(self, field_slots: Sequence[int]) -> Tally:
+    def tally(self, deployment: Deployment) -> Tally:
         """The arrays in which kernels count scores and values."""
 
-    def predicted(self, requests: Sequence[PredictRequest], results: Sequence[Scores | RequestError]) -> None: ...
+    def predicted(self, deployment: Deployment, results: Sequence[Scores | RequestError]) -> None: ...
 
-    def ranked(self, request: RankRequest, result: Scores) -> None: ...
+    def ranked(self, deployment: Deployment, result: Scores) -> None: ...
 
 
-class DataPlane:
-    """It has scratch space of its own, so it is for one thread at a time."""
+class Predictor:
+    """Answers requests with one deployment. It has scratch space of its own, so it is for one thread at a time."""
 
-    def __init__(self, deployment: Deployment, capacity: Capacity, observer: Observer) -> None:
-        self.deployment, self._observer = deployment, observer
-        model, catalog, tally = deployment.model, deployment.catalog, observer.tally(deployment.field_slots)
+    def __init__(self, deployment: Deployment, trial: TrialSide | None, capacity: Capacity, observer: Observer) -> None:
+        self.deployment, self.trial, self._observer = deployment, trial, observer
+        model, catalog, tally = deployment.model, deployment.catalog, observer.tally(deployment)
+        self._name, self._version = deployment.name, model.version
         self._scorer = Scorer(model.family, model.link_function, model.vocabulary, capacity, tally)
         self._ranker, self._catalog_version = None, None
         if catalog is not None and deployment.table is not None:
@@ -45,11 +47,12 @@ class DataPlane:
             outcomes, catalog = self._ranker.score(requests, most_rows), self._catalog_version
         else:
             return [UnavailableError(_NO_CATALOG) for _ in requests]
-        version = self.deployment.model.version
+        name, version, trial = self._name, self._version, self.trial
         results = [
-            Scores(version, catalog, *outcome) if isinstance(outcome, tuple) else outcome for outcome in outcomes
+            Scores(name, version, trial, catalog, *outcome) if isinstance(outcome, tuple) else outcome
+            for outcome in outcomes
         ]
-        self._observer.predicted(requests, results)
+        self._observer.predicted(self.deployment, results)
         return results
 
     def rank(self, request: RankRequest) -> Search:
@@ -60,7 +63,25 @@ class DataPlane:
         by_value = request.by == "value"
         found = yield from self._ranker.rank(request.features, request.top, by_value, request.exclude, request.where)
         result = Scores(
-            self.deployment.model.version, self._catalog_version, found.p_click, found.ignored, ads=found.ads
+            self._name, self._version, self.trial, self._catalog_version, found.p_click, found.ignored, ads=found.ads
         )
-        self._observer.ranked(request, result)
+        self._observer.ranked(self.deployment, result)
         return result
+
+
+class DataPlane:
+    """A Predictor for each deployment of a Routing. A swap replaces one reference to this."""
+
+    def __init__(self, routing: Routing, capacity: Capacity, observer: Observer) -> None:
+        self.routing = routing
+        self._predictors = {
+            side: Predictor(*side, capacity, observer) for route in routing.routes.values() for side in route.sides
+        }
+        default = routing.routes.get(DEFAULT_NAME)
+        self._usual = [self._predictors[default.sides[0]]] if default and default.trial is None else None
+
+    def deal(self, request: PredictRequest | RankRequest) -> Sequence[Predictor]:
+        """As `Routing.deal`."""
+        if self._usual and request.model is None and not getattr(request, "models", None):
+            return self._usual
+        return [self._predictors[side] for side in self.routing.deal(request)]

@@ -2,13 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.serving.counters import OVERLOAD, Counters
-from fmserve.serving.data_plane import DataPlane, Search
+from fmserve.serving.data_plane import DataPlane, Predictor, Search
 from fmserve.serving.requests import Scores
+from fmserve.serving.routing import Routing
 
 
 class InternalError(RequestError):
@@ -31,8 +32,8 @@ _CALM_SECONDS = 0.05
 class Codec(NamedTuple):
     """One protocol's form of one kind of request. What it encodes is handed to `Job.respond` unread."""
 
-    decode: Callable[[bytes], Any]  # To a RankRequest if it `is_search`, or else a PredictRequest.
-    encode: Callable[[Scores], Any]
+    decode: Callable[[Any], Any]  # From its transport's Job to a PredictRequest, or a RankRequest if it `is_search`.
+    encode: Callable[[Any, Sequence[Scores]], Any]  # From that request, and the Scores of each model that it named.
     is_search: bool = False
 
 
@@ -47,8 +48,17 @@ class Job:
     queued_at = 0.0
     deadline = math.inf
     disconnected = False
-    request: Any = None  # Decoded, and kept if it has to wait for another batch.
-    search: tuple[DataPlane, Search] | None = None  # Under way.
+    # The rest is the batcher's record of work under way, which is valid only for `data_plane`.
+    request: Any = None
+    data_plane: DataPlane | None = None
+    predictors: Sequence[Predictor] = ()  # One for each model that the request names.
+    scores: tuple[Scores, ...] = ()  # From the first of those.
+    search: Search | None = None
+    work: Callable[[Routing, "Job"], object]  # For a side thread.
+
+    def forget_work(self) -> None:
+        """Let go of the deployments, which can be unmapped only when nothing refers to them."""
+        self.data_plane, self.predictors, self.scores, self.search = None, (), (), None
 
     def respond(self, reply: Any) -> None:
         raise NotImplementedError

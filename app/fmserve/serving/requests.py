@@ -8,7 +8,11 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
+from fmserve.errors import TooLargeError
 from fmserve.features.limits import MAX_CANDIDATES
+
+MAX_ID_CHARACTERS = 256
+MAX_MODELS = 64  # In one request.
 
 
 def _json(description: str, **schema: Any) -> Meta:
@@ -29,15 +33,49 @@ AdIds = Annotated[Raw, _json("Ids of the catalog's ads.", type="array", items=_I
 Where = Annotated[
     Raw, _json("An ad needs one listed value of each field.", type="object", additionalProperties=_VALUES)
 ]
+Name = Annotated[str | None, Meta(description="The model to score with. Without it, `default`.")]
+Names = Annotated[
+    Annotated[list[str], Meta(min_length=1, max_length=MAX_MODELS)] | None,
+    Meta(description="Several models, each of which scores the whole request."),
+]
+Unit = Annotated[str | int | None, Meta(description="What a trial keeps together, such as the user.")]
+RequestId = Annotated[str | int | None, Meta(description="What the prediction log knows this request by.")]
 
 
-class PredictRequest(Struct, forbid_unknown_fields=True, gc=False):
+class Request(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
+    """What chooses the deployment."""
+
+    model: Name = None
+    unit: Unit = None
+
+
+class RowRequest(Request, kw_only=False):
+    features: Features
+
+
+class ScoringRequest(Request, kw_only=True):
+    id: RequestId = None
+
+    def as_json(self) -> "ScoringRequest":
+        """The same request with its rows as JSON. A protocol whose rows are not JSON overrides this."""
+        return self
+
+    def check_id(self) -> None:
+        """A codec calls this if `id` is not None."""
+        if self.id == "":
+            self.id = None
+        elif len(str(self.id)) > MAX_ID_CHARACTERS:
+            raise TooLargeError(f"longer than the limit of {MAX_ID_CHARACTERS} characters", ["id"], "too_long")
+
+
+class PredictRequest(ScoringRequest, kw_only=False):
     features: Features = Raw()
     candidates: Candidates = Raw()
     ads: AdIds = Raw()
+    models: Names = None
 
 
-class RankRequest(Struct, forbid_unknown_fields=True):
+class RankRequest(ScoringRequest, kw_only=False):
     features: Features
     top: Annotated[int, Meta(ge=1)] = 10
     by: Annotated[Literal["p_click", "value"], Meta(description="`value` is p_click × bid.")] = "p_click"
@@ -45,14 +83,21 @@ class RankRequest(Struct, forbid_unknown_fields=True):
     where: Where = Raw()
 
 
-class RowRequest(Struct, forbid_unknown_fields=True):
-    features: Features
+class TrialSide(Struct, frozen=True, gc=False):
+    salt: str  # Tells one trial from another.
+    is_challenger: bool  # Or else the live version scored, as the trial's control.
 
 
 class Scores(Struct, gc=False):
+    """One deployment's answer. It is kept while other batches are scored, so it holds no view of scratch space."""
+
+    name: str
     version: str
+    trial: TrialSide | None
     catalog: str | None  # Its version, if the ads came from it.
     p_click: Sequence[float | None]
     ignored: Sequence[str | int]
     unknown_ads: Sequence[Raw] = ()
     ads: Sequence[str] = ()  # Those that a search found.
+    bid: Sequence[float] | None = None  # These two come from a search by value.
+    value: Sequence[float] | None = None

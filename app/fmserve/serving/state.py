@@ -1,12 +1,18 @@
 """One worker's state, as its event loop sees it."""
 
+from collections.abc import Callable, Sequence
+
 from fmserve.errors import UnavailableError
 from fmserve.logger import logger
 from fmserve.serving.counters import ROUTES, SharedCounters
 from fmserve.serving.data_plane import DataPlane
-from fmserve.serving.deployment import Deployment
+from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.requests import Scores, ScoringRequest
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import Status
+
+# Called on the event loop, once for each request that has an `id` and was answered with scores.
+Recorder = Callable[[ScoringRequest, Sequence[tuple[Deployment, Scores]]], None]
 
 
 class WorkerState:
@@ -15,12 +21,15 @@ class WorkerState:
         self.counters = counters
         self.status = status
         self.data_plane: DataPlane | None = None
+        self.recorder: Recorder | None = None
         self.draining = False
         self.count_request = self._count_and_log if settings.access_log else counters.on_loop.count_request
 
     @property
     def deployment(self) -> Deployment | None:
-        return self.data_plane.deployment if self.data_plane else None
+        """The default model's live one."""
+        route = self.data_plane and self.data_plane.routing.routes.get(DEFAULT_NAME)
+        return route.live if route else None
 
     @property
     def is_ready(self) -> bool:
@@ -29,7 +38,7 @@ class WorkerState:
     def require_deployment(self) -> Deployment:
         if self.data_plane is None:
             raise self.no_model()
-        return self.data_plane.deployment
+        return self.data_plane.routing.route(DEFAULT_NAME).live
 
     def no_model(self) -> UnavailableError:
         return UnavailableError(f"there is no model yet: {self.why_not_ready()}")

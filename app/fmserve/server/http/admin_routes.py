@@ -13,12 +13,14 @@ from fmserve.server.http import schemas
 from fmserve.server.http.replies import Reply, encode
 from fmserve.server.http.scoring_routes import AwaitedJob
 from fmserve.server.messages import Reloaded
-from fmserve.serving.deployment import Deployment
+from fmserve.serving.deployment import DEFAULT_NAME
 from fmserve.serving.jobs import Job
+from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
 Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+ModelName = Annotated[str | None, Query(description="The model to look in. Without it, `default`.")]
 _ERRORS: dict[int | str, dict[str, Any]] = {
     401: {"model": schemas.Refusal, "description": "The token is absent or wrong"},
     403: {"model": schemas.Refusal, "description": "FMSERVE_ADMIN_TOKEN is not set"},
@@ -40,12 +42,13 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
                 401, "send the admin token as `Authorization: Bearer …`", {"WWW-Authenticate": "Bearer"}
             )
 
-    async def open_model(credentials: Credentials) -> bool:
+    async def open_model(credentials: Credentials, model: ModelName = None) -> bool:
         """Whether the caller is let in only because the model is the demo."""
         try:
             await require_admin(credentials)
         except HTTPException:
-            if not (state.deployment and state.deployment.model.demo):
+            route = state.data_plane and state.data_plane.routing.routes.get(model or DEFAULT_NAME)
+            if not (route and route.live.model.demo):
                 raise
             return True
         return False
@@ -74,10 +77,12 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
         field: Annotated[str | None, Query(description="Look only among this field's features.")] = None,
         top: Annotated[int, Query(ge=1, le=1000)] = 10,
         by: Closeness = "angle",
+        model: ModelName = None,
     ) -> Response:
         """A feature's nearest neighbours in V. The demo's need no token."""
 
-        def find(deployment: Deployment, _: Job) -> Reply:
+        def find(routing: Routing, _: Job) -> Reply:
+            deployment = routing.route(model).live
             if demo_only and not deployment.model.demo:
                 raise UnavailableError("the model changed during this request")
             try:

@@ -22,7 +22,7 @@ from fmserve.errors import RequestError, UnavailableError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.logger import logger
 from fmserve.server.http.json_protocol import PREDICT, RANK
-from fmserve.server.http.replies import HttpJob, Reply, body_too_large, encode, read_budget, refusal
+from fmserve.server.http.replies import JSON, HttpJob, Reply, body_too_large, encode, read_budget, refusal
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import MEMORY, OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import OVERLOADED, Codec
@@ -37,7 +37,7 @@ _BYTES_A_PIPELINED_REQUEST = 4 << 10  # What uvicorn keeps for one, beside its b
 _HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS = 0.05, 0.2
 _CODECS = {"/predict": PREDICT, "/rank": RANK}
 _FAST_ROUTES = {path.encode(): (ROUTES.index(path), codec) for path, codec in _CODECS.items()}
-_HEAD = b"%sdate: %s\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n%s"
+_HEAD = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _HEAD_TOO_LARGE = f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines"
 _OVERLOADED = refusal(OVERLOADED)
 _NO_MEMORY = refusal(UnavailableError("the server is overloaded: it holds too many bytes of requests"))
@@ -73,6 +73,7 @@ class FastPathJob(HttpJob):
         self.route, self.codec = route
 
     def respond(self, reply: Reply) -> None:
+        self.forget_work()
         self.body, self.request = b"", None  # An idle connection keeps its last job.
         self.connection.sheds_in_a_row = 0
         self.connection.finish(self, reply)
@@ -81,6 +82,7 @@ class FastPathJob(HttpJob):
         if error is not OVERLOADED:
             self.respond(refusal(error))
             return
+        self.forget_work()
         self.body, self.request = b"", None
         connection, reply = self.connection, _OVERLOADED
         # A 503 is not free, and callers that retry at once would keep an overload going long after its cause. So each
@@ -223,7 +225,7 @@ class Connection(HttpToolsProtocol):
             self.transport.close()
 
     def finish(self, job: FastPathJob, reply: Reply) -> None:
-        status, content, header = reply
+        status, content, header = reply.status, reply.content, reply.headers
         shared = self._shared
         job.response_started = job.response_complete = True
         if self.transport.is_closing():
@@ -314,7 +316,7 @@ class Connection(HttpToolsProtocol):
             is_next_to_be_answered = not self._held
         if is_next_to_be_answered:
             content = encode({"detail": cause})
-            header = b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
+            header = JSON + b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
             self.transport.write(_HEAD % (STATUS_LINE[status], self._shared.date, len(content), header, content))
         route, _ = _FAST_ROUTES.get(getattr(self, "url", b""), (OTHER_ROUTE, None))
         self._shared.state.count_request(route, status, 0)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -10,11 +9,12 @@ from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_DEPTH
-from fmserve.server.http.replies import Reply, encode
+from fmserve.server.http.replies import JSON, HttpJob, Reply, encode
 from fmserve.serving.jobs import Codec
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores
 
 Body = TypeVar("Body", bound=msgspec.Struct)
+_NULL, _ABSENT = Raw(b"null"), Raw()
 
 
 class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
@@ -28,6 +28,8 @@ class _RankingBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
     ads: Sequence[str]
     p_click: Sequence[float | None]
+    bid: Sequence[float] | None = None
+    value: Sequence[float] | None = None
     ignored: Sequence[str | int] = ()
 
 
@@ -50,29 +52,60 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 
-def read_predict(body: bytes) -> PredictRequest:
-    request = read_body(body, PredictRequest)
+def _read_predict(job: HttpJob) -> PredictRequest:
+    request = read_body(job.body, PredictRequest)
+    # Many clients write a key that they do not use as null.
+    if request.features == _NULL:
+        request.features = _ABSENT
+    if request.candidates == _NULL:
+        request.candidates = _ABSENT
+    if request.ads == _NULL:
+        request.ads = _ABSENT
     if request.ads:
         if request.candidates:
             raise RequestError("give `ads` or `candidates`, not both", ["ads"])
     elif not (request.features or request.candidates):
         raise RequestError("give `features`, `candidates`, or both", (), "missing")
+    if request.models:
+        if request.model:
+            raise RequestError("give `model` or `models`, not both", ["models"])
+        request.models = list(dict.fromkeys(request.models))
+    if request.id is not None:
+        request.check_id()
     return request
 
 
-def _write_scores(scores: Scores) -> Reply:
-    body = encode(_ScoresBody(scores.version, scores.p_click, scores.ignored, scores.unknown_ads))
-    return Reply(200, body, _catalog_header(scores)) if scores.catalog else Reply(200, body)
+def _read_rank(job: HttpJob) -> RankRequest:
+    request = read_body(job.body, RankRequest)
+    if request.exclude == _NULL:
+        request.exclude = _ABSENT
+    if request.where == _NULL:
+        request.where = _ABSENT
+    if request.id is not None:
+        request.check_id()
+    return request
 
 
-def _write_ranking(scores: Scores) -> Reply:
-    body = encode(_RankingBody(scores.version, scores.ads, scores.p_click, scores.ignored))
-    return Reply(200, body, _catalog_header(scores))
+def _write_scores(request: PredictRequest, answers: Sequence[Scores]) -> Reply:
+    if request.models:
+        return _reply({"models": {scores.name: _scores_body(scores) for scores in answers}}, answers[0])
+    return _reply(_scores_body(answers[0]), answers[0])
 
 
-def _catalog_header(scores: Scores) -> bytes:
-    return f"x-catalog-version: {scores.catalog}\r\n".encode()
+def _scores_body(scores: Scores) -> _ScoresBody:
+    return _ScoresBody(scores.version, scores.p_click, scores.ignored, scores.unknown_ads)
 
 
-PREDICT = Codec(read_predict, _write_scores)
-RANK = Codec(partial(read_body, body_type=RankRequest), _write_ranking, is_search=True)
+def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
+    (best,) = answers
+    return _reply(_RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored), best)
+
+
+def _reply(body: object, scores: Scores) -> Reply:
+    if scores.catalog is None:
+        return Reply(200, encode(body))
+    return Reply(200, encode(body), b"%sx-catalog-version: %s\r\n" % (JSON, scores.catalog.encode()))
+
+
+PREDICT = Codec(_read_predict, _write_scores)
+RANK = Codec(_read_rank, _write_ranking, is_search=True)

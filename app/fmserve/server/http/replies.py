@@ -1,7 +1,7 @@
 """What every route shares: the form of a reply and of an error, the deadline header, and the limit on a body."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import msgspec
 
@@ -10,15 +10,20 @@ from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.serving.jobs import Job
 
 encode = msgspec.json.Encoder().encode
+JSON = b"content-type: application/json\r\n"
+_ERROR_HEADERS = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct, gc=False):
     status: int
     content: bytes
-    header: bytes = b""  # One whole line, or none.
+    headers: bytes = JSON  # Whole lines, the content type among them.
 
 
 class HttpJob(Job):
+    headers: Mapping[bytes, bytes] = {}  # Names are in lower case.
+    model: str | None = None  # The name in the path, if its endpoint has one there.
+
     def refuse(self, error: RequestError) -> None:
         self.respond(refusal(error))
 
@@ -40,6 +45,11 @@ def body_too_large() -> TooLargeError:
 def refusal(error: RequestError) -> Reply:
     """An error in FastAPI's shape."""
     if error.status != 422:
-        return Reply(error.status, encode({"detail": str(error)}), b"retry-after: 1\r\n" * (error.status == 503))
+        return error_reply(error.status, {"detail": str(error)})
     place = error.place if error.kind in ("header", "query") else ("body", *error.place)
-    return Reply(422, encode({"detail": [{"type": error.kind, "loc": place, "msg": error.cause}]}))
+    return error_reply(422, {"detail": [{"type": error.kind, "loc": place, "msg": error.cause}]})
+
+
+def error_reply(status: int, body: object) -> Reply:
+    """With the headers that HTTP wants beside this status."""
+    return Reply(status, encode(body), JSON + _ERROR_HEADERS.get(status, b""))

@@ -17,10 +17,16 @@ class PredictReply(BaseModel):
     unknown_ads: list[str | int] = []
 
 
+class ModelsReply(BaseModel):
+    models: dict[str, PredictReply]
+
+
 class RankReply(BaseModel):
     version: str
     ads: list[str]
     p_click: list[float]
+    bid: list[float] = Field([], description="Only in a ranking by value.")
+    value: list[float] = Field([], description="p_click × bid. Only in a ranking by value.")
     ignored: Ignored = []
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from fastapi import APIRouter, Request, Response
 
+from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.models.embeddings import Embedding, embed
 from fmserve.models.explanation import Explanation, explain
@@ -15,12 +16,13 @@ from fmserve.server.http import schemas
 from fmserve.server.http.json_protocol import PREDICT, RANK, read_body
 from fmserve.server.http.replies import HttpJob, Reply, body_too_large, encode, read_budget
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import Job
 from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
+from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 
 ERRORS: dict[int | str, dict[str, Any]] = {
+    404: {"model": schemas.Refusal, "description": "No model has that name"},
     413: {"model": schemas.Refusal, "description": "Past a limit"},
     422: {"model": schemas.Invalid, "description": "Not valid"},
     503: {"model": schemas.Refusal, "description": "Overloaded, past its deadline, or no model yet"},
@@ -46,19 +48,18 @@ class AwaitedJob(HttpJob):
 
 
 def to_response(reply: Reply) -> Response:
-    name, _, value = reply.header.decode().strip().partition(": ")
-    return Response(reply.content, reply.status, {name: value} if name else None, "application/json")
+    return Response(reply.content, reply.status, dict(line.split(": ") for line in reply.headers.decode().splitlines()))
 
 
 def scoring_routes(batcher: Batcher, inquiries: SideThread) -> APIRouter:
     router = APIRouter(tags=["scoring"], responses=ERRORS)
 
-    def post(path: str, body: type[msgspec.Struct], reply: type) -> Callable[[Any], Any]:
+    def post(path: str, body: type[msgspec.Struct], reply: object) -> Callable[[Any], Any]:
         content = {"application/json": {"schema": _schema_of(body)}}
         extra = {"requestBody": {"required": True, "content": content}, "parameters": [_DEADLINE_HEADER]}
         return router.post(path, response_model=reply, openapi_extra=extra)
 
-    @post("/predict", PredictRequest, schemas.PredictReply)
+    @post("/predict", PredictRequest, schemas.PredictReply | schemas.ModelsReply)
     async def predict(request: Request) -> Response:
         """The probability of a click on an impression, on each candidate, or on each of some of the catalog's ads."""
         batcher.submit(job := await _read_job(request), PREDICT)
@@ -96,6 +97,8 @@ def _schema_of(body: type[msgspec.Struct]) -> dict[str, Any]:
 
 
 async def _read_job(request: Request) -> AwaitedJob:
+    if misplaced := {"model", "models", "version"}.intersection(request.query_params):
+        raise RequestError("name the model in the body, as `model`", ["query", min(misplaced)], "query")
     job, body = AwaitedJob(), bytearray()
     if (budget := request.headers.get("x-deadline-ms")) is not None:
         job.deadline = monotonic() + read_budget(budget.encode())
@@ -109,9 +112,11 @@ async def _read_job(request: Request) -> AwaitedJob:
     return job
 
 
-def _explain(deployment: Deployment, job: Job) -> Reply:
-    return Reply(200, encode(explain(deployment.model, read_body(job.body, RowRequest).features)))
+def _explain(routing: Routing, job: Job) -> Reply:
+    request = read_body(job.body, RowRequest)
+    return Reply(200, encode(explain(routing.deal(request)[0].deployment.model, request.features)))
 
 
-def _embed(deployment: Deployment, job: Job) -> Reply:
-    return Reply(200, encode(embed(deployment.model, read_body(job.body, RowRequest).features)))
+def _embed(routing: Routing, job: Job) -> Reply:
+    request = read_body(job.body, RowRequest)
+    return Reply(200, encode(embed(routing.deal(request)[0].deployment.model, request.features)))

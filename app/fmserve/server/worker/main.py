@@ -50,7 +50,7 @@ async def _work(channel: Channel) -> None:
     state = WorkerState(settings, SharedCounters(start.metrics_fd, start.slot), update.status)
     state.counters.on_loop.starts[0] += 1
     batcher, inquiries = Batcher(state), SideThread(state, "inquiries")
-    updater = Updater(channel, state, [batcher.side_thread, inquiries])
+    updater = Updater(channel, state, [batcher, inquiries])
     config = uvicorn.Config(
         create_app(state, batcher, inquiries, updater.ask_reload),
         http=partial(Connection, shared=OpenConnections(state, batcher)),  # type: ignore[arg-type]

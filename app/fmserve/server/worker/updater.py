@@ -5,17 +5,15 @@ import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import BinaryIO
 
-from fmserve.errors import RequestError
 from fmserve.logger import logger
-from fmserve.server.http.json_protocol import PREDICT, RANK
 from fmserve.server.messages import Applied, Channel, Reload, Reloaded, Unmapped, Update
-from fmserve.serving.batcher import CAPACITY
-from fmserve.serving.counters import Counters
+from fmserve.serving.batcher import CAPACITY, Batcher, warm
 from fmserve.serving.data_plane import DataPlane
-from fmserve.serving.deployment import Deployment, MappedFiles
+from fmserve.serving.deployment import MappedFiles
+from fmserve.serving.routing import Route, Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import Status
@@ -24,7 +22,7 @@ from fmserve.serving.status import Status
 class Updater:
     """Owns the served files' mappings, and closes them once they are replaced and their last request is done."""
 
-    def __init__(self, channel: Channel, state: WorkerState, side_threads: Sequence[SideThread]) -> None:
+    def __init__(self, channel: Channel, state: WorkerState, side_threads: Sequence[Batcher | SideThread]) -> None:
         self._channel, self._state, self._side_threads = channel, state, side_threads
         self._loop = asyncio.get_running_loop()
         self._mapped = MappedFiles()
@@ -63,8 +61,10 @@ class Updater:
             self._mapped = MappedFiles()
             with ExitStack() as opened:
                 deployment = self._mapped.map([*map(opened.enter_context, files)], update.status.field_slots)
-            _warm(deployment)
-            data_plane = DataPlane(deployment, CAPACITY, self._state.counters.on_loop)
+            warm(deployment)
+            data_plane = DataPlane(
+                Routing({deployment.name: Route(deployment)}), CAPACITY, self._state.counters.on_loop
+            )
         asyncio.run_coroutine_threadsafe(self._swap(data_plane, update.status), self._loop).result()
         if files:
             self._unmapping.submit(self._unmap, replaced, update.serial)
@@ -77,12 +77,3 @@ class Updater:
             asyncio.run_coroutine_threadsafe(thread.catch_up(), self._loop).result()
         replaced.close()
         self._channel.send(Unmapped(serial))
-
-
-def _warm(deployment: Deployment) -> None:
-    """Numba takes milliseconds over the first call of each kernel. These calls are counted nowhere."""
-    data_plane = DataPlane(deployment, CAPACITY, Counters.unshared())
-    for body in (b'{"features": {}}', b'{"ads": [0]}'):
-        data_plane.predict([PREDICT.decode(body)], 1)
-    with suppress(RequestError):  # As when there is no catalog.
-        next(data_plane.rank(RANK.decode(b'{"features": {}}')), None)

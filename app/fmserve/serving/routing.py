@@ -1,0 +1,75 @@
+"""Which deployment answers a request: by the model's name, and in a trial by the request's unit."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
+from typing import NamedTuple
+
+from fmserve.errors import NotFoundError, RequestError, UnavailableError, listed, quote
+from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit
+
+
+class Side(NamedTuple):
+    deployment: Deployment
+    trial: TrialSide | None
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """One name's live version and, while a trial runs, the version that gets `share` of its traffic."""
+
+    live: Deployment
+    trial: Deployment | None = None
+    share: float = 0.0
+    salt: str = ""
+
+    @cached_property
+    def sides(self) -> list[Side]:
+        if self.trial is None:
+            return [Side(self.live, None)]
+        return [Side(self.live, TrialSide(self.salt, False)), Side(self.trial, TrialSide(self.salt, True))]
+
+    def deal(self, unit: Unit) -> Side:
+        if self.trial is None:
+            return self.sides[0]
+        position = random.random() if unit is None or unit == "" else unit_position(unit, self.salt)
+        return self.sides[1 if position < self.share else 0]
+
+
+def unit_position(unit: str | int, salt: str) -> float:
+    """A point in [0, 1) that depends on nothing else, so a growing share only ever takes more units.
+
+    Replicas of different releases share a trial's traffic, so this must never change.
+    """
+    digest = blake2b(f"{salt}:{unit}".encode(), digest_size=8).digest()
+    return (int.from_bytes(digest, "big") >> 11) / (1 << 53)
+
+
+@dataclass(frozen=True, eq=False)
+class Routing:
+    """All that a worker serves."""
+
+    routes: Mapping[str, Route]
+    unavailable: Mapping[str, str] = field(default_factory=dict)  # Why each other name of the store is not served.
+
+    def route(self, name: str | None, key: str = "model") -> Route:
+        """`key` is where the request gave the name."""
+        name = name or DEFAULT_NAME
+        if name not in self.routes:
+            raise self._not_served(name, key)
+        return self.routes[name]
+
+    def deal(self, request: Request) -> list[Side]:
+        """A side of each model that the request names. Deal once, since chance decides for one that has no unit."""
+        if isinstance(request, PredictRequest) and request.models:
+            return [self.route(name, "models").deal(request.unit) for name in request.models]
+        return [self.route(request.model).deal(request.unit)]
+
+    def _not_served(self, name: str, key: str) -> RequestError:
+        if name in self.unavailable:
+            return UnavailableError(f"the model {quote(name)} is not served: {self.unavailable[name]}")
+        names = sorted({*self.routes, *self.unavailable})
+        return NotFoundError(f"there is no model {quote(name)}. The models are {listed(names, len(names))}", [key])
