@@ -82,7 +82,6 @@ def test_catalogs_are_managed_without_numba_or_redis(tmp_path):
         imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
         assert shown in result.stdout
         assert imported & {"typer", "numba", "redis"} == {"typer"}
-    assert not (tmp_path / "models").exists()
 
 
 @pytest.fixture

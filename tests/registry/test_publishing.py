@@ -19,7 +19,7 @@ def test_a_model_and_its_file_are_the_same_version(tmp_path):
     built.save(tmp_path / "m.fm")
     assert publish(built, store) == publish(tmp_path / "m.fm", str(store)) == built.version
     assert (store / f"models/versions/{built.version}.fm").read_bytes() == (tmp_path / "m.fm").read_bytes()
-    assert open_store(str(store)).state().generation == 1
+    assert len(open_store(str(store)).state().releases) == 1
     assert load_live(open_store(str(store))).predict({"ad": "a"}) == built.predict({"ad": "a"})
 
 

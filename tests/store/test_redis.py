@@ -58,8 +58,8 @@ def test_a_password_is_needed_and_never_shown():
 
 
 def test_the_documented_permissions_are_enough(server):
-    reads = ["+get", "+strlen", "+eval", "+select"]
-    writes = ["+set", "+expire", "+exists", "+rename", "+persist", "+unlink", "+scan", "+info"]
+    reads = ["+get", "+strlen", "+select"]
+    writes = ["+eval", "+wait", "+set", "+expire", "+exists", "+rename", "+persist", "+unlink", "+scan", "+info"]
     for user, commands in ("server", reads), ("publisher", reads + writes):
         server.client.execute_command("ACL", "SETUSER", user, "on", ">pw", "~fmserve:*", *commands)
     url = f"redis://%s:pw@127.0.0.1:{server.port}/1"
@@ -107,7 +107,7 @@ def test_prefixes_keep_stores_apart_even_when_one_extends_the_other(server, stor
 
 def test_a_missing_chunk_is_named(server, store):
     publish(store, "a", THREE_CHUNKS)
-    assert [server.client.ttl(key) for key in server.client.scan_iter()] == [-1] * 6
+    assert [server.client.ttl(key) for key in server.client.scan_iter()] == [-1] * 8
     RedisPlace(server).remove("a")
     with pytest.raises(StoreError, match="chunk 2 of 3 is missing"):
         store.fingerprint(store.state().live)

@@ -39,7 +39,7 @@ def test_a_store_has_one_name_and_no_password_in_it(url, name):
         ("redis://:secret@", "expected redis://"),
         ("unix://:secret@redis.sock", "expected unix:///"),
         ("redis:/:secret@localhost", "a store is a folder, or a URL"),
-        ("redis+sentinel://:secret@localhost", "a store is a folder, or a URL"),
+        ("redis+sentinel://:secret@localhost", "/SERVICE"),
         ("", "a store is a folder, or a URL"),
     ],
 )

@@ -73,7 +73,7 @@ def test_nothing_shows_until_the_upload_is_whole(store):
     seen = []
     publish(store, "b", THREE_CHUNKS, progress=lambda done, total: seen.append((done, total, versions(store))))
     assert seen == [(done, THREE_CHUNKS, ["a"]) for done in (CHUNK_SIZE, 2 * CHUNK_SIZE, THREE_CHUNKS)]
-    assert store.state().generation == 2
+    assert versions(store) == ["b", "a"]
 
 
 @pytest.mark.parametrize("held", [False, True])
@@ -101,8 +101,8 @@ def test_damage_is_named_and_publishing_again_repairs_it(store, place, cause):
 
     assert "repaired" in publish(store, "a", THREE_CHUNKS).summary
     assert fetch(store, "a") == content("a", THREE_CHUNKS)
-    assert store.state().live == live
-    assert store.fingerprint(live) != fingerprint
+    assert store.state().live.published_at == live.published_at
+    assert store.fingerprint(store.state().live) != fingerprint
 
 
 @pytest.mark.parametrize("cause", DAMAGE)
@@ -266,21 +266,26 @@ def test_publishing_mends_the_index_and_keeps_the_hold(store, place, index):
     assert (versions(store), store.state().held) == (["b", "a"], True)
 
 
-def test_with_both_copies_of_the_index_garbled_publishing_starts_anew(store, place):
-    publish(store, "a")
+def test_with_both_copies_of_the_index_garbled_publishing_adopts_the_versions(store, place):
+    publish(store, "a", THREE_CHUNKS)
+    publish(store.of("models", "cvr"), "c")
+    lineage = store.snapshot().lineage
     place.set_index(b"?")
     place.set_index(b"?", spare=True)
-    assert "earlier versions are gone" in publish(store, "b").summary
-    assert place.stored_versions() == set(versions(store)) == {"b"}
+    assert "The stored versions were kept" in publish(store, "b", keep=1).summary
+    assert place.stored_versions() == set(versions(store)) == {"a", "b"}
+    assert store.snapshot().lineage != lineage
+    assert store.activate("a").size == THREE_CHUNKS
+    assert store.of("models", "cvr").activate("c").version == "c"
 
 
 def test_an_index_from_the_future_is_left_alone(store, place):
     publish(store, "a")
-    place.set_index(b'{"format": 2, "releases": 5}')
+    place.set_index(b'{"format": 3, "models": 5}')
     for use in store.state, store.rollback, lambda: publish(store, "b"):
-        with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
             use()
-    assert place.get_index() == b'{"format": 2, "releases": 5}'
+    assert place.get_index() == b'{"format": 3, "models": 5}'
 
 
 def test_the_index_is_as_documented(store, place):
@@ -291,6 +296,13 @@ def test_the_index_is_as_documented(store, place):
         "sha256": "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
         "published_at": store.state().live.published_at,
         "negative_rate": 0.5,
+        "demo": False,
+        "gate_objection": None,
+        "upload": store.state().live.upload,
     }
-    expected = {"format": 1, "generation": 1, "releases": [release], "history": ["a"], "held": False}
-    assert json.loads(place.get_index()) == expected
+    generation, lineage = store.snapshot().generation, store.snapshot().lineage
+    empty = {"generation": 0, "releases": [], "history": [], "held": False, "withdrawn": False}
+    empty |= {"trial": None, "challenger": None, "keep": None}
+    default = empty | {"generation": generation, "releases": [release], "history": ["a"]}
+    series = {"models": {"default": default}, "retired": {}, "catalogs": empty}
+    assert json.loads(place.get_index()) == {"format": 2, "generation": generation, "lineage": lineage, **series}

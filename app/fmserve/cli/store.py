@@ -54,11 +54,11 @@ def publish(
         new = Model.load(model)
         objection = _ask_gate(new, models, gate, label, split_columns(columns)) if gate else None
         with progress_bar("Publishing") as progress:
-            outcome = store_model(new, models, activate=activate and not objection, keep=keep, progress=progress)
+            outcome = store_model(
+                new, models, activate=activate, gate_objection=objection, keep=keep, progress=progress
+            )
             progress(1, 1)
         print(outcome.version)
-        if objection and not outcome.live:
-            raise StoreError(models.not_activated(outcome.version, objection))
         if outcome.refusal:
             raise StoreError(outcome.refusal)
         say(outcome.summary)
@@ -69,7 +69,7 @@ def versions(store: StoreOption = DEFAULT_STORE, catalog: CatalogFlag = False) -
     with _open(store, catalog) as section:
         state = section.state()
         if not state.releases:
-            say(f"{section.name} holds no {section.section}.")
+            say(f"{section.name} holds no {section.series.section}.")
             return
         rows = [("VERSION", "PUBLISHED", "SIZE", "NEGATIVE RATE", "STATUS")]
         for release in state.releases:

@@ -36,7 +36,7 @@ def store_catalog(
     note = _fit(catalog, model, place) if model else "No live model could be read to check them against."
     with open_store(location, "catalogs") as catalogs, scratch_file() as file:
         catalog.container.write(file)
-        return catalogs.publish(file, catalog.version, progress=progress), note
+        return catalogs.publish(file, catalog.version, demo=catalog.demo, progress=progress), note
 
 
 def _fit(catalog: Catalog, model: Model, place: AdLocator | None) -> str:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from fmserve.errors import ModelError, StoreError
 from fmserve.files import Progress
 from fmserve.models.model import Model
-from fmserve.store import DEFAULT_STORE, PublishResult, Release, Store, open_store
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, PublishResult, Release, Store, open_store
 
 
 class NotActivatedError(StoreError):
@@ -46,7 +46,13 @@ def publish(
 
 
 def store_model(
-    model: Model, store: Store, *, activate: bool = True, keep: int | None = None, progress: Progress | None = None
+    model: Model,
+    store: Store,
+    *,
+    activate: bool = True,
+    gate_objection: str | None = None,
+    keep: int | None = None,
+    progress: Progress | None = None,
 ) -> PublishResult:
     with scratch_file() as file:
         model.write(file)
@@ -57,8 +63,27 @@ def store_model(
         except ModelError:
             raise ModelError(f"the weights of {model.version} changed after it was built or loaded") from None
         return store.publish(
-            file, model.version, negative_rate=model.negative_rate, activate=activate, keep=keep, progress=progress
+            file,
+            model.version,
+            negative_rate=model.negative_rate,
+            demo=model.demo,
+            gate_objection=gate_objection,
+            activate=activate,
+            keep=keep,
+            progress=progress,
         )
+
+
+def load_model(source: str | os.PathLike[str], name: str = DEFAULT_NAME) -> Model:
+    """The model in a file, or the live one of this name in a store."""
+    location = os.fspath(source)
+    if "://" not in location and not Path(location).expanduser().is_dir():
+        return Model.load(location)
+    with open_store(location, "models", name) as store:
+        if model := load_live(store):
+            return model
+        names = ", ".join(name for name, state in store.snapshot().models.items() if state.live) or "none"
+        raise StoreError(f"{store.name} has no live model called {name}. It has: {names}")
 
 
 def load_live(store: Store) -> Model | None:

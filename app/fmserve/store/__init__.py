@@ -1,26 +1,69 @@
-"""Versions of opaque files, one of them live, in a folder or in Redis. docs/stores.md has the stored layout."""
+"""Versions of opaque files, some of them live, in a folder, Redis or S3. docs/stores.md has the stored layout."""
 
+import os
 import re
+import shlex
 from pathlib import Path
 
 from fmserve.errors import StoreError
-from fmserve.store.backend import Section
+from fmserve.store.backend import Backend
 from fmserve.store.folder import FolderBackend
-from fmserve.store.index import Release, State
-from fmserve.store.store import PublishResult, Store
+from fmserve.store.index import (
+    DEFAULT_NAME,
+    MAX_MODELS,
+    NAME_PATTERN,
+    Release,
+    Section,
+    Series,
+    Snapshot,
+    State,
+    Trial,
+)
+from fmserve.store.store import Guard, LiveChangedError, PublishResult, Store
 
-__all__ = ["DEFAULT_STORE", "PublishResult", "Release", "Section", "State", "Store", "open_store"]
+__all__ = [
+    "DEFAULT_NAME",
+    "DEFAULT_STORE",
+    "MAX_MODELS",
+    "NAME_PATTERN",
+    "Guard",
+    "LiveChangedError",
+    "PublishResult",
+    "Release",
+    "Section",
+    "Series",
+    "Snapshot",
+    "State",
+    "Store",
+    "Trial",
+    "open_store",
+]
 
 DEFAULT_STORE = "model_store"
+_REDIS_SCHEME = r"(?:(?:redis|valkey)s?(?:\+sentinel|\+cluster)?|unix)"
 
 
-def open_store(location: str, section: Section = "models") -> Store:
-    """The store at a folder or a Redis URL. Nothing is read or written until it is used."""
-    if location.lower().startswith(("redis://", "rediss://", "unix://")):
+def open_store(location: str, section: Section = "models", name: str = DEFAULT_NAME) -> Store:
+    """The store at a folder or a URL. Nothing is read or written until it is used."""
+    return Store(_open_backend(location), Series(section, name), _store_option(location))
+
+
+def _open_backend(location: str) -> Backend:
+    if re.match(f"{_REDIS_SCHEME}://", location, re.IGNORECASE):
         from fmserve.store.redis import RedisBackend
 
-        return Store(RedisBackend(location, section), section)
+        return RedisBackend(location)
     # A mistyped URL must not become a folder, and is not quoted, since it may hold a password.
-    if not location or re.search(r"://|^(rediss?|unix):", location, re.IGNORECASE):
-        raise StoreError("a store is a folder, or a URL that starts with redis://, rediss:// or unix://")
-    return Store(FolderBackend(Path(location), section), section)
+    if not location or re.search(f"://|^(?:{_REDIS_SCHEME}|s3):", location, re.IGNORECASE):
+        raise StoreError(
+            "a store is a folder, or a URL that starts with s3://, redis://, rediss://, valkey://, "
+            "redis+sentinel://, redis+cluster:// or unix://"
+        )
+    return FolderBackend(Path(location))
+
+
+def _store_option(location: str) -> str:
+    if location == os.environ.get("FMSERVE_STORE", DEFAULT_STORE):
+        return ""
+    may_hold_password = "://" in location and re.search("[@%]|password", location)
+    return "--store STORE" if may_hold_password else f"--store {shlex.quote(location)}"

@@ -1,18 +1,18 @@
 """What a store asks of the place that holds its bytes. A backend's faults are all StoreErrors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
 from fmserve.errors import StoreError
-from fmserve.store.index import Release, State
-
-Section = Literal["models", "catalogs"]
+from fmserve.store.index import Release, Section, Snapshot, StoredFile
 
 # Just under 512 KiB: with Redis's header a full 512 KiB would land in the allocator's next size, 640 KiB.
 # Part of the stored format.
 CHUNK_SIZE = 512 * 1024 - 64
+
+MAY_HAVE_COMMITTED = "The change may have been made: `fmserve versions` tells"
 
 
 class DamagedError(StoreError):
@@ -22,31 +22,48 @@ class DamagedError(StoreError):
         super().__init__(f"{store_name}: version {release.version} is damaged: {cause}. Publish it again to repair it")
 
 
-@dataclass(frozen=True)
-class FinishedUpload:
-    """A finished upload, and the release that it is to become."""
+def check_size(store_name: str, release: Release, size: int) -> None:
+    if size != release.size:
+        fault = "truncated" if size < release.size else "too long"
+        raise DamagedError(store_name, release, f"its file is {fault}, {size:,} bytes in place of {release.size:,}")
 
-    upload: str
-    release: Release
+
+class NotReplicatedError(StoreError):
+    """A change was made, but a failover could still undo it."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    # The indexes as they were read. That of the catalogs is among them only if the stub is to take its place.
+    expected: Mapping[Section, bytes | None]
+    old: Snapshot
+    new: Snapshot
+    arrival: StoredFile | None  # Whose upload is finished, and waits to be put in its place.
 
 
 class Backend(Protocol):
     name: str
     identity: str
     default_keep: int
+    poll_seconds: float
 
-    def read_index(self, *, spare: bool = False) -> bytes | None:
-        """The index or its spare copy, or None if there is none."""
+    def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
+        """The index or its spare copy, or None if there is none. Only format 1 has an index of the catalogs."""
 
-    def read(self, release: Release) -> Iterator[bytes]:
+    def why_stale(self) -> str | None: ...
+
+    def read(self, file: StoredFile) -> Iterator[bytes]:
         """The stored bytes, in pieces. The caller checks their digest."""
 
-    def fingerprint(self, release: Release) -> str: ...
+    def fingerprint(self, file: StoredFile) -> str: ...
 
-    def upload(self, chunks: Iterable[bytes], size: int) -> AbstractContextManager[str]:
+    def list_files(self) -> list[StoredFile]:
+        """What is stored, found without the index, and so without digests."""
+
+    def upload(self, file: StoredFile, chunks: Iterable[bytes]) -> AbstractContextManager[None]:
         """Put the chunks where no reader looks and no rival clears. Leaving the context drops them unless committed."""
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
-        """If the index is still `expected`: move the upload into place, write `new`, and clear what it leaves out."""
+    def commit(self, commit: Commit) -> bool:
+        """If the indexes are still as expected: put the arrival in place, write the index, and clear what it omits."""
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""A section in a folder. Writers take turns under a lock and change things by renaming, so readers need no lock."""
+"""A store in a folder. Writers take turns under a lock and change things by renaming, so readers need no lock."""
 
 import fcntl
 import os
@@ -12,109 +12,134 @@ from typing import BinaryIO
 
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import index
-from fmserve.store.backend import CHUNK_SIZE, DamagedError, FinishedUpload, Section
-from fmserve.store.index import VERSION_PATTERN, Release, State
+from fmserve.store.backend import CHUNK_SIZE, Commit, DamagedError, check_size
+from fmserve.store.index import SERIES_PATTERN, VERSION_PATTERN, Release, Section, Series, Snapshot, StoredFile
 
 LOCK_PATIENCE_SECONDS = 60
 
 
 class FolderBackend:
     default_keep = 24
+    poll_seconds = 0.25
 
-    def __init__(self, root: Path, section: Section) -> None:
+    def __init__(self, root: Path) -> None:
         root = root.expanduser()
         self.name = str(root)
         # Links are left unresolved: one that is later pointed elsewhere is still the same store to its servers.
         self.identity = os.path.abspath(root)  # noqa: PTH100
-        self._section = root.absolute() / section
-        self._files = self._section / "versions"
-        self._index = self._section / "index.json"
-        self._spare = self._section / "index.spare.json"
+        self._root = root.absolute()
+        self._has_seen_index = False
 
-    def read_index(self, *, spare: bool = False) -> bytes | None:
-        with self._reading(), suppress(FileNotFoundError):
-            return (self._spare if spare else self._index).read_bytes()
+    def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
+        with self._reading():
+            with suppress(FileNotFoundError):
+                stored = self._index_path(section, spare).read_bytes()
+                self._has_seen_index = True
+                return stored
+            # A volume that is unmounted leaves an empty folder behind.
+            if self._has_seen_index and not any((self._root / part).exists() for part in ("models", "catalogs")):
+                raise StoreUnreachableError(f"{self.name} has vanished: the folder is gone, or no longer mounted")
         return None
 
-    def read(self, release: Release) -> Iterator[bytes]:
-        with self._reading(release), self._path(release).open("rb") as file:
-            self._check_size(release, os.fstat(file.fileno()).st_size)
-            while piece := file.read(CHUNK_SIZE):
+    def why_stale(self) -> None:
+        """A folder has no replicas."""
+
+    def read(self, file: StoredFile) -> Iterator[bytes]:
+        with self._reading(file.release), self._path(file).open("rb") as opened:
+            check_size(self.name, file.release, os.fstat(opened.fileno()).st_size)
+            while piece := opened.read(CHUNK_SIZE):
                 yield piece
 
-    def fingerprint(self, release: Release) -> str:
-        with self._reading(release):
-            status = self._path(release).stat()
-        self._check_size(release, status.st_size)
+    def fingerprint(self, file: StoredFile) -> str:
+        with self._reading(file.release):
+            status = self._path(file).stat()
+        check_size(self.name, file.release, status.st_size)
         return f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
-    @contextmanager
-    def upload(self, chunks: Iterable[bytes], size: int) -> Iterator[str]:
-        with self._writing(), ExitStack() as cleanup:
-            self._files.mkdir(parents=True, exist_ok=True)
-            with self._locked():
-                self._clear_abandoned_uploads()
-                file = cleanup.enter_context(self._new_upload())
-            _write_through(file, chunks)
-            yield file.name
+    def list_files(self) -> list[StoredFile]:
+        files = []
+        for path in self._own_files(".fm"):
+            with self._reading(), suppress(FileNotFoundError):  # A rival may just have cleared it.
+                status = path.stat()
+                release = Release(path.stem, status.st_size, "", round(status.st_mtime, 3))
+                files.append(StoredFile(Series.at(path.parts[-3]), release))
+        return files
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
-        with self._writing(), self._locked():
-            if self.read_index() != expected:
+    @contextmanager
+    def upload(self, file: StoredFile, chunks: Iterable[bytes]) -> Iterator[None]:
+        with self._writing(), ExitStack() as cleanup:
+            with self._locked("models"):
+                self._clear_abandoned_uploads()
+                opened = cleanup.enter_context(_new_upload(self._upload_path(file)))
+            _write_through(opened, chunks)
+            yield
+
+    def commit(self, commit: Commit) -> bool:
+        with self._writing(), ExitStack() as cleanup:
+            for section in commit.expected:  # A writer of format 1 takes only its own section's lock.
+                cleanup.enter_context(self._locked(section))
+            if any(self.read_index(section) != stored for section, stored in commit.expected.items()):
                 return False
+            encoded = index.encode(commit.new)
+            contents = [(self._index_path("models", spare), encoded) for spare in (False, True)]
+            if "catalogs" in commit.expected:
+                # In this order, wherever a migration is cut short, the catalogs are still listed in one place or
+                # another, and no writer of format 1 can change them unnoticed.
+                first, last = (
+                    (self._index_path("catalogs", spare), index.CATALOG_INDEX_STUB) for spare in (False, True)
+                )
+                contents = [first, *contents, last]
+
             # All that takes space is written before the first rename, so a full disk changes nothing.
-            with self._new_upload() as main, self._new_upload() as spare:
-                for file in main, spare:
-                    _write_through(file, [index.encode(new)])
-                if arrival:
-                    Path(arrival.upload).replace(self._path(arrival.release))
-                    _sync_folder(self._files)
-                Path(main.name).replace(self._index)
-                Path(spare.name).replace(self._spare)
-                _sync_folder(self._section)
-            self._clear_files_outside(new)
+            renames = [(self._upload_path(commit.arrival), self._path(commit.arrival))] if commit.arrival else []
+            for target, content in contents:
+                source = target.parent / "versions" / f"{secrets.token_hex(8)}.upload"
+                _write_through(cleanup.enter_context(_new_upload(source)), [content])
+                renames.append((source, target))
+            for source, target in renames:
+                source.replace(target)
+                _sync_folder(target.parent)
+            self._clear_files_outside(commit.new)
             self._clear_abandoned_uploads()
         return True
 
     def close(self) -> None:
         """Nothing stays open between calls."""
 
-    def _path(self, release: Release) -> Path:
-        return self._files / f"{release.version}.fm"
+    def _index_path(self, section: Section, spare: bool) -> Path:
+        return self._root / section / ("index.spare.json" if spare else "index.json")
 
-    def _check_size(self, release: Release, size: int) -> None:
-        if size != release.size:
-            fault = "truncated" if size < release.size else "too long"
-            raise DamagedError(self.name, release, f"its file is {fault}, {size:,} bytes in place of {release.size:,}")
+    def _path(self, file: StoredFile) -> Path:
+        return self._root / file.series.path / "versions" / f"{file.release.version}.fm"
 
-    @contextmanager
-    def _new_upload(self) -> Iterator[BinaryIO]:
-        """A file that is locked for as long as its writer lives. Made under `_locked`, as it starts unlocked."""
-        path = self._files / f"{secrets.token_hex(8)}.upload"
-        with path.open("xb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX)
-                yield file
-            finally:
-                path.unlink(missing_ok=True)
+    def _upload_path(self, file: StoredFile) -> Path:
+        return self._path(file).with_name(f"{file.release.upload}.upload")
+
+    def _own_files(self, suffix: str) -> list[Path]:
+        """Never a user's own files, which may lie in the same folder."""
+        return [
+            path
+            for path in self._root.glob(f"*/versions/*{suffix}")
+            if re.fullmatch(SERIES_PATTERN, path.parts[-3]) and re.fullmatch(VERSION_PATTERN, path.stem)
+        ]
 
     def _clear_abandoned_uploads(self) -> None:
-        for path in self._files.glob("*.upload"):
+        for path in self._own_files(".upload"):
             with suppress(OSError), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 path.unlink()
 
-    def _clear_files_outside(self, state: State) -> None:
-        for path in self._files.glob("*.fm"):
-            if re.fullmatch(VERSION_PATTERN, path.stem) and not state.get(path.stem):
-                with suppress(OSError):  # The change is made by now, and the next one tries again.
-                    path.unlink()
+    def _clear_files_outside(self, snapshot: Snapshot) -> None:
+        for path in set(self._own_files(".fm")) - set(map(self._path, snapshot.files())):
+            with suppress(OSError):  # The change is made by now, and the next one tries again.
+                path.unlink()
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, section: Section) -> Iterator[None]:
         """The kernel drops the lock of a writer that dies, so none is ever left behind."""
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-        with (self._section / "index.lock").open("ab") as lock:
+        (self._root / section).mkdir(parents=True, exist_ok=True)
+        with (self._root / section / "index.lock").open("ab") as lock:
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -141,6 +166,18 @@ class FolderBackend:
             yield
         except OSError as error:
             raise StoreError(f"cannot write to {self.name}: {error.strerror or error}") from None
+
+
+@contextmanager
+def _new_upload(path: Path) -> Iterator[BinaryIO]:
+    """A file that is locked for as long as its writer lives. Made under the store's lock, as it starts unlocked."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+        finally:
+            path.unlink(missing_ok=True)
 
 
 def _write_through(file: BinaryIO, chunks: Iterable[bytes]) -> None:

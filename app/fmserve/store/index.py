@@ -1,43 +1,93 @@
-"""A section's index: which versions it holds and which one is live."""
+"""The index: which versions a store holds, under which names, and which of them are live."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from fmserve.errors import StoreError
 
-FORMAT = 1
-VERSION_PATTERN = "[0-9a-z]{1,64}"  # A version becomes part of a path or a key.
+FORMAT = 2
+DEFAULT_NAME = "default"
+MAX_MODELS = 32
+
+# These become parts of paths and keys. Small letters only, because some file systems ignore case.
+VERSION_PATTERN = "[0-9a-z]{1,64}"
+NAME_PATTERN = "[0-9a-z][0-9a-z_-]{0,63}"
+SERIES_PATTERN = f"catalogs|models|models-{NAME_PATTERN}"
+
+Section = Literal["models", "catalogs"]
+_Version = Annotated[str, msgspec.Meta(pattern=rf"\A{VERSION_PATTERN}\Z")]
+_Name = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
 
 
 class GarbledIndexError(StoreError):
     """The index is there, but it is not one."""
 
 
+class Series(NamedTuple):
+    """Whose versions are meant: those of one named model, or the catalogs."""
+
+    section: Section = "models"
+    name: str = DEFAULT_NAME
+
+    @property
+    def path(self) -> str:
+        """Where its files lie in a store."""
+        return self.section if self.name == DEFAULT_NAME else f"{self.section}-{self.name}"
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        return cls("catalogs") if path == "catalogs" else cls("models", path.partition("-")[2] or DEFAULT_NAME)
+
+
 @dataclass(frozen=True)
 class Release:
-    """One stored file."""
+    """One stored version."""
 
-    version: Annotated[str, msgspec.Meta(pattern=rf"\A{VERSION_PATTERN}\Z")]
+    version: _Version
     size: Annotated[int, msgspec.Meta(ge=0, le=2**40)]
     sha256: str
     published_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     negative_rate: float | None = None
+    demo: bool = False
+    gate_objection: str | None = None
+    upload: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,32}\Z")] = (
+        ""  # The id of the one that brought its bytes.
+    )
+
+
+class StoredFile(NamedTuple):
+    series: Series
+    release: Release
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A share of the traffic goes to a version that is not live. The salt decides which units make up that share."""
+
+    version: _Version
+    share: Annotated[float, msgspec.Meta(gt=0, le=1)]
+    salt: str
 
 
 @dataclass(frozen=True)
 class State:
-    """A section at one moment. The generation rises with each change, and starts again in a store that was wiped."""
+    """A series at one moment."""
 
-    generation: int = 0
+    generation: int = 0  # The store's, when this series last changed.
     releases: tuple[Release, ...] = ()  # Newest first.
     history: tuple[str, ...] = ()  # The live version, then those that rollbacks would reach, in turn.
     held: bool = False
+    withdrawn: bool = False  # Nothing is live, on purpose. The history starts with the version that was.
+    trial: Trial | None = None
+    challenger: str | None = None  # The newest version that was stored without being meant to go live.
+    keep: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
     @property
     def live(self) -> Release | None:
-        return self.get(self.history[0]) if self.history else None
+        return self.get(self.history[0]) if self.history and not self.withdrawn else None
 
     def get(self, version: str) -> Release | None:
         return next((release for release in self.releases if release.version == version), None)
@@ -51,25 +101,88 @@ class State:
         return matches[0] if len(matches) == 1 else self.get(prefix.lower())
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A whole store at one moment."""
+
+    generation: int = 0  # Rises with each change. It is 0 in a store that has no index.
+    lineage: str = ""  # A random id that changes only when a store starts afresh. Format 1 has none.
+    models: Mapping[_Name, State] = field(default_factory=dict)
+    retired: Mapping[_Name, State] = field(default_factory=dict)
+    catalogs: State = State()
+
+    def state(self, series: Series) -> State:
+        if series.section == "catalogs":
+            return self.catalogs
+        return self.models.get(series.name) or self.retired.get(series.name) or State()
+
+    def with_state(self, series: Series, state: State) -> Self:
+        """A model that is withdrawn counts as retired, and one that has no versions is left out."""
+        if series.section == "catalogs":
+            return replace(self, catalogs=state)
+        states = dict(sorted({**self.models, **self.retired, series.name: state}.items()))
+        return replace(
+            self,
+            models={name: other for name, other in states.items() if other.releases and not other.withdrawn},
+            retired={name: other for name, other in states.items() if other.releases and other.withdrawn},
+        )
+
+    def all_series(self) -> list[Series]:
+        return [*(Series("models", name) for name in (*self.models, *self.retired)), Series("catalogs")]
+
+    def files(self) -> Iterator[StoredFile]:
+        return (StoredFile(series, release) for series in self.all_series() for release in self.state(series).releases)
+
+    def no_older_than(self, seen: "Snapshot") -> "Snapshot":
+        """This snapshot, but with what `seen` says wherever the store has gone back since, as after a failover."""
+        if not self.generation or not seen.lineage or self.lineage not in (seen.lineage, ""):
+            return self
+        if self.generation < seen.generation:
+            return seen
+        newest = self
+        for series in seen.all_series():
+            if 0 < self.state(series).generation < seen.state(series).generation:
+                newest = newest.with_state(series, seen.state(series))
+        return newest
+
+
 class _Header(msgspec.Struct):
     format: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def encode(state: State) -> bytes:
-    return msgspec.json.format(msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(state)})) + b"\n"
+_Decoded = TypeVar("_Decoded")
+
+# What stands where format 1 had the catalogs' index. It makes releases that know only format 1 refuse to go on.
+CATALOG_INDEX_STUB = b'{"format": 2, "see": "the index of the models"}\n'
 
 
-def decode(index: bytes | None, store_name: str) -> State:
-    if index is None:
-        return State()
-    try:
-        if (found := msgspec.json.decode(index, type=_Header).format) > FORMAT:
-            raise StoreError(
-                f"{store_name}: the index has format {found}, and this fmserve reads up to {FORMAT}. Upgrade fmserve"
-            )
-        state = msgspec.json.decode(index, type=State)
-        if state.generation < 1 or not set(state.history) <= {release.version for release in state.releases}:
-            raise ValueError("it contradicts itself")
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise GarbledIndexError(f"{store_name}: the index is garbled ({error}). The next publish mends it") from None
-    return state
+def encode(snapshot: Snapshot) -> bytes:
+    return msgspec.json.format(msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(snapshot)})) + b"\n"
+
+
+def decode(index: bytes, store_name: str) -> Snapshot | State:
+    """An index of format 1 covers only one section, and so gives a State."""
+
+    def read(kind: type[_Decoded]) -> _Decoded:
+        try:
+            return msgspec.json.decode(index, type=kind)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise _garbled(store_name, str(error)) from None
+
+    if (found := read(_Header).format) > FORMAT:
+        raise StoreError(
+            f"{store_name}: the index has format {found}, and this fmserve reads up to {FORMAT}. Upgrade fmserve"
+        )
+    decoded = read(State) if found == 1 else read(Snapshot)
+    states = [decoded] if isinstance(decoded, State) else map(decoded.state, decoded.all_series())
+    if decoded.generation < 1 or not all(map(_has_what_it_names, states)):
+        raise _garbled(store_name, "it contradicts itself")
+    return decoded
+
+
+def _has_what_it_names(state: State) -> bool:
+    return all(map(state.get, [*state.history, *([state.trial.version] if state.trial else [])]))
+
+
+def _garbled(store_name: str, cause: str) -> GarbledIndexError:
+    return GarbledIndexError(f"{store_name}: the index is garbled ({cause}). The next publish mends it")

@@ -1,22 +1,21 @@
-"""What publishing, activating and rolling back do to a section. Pure functions, the same for every backend."""
+"""What each change does to a store. Pure functions, the same for every backend."""
 
 import math
 from dataclasses import replace
 
-from fmserve.store.index import Release, State
+from fmserve.store.index import Release, Series, Snapshot, State, Trial
 
 
 def objection(state: State, release: Release) -> str | None:
-    """Why a release should wait for a person to activate it."""
+    """Why a release should get no traffic until a person activates it."""
     live = state.live
-    if live is None or live.version == release.version:
-        return None
     if state.held:
-        return f"a rollback holds the store at {live.version}"
-    new, old = release.negative_rate, live.negative_rate
-    if new is not None and old is not None and not math.isclose(new, old):
-        return f"its negative rate is {new:.9g} and that of the live {live.version} is {old:.9g}"
-    return None
+        return f"a rollback holds the store at {state.history[0]}"
+    if live and release.negative_rate and live.negative_rate:
+        new, old = release.negative_rate, live.negative_rate
+        if not math.isclose(new, old):
+            return f"its negative rate is {new:.9g} and that of the live {live.version} is {old:.9g}"
+    return release.gate_objection
 
 
 def add(state: State, release: Release) -> State:
@@ -28,13 +27,46 @@ def add(state: State, release: Release) -> State:
     return replace(state, releases=(release, *(other for other in state.releases if other.version != release.version)))
 
 
+def make_live(state: State, version: str) -> State:
+    """What publishing does: a hold stays, and a trial of another version goes on against this one."""
+    return replace(
+        state,
+        # Whoever makes a version live has overruled the gate.
+        releases=tuple(
+            replace(release, gate_objection=None) if release.version == version else release
+            for release in state.releases
+        ),
+        history=(version, *(other for other in state.history if other != version)),
+        withdrawn=False,
+        trial=None if state.trial and state.trial.version == version else state.trial,
+        challenger=None if state.challenger == version else state.challenger,
+    )
+
+
 def activate(state: State, version: str) -> State:
-    return replace(state, history=(version, *(other for other in state.history if other != version)), held=False)
+    """Always counts as a change, so that it also reaches servers that have seen a newer state than the store's."""
+    return replace(make_live(state, version), held=False, trial=None, generation=state.generation + 1)
 
 
 def roll_back(state: State) -> State:
     """The version that is left drops out of the history, so that no later rollback returns to it."""
-    return replace(state, history=state.history[1:], held=True)
+    history = state.history if state.withdrawn or len(state.history) == 1 else state.history[1:]
+    return replace(state, history=history, held=True, withdrawn=False, trial=None)
+
+
+def withdraw(state: State) -> State:
+    return replace(state, withdrawn=True, trial=None) if state.live else state
+
+
+def retire(state: State) -> State:
+    """The live version stays stored, so that a mistake can be undone. With none live, nothing stays."""
+    return State(state.generation, (state.live,), state.history[:1], withdrawn=True) if state.live else State()
+
+
+def set_trial(state: State, version: str, share: float, new_salt: str) -> State:
+    """A running trial keeps its salt, so that a change of its share moves units only one way."""
+    salt = state.trial.salt if state.trial and state.trial.version == version else new_salt
+    return replace(state, trial=Trial(version, share, salt))
 
 
 def prune(state: State, keep: int, just_stored: str) -> State:
@@ -42,7 +74,8 @@ def prune(state: State, keep: int, just_stored: str) -> State:
 
     Jobs go on publishing to a held store, and must not push out the versions that its owner may yet go back to.
     """
-    kept = {just_stored, *(state.history if state.held else state.history[:2])}
+    way_back = state.history if state.held else state.history[:2]
+    kept = {just_stored, *way_back, state.challenger, state.trial.version if state.trial else None} - {None}
     for release in state.releases:
         if len(kept) < keep:
             kept.add(release.version)
@@ -51,3 +84,25 @@ def prune(state: State, keep: int, just_stored: str) -> State:
         releases=tuple(release for release in state.releases if release.version in kept),
         history=tuple(version for version in state.history if version in kept),
     )
+
+
+def move_demo_catalog(old: Snapshot, new: Snapshot) -> Snapshot:
+    """The demo's catalog goes when the demo model does, and comes back with it."""
+    was, now = (snapshot.state(Series()).live for snapshot in (old, new))
+    catalogs = new.catalogs
+    last = catalogs.get(catalogs.history[0]) if catalogs.history else None
+    if not (last and last.demo) or (was and was.version) == (now and now.version):
+        return new
+    return replace(new, catalogs=replace(catalogs, withdrawn=not (now and now.demo)))
+
+
+def number(old: Snapshot, new: Snapshot, now: float, new_lineage: str) -> Snapshot:
+    """Give a change its generation.
+
+    That follows the clock, so that a change made after a failover outranks those that were lost in it.
+    """
+    generation = max(old.generation + 1, int(now * 1000))
+    for series in new.all_series():
+        if (state := new.state(series)) != old.state(series):
+            new = new.with_state(series, replace(state, generation=generation))
+    return replace(new, generation=generation, lineage=old.lineage or new_lineage)

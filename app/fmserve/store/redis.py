@@ -1,163 +1,176 @@
-"""A section in Redis. A file is a row of chunks, uploaded under keys that expire and renamed by one atomic script."""
+"""A store in Redis. A file is a row of chunks, uploaded under keys that expire and renamed by one atomic script."""
 
 import re
-import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
 from redis import exceptions
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import index
-from fmserve.store.backend import CHUNK_SIZE, DamagedError, FinishedUpload, Section
-from fmserve.store.index import VERSION_PATTERN, Release, State
+from fmserve.store.backend import CHUNK_SIZE, MAY_HAVE_COMMITTED, Commit, DamagedError, NotReplicatedError
+from fmserve.store.index import SERIES_PATTERN, VERSION_PATTERN, Release, Section, Series, Snapshot, StoredFile
+from fmserve.store.redis_clients import Clients
 from fmserve.store.redis_url import read_url
 
-READ_TIMEOUT_SECONDS = 2
-WRITE_TIMEOUT_SECONDS = 20  # A write may wait for Redis's own disk.
 UPLOAD_LEASE_SECONDS = 60  # How long a dead publisher's chunks stay. A living one renews them.
+REPLICA_PATIENCE_SECONDS = 10
 HEADROOM_BYTES = 2 * 2**20  # For Redis's buffers during an upload.
 
-# A script, because a server calls this every second and a reply for each chunk would keep its interpreter busy.
-_FINGERPRINT = """
-local stem, size, chunk_size = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
-for n = 0, math.ceil(size / chunk_size) - 1 do
-    local length = redis.call('STRLEN', stem .. n)
-    if length ~= math.min(chunk_size, size - n * chunk_size) then return {n, length} end
-end
-return redis.call('GET', KEYS[1]) or ''
-"""
-
-# KEYS: the index, its spare, then the keys to clear. A full Redis refuses a script only at its first write, and only
+# KEYS are four runs: those to compare, pairs to rename, those to set, and those to clear. ARGV has the lengths of the
+# first three, then the values to compare and to set. A full Redis refuses a script only at its first write, and only
 # if that one takes memory: opening with PERSIST lets a rollback through.
 _COMMIT = """
-local expected, new, upload, stem, chunks = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
-if (redis.call('GET', KEYS[1]) or '') ~= expected then return 'rival' end
-for n = 0, chunks - 1 do
-    if redis.call('EXISTS', upload .. n) == 0 then return 'lost' end
+local compared, renamed, set = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
+for n = 1, compared do
+    if (redis.call('GET', KEYS[n]) or '') ~= ARGV[3 + n] then return 'rival' end
+end
+for n = compared + 1, compared + renamed, 2 do
+    if redis.call('EXISTS', KEYS[n]) == 0 then return 'lost' end
 end
 redis.call('PERSIST', KEYS[1])
-for n = 0, chunks - 1 do
-    redis.call('RENAME', upload .. n, stem .. n)
-    redis.call('PERSIST', stem .. n)
+for n = compared + 1, compared + renamed, 2 do
+    redis.call('RENAME', KEYS[n], KEYS[n + 1])
+    redis.call('PERSIST', KEYS[n + 1])
 end
-if upload ~= '' then redis.call('SET', stem .. 'stamp', upload) end
-redis.call('SET', KEYS[1], new)
-redis.call('SET', KEYS[2], new)
-for n = 3, #KEYS do redis.call('UNLINK', KEYS[n]) end
+for n = 1, set do redis.call('SET', KEYS[compared + renamed + n], ARGV[3 + compared + n]) end
+for n = compared + renamed + set + 1, #KEYS do redis.call('UNLINK', KEYS[n]) end
 return 'done'
 """
 
 
 class RedisBackend:
     default_keep = 4
+    poll_seconds = 0.25
 
-    def __init__(self, location: str, section: Section) -> None:
-        url = read_url(location)
+    def __init__(self, location: str) -> None:
+        self._url = url = read_url(location)
         self.name = url.name
-        self.identity = url.name.replace("rediss://", "redis://", 1)
-        self._section = f"{url.prefix}:{section}:"
-        self._index = f"{self._section}index"
-        self._spare = f"{self._section}index:spare"
-        self._reader = _client(url.connection, READ_TIMEOUT_SECONDS)
-        self._writer = _client(url.connection, WRITE_TIMEOUT_SECONDS)
+        self.identity = url.name.replace("rediss", "redis", 1) if url.name.startswith("rediss") else url.name
+        self._prefix = f"{{{url.prefix}}}" if url.topology == "cluster" else url.prefix  # A hash tag: one slot for all.
+        self._clients = Clients(url)
 
-    def read_index(self, *, spare: bool = False) -> bytes | None:
-        return self._get(self._spare if spare else self._index)
+    def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
+        return self._get(self._index_key(section, spare))
 
-    def read(self, release: Release) -> Iterator[bytes]:
-        for n in range(_count_chunks(release.size)):
-            chunk = self._get(f"{self._stem(release)}{n}") or b""
-            if len(chunk) != min(CHUNK_SIZE, release.size - n * CHUNK_SIZE):
-                raise self._bad_chunk(release, n, len(chunk))
+    def why_stale(self) -> str | None:
+        with self._talking():
+            if _info(self._clients.reader, "replication").get("master_link_status", "up") == "up":
+                return None
+        return f"{self.name} is a replica whose link to its primary is down, so it may lack the newest changes"
+
+    def read(self, file: StoredFile) -> Iterator[bytes]:
+        for n, key in enumerate(self._chunk_keys(file)):
+            chunk = self._get(key) or b""
+            self._check_chunk(file.release, n, len(chunk))
             yield chunk
 
-    def fingerprint(self, release: Release) -> str:
-        stem = self._stem(release)
+    def fingerprint(self, file: StoredFile) -> str:
+        *lengths, stamp = self._ask_all(
+            [*(("STRLEN", key) for key in self._chunk_keys(file)), ("GET", self._stamp(file))]
+        )
+        for n, length in enumerate(lengths):
+            self._check_chunk(file.release, n, length)
+        return str((stamp or b"").decode(errors="replace"))
+
+    def list_files(self) -> list[StoredFile]:
+        ours = re.compile(rf"{re.escape(self._prefix)}:({SERIES_PATTERN}):version:({VERSION_PATTERN}):\d+")
         with self._talking():
-            reply = self._reader.eval(_FINGERPRINT, 1, f"{stem}stamp", stem, release.size, CHUNK_SIZE)
-        if isinstance(reply, list):
-            raise self._bad_chunk(release, *reply)
-        return str(reply.decode(errors="replace"))
+            keys = {key.decode(errors="replace") for key in self._clients.writer.scan_iter(f"{self._prefix}:*", 2000)}
+        chunks = [match for key in keys if (match := ours.fullmatch(key))]
+        sizes: dict[tuple[str, str], int] = defaultdict(int)
+        for chunk, length in zip(chunks, self._ask_all([("STRLEN", chunk[0]) for chunk in chunks]), strict=True):
+            sizes[chunk[1], chunk[2]] += length
+        now = round(time.time(), 3)  # Redis does not record when a key was written.
+        return [StoredFile(Series.at(path), Release(version, size, "", now)) for (path, version), size in sizes.items()]
 
     @contextmanager
-    def upload(self, chunks: Iterable[bytes], size: int) -> Iterator[str]:
-        self._require_room(size)
-        stem = f"{self._section}upload:{secrets.token_hex(8)}:"
-        keys: list[str] = []
+    def upload(self, file: StoredFile, chunks: Iterable[bytes]) -> Iterator[None]:
+        self._require_room(file.release.size)
+        keys = self._upload_keys(file)
         try:
             renewed = time.monotonic()
             for n, chunk in enumerate(chunks):
-                keys.append(f"{stem}{n}")
                 with self._talking():
-                    self._writer.set(keys[-1], chunk, ex=UPLOAD_LEASE_SECONDS)
-                    if time.monotonic() - renewed > UPLOAD_LEASE_SECONDS / 4:
-                        renewed = time.monotonic()
-                        self._renew(keys)
-            yield stem
+                    self._clients.writer.set(keys[n], chunk, ex=UPLOAD_LEASE_SECONDS)
+                if time.monotonic() - renewed > UPLOAD_LEASE_SECONDS / 4:
+                    renewed = time.monotonic()
+                    self._ask_all([("EXPIRE", key, UPLOAD_LEASE_SECONDS) for key in keys[: n + 1]])
+            yield
         finally:
             if keys:
                 with suppress(redis.RedisError):  # They expire in any case.
-                    self._reader.unlink(*keys)
+                    self._clients.reader.unlink(*keys)
 
-    def commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
-        move = ("", "", 0)
-        if arrival:
-            move = (arrival.upload, self._stem(arrival.release), _count_chunks(arrival.release.size))
-        with self._talking(when_cut_off="The change may have been made: `fmserve versions` tells"):
-            # With no index to go by, only a scan finds the chunks that a lost one left behind.
-            stored = self._keys(old) if old.generation else self._scan_for_keys()
-            keys = [self._index, self._spare, *(stored - self._keys(new))]
-            reply = self._writer.eval(_COMMIT, len(keys), *keys, expected or b"", index.encode(new), *move)
+    def commit(self, commit: Commit) -> bool:
+        compared = {self._index_key(section, False): stored or b"" for section, stored in commit.expected.items()}
+        contents = {"models": index.encode(commit.new), "catalogs": index.CATALOG_INDEX_STUB}
+        written = {
+            self._index_key(section, spare): contents[section] for section in commit.expected for spare in (False, True)
+        }
+        renamed: list[str] = []
+        if file := commit.arrival:
+            renamed = [
+                key for pair in zip(self._upload_keys(file), self._chunk_keys(file), strict=True) for key in pair
+            ]
+            written[self._stamp(file)] = file.release.upload.encode()
+        keys = [*compared, *renamed, *written, *(self._keys(commit.old) - self._keys(commit.new))]
+        arguments = [len(compared), len(renamed), len(written), *compared.values(), *written.values()]
+
+        # WAIT counts from the last write on its own connection.
+        with self._talking(), self._clients.writer.client() as connection:
+            replicas = _info(connection, "replication").get("connected_slaves", 0)
+            with self._talking(when_cut_off=MAY_HAVE_COMMITTED):
+                reply = connection.eval(_COMMIT, len(keys), *keys, *arguments)
+            if reply == b"done" and replicas:
+                _wait_for_replicas(connection, replicas)
         if reply == b"lost":
             raise StoreError(
-                f"{self.name} lost part of the upload: Redis is short of memory or was restarted, "
+                f"{self.name} lost part of the upload: Redis is short of memory, was restarted or failed over, "
                 f"or the upload stalled for {UPLOAD_LEASE_SECONDS} s. Nothing was changed"
             )
         return bool(reply == b"done")
 
     def close(self) -> None:
-        self._reader.close()
-        self._writer.close()
+        self._clients.close()
 
     def _get(self, key: str) -> bytes | None:
         with self._talking():
-            value: bytes | None = self._reader.get(key)
+            value: bytes | None = self._clients.reader.get(key)
         return value
 
-    def _stem(self, release: Release) -> str:
-        return f"{self._section}version:{release.version}:"
+    def _ask_all(self, commands: list[tuple[Any, ...]]) -> list[Any]:
+        with self._talking():
+            pipeline = self._clients.reader.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
 
-    def _keys(self, state: State) -> set[str]:
-        return {
-            f"{self._stem(release)}{end}"
-            for release in state.releases
-            for end in ("stamp", *range(_count_chunks(release.size)))
-        }
+    def _index_key(self, section: Section, spare: bool) -> str:
+        return f"{self._prefix}:{section}:index{':spare' if spare else ''}"
 
-    def _scan_for_keys(self) -> set[str]:
-        ours = re.compile(rf"{re.escape(self._section)}version:{VERSION_PATTERN}:(stamp|\d+)".encode())
-        found = self._writer.scan_iter(f"{self._section}version:*", count=2000)
-        return {key.decode() for key in found if ours.fullmatch(key)}
+    def _stamp(self, file: StoredFile) -> str:
+        return f"{self._prefix}:{file.series.path}:version:{file.release.version}:stamp"
 
-    def _renew(self, keys: list[str]) -> None:
-        pipeline = self._writer.pipeline(transaction=False)
-        for key in keys:
-            pipeline.expire(key, UPLOAD_LEASE_SECONDS)
-        pipeline.execute()
+    def _chunk_keys(self, file: StoredFile) -> list[str]:
+        stem = f"{self._prefix}:{file.series.path}:version:{file.release.version}"
+        return [f"{stem}:{n}" for n in range(_count_chunks(file.release))]
+
+    def _upload_keys(self, file: StoredFile) -> list[str]:
+        stem = f"{self._prefix}:{file.series.path}:upload:{file.release.upload}"
+        return [f"{stem}:{n}" for n in range(_count_chunks(file.release))]
+
+    def _keys(self, snapshot: Snapshot) -> set[str]:
+        return {key for file in snapshot.files() for key in (self._stamp(file), *self._chunk_keys(file))}
 
     def _require_room(self, size: int) -> None:
         """Under an allkeys policy Redis never says that it is full: it would evict the live model to take this one."""
         with self._talking():
-            try:
-                memory = self._reader.info("memory")
-            except exceptions.ResponseError:  # An ACL may forbid INFO.
-                return
+            memory = _info(self._clients.reader, "memory")
         limit, used = memory.get("maxmemory", 0), memory.get("used_memory", 0)
         evicts_versions = memory.get("maxmemory_policy", "").startswith("allkeys")
         if limit and evicts_versions and used + size * 1.01 + HEADROOM_BYTES > limit:
@@ -169,37 +182,79 @@ class RedisBackend:
             "or clear old versions by publishing the live one again with a lower --keep"
         )
 
-    def _bad_chunk(self, release: Release, n: int, length: int) -> DamagedError:
+    def _check_chunk(self, release: Release, n: int, length: int) -> None:
         wanted = min(CHUNK_SIZE, release.size - n * CHUNK_SIZE)
-        fault = "truncated" if length < wanted else "too long"
-        cause = f"{fault}, {length:,} bytes in place of {wanted:,}" if length else "missing"
-        return DamagedError(self.name, release, f"chunk {n + 1} of {_count_chunks(release.size)} is {cause}")
+        if length != wanted:
+            fault = "truncated" if length < wanted else "too long"
+            cause = f"{fault}, {length:,} bytes in place of {wanted:,}" if length else "missing"
+            raise DamagedError(self.name, release, f"chunk {n + 1} of {_count_chunks(release)} is {cause}")
 
     @contextmanager
     def _talking(self, when_cut_off: str = "") -> Iterator[None]:
         try:
             yield
-        except (exceptions.AuthenticationError, exceptions.NoPermissionError) as error:
-            raise StoreUnreachableError(f"{self.name} did not let us in: {error}") from None
-        except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.InvalidResponse, OSError) as error:
-            cause = f"{str(error).rstrip('.')}. {when_cut_off}".removesuffix(". ")
-            raise StoreUnreachableError(f"{self.name} is unreachable: {cause}") from None
-        except exceptions.OutOfMemoryError:
-            raise self._full("it has reached maxmemory") from None
-        except exceptions.ReadOnlyError:
-            raise StoreError(f"{self.name} is a read-only replica: make changes on its primary") from None
-        except (exceptions.AskError, exceptions.ClusterError, exceptions.ClusterCrossSlotError):
-            raise StoreError(f"{self.name} is a node of a Redis Cluster, which cannot be a store") from None
-        except redis.RedisError as error:
-            raise StoreError(f"{self.name}: {error}") from None
+        except (redis.RedisError, OSError) as error:
+            self._clients.doubt_primary()
+            raise self._explain(error, when_cut_off) from None
+
+    def _explain(self, error: Exception, when_cut_off: str) -> StoreError:
+        match error:
+            case exceptions.AuthenticationError() | exceptions.NoPermissionError():
+                return StoreUnreachableError(f"{self.name} did not let us in: {error}")
+            case exceptions.ConnectionError() | exceptions.TimeoutError() | exceptions.InvalidResponse() | OSError():
+                cause = f"{str(error).rstrip('.')}. {when_cut_off}".removesuffix(". ")
+                return StoreUnreachableError(f"{self.name} is unreachable: {cause}")
+            case exceptions.OutOfMemoryError():
+                return self._full("it has reached maxmemory")
+            case exceptions.MasterDownError():
+                return StoreUnreachableError(f"{self.name} is a replica whose link to its primary is down")
+            case exceptions.ReadOnlyError() if not self._url.topology:
+                return StoreError(f"{self.name} is a read-only replica: make changes on its primary")
+            case (
+                exceptions.ReadOnlyError()
+                | exceptions.AskError()
+                | exceptions.TryAgainError()
+                | exceptions.ClusterError()
+            ) if self._url.topology:
+                return StoreUnreachableError(f"{self.name} is failing over or moving its keys ({error}). Try again")
+        return StoreError(self._suggest_url() or f"{self.name}: {error}")
+
+    def _suggest_url(self) -> str | None:
+        """For a sentinel or a cluster's node that was taken for a plain Redis."""
+        if self._url.topology or not self._url.addresses:
+            return None
+        scheme, address = self.name.partition("://")[0], self._url.addresses[0]
+        with suppress(redis.RedisError, OSError):
+            server = _info(self._clients.reader, "server")
+            mode = server.get("redis_mode") or server.get("server_mode")  # The second is Valkey's.
+            if mode == "cluster":
+                return f"{address} is a node of a Redis Cluster. Give the store as {scheme}+cluster://{address}"
+            if mode == "sentinel":
+                services = list(self._clients.reader.sentinel_masters())
+                service = services[0] if len(services) == 1 else "SERVICE"
+                return f"{address} is a sentinel. Give the store as {scheme}+sentinel://{address}/{service}"
+        return None
 
 
-def _count_chunks(size: int) -> int:
-    return -(-size // CHUNK_SIZE)
+def _count_chunks(release: Release) -> int:
+    return -(-release.size // CHUNK_SIZE)
 
 
-def _client(connection: dict[str, Any], timeout: float) -> Any:
-    """No retries: a server polls again by itself, and a commit that was cut off must not be sent twice."""
-    defaults: dict[str, Any] = {"socket_timeout": timeout, "socket_connect_timeout": READ_TIMEOUT_SECONDS}
-    pool = redis.ConnectionPool(protocol=2, retry=Retry(NoBackoff(), 0), **defaults | connection)
-    return redis.Redis.from_pool(pool)
+def _info(client: Any, section: str) -> dict[str, Any]:
+    try:
+        return dict(client.info(section))
+    except exceptions.ResponseError:  # An ACL may forbid INFO.
+        return {}
+
+
+def _wait_for_replicas(connection: Any, replicas: int) -> None:
+    """In short waits, none of which outlasts the socket's timeout."""
+    deadline = time.monotonic() + REPLICA_PATIENCE_SECONDS
+    try:
+        while (confirmed := connection.wait(replicas, 100)) < replicas:
+            if time.monotonic() > deadline:
+                raise NotReplicatedError(
+                    f"only {confirmed} of its {replicas} replica(s) had it after {REPLICA_PATIENCE_SECONDS} s"
+                )
+    except (redis.RedisError, OSError) as error:
+        raise NotReplicatedError(f"its replicas did not confirm it ({str(error).rstrip('.')})") from None

@@ -1,19 +1,38 @@
 """The store's contract. Each change reads the index, applies the policy, and commits unless a rival came first."""
 
-import hashlib
 import os
 import re
+import secrets
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
-from fmserve.errors import StoreError
+from fmserve.errors import StoreError, quote
 from fmserve.files import Progress
-from fmserve.store import index, policy
-from fmserve.store.backend import CHUNK_SIZE, Backend, DamagedError, FinishedUpload, Section
-from fmserve.store.index import VERSION_PATTERN, GarbledIndexError, Release, State
+from fmserve.store import policy, transfer
+from fmserve.store.backend import Backend, Commit, DamagedError, NotReplicatedError
+from fmserve.store.index import (
+    DEFAULT_NAME,
+    MAX_MODELS,
+    NAME_PATTERN,
+    VERSION_PATTERN,
+    Release,
+    Section,
+    Series,
+    Snapshot,
+    State,
+    StoredFile,
+)
+from fmserve.store.loading import Basis, read_basis, read_snapshot
+
+# Says why a version should get no traffic in this store. It is asked again whenever a rival commits first.
+Guard = Callable[[Snapshot], str | None]
+
+
+class LiveChangedError(StoreError):
+    """The version that a file was derived from is no longer the live one. Nothing was changed."""
 
 
 @dataclass(frozen=True)
@@ -27,26 +46,53 @@ class PublishResult:
 
 
 class Store:
-    """One section of a store. Threads may share it, and any number of processes may use the same place."""
+    """One series of a store. Threads may share it, and any number of processes may use the same place."""
 
-    def __init__(self, backend: Backend, section: Section) -> None:
-        self._backend = backend
-        self.section = section
+    def __init__(self, backend: Backend, series: Series, store_option: str) -> None:
+        """`store_option` is what a command needs to reach this store."""
+        if not re.fullmatch(NAME_PATTERN, series.name):
+            raise StoreError(
+                "a model's name is 1 to 64 small letters, digits, _ and -, and starts with a letter or a digit, "
+                f"unlike {quote(series.name)}"
+            )
+        if series.section == "catalogs" and series.name != DEFAULT_NAME:
+            raise StoreError("all models share one catalog, so it takes no name")
+        self._backend, self._store_option = backend, store_option
+        self.series = series
         self.name = backend.name  # Never holds a password.
-        self.identity = backend.identity  # The same for every way to spell one place, and for both its sections.
+        self.identity = backend.identity  # The same for every way to spell one place, and for all its series.
+        self.poll_seconds = backend.poll_seconds  # How often a server should take a snapshot.
+        self.title = self.name if series.name == DEFAULT_NAME else f"{self.name} as {series.name}"
+
+    def of(self, section: Section, name: str = DEFAULT_NAME) -> "Store":
+        """Another series of this store. The two share their connections, so closing one closes both."""
+        return Store(self._backend, Series(section, name), self._store_option)
+
+    def command(self, words: str) -> str:
+        """A command that acts on this series, for a message to suggest."""
+        name = "" if self.series.name == DEFAULT_NAME else f"--name {self.series.name}"
+        flag = "--catalog" if self.series.section == "catalogs" else name
+        return " ".join(filter(None, ("fmserve", words, flag, self._store_option)))
+
+    def snapshot(self) -> Snapshot:
+        """One consistent picture of all series. A store that does not exist yet is empty."""
+        return read_snapshot(self._backend)
 
     def state(self) -> State:
-        """One atomic read. A store that does not exist yet is empty."""
-        return index.decode(self._backend.read_index(), self.name)
+        return self.snapshot().state(self.series)
 
-    def fetch(self, release: Release, out: BinaryIO) -> None:
+    def why_stale(self) -> str | None:
+        """Why snapshots may be out of date although the store answers."""
+        return self._backend.why_stale()
+
+    def fetch(self, release: Release, out: BinaryIO, progress: Progress | None = None) -> None:
         """Copy a release to `out`. What was written is to be trusted only if this returns."""
-        for piece in self._read_checked(release):
+        for piece in transfer.read_checked(self._backend, StoredFile(self.series, release), progress):
             out.write(piece)
 
     def fingerprint(self, release: Release) -> str:
         """Check a release's size without reading it. The result changes when its bytes are stored anew."""
-        return self._backend.fingerprint(release)
+        return self._backend.fingerprint(StoredFile(self.series, release))
 
     def publish(
         self,
@@ -54,88 +100,135 @@ class Store:
         version: str,
         *,
         negative_rate: float | None = None,
+        demo: bool = False,
+        gate_objection: str | None = None,
         activate: bool = True,
+        guard: Guard | None = None,
+        if_live: str | None = None,
+        through_hold: bool = False,
         keep: int | None = None,
         progress: Progress | None = None,
     ) -> PublishResult:
-        """Store the whole of a seekable file, and make it live unless the policy objects."""
+        """Store the whole of a seekable file, and make it live unless the policy, the gate or the guard objects.
+
+        With `if_live`, raises LiveChangedError unless that version ("" for none) is live at the moment of the change.
+        """
         if not re.fullmatch(VERSION_PATTERN, version):
             raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
-        size = file.seek(0, os.SEEK_END)
-        upload = None
+        release = Release(version, file.seek(0, os.SEEK_END), "", 0, negative_rate, demo, gate_objection)
+        uploaded = None
         with ExitStack() as cleanup:
             while True:
-                expected, old, sound = self._read_to_change()
-                if upload is None:
-                    stored = old.get(version)
-                    if stored and self._holds_same_bytes(stored, file):
-                        sha256 = stored.sha256
-                    else:
-                        digest = hashlib.sha256()
-                        chunks = _chunks(file, size, digest.update, progress)
-                        upload = cleanup.enter_context(self._backend.upload(chunks, size))
-                        sha256 = digest.hexdigest()
-                        continue
+                basis = read_basis(self._backend)
+                old = basis.snapshot.state(self.series)
+                self._require_room_for_name(basis.snapshot)
+                live_before = old.live.version if old.live else ""
+                if if_live not in (None, live_before):
+                    raise LiveChangedError(f"another version has become live in {self.title}")
+                was_live = live_before == version
+                objection = None if was_live else gate_objection
+                if activate and not was_live:
+                    objection = policy.objection(replace(old, held=False) if through_hold else old, release)
+                    objection = objection or (guard(basis.snapshot) if guard else None)
 
-                release = Release(version, size, sha256, round(time.time(), 3), negative_rate)
-                was_live = old.history[:1] == (version,)
-                objection = policy.objection(old, release) if activate else None
-                new = policy.add(old, release)
-                if activate and not was_live and not objection:
-                    new = policy.activate(new, version)
-                if keep or not was_live:
-                    new = policy.prune(new, keep or self._backend.default_keep, version)
+                stored = uploaded or transfer.find_same_bytes(self._backend, self.series, old.get(version), file)
+                if stored is None:
+                    upload = transfer.upload(self._backend, StoredFile(self.series, release), file, progress)
+                    uploaded = cleanup.enter_context(upload)
+                    continue
+                release = replace(release, sha256=stored.sha256, upload=stored.upload, published_at=_now())
 
-                unchanged = sound and upload is None and new == old
-                if unchanged or self._commit(expected, old, new, FinishedUpload(upload, release) if upload else None):
+                new = replace(policy.add(old, release), keep=keep or old.keep)
+                most = new.keep or self._backend.default_keep
+                if was_live or (activate and not objection):
+                    new = policy.make_live(new, version)
+                elif not activate and not objection:
+                    new = replace(new, challenger=version)
+                if through_hold:  # A hold keeps the whole history, to which each of these adds.
+                    new = replace(new, history=new.history[: max(most, 2)])
+                if (keep or not was_live) and not basis.mending:
+                    new = policy.prune(new, most, version)
+                if self._commit(basis, new, StoredFile(self.series, release) if uploaded else None):
                     break
 
-        live = new.history[:1] == (version,)
+        live = new.live is not None and new.live.version == version
         if was_live:
-            summary = f"{version} is already live in {self.name}" + ("; its copy was repaired." if upload else ".")
+            summary = f"{version} is already live in {self.title}" + ("; its copy was repaired." if uploaded else ".")
         elif live:
-            summary = f"{version} is live in {self.name}."
+            summary = f"{version} is live in {self.title}."
         else:
-            summary = self.not_activated(version, objection or "as asked")
-        if not sound:
-            source = "its spare copy" if old.generation else "nothing, so earlier versions are gone"
-            summary += f"\nThe index was lost or garbled, and was rebuilt from {source}."
+            summary = (
+                f"{version} is stored in {self.title} but not live: {objection or 'as asked'}. "
+                f"To make it live, run: {self.command(f'activate {version}')}"
+            )
+        if live and new.trial:
+            summary += f" The trial of {new.trial.version} goes on against it."
+        if basis.mending:
+            summary += f"\n{basis.mending}"
         return PublishResult(version, live, summary if objection else None, summary)
 
-    def not_activated(self, version: str, reason: str) -> str:
-        """The message for a version that is stored and waits for a person."""
-        flag = " --catalog" if self.section == "catalogs" else ""
-        return (
-            f"{version} is stored in {self.name} but not live: {reason}. "
-            f"To make it live, run on this store: fmserve activate {version}{flag}"
-        )
-
     def activate(self, version: str) -> Release:
-        """Make a stored version, or the only one that starts so, live. This ends a hold."""
-
-        def change(state: State) -> State:
-            if release := state.find(version):
-                return policy.activate(state, release.version)
-            if matches := state.starting_with(version):
-                raise StoreError(f"{self.name}: {version!r} could be {' or '.join(m.version for m in matches)}")
-            known = ", ".join(release.version for release in state.releases) or "none"
-            raise StoreError(f"{self.name} has no version {version!r} among its {self.section}. It has: {known}")
-
-        return self._switch(change)
+        """Make a stored version, or the only one that starts so, live. This ends a hold and a trial."""
+        return self._switch(lambda snapshot, state: policy.activate(state, self._find(snapshot, version).version))
 
     def rollback(self) -> Release:
-        """Make the version that was live before this one live again, and hold the section there."""
+        """End any trial, make the version that was live before this one live again, and hold the series there."""
 
-        def change(state: State) -> State:
+        def change(snapshot: Snapshot, state: State) -> State:
             if not state.history:
-                raise StoreError(f"{self.name} has nothing live among its {self.section}, so nothing to roll back")
-            if len(state.history) == 1:
-                raise StoreError(f"{self.name} holds no version that was live before {state.history[0]}")
+                raise StoreError(f"{self._lacks(snapshot, 'nothing live')}, so nothing to roll back")
+            if len(state.history) == 1 and not state.trial and not state.withdrawn:
+                raise StoreError(f"{self.title} holds no version that was live before {state.history[0]}")
             return policy.roll_back(state)
 
         return self._switch(change)
+
+    def start_trial(self, version: str, share: float, guard: Guard | None = None) -> State:
+        """Send a share of the traffic to a stored version, or change the share of its trial."""
+        if not 0 < share <= 1:
+            raise StoreError(f"a trial's share is above 0 and at most 1, such as 0.1 for a tenth, not {share:g}")
+
+        def change(snapshot: Snapshot, state: State) -> State:
+            release = self._find(snapshot, version)
+            if state.live is None or state.live == release:
+                raise StoreError(f"a trial needs another version than {release.version} to be live in {self.title}")
+            # Nothing may stand in the way of giving a version less traffic.
+            if not (state.trial and state.trial.version == release.version and share <= state.trial.share):
+                if objection := policy.objection(state, release) or (guard(snapshot) if guard else None):
+                    remedy = f". To end the hold, run: {self.command(f'activate {state.live.version}')}"
+                    raise StoreError(f"{release.version} gets no trial: {objection}{remedy if state.held else ''}")
+                transfer.verify(self._backend, StoredFile(self.series, release))
+            return policy.set_trial(state, release.version, share, secrets.token_hex(8))
+
+        return self._change(change)[1]
+
+    def stop_trial(self) -> State:
+        """Returns the state as it was before."""
+
+        def change(snapshot: Snapshot, state: State) -> State:
+            if not state.releases:
+                raise StoreError(self._lacks(snapshot, "no version"))
+            return replace(state, trial=None)
+
+        return self._change(change)[0]
+
+    def withdraw(self) -> Release | None:
+        """Leave nothing live, until a publish, an activation or a rollback. Returns what was live."""
+        return self._change(lambda _, state: policy.withdraw(state))[0].live
+
+    def retire(self) -> Release | None:
+        """Stop serving a model, and clear all its versions but the live one, which is returned."""
+
+        def change(snapshot: Snapshot, state: State) -> State:
+            if not state.releases:
+                raise StoreError(self._lacks(snapshot, "no version"))
+            if state.live and sum(other.live is not None for other in snapshot.models.values()) == 1:
+                raise StoreError(f"{self.series.name} is the only live model in {self.name}, so it cannot be retired")
+            return policy.retire(state)
+
+        return self._change(change)[0].live
 
     def close(self) -> None:
         self._backend.close()
@@ -146,72 +239,78 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _switch(self, change: Callable[[State], State]) -> Release:
+    def _find(self, snapshot: Snapshot, version: str) -> Release:
+        state = snapshot.state(self.series)
+        if release := state.find(version):
+            return release
+        if matches := state.starting_with(version):
+            raise StoreError(f"{self.title}: {version!r} could be {' or '.join(m.version for m in matches)}")
+        for series in snapshot.all_series():
+            if snapshot.state(series).find(version):
+                owner = "the catalogs: give --catalog" if series.section == "catalogs" else f"--name {series.name}"
+                raise StoreError(f"{self._lacks(snapshot, f'no version {version!r}')}. That is a version of {owner}")
+        known = ", ".join(release.version for release in state.releases) or "none"
+        raise StoreError(f"{self._lacks(snapshot, f'no version {version!r}')}. It has: {known}")
+
+    def _lacks(self, snapshot: Snapshot, what: str) -> str:
+        if self.series.section == "catalogs" or {*snapshot.models, self.series.name} == {DEFAULT_NAME}:
+            return f"{self.name} has {what} among its {self.series.section}"
+        names = ", ".join(snapshot.models) or "none"
+        return f"{self.name} has {what} for the model {self.series.name} (its models: {names})"
+
+    def _require_room_for_name(self, snapshot: Snapshot) -> None:
+        names = [*snapshot.models, *snapshot.retired]
+        if self.series.section == "models" and self.series.name not in names and len(names) >= MAX_MODELS:
+            raise StoreError(
+                f"{self.name} has {len(names)} models, retired ones included, and may have at most {MAX_MODELS}. "
+                "`fmserve retire NAME` retires one, and a second time deletes it"
+            )
+
+    def _switch(self, change: Callable[[Snapshot, State], State]) -> Release:
         """Move the live pointer, but never to bytes that a server would refuse."""
-        while True:
-            expected, old, sound = self._read_to_change()
-            new = change(old)
+
+        def checked_change(snapshot: Snapshot, state: State) -> State:
+            new = change(snapshot, state)
             assert new.live
+            transfer.verify(self._backend, StoredFile(self.series, new.live))
+            return new
+
+        live = self._change(checked_change)[1].live
+        assert live
+        return live
+
+    def _change(self, change: Callable[[Snapshot, State], State]) -> tuple[State, State]:
+        """Returns the states before and after."""
+        while True:
+            basis = read_basis(self._backend)
+            old = basis.snapshot.state(self.series)
             try:
-                self._verify(new.live)
+                new = change(basis.snapshot, old)
             except DamagedError as error:
-                if self._backend.read_index() != expected:
+                if self._backend.read_index() != basis.indexes["models"]:
                     continue  # A rival may have cleared it while it was read.
-                raise StoreError(f"{error}, or activate another version. Nothing was changed") from None
-            if (sound and new == old) or self._commit(expected, old, new, None):
-                return new.live
+                raise StoreError(f"{error}, or choose another version. Nothing was changed") from None
+            if self._commit(basis, new, None):
+                return old, new
 
-    def _read_to_change(self) -> tuple[bytes | None, State, bool]:
-        """The index as stored, the state to build on, and whether the first was sound.
-
-        The spare copy stands in for a lost or garbled index, so that mending it loses no version and no hold.
-        """
-        stored = self._backend.read_index()
-        if stored is not None:
-            with suppress(GarbledIndexError):
-                return stored, index.decode(stored, self.name), True
-        spare = self._backend.read_index(spare=True)
-        with suppress(GarbledIndexError):
-            return stored, index.decode(spare, self.name), stored is None and spare is None
-        return stored, State(), False
-
-    def _commit(self, expected: bytes | None, old: State, new: State, arrival: FinishedUpload | None) -> bool:
-        return self._backend.commit(expected, old, replace(new, generation=old.generation + 1), arrival)
-
-    def _read_checked(self, release: Release) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        for piece in self._backend.read(release):
-            digest.update(piece)
-            yield piece
-        if digest.hexdigest() != release.sha256:
-            raise DamagedError(self.name, release, "its SHA-256 digest differs from the one that was published")
-
-    def _verify(self, release: Release) -> None:
-        for _ in self._read_checked(release):
-            pass
-
-    def _holds_same_bytes(self, stored: Release, file: BinaryIO) -> bool:
-        digest = hashlib.sha256()
-        file.seek(0)
-        while piece := file.read(CHUNK_SIZE):
-            digest.update(piece)
-        if (file.tell(), digest.hexdigest()) != (stored.size, stored.sha256):
-            return False
+    def _commit(self, basis: Basis, state: State, arrival: StoredFile | None) -> bool:
+        old = basis.snapshot
+        new = policy.move_demo_catalog(old, old.with_state(self.series, state))
+        if new != old or basis.mending:
+            new = policy.number(old, new, time.time(), secrets.token_hex(8))
+        elif not old.lineage:
+            return True  # Only a change may migrate a store.
+        # Even an unchanged index is written, so that repeating a command tells whether the replicas have it by now.
         try:
-            self._verify(stored)
-        except DamagedError:
-            return False
-        return True
+            return self._backend.commit(Commit(basis.indexes, old, new, arrival))
+        except NotReplicatedError as error:
+            now = f", where {state.live.version} is now live" if state.live else ""
+            # `rollback` must not be repeated, since it would go back once more.
+            raise NotReplicatedError(
+                f"the change is made on the primary of {self.title}{now}, but {error}. A failover would undo it. "
+                f"Mend the replicas, then see that it still stands: {self.command('versions')}"
+            ) from None
 
 
-def _chunks(file: BinaryIO, size: int, observe: Callable[[bytes], None], progress: Progress | None) -> Iterator[bytes]:
-    file.seek(0)
-    for start in range(0, size, CHUNK_SIZE):
-        wanted = min(CHUNK_SIZE, size - start)
-        chunk = file.read(wanted)
-        if len(chunk) != wanted:
-            raise StoreError(f"the file shrank from {size:,} bytes while it was being published. Nothing was changed")
-        observe(chunk)
-        yield chunk
-        if progress:
-            progress(start + wanted, size)
+def _now() -> float:
+    return round(time.time(), 3)
