@@ -3,6 +3,7 @@ import json
 import random
 from functools import cache
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -10,9 +11,8 @@ from fmserve import Catalog, Model
 from fmserve.errors import RequestError
 from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
-from fmserve.server.http.json_protocol import read_body, read_predict
 from fmserve.serving.batcher import CAPACITY
-from fmserve.serving.requests import RankRequest
+from fmserve.serving.requests import PredictRequest, RankRequest
 from tests import plain
 
 SETTINGS = [
@@ -51,20 +51,30 @@ def make_ranker(model, ads, bid="bid"):
 
 
 def start(ranker, **body):
-    request = read_body(json.dumps(body).encode(), RankRequest)
+    request = msgspec.json.decode(json.dumps(body), type=RankRequest)
     return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
 
 
 def finish(search):
-    try:
-        while True:
-            next(search)
-    except StopIteration as stop:
-        return stop.value
+    return take_turns([search])[0]
+
+
+def take_turns(searches, between=lambda: None):
+    """Each search's result, when they are run one slice at a time in rotation."""
+    results = {}
+    while len(results) < len(searches):
+        for number, search in enumerate(searches):
+            try:
+                if number not in results:
+                    next(search)
+                    between()
+            except StopIteration as stop:
+                results[number] = stop.value
+    return [results[number] for number in range(len(searches))]
 
 
 def score(ranker, *bodies):
-    return ranker.score([read_predict(json.dumps(body).encode()) for body in bodies], 10**6)
+    return ranker.score([msgspec.json.decode(json.dumps(body), type=PredictRequest) for body in bodies], 10**6)
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
@@ -73,13 +83,16 @@ def test_ads_and_ranks_equal_the_same_ads_written_out(settings, scale):
     model, ads = plain.make_model(scale=scale, **settings), make_ads()
     ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
     for features in CONTEXTS:
-        ((p, _, _),) = score(ranker, {"features": features, "ads": ids})
+        ((p, *_),) = score(ranker, {"features": features, "ads": ids})
         assert p == pytest.approx(model.predict(features, [of_model(ad) for ad in ads]), abs=1e-12)
         for by, top in itertools.product(["p_click", "value"], [1, 10, 300, 5000]):
             values = np.array(p) * ([ad["bid"] for ad in ads] if by == "value" else 1)
             best = np.argsort(-values, kind="stable")[:top]
             ranking = finish(start(ranker, features=features, top=top, by=by))
             assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+            assert ranking.ad_numbers.tolist() == best.tolist()
+            if by == "value":
+                assert (ranking.bid, ranking.value) == ([ads[ad]["bid"] for ad in best], values[best].tolist())
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -92,11 +105,9 @@ def test_rounding_to_bytes_never_loses_an_ad_and_searches_can_interleave(normali
     )
     ranker = make_ranker(model, [{"id": str(ad)} for ad in range(count)], None)
     searches = [start(ranker, features={"u": user}) for user in (0, 1)]
-    for search in searches:
-        next(search)
-    for user, search in enumerate(searches):
+    for user, ranking in enumerate(take_turns(searches)):
         best = np.argsort(-(model.V[2:].astype(np.float64) @ model.V[user]), kind="stable")[:10]
-        assert finish(search).ads == [str(ad) for ad in best]
+        assert ranking.ads == [str(ad) for ad in best]
 
 
 @pytest.mark.parametrize(
@@ -107,6 +118,12 @@ def test_rounding_to_bytes_never_loses_an_ad_and_searches_can_interleave(normali
         ({"id": ["ad5", "ad7", "none"], "size": None}, lambda ad: ad["id"] in ("ad5", "ad7")),
         ({"size": ["unheard of"]}, lambda ad: False),
         ({"size": []}, lambda ad: False),
+        ({"标签": ["x", None]}, lambda ad: "x" in ad["标签"] or not ad["标签"]),
+        ({"标签": {"not": ["x"]}}, lambda ad: "x" not in ad["标签"]),
+        ({"标签": {"not": ["x", None]}}, lambda ad: ad["标签"] and "x" not in ad["标签"]),
+        ({"size": {"not": 7e0}, "slot": {"not": []}, "bid": {"not": None}}, lambda ad: ad["size"] != 7),
+        ({"size": [7] * 10_000}, lambda ad: ad["size"] == 7),
+        (None, lambda ad: True),
         ({}, lambda ad: True),
     ],
 )
@@ -117,6 +134,62 @@ def test_where_and_exclude_leave_the_best_of_the_rest(where, allows):
     exclude = [*everything[:40:3], "no such ad"]
     expected = [ad for ad in everything if allows(ads[ad]) and ad not in exclude][:20]
     assert finish(start(ranker, features={}, top=20, where=where, exclude=exclude)).ads == expected
+
+
+def draw_targeted_ads(draw, count):
+    """Values of every frequency, so that some have bitmaps and some have lists."""
+    return [
+        {
+            **ad,
+            "geo.country": [int(draw.paretovariate(0.5)) for _ in range(draw.choice([0, 1, 1, 3]))],
+            "campaign": draw.randrange(count // 3 + 1),
+            "is_video": draw.choice([True, False, False, None]),
+        }
+        for ad in make_ads(count)
+    ]
+
+
+def values_of(ad, field):
+    values = ad[field] if isinstance(ad[field], list) else [ad[field]]
+    return set(values) or {None}
+
+
+def draw_search(draw, ads):
+    """A request, and the numbers of the ads that qualify for it."""
+    exclude = draw.sample(range(len(ads)), draw.choice([0, 0, 1, len(ads) // 2]))
+    where, qualifying = {}, set(range(len(ads))) - set(exclude)
+    for field in draw.sample(["geo.country", "campaign", "is_video", "id", "标签", "size"], draw.randrange(4)):
+        listed = [draw.choice([*values_of(ad, field)]) for ad in draw.choices(ads, k=draw.choice([1, 3, 40, 2500]))]
+        listed += draw.choice([[], [None], ["unheard of"]])
+        is_negated, wanted = draw.random() < 0.4, set(listed)
+        where[field] = {"not": listed} if is_negated else listed
+        qualifying = {ad for ad in qualifying if is_negated == wanted.isdisjoint(values_of(ads[ad], field))}
+    if "geo.country" in where and draw.random() < 0.5:
+        where["geo"] = {"country": where.pop("geo.country")}
+    search = {"top": draw.choice([1, 10, 250]), "by": draw.choice(["p_click", "value"]), "where": where}
+    return search | {"features": draw.choice(CONTEXTS), "exclude": [ads[ad]["id"] for ad in exclude]}, qualifying
+
+
+def check_random_searches(model, count):
+    draw = random.Random(count)
+    ads = draw_targeted_ads(draw, count)
+    ads[0] |= {"geo.country": [1], "is_video": True, "标签": ["x"]}
+    ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
+    drawn = [draw_search(draw, ads) for _ in range(25)]
+    searches = [start(ranker, **search) for search, _ in drawn]
+    rankings = take_turns(searches, lambda: score(ranker, {"features": {"age": 99}, "ads": ids[:2]}))
+    for (search, qualifying), ranking in zip(drawn, rankings, strict=True):
+        ((p, *_),) = score(ranker, {"features": search["features"], "ads": ids})
+        values = np.array(p) * ([ad["bid"] for ad in ads] if search["by"] == "value" else 1)
+        best = [ad for ad in np.argsort(-values, kind="stable").tolist() if ad in qualifying][: search["top"]]
+        assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"), [*zip(SETTINGS, [1, 9000, 64, 2049, 256, 700, 5000, 65], strict=True)], ids=str
+)
+def test_any_filter_gives_what_scoring_every_ad_would_while_searches_take_turns(settings, count):
+    check_random_searches(plain.make_model(**settings), count)
 
 
 def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():
@@ -132,7 +205,8 @@ def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():
     )
     assert str(outcomes[0]) == "features.slot: this field is given in both `features` and the catalog's ads"
     assert (outcomes[1].place, outcomes[3].place) == (("ads", 1), ("ads",))
-    p, ignored, unknown = outcomes[2]
+    p, ignored, unknown, numbers = outcomes[2]
+    assert numbers.tolist() == [0, -1, 1, -1, -1]
     assert p == pytest.approx([plain.score(model, {"slot": 0}), None, plain.score(model, {"slot": 7}), None, None])
     assert (ignored, [bytes(ad) for ad in unknown]) == (["new"], [b'"gone"', b"9"])
     assert outcomes[4][0] == []
@@ -150,6 +224,10 @@ def test_a_catalog_of_which_the_model_knows_nothing_is_never_silent():
         ({"where": {"sise": ["a"]}}, "where.sise: no ad of the catalog has this field"),
         ({"where": [["size", 1]]}, "where: expected an object"),
         ({"where": {"size": [["a"]]}}, "where.size: expected a string"),
+        ({"where": {"size": {"nor": ["a"]}}}, "where.size: expected a string"),
+        ({"where": {"size": {"not": {"not": ["a"]}}}}, "where.size: expected a string"),
+        ({"where": {"size": [1] * 5000, "id": [1] * 5001}}, "where: more than the limit of 10,000 values"),
+        ({"exclude": [1] * 1000 + [None]}, r"exclude\[1000\]: expected an ad's id"),
         ({"exclude": "ad1"}, "exclude: expected a list"),
         ({"exclude": [1] * 10_001}, "exclude: more than the limit of 10,000"),
     ],

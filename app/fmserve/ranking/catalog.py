@@ -14,7 +14,15 @@ from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, number_category, parse_numbers
 from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.kernels.hash_table import HashTable, Keys, RepeatedKeyError, build_hash_table, number_distinct
+from fmserve.kernels.hash_table import (
+    GROUP_AT,
+    NUMBER_AT,
+    HashTable,
+    Keys,
+    RepeatedKeyError,
+    build_hash_table,
+    number_distinct,
+)
 from fmserve.models.container import Container, map_file, pack, read_facts
 
 MAX_ADS = 20_000_000
@@ -37,9 +45,10 @@ _LAYOUT: Layout = {
 AdLocator = Callable[[int], str]
 
 
-class _Facts(msgspec.Struct, forbid_unknown_fields=True):
+class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     code_count: int
     demo: bool
+    empty_columns: tuple[str, ...] = ()
 
 
 class Catalog:
@@ -49,6 +58,7 @@ class Catalog:
         self.container = container
         arrays, facts = container.arrays, read_facts(container.facts, _Facts)
         self.version, self.demo, self.code_count = container.version, facts.demo, facts.code_count
+        self.empty_columns = facts.empty_columns
         self.ads = Texts(arrays["ad_json"], arrays["ad_offsets"])
         self.ids = Texts(arrays["id_text"], arrays["id_offsets"])
         self.index = HashTable(arrays["id_slots"], arrays["id_records"])
@@ -136,6 +146,13 @@ class Catalog:
     def columns(self) -> list[str]:
         """Those in which some ad has a value."""
         return [self.vocabulary.field_name(field) for field in range(len(self.vocabulary.fields))]
+
+    def field_of_code(self) -> NDArray[np.int32]:
+        """For each of the ads' distinct values, its place among `columns`."""
+        values, fields = self.vocabulary.values, np.zeros(self.code_count, np.int32)
+        offsets = values.offsets()
+        fields[values.column(offsets, NUMBER_AT)] = values.column(offsets, GROUP_AT)
+        return fields
 
     def place(self, ad: int) -> str:
         return f"ad {self.ids.at(ad)!r}"

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError
 from fmserve.features.json_encoder import JsonEncoder
 from fmserve.features.vocabulary import MISSING_ROW
+from fmserve.features.workspace import Capacity
 from fmserve.kernels.compiling import read_only
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
@@ -40,6 +41,15 @@ def encode_for_model(
     fields = given_fields(catalog, model)
     filled = read_only(fields[model.vocabulary.fields[fields, MISSING_ROW] != ABSENT], np.int32)
     return encode_ads(catalog.ads, model.vocabulary, model.family.row_count, place or catalog.place, filled)
+
+
+def context_encoder(model: Model, given: NDArray[np.int32], capacity: Capacity) -> JsonEncoder:
+    """An encoder for the `features` that go with a catalog's ads. It neither takes nor fills the `given` fields."""
+    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity)
+    filled = read_only(np.setdiff1d(encoder.workspace.filled_fields, given), np.int32)
+    encoder.workspace = encoder.workspace._replace(filled_fields=filled, beside_ads=True)
+    encoder.workspace.fields["in_catalog"][given] = True
+    return encoder
 
 
 def _check_spelling(columns: list[str], model: Model) -> None:

@@ -7,8 +7,8 @@ from fmserve.errors import RequestError, TooLargeError, UnavailableError
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
-from fmserve.models.scorer import Scorer
-from fmserve.ranking.ranker import Ranker
+from fmserve.models.scorer import Scored, Scorer
+from fmserve.ranking.ranker import Ranker, ScoredAds
 from fmserve.serving.deployment import DEFAULT_NAME, Deployment
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, TrialSide
 from fmserve.serving.routing import Routing
@@ -41,6 +41,7 @@ class Predictor:
 
     def predict(self, requests: Sequence[PredictRequest], most_rows: int) -> list[Scores | RequestError]:
         """Answer the first requests, until they make `most_rows` rows. Either all of them have `ads`, or none."""
+        outcomes: Sequence[Scored | ScoredAds]
         if not requests[0].ads:
             outcomes, catalog = self._scorer.score(requests, most_rows), None
         elif self._ranker:
@@ -62,9 +63,7 @@ class Predictor:
             raise TooLargeError(f"more than the limit of {MAX_CANDIDATES:,} ads", ["top"])
         by_value = request.by == "value"
         found = yield from self._ranker.rank(request.features, request.top, by_value, request.exclude, request.where)
-        result = Scores(
-            self._name, self._version, self.trial, self._catalog_version, found.p_click, found.ignored, ads=found.ads
-        )
+        result = Scores(self._name, self._version, self.trial, self._catalog_version, **found._asdict())
         self._observer.ranked(self.deployment, result)
         return result
 

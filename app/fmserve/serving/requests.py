@@ -6,7 +6,9 @@ The annotations also give the routes' request bodies in the OpenAPI schema.
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Raw, Struct
+from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
 from fmserve.features.limits import MAX_CANDIDATES
@@ -30,8 +32,14 @@ _ROW = [
 Features = Annotated[Raw, _json("The impression, or the part that all candidates share.", anyOf=_ROW)]
 Candidates = Annotated[Raw, _json("A row for each ad.", type="array", items={"anyOf": _ROW}, maxItems=MAX_CANDIDATES)]
 AdIds = Annotated[Raw, _json("Ids of the catalog's ads.", type="array", items=_ID, maxItems=MAX_CANDIDATES)]
+_NONE_OF = {"type": "object", "properties": {"not": _VALUES}}
 Where = Annotated[
-    Raw, _json("An ad needs one listed value of each field.", type="object", additionalProperties=_VALUES)
+    Raw,
+    _json(
+        "An ad needs one listed value of each field, or none of those under `not`. null stands for no value.",
+        type="object",
+        additionalProperties={"anyOf": [_VALUES, _NONE_OF]},
+    ),
 ]
 Name = Annotated[str | None, Meta(description="The model to score with. Without it, `default`.")]
 Names = Annotated[
@@ -98,6 +106,7 @@ class Scores(Struct, gc=False):
     p_click: Sequence[float | None]
     ignored: Sequence[str | int]
     unknown_ads: Sequence[Raw] = ()
+    ad_numbers: NDArray[np.int32] | None = None  # Each ad's place in the catalog, or ABSENT for an unknown id.
     ads: Sequence[str] = ()  # Those that a search found.
     bid: Sequence[float] | None = None  # These two come from a search by value.
     value: Sequence[float] | None = None

@@ -1,0 +1,208 @@
+"""The exact best ads for one context, without scoring most of them.
+
+An ad that qualifies is passed over only when an upper bound on its value is below that of the worst ad kept. Bounds
+come in two steps: one for a whole block, by Cauchy-Schwarz, then one for each ad, from its vector rounded to bytes plus
+the most that rounding can have cost. The second is left out where few of a block's ads qualify. Whatever survives is
+scored in float64, by the code that scores `ads`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fmserve.kernels.compiling import (
+    DoubleMatrix,
+    Doubles,
+    Ints,
+    Words,
+    WritableDoubles,
+    WritableFloats,
+    WritableInts,
+    inline,
+    kernel,
+)
+from fmserve.kernels.intrinsics import prefetch, trailing_zeros
+from fmserve.models.fm.equation import FmWeights, dot, margin
+from fmserve.models.link import Link, probability
+from fmserve.ranking.best import Heap, keep_if_better
+from fmserve.ranking.fm.blocks import (
+    BID,
+    BLOCK,
+    COARSE_MAX,
+    MAGNITUDE,
+    MAX_BID,
+    MAX_LINEAR,
+    MAX_NORM,
+    MAX_PAIRS,
+    MAX_SQUARES,
+    MIN_SQUARES,
+    STEP,
+    UNROLL,
+    Blocks,
+)
+from fmserve.ranking.fm.sides import LINEAR, PAIRS, SQUARES, VECTOR, ad_margin, prefetch_side
+from fmserve.ranking.index import WORD_BITS, count_bits, without_lowest_bit
+
+_BLOCK_WORDS = BLOCK // WORD_BITS
+_FEW = 12  # To score so many ads costs about as much as to bound a whole block's.
+_SURVIVORS_AT_ONCE = 32  # They wait for memory together.
+# Bounds are widened by these shares of what went into them, which covers rounding many times over.
+_FLOAT64_SLACK = 1e-12
+_FLOAT32_SLACK = 2e-7
+# What one call does before it returns, in units of about a nanosecond.
+_WORK_A_SLICE = 100_000
+_WORK_A_BLOCK, _WORK_A_FACTOR, _WORK_A_CEILING, _WORK_A_SURVIVOR, _WORK_A_KEPT_AD = 15, 30, 20, 70, 100
+
+
+class Ads(NamedTuple):
+    sides: DoubleMatrix  # In the catalog's order.
+    order: Ints  # The ad at each position.
+    blocks: Blocks
+
+
+class Scratch(NamedTuple):
+    """Nothing in it lasts from one slice to the next, so searches may share it."""
+
+    direction: WritableFloats
+    dots: WritableFloats
+    ceilings: WritableDoubles
+    survivors: WritableInts
+
+
+def new_scratch(blocks: Blocks) -> Scratch:
+    direction, dots = np.zeros(blocks.coarse.shape[1], np.float32), np.empty(BLOCK, np.float32)
+    return Scratch(direction, dots, np.empty(BLOCK), np.empty(BLOCK + _SURVIVORS_AT_ONCE, np.int32))
+
+
+@inline
+def _cannot_enter(link: Link, phi: float, bid: float, heap: Heap) -> bool:
+    return bool(probability(link, phi) * bid * (1 + 1e-9) < heap[0].value)
+
+
+@inline
+def _block_bound(weights: FmWeights, L: float, P: float, least_N: float, most_N: float) -> float:
+    """The highest φ with these L and P and any N in a range. Each term is highest at one end of it."""
+    if not weights.normalize:
+        return margin(weights, L, P, 0.0)
+    if least_N == 0:
+        return math.inf
+    linear = max(margin(weights, L, 0.0, least_N), margin(weights, L, 0.0, most_N))
+    return linear - weights.w0 + max(margin(weights, 0.0, P, least_N), margin(weights, 0.0, P, most_N)) + 1e-9
+
+
+@inline
+def _find_ceilings(
+    weights: FmWeights, blocks: Blocks, block: int, L: float, P: float, N: float, norm: float, scratch: Scratch
+) -> None:
+    """The highest φ that each of a block's ads can have. L and P are the context's, widened for rounding."""
+    coarse, terms, unit = blocks.coarse[block], blocks.terms[block], norm * blocks.bounds[block, STEP]
+    direction, dots, ceilings = scratch.direction, scratch.dots, scratch.ceilings
+    for at in range(BLOCK):
+        dots[at] = 0
+    for factor in range(0, len(coarse), UNROLL):
+        a, b, c, d = direction[factor], direction[factor + 1], direction[factor + 2], direction[factor + 3]
+        w, x, y, z = coarse[factor], coarse[factor + 1], coarse[factor + 2], coarse[factor + 3]
+        for at in range(BLOCK):
+            dots[at] += a * np.float32(w[at]) + b * np.float32(x[at]) + c * np.float32(y[at]) + d * np.float32(z[at])
+    linear, pairs, squares = terms[LINEAR], terms[PAIRS], terms[SQUARES]
+    if weights.normalize:
+        for at in range(BLOCK):
+            ceilings[at] = margin(weights, L + linear[at], P + pairs[at] + unit * dots[at], N + squares[at])
+    else:
+        for at in range(BLOCK):
+            ceilings[at] = weights.w0 + L + P + pairs[at] + unit * dots[at]
+
+
+@inline
+def _reaching(ceilings: Doubles, first: int, too_low: float) -> np.uint64:
+    """A word of a bitmap: the ads from `first` on whose ceilings are not too low."""
+    word = np.uint64(0)
+    for bit in range(WORD_BITS):
+        word |= np.uint64(not ceilings[np.uint64(first + bit)] < too_low) << np.uint64(bit)
+    return word
+
+
+@inline
+def _score_survivors(
+    weights: FmWeights, link: Link, ads: Ads, bids: Doubles, context: Doubles, survivors: WritableInts, heap: Heap
+) -> int:
+    """`survivors` holds positions, and then their ads. Returns the work that it took."""
+    for at in range(len(survivors)):
+        survivors[at] = ads.order[survivors[at]]
+        prefetch_side(ads.sides, survivors[at])
+        prefetch(bids, 8 * survivors[at] if len(bids) else 0)
+    kept = 0
+    for at in range(len(survivors)):
+        kept += keep_if_better(heap, link, bids, survivors[at], ad_margin(weights, context, ads.sides[survivors[at]]))
+    return len(survivors) * (_WORK_A_SURVIVOR + len(context)) + kept * _WORK_A_KEPT_AD
+
+
+@kernel
+def search_slice(
+    weights: FmWeights,
+    link: Link,
+    ads: Ads,
+    scratch: Scratch,
+    context: Doubles,
+    qualifying: Words,
+    bids: Doubles,
+    heap: Heap,
+    next_block: int,
+) -> int:
+    """Search from a block for a short while, and return the block to go on from. With `bids`, it ranks by value."""
+    s_c, by_value = context[VECTOR:], len(bids) > 0
+    norm = math.sqrt(dot(s_c, s_c)) + 1e-150
+    spread = 0.0
+    for factor in range(len(s_c)):
+        scratch.direction[factor] = s_c[factor] / norm
+        spread += abs(s_c[factor])
+    # Each byte is off by half a step at most, and each float32 operation by a share of the largest sum.
+    error_in_steps = spread * (0.5 + COARSE_MAX * (len(s_c) + 2) * _FLOAT32_SLACK)
+
+    # Once a margin is known to be too low for a bid, so is every lower one, from then on.
+    work, waiting, too_low = 0, 0, -math.inf
+    while next_block < len(ads.blocks.bounds) and work < _WORK_A_SLICE:
+        if waiting >= _SURVIVORS_AT_ONCE:
+            work += _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
+            waiting = 0
+        block, next_block, work = next_block, next_block + 1, work + _WORK_A_BLOCK
+        words = qualifying[_BLOCK_WORDS * block : _BLOCK_WORDS * next_block]
+        count = 0
+        for word in range(len(words)):
+            count += count_bits(words[word])
+        if count == 0:
+            continue
+
+        bounds = ads.blocks.bounds[block]
+        most_bid, too_low = (bounds[MAX_BID], -math.inf) if by_value else (1.0, too_low)
+        most_dot = norm * bounds[MAX_NORM]
+        slack = _FLOAT64_SLACK * (abs(context[LINEAR]) + abs(context[PAIRS]) + bounds[MAGNITUDE] + most_dot)
+        L, P, N = context[LINEAR] + slack, context[PAIRS] + slack, context[SQUARES]
+        most_L, most_P = L + bounds[MAX_LINEAR], P + bounds[MAX_PAIRS] + most_dot
+        bound = _block_bound(weights, most_L, most_P, N + bounds[MIN_SQUARES], N + bounds[MAX_SQUARES])
+        if bound < too_low or _cannot_enter(link, bound, most_bid, heap):
+            too_low = max(too_low, bound)
+            continue
+
+        if count > _FEW:
+            work += _WORK_A_FACTOR * len(s_c) + BLOCK
+            _find_ceilings(weights, ads.blocks, block, L, P + error_in_steps * bounds[STEP], N, norm, scratch)
+        for word in range(len(words)):
+            left = words[word] & _reaching(scratch.ceilings, WORD_BITS * word, too_low) if count > _FEW else words[word]
+            while left:
+                at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
+                if count > _FEW:
+                    ceiling = scratch.ceilings[at]
+                    if ceiling < too_low:
+                        continue
+                    work += _WORK_A_CEILING
+                    if _cannot_enter(link, ceiling, most_bid, heap):
+                        too_low = ceiling
+                        continue
+                    if by_value and _cannot_enter(link, ceiling, ads.blocks.terms[block, BID, at], heap):
+                        continue
+                scratch.survivors[waiting], waiting = BLOCK * block + at, waiting + 1
+                prefetch(ads.order, 4 * (BLOCK * block + at))
+    _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
+    return next_block
