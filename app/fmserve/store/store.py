@@ -106,12 +106,15 @@ class Store:
         guard: Guard | None = None,
         if_live: str | None = None,
         through_hold: bool = False,
+        replaces: int = 0,
+        hold: bool = False,
         keep: int | None = None,
         progress: Progress | None = None,
     ) -> PublishResult:
         """Store the whole of a seekable file, and make it live unless the policy, the gate or the guard objects.
 
         With `if_live`, raises LiveChangedError unless that version ("" for none) is live at the moment of the change.
+        A version that goes live takes the place of the `replaces` newest in the history, and may `hold` the series.
         """
         if not re.fullmatch(VERSION_PATTERN, version):
             raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
@@ -143,7 +146,7 @@ class Store:
                 new = replace(policy.add(old, release), keep=keep or old.keep)
                 most = new.keep or self._backend.default_keep
                 if was_live or (activate and not objection):
-                    new = policy.make_live(new, version)
+                    new = policy.make_live(replace(new, history=new.history[replaces:], held=hold or new.held), version)
                 elif not activate and not objection:
                     new = replace(new, challenger=version)
                 if through_hold:  # A hold keeps the whole history, to which each of these adds.
