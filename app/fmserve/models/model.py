@@ -32,6 +32,8 @@ Names = Sequence[str] | Mapping[str, int] | Vocabulary
 # Each is imported, and so has its kernels compiled, when its first model is built or mapped.
 FAMILIES = {
     "fm": "fmserve.models.fm.family:FactorizationMachine",
+    "network": "fmserve.models.network.family:NetworkFamily",
+    "ffm": "fmserve.models.ffm.family:FieldAware",
 }
 
 

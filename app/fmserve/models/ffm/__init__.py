@@ -1,0 +1,1 @@
+"""The field-aware factorization machine."""

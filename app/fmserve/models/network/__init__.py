@@ -1,0 +1,1 @@
+"""Dense layers on an FM's vectors: DeepFM, Wide&Deep, FNN and NFM."""

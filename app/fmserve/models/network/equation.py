@@ -1,0 +1,288 @@
+"""The network, compiled. `reference.py` has its equation.
+
+A row is a context c and an ad a, which share no field. Each side is pooled once, into its vectors e and its *sums*
+
+    L = Σ l_f        s = Σ e_f        B = Σ_f<g e_f ∘ e_g
+
+The row's products are then B_c + B_a + s_c ∘ s_a, and its pairs are their total. A first layer on the vectors is
+(W e_c + b) + W e_a, so the context's part is computed once a request, and a known ad's once a catalog. The sums and the
+last layer are in float64, and the rest in float32.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fmserve.features.entries import Entries, EntryArray, end_of_parts
+from fmserve.kernels.compiling import (
+    DoubleMatrix,
+    Doubles,
+    FloatMatrix,
+    Floats,
+    IntMatrix,
+    Ints,
+    WritableDoubleMatrix,
+    WritableDoubles,
+    WritableFloats,
+    WritableInts,
+    inline,
+    kernel,
+)
+from fmserve.kernels.intrinsics import prefetch
+from fmserve.kernels.simd import positive_part, store, total, vector_makers
+from fmserve.models.fm.equation import FmWeights, prefetch_weights
+from fmserve.models.network.layers import (
+    PADDING,
+    TILE_ROWS,
+    PackedLayers,
+    WritableFloatMatrix,
+    WritableIntMatrix,
+    aligned_zeros,
+    load,
+    multiply,
+    splat,
+    unsigned,
+)
+from fmserve.models.network.reference import PADDING_ROW, POOLING, Pooling
+
+BLOCK_ROWS = 20 * TILE_ROWS  # These go through the layers together, and their values stay in the second cache.
+_ENTRIES_AHEAD = 48
+_ADS_AHEAD = 4
+_MEAN, _NUMBER = Pooling.MEAN.value, Pooling.NUMBER.value
+splat_double, load_double = vector_makers(np.float64, PADDING)
+
+
+class PackedNetwork(NamedTuple):
+    weights: FmWeights  # Its w0 includes the last layer's bias.
+    pooling: IntMatrix
+    padded_k: int  # Each field's vector takes this many of the first layer's inputs.
+    has_pairs: bool
+    takes_products: bool
+    hidden: PackedLayers
+    last_layer: Floats
+
+
+class Scratch(NamedTuple):
+    """A matrix has a row for each row of a block, or for each context of a block of requests."""
+
+    vectors: WritableFloatMatrix  # All zeros between uses, as are `counts` and `linear`.
+    counts: WritableInts  # Of each field's entries.
+    linear: WritableDoubles
+    sums: WritableDoubles  # s, B, then L.
+    context_sums: WritableDoubleMatrix
+    context_layer: WritableFloatMatrix  # W e_c + b.
+    contexts: WritableInts  # Each row's.
+    values: WritableFloatMatrix  # A layer reads one of these two, and writes the other.
+    next_values: WritableFloatMatrix
+    live: WritableIntMatrix
+
+
+def sums_width(network: PackedNetwork) -> int:
+    return 2 * network.padded_k + 8  # Whole cache lines.
+
+
+def new_scratch(network: PackedNetwork) -> Scratch:
+    fields, widths = len(network.pooling), network.hidden.widths
+    widest = max(widths[1:].max(), network.padded_k)
+    return Scratch(
+        vectors=aligned_zeros(BLOCK_ROWS, fields * network.padded_k),
+        counts=np.zeros(fields, np.int32),
+        linear=np.zeros(fields),
+        sums=np.zeros(sums_width(network)),
+        context_sums=np.zeros((BLOCK_ROWS, sums_width(network))),
+        context_layer=aligned_zeros(BLOCK_ROWS, widths[1]),
+        contexts=np.zeros(BLOCK_ROWS, np.int32),
+        values=aligned_zeros(BLOCK_ROWS, widest),
+        next_values=aligned_zeros(BLOCK_ROWS, widest),
+        live=np.zeros((BLOCK_ROWS // TILE_ROWS, widths.max() + 1), np.int32),
+    )
+
+
+@kernel
+def _pool(
+    network: PackedNetwork, scratch: Scratch, entries: EntryArray, vectors: WritableFloats, sums: WritableDoubles
+) -> None:
+    """Write one side's vectors and sums."""
+    w, V, k, padded_k = network.weights.w, network.weights.V, network.weights.V.shape[1], network.padded_k
+    for i in range(len(entries)):
+        field, row, x = unsigned(entries[i].field), entries[i].row, entries[i].x
+        if row >= 0 and row != network.pooling[field, PADDING_ROW]:
+            scratch.counts[field] += 1
+            scratch.linear[field] += w[row] * x
+            if network.pooling[field, POOLING] == _NUMBER:
+                vectors[field * padded_k] += x
+                continue
+            for factor in range(0, k, PADDING):
+                at = field * padded_k + factor
+                store(vectors, at, None, load(vectors, at, None) + load(V, row * k + factor, k - factor) * splat(x))
+
+    L = 0.0
+    for factor in range(0, 2 * padded_k, PADDING):
+        store(sums, factor, None, splat_double(0.0))
+    for i in range(len(entries)):
+        field = unsigned(entries[i].field)
+        if entries[i].row < 0 or scratch.counts[field] == 0:
+            continue
+        share = 1 / scratch.counts[field] if network.pooling[field, POOLING] == _MEAN else 1.0
+        L += share * scratch.linear[field]
+        scratch.counts[field], scratch.linear[field] = 0, 0
+        for factor in range(0, 0 if network.pooling[field, POOLING] == _NUMBER else k, PADDING):
+            e, s = load_double(vectors, field * padded_k + factor, None), load_double(sums, factor, None)
+            if share != 1:
+                e = e * splat_double(share)
+                store(vectors, field * padded_k + factor, None, e)
+            store(sums, padded_k + factor, None, load_double(sums, padded_k + factor, None) + s * e)
+            store(sums, factor, None, s + e)
+    sums[2 * padded_k] = L
+
+
+@inline
+def _multiply_vectors(network: PackedNetwork, scratch: Scratch, rows: int, products: WritableFloatMatrix) -> None:
+    """Write W e, if the first layer takes the vectors, and clear them."""
+    if not network.takes_products:
+        multiply(network.hidden, 0, scratch.vectors, rows, products, scratch.live)
+    for at in range(0, rows * scratch.vectors.shape[1], PADDING):
+        store(scratch.vectors, at, None, splat(0.0))
+
+
+@inline
+def _finish_contexts(network: PackedNetwork, scratch: Scratch, count: int) -> None:
+    """The contexts have been pooled. They share one product."""
+    _multiply_vectors(network, scratch, count, scratch.context_layer)
+    for context in range(0 if network.takes_products else count):
+        values = scratch.context_layer[context]
+        for at in range(0, len(values), PADDING):
+            store(values, at, None, load(values, at, None) + load(network.hidden.biases, at, None))
+
+
+@inline
+def _join_sums(network: PackedNetwork, context: Doubles, ad: Doubles, values: WritableFloats) -> float:
+    """φ without the net. Leaves the row's products in `values`, if the net takes them."""
+    padded_k, pairs = network.padded_k, splat_double(0.0)
+    for factor in range(0, padded_k, PADDING):
+        own = load_double(context, padded_k + factor, None) + load_double(ad, padded_k + factor, None)
+        products = own + load_double(context, factor, None) * load_double(ad, factor, None)
+        pairs = pairs + products
+        if network.takes_products:
+            store(values, factor, None, products)
+    linear = network.weights.w0 + context[2 * padded_k] + ad[2 * padded_k]
+    return float(linear + total(pairs) if network.has_pairs else linear)
+
+
+@inline
+def _activate(one: Floats, other: Floats, width: int, values: WritableFloats) -> None:
+    for at in range(0, width, PADDING):
+        store(values, at, None, positive_part(load(one, at, None) + load(other, at, None)))
+
+
+@kernel
+def _add_net(network: PackedNetwork, scratch: Scratch, rows: int, margins: WritableDoubles) -> None:
+    """`scratch.values` has the products, or else what the first layer gave."""
+    hidden, values, next_values = network.hidden, scratch.values, scratch.next_values
+    for layer in range(0 if network.takes_products else 1, len(hidden.biases)):
+        multiply(hidden, layer, values, rows, next_values, scratch.live)
+        values, next_values = next_values, values
+        for row in range(rows):
+            _activate(values[row], hidden.biases[layer], hidden.widths[layer + 1], values[row])
+    for row in range(rows):
+        output = splat_double(0.0)
+        for at in range(0, len(network.last_layer), PADDING):
+            output = output + load_double(values[row], at, None) * load_double(network.last_layer, at, None)
+        margins[row] += total(output)
+
+
+@inline
+def _finish_candidates(network: PackedNetwork, scratch: Scratch, rows: int, margins: WritableDoubles) -> None:
+    _multiply_vectors(network, scratch, rows, scratch.values)
+    for row in range(0 if network.takes_products else rows):
+        context = scratch.context_layer[scratch.contexts[row]]
+        _activate(scratch.values[row], context, len(context), scratch.values[row])
+    _add_net(network, scratch, rows, margins)
+
+
+@kernel
+def find_margins(
+    network: PackedNetwork, scratch: Scratch, entries: Entries, requests: int, margins: WritableDoubles
+) -> int:
+    """Write every request's margins, one after another, and return how many there are."""
+    starts, items, done = entries.part_starts, entries.items, 0
+    for first in range(0, requests, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, requests - first)
+        for context in range(count):
+            if entries.requests[first + context].rows > 0:
+                part = entries.requests[first + context].first_part
+                prefetch_weights(network.weights, items, starts[part], starts[part + 1])
+                side = items[starts[part] : starts[part + 1]]
+                _pool(network, scratch, side, scratch.vectors[context], scratch.context_sums[context])
+        _finish_contexts(network, scratch, count)
+
+        rows = 0
+        for context in range(count):
+            first_part, end = entries.requests[first + context].first_part, end_of_parts(entries, first + context)
+            fetched = starts[min(first_part + 1, end)]
+            for part in range(first_part + 1, end):
+                ahead = min(starts[part + 1] + _ENTRIES_AHEAD, starts[end])
+                prefetch_weights(network.weights, items, fetched, ahead)
+                fetched = ahead
+                _pool(network, scratch, items[starts[part] : starts[part + 1]], scratch.vectors[rows], scratch.sums)
+                margins[done + rows] = _join_sums(
+                    network, scratch.context_sums[context], scratch.sums, scratch.values[rows]
+                )
+                scratch.contexts[rows] = context
+                rows += 1
+                if rows == BLOCK_ROWS:
+                    _finish_candidates(network, scratch, rows, margins[done:])
+                    done, rows = done + rows, 0
+        _finish_candidates(network, scratch, rows, margins[done:])
+        done += rows
+    return done
+
+
+@kernel
+def sum_ads(
+    network: PackedNetwork,
+    scratch: Scratch,
+    entries: Entries,
+    sums: WritableDoubleMatrix,
+    first_layer: WritableFloatMatrix,
+) -> None:
+    """Write each ad's sums, and its W e_a."""
+    for first in range(0, len(sums), BLOCK_ROWS):
+        rows = min(BLOCK_ROWS, len(sums) - first)
+        for row in range(rows):
+            side = entries.items[entries.part_starts[first + row + 1] : entries.part_starts[first + row + 2]]
+            _pool(network, scratch, side, scratch.vectors[row], sums[first + row])
+        _multiply_vectors(network, scratch, rows, scratch.values)
+        for row in range(rows):
+            for at in range(0, first_layer.shape[1], PADDING):
+                store(first_layer[first + row], at, None, load(scratch.values[row], at, None))
+
+
+@kernel
+def find_ad_margins(
+    network: PackedNetwork,
+    scratch: Scratch,
+    entries: Entries,
+    request: int,
+    sides: DoubleMatrix,
+    sides_as_floats: FloatMatrix,
+    ads: Ints,
+    margins: WritableDoubles,
+) -> None:
+    """A known ad's side is its sums, followed by the bytes of its W e_a."""
+    part = entries.requests[request].first_part
+    side = entries.items[entries.part_starts[part] : entries.part_starts[part + 2]]
+    prefetch_weights(network.weights, side, 0, len(side))
+    _pool(network, scratch, side, scratch.vectors[0], scratch.context_sums[0])
+    _finish_contexts(network, scratch, 1)
+    context, side_bytes = scratch.context_layer[0], 8 * sides.shape[1]
+    for first in range(0, len(ads), BLOCK_ROWS):
+        rows = min(BLOCK_ROWS, len(ads) - first)
+        for row in range(rows):
+            ad, coming = ads[first + row], ads[min(first + row + _ADS_AHEAD, len(ads) - 1)]
+            for offset in range(0, side_bytes, 64):
+                prefetch(sides, coming * side_bytes + offset)
+            margins[first + row] = _join_sums(network, scratch.context_sums[0], sides[ad], scratch.values[row])
+            if not network.takes_products:
+                _activate(sides_as_floats[ad, 2 * len(scratch.sums) :], context, len(context), scratch.values[row])
+        _add_net(network, scratch, rows, margins[first:])
