@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
-    from fmserve.models.model import Model
     from fmserve.ranking.catalog import Catalog
+    from fmserve.api.model import Model
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, publish
 
@@ -21,7 +21,7 @@ __all__ = ["Catalog", "FmserveError", "Model", "NotActivatedError", "publish", "
 
 _HOMES = {
     "Catalog": "fmserve.ranking.catalog",
-    "Model": "fmserve.models.model",
+    "Model": "fmserve.api.model",
     "NotActivatedError": "fmserve.registry.publishing",
     "publish": "fmserve.registry.publishing",
     "publish_catalog": "fmserve.registry.catalog_publishing",

@@ -63,7 +63,7 @@ class UnavailableError(RequestError):
 
 
 @contextmanager
-def faults_in(path: Path) -> Iterator[None]:
+def faults_in(path: Path | str) -> Iterator[None]:
     """Put the path before the message of any InputError."""
     try:
         yield

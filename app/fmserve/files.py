@@ -1,12 +1,16 @@
 """Reading and writing users' files."""
 
+import bz2
+import fcntl
 import gzip
 import io
+import lzma
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -18,16 +22,25 @@ Stream: TypeAlias = "io.BufferedReader[Any]"
 
 BLOCK_BYTES = 1 << 20
 MAX_LINE_LENGTH = 4 << 20
-_GZIP_MAGIC = b"\x1f\x8b"
+# Each compression, by the bytes that it starts with.
+_COMPRESSIONS = {
+    "gzip": rb"\x1f\x8b",
+    "bzip2": rb"BZh[1-9](1AY&SY|\x17rE8P)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "deflate": rb"\x78\x9c",
+}
+_PARTIAL_FILES = ".*." + "[0-9a-f]" * 8 + ".partial"
 
 
 def unwatched(done: int, total: int) -> None:
     """The progress of a job that nobody watches."""
 
 
-def is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == _GZIP_MAGIC
+def compression_of(start: bytes) -> str | None:
+    """The name of the compression of a file that starts with these bytes."""
+    return next((name for name, magic in _COMPRESSIONS.items() if re.match(magic, start)), None)
 
 
 class _WatchedFile(io.FileIO):
@@ -46,33 +59,53 @@ class _WatchedFile(io.FileIO):
 
 @contextmanager
 def opened(path: Path, progress: Progress | None = None) -> Iterator[Stream]:
-    """Yield the file's bytes, unzipped. Faults raised meanwhile are put down to this file."""
+    """Yield the file's bytes, decompressed. Faults raised meanwhile are put down to this file."""
     with faults_in(path), _WatchedFile(path, progress or unwatched) as file, io.BufferedReader(file, 1 << 16) as stream:
-        try:
-            if stream.peek(2).startswith(_GZIP_MAGIC):
-                with io.BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 16) as unzipped:
-                    yield unzipped
-            else:
-                yield stream
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            offset = min(file.done, file.size)
-            raise InputError(f"the gzip data is cut short or damaged before byte {offset}: {error}") from None
+        if (compression := compression_of(stream.peek(16))) is None:
+            yield stream
+            return
+        with io.BufferedReader(_decompressor(stream, compression), 1 << 16) as decompressed:
+            try:
+                yield decompressed
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                if getattr(error, "errno", None):  # The system's fault, not the data's.
+                    raise
+                cause = f"the {compression} data is cut short or damaged before byte {min(file.done, file.size)}"
+                raise InputError(f"{cause}: {error}") from None
 
 
-def blocks(stream: Stream) -> Iterator[tuple[int, str]]:
-    """Yield blocks of whole lines, each with the number of its first. Only the last may lack a final line break."""
-    decoded = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+def _decompressor(stream: Stream, compression: str) -> Any:
+    if compression in ("gzip", "bzip2", "xz"):
+        return {"gzip": gzip, "bzip2": bz2, "xz": lzma}[compression].open(stream)
+    try:
+        import pyarrow
+    except ImportError:
+        raise InputError(f"it is compressed with {compression}. Decompress it, or install the `train` extra") from None
+    return pyarrow.CompressedInputStream(stream, "gzip" if compression == "deflate" else compression)
+
+
+def count_line_breaks(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def blocks(stream: Stream, size: int = BLOCK_BYTES, newline: str | None = None) -> Iterator[tuple[int, str]]:
+    """Yield blocks of whole lines, each with the number of its first. Only the last may lack a final line break.
+
+    `newline` is as for `open`: by default, every line break becomes a line feed.
+    """
+    decoded = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape", newline=newline)
     start = 1
     try:
-        while block := decoded.read(BLOCK_BYTES):
+        while block := decoded.read(size):
             rest = decoded.readline(MAX_LINE_LENGTH)
             block += rest
             try:
-                block.encode()
+                if not block.isascii():
+                    block.encode()
             except UnicodeEncodeError as error:
-                line = start + block.count("\n", 0, error.start)
+                line = start + count_line_breaks(block[: error.start])
                 raise InputError(f"line {line}: the text is not UTF-8. Save it in that encoding") from None
-            following = start + block.count("\n")
+            following = start + count_line_breaks(block)
             if len(rest) == MAX_LINE_LENGTH:
                 raise InputError(
                     f"line {following}: a line may hold at most {MAX_LINE_LENGTH:,} characters, "
@@ -99,16 +132,44 @@ def numbered_lines(path: Path, progress: Progress | None = None) -> Generator[tu
 
 
 def save_atomically(path: str | os.PathLike[str], write: Callable[[BinaryIO], None]) -> None:
-    """Whatever fails, `path` holds either what it held before or the whole new file."""
+    """Whatever fails, `path` holds either what it held before or the whole new file.
+
+    On Linux the file has no name until it is whole, so a killed process leaves nothing. Elsewhere it leaves a partial
+    file, which the next save in that folder removes.
+    """
     target = Path(path)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    _remove_abandoned_files(target.parent)
     try:
-        with partial.open("xb") as file:
+        nameless = _open_nameless(target.parent)
+        with nameless or partial.open("xb") as file:
+            with suppress(OSError):  # Where there are no locks, nobody can take this file for abandoned either.
+                fcntl.flock(file, fcntl.LOCK_EX)
             write(file)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
+            if nameless:
+                # Only with a folder's descriptor does Python call linkat. An absolute path makes no use of it.
+                os.link(f"/proc/self/fd/{file.fileno()}", partial, src_dir_fd=file.fileno())
+            partial.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(target)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _open_nameless(folder: Path) -> BinaryIO | None:
+    if hasattr(os, "O_TMPFILE") and Path("/proc/self/fd").is_dir():
+        with suppress(OSError):
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    return None
+
+
+def _remove_abandoned_files(folder: Path) -> None:
+    """A writer locks its partial file before the first byte, so one that has bytes and no lock has lost its writer."""
+    for partial in folder.glob(_PARTIAL_FILES):
+        with suppress(OSError):
+            if partial.stat().st_size:
+                with partial.open("r+b") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    partial.unlink()

@@ -22,7 +22,7 @@ def test_spellings_of_a_label(tmp_path, cells):
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [(("1", "2"), "line 3: .*not '2'"), (("1", ""), "line 3: .*an empty cell"), (("0", "-1"), r"both -1 \(line 3\)")],
+    [(("1", "2"), "line 3: .*not '2'"), (("1", ""), "line 3: .*an empty cell"), (("0", "-1"), r"both -1 \(.*line 3\)")],
 )
 def test_other_labels_are_refused(tmp_path, cells, message):
     with pytest.raises(InputError, match=message):

@@ -11,6 +11,13 @@ ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model fi
 LogArgument = Annotated[
     Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
 ]
+# Texts, since a Path would make one slash of the two in s3://.
+LogsArgument = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="LOG...", help="CSV, TSV, JSON Lines, Parquet or libsvm: files, folders, patterns or s3://."
+    ),
+]
 LabelOption = Annotated[
     str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Found if it is clear.")
 ]

@@ -15,6 +15,7 @@ _USUAL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target",
 
 def find_label(table: Table, given: str | None, usual: str | None = None) -> str:
     """The column that `--label` names, or else `usual`, or else the only one that is named as labels usually are."""
+    table.expect_labels()
     if given is not None:
         table.require(given, "--label")
         return given
@@ -53,10 +54,10 @@ class LabelReader:
             )
         for label in (-1, 0):
             if (rows := np.flatnonzero(labels == label)).size:
-                self._first_seen.setdefault(label, f"{batch.unit} {batch.lines[rows[0]]}")
+                self._first_seen.setdefault(label, batch.place(int(rows[0])))
         if len(self._first_seen) == 2:  # Where both occur, -1 often means "not known yet".
             raise InputError(
-                f"{batch.path}: the label column {quote(self._name)} has both -1 ({self._first_seen[-1]}) and "
+                f"the label column {quote(self._name)} has both -1 ({self._first_seen[-1]}) and "
                 f"0 ({self._first_seen[0]}). Use one of them for every row that was not clicked"
             )
         return np.asarray(labels == 1)

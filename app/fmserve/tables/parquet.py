@@ -1,6 +1,6 @@
-"""Parquet. A value becomes the text that the same value means in a request."""
+"""Parquet. Structs and maps are flattened to dotted paths."""
 
-import functools
+import mmap
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,79 +10,79 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
-from fmserve.errors import InputError, quote
-from fmserve.features.values import number_category
-from fmserve.files import Progress, is_gzipped, opened
-from fmserve.tables.arrow import TEXT, Array
+from fmserve.errors import InputError, faults_in
+from fmserve.files import Progress, opened
+from fmserve.tables.nesting import FlatColumns, has_maps
 from fmserve.tables.rows import TableRows
-from fmserve.tables.table import Table
+from fmserve.tables.table import BATCH_ROWS, Table, refuse_repeated_names
 
-_BATCH_ROWS = 32_768
+MAGIC = b"PAR1"
 
 
 class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._open() as file:
-            self.columns = tuple(file.schema_arrow.names)
-        if len(set(self.columns)) < len(self.columns):
-            raise InputError(f"{path}: two columns have the same name. {self.describe_columns()}")
+        self.path, self.files = path, (path,)
+        with self._open() as (file, source):
+            self._refuse_joined_files(source, file.metadata)
+            schema = file.schema_arrow
+            refuse_repeated_names(path, schema.names)
+            names = dict.fromkeys(self._flatten(pa.RecordBatch.from_pylist([], schema)).names)
+            if maps := [field.name for field in schema if has_maps(field.type)]:
+                for block in file.iter_batches(BATCH_ROWS, columns=maps, use_threads=False):
+                    names |= dict.fromkeys(self._flatten(block).names)
+        self.columns = tuple(names)
 
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        with self._open() as file:
+        with self._open() as (file, _):
             done = 0
-            for block in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            for block in file.iter_batches(BATCH_ROWS, use_threads=False):
                 rows = np.arange(done + 1, done + 1 + block.num_rows)
-                yield TableRows(self.path, rows, functools.partial(self._column, block), unit="row")
+                yield TableRows(self.path, rows, self._flatten(block).column, unit="row")
                 done += block.num_rows
                 if progress:
                     progress(done, file.metadata.num_rows)
 
+    def _flatten(self, block: Any) -> FlatColumns:
+        columns = FlatColumns(block.num_rows)
+        with faults_in(self.path):
+            for name, array in zip(block.schema.names, block.columns, strict=True):
+                columns.add(name, array)
+        return columns
+
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def _open(self) -> Iterator[tuple[Any, Path]]:
+        """Yields Arrow's reader, and the file that it reads."""
         with ExitStack() as stack:
-            source = str(self.path)
-            if is_gzipped(self.path):  # Parquet is read from its end, and gzip only from its start.
+            source = self.files[0]
+            with source.open("rb") as file:
+                is_compressed = file.read(len(MAGIC)) != MAGIC
+            if is_compressed:  # Parquet is read from its end, and a compressed file only from its start.
                 copy = stack.enter_context(tempfile.NamedTemporaryFile())
-                with opened(self.path) as content:
+                with opened(source) as content:
                     shutil.copyfileobj(content, copy)
                 copy.flush()
-                source = copy.name
+                source = Path(copy.name)
             try:
-                yield stack.enter_context(pyarrow.parquet.ParquetFile(source, pre_buffer=False))
-            except (pa.ArrowException, OSError) as error:
+                reader = pyarrow.parquet.ParquetFile(str(source), pre_buffer=False, page_checksum_verification=True)
+                yield stack.enter_context(reader), source
+            except (pa.ArrowException, OSError, UnicodeError) as error:
                 raise InputError(f"{self.path}: the Parquet file is cut short or damaged: {error}") from None
 
-    def _column(self, block: Any, name: str) -> Array:
-        column = block[name]
-        try:
-            if not isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-                return _to_text(column)
-            lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-            starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-            return pa.LargeListArray.from_arrays(starts, _to_text(column.flatten()))
-        except pa.ArrowException:
-            raise InputError(
-                f"{self.path}: column {quote(name)} has the type {quote(str(column.type))}. "
-                "Expected UTF-8 text, numbers, booleans, times, or flat lists of those"
-            ) from None
+    def _refuse_joined_files(self, source: Path, metadata: Any) -> None:
+        """After `cat`, the last file's footer describes the first file's bytes, and a reader may notice nothing.
 
-
-def _to_text(values: Array) -> Array:
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    text = values.cast(TEXT).fill_null("")
-    if not (pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)):
-        return text
-    distinct = text.dictionary_encode()
-    return pa.array([_respell(number) for number in distinct.dictionary.to_pylist()], TEXT).take(distinct.indices)
-
-
-def _respell(number: str) -> str:
-    """NaN is missing, as a data frame means it."""
-    if number.lstrip("-") in ("", "nan"):
-        return ""
-    return number if number.endswith("inf") else number_category(number)
+        The earlier files are among the bytes that this footer does not account for, so the first ends within that many.
+        """
+        last_group = metadata.row_group(metadata.num_row_groups - 1) if metadata.num_row_groups else None
+        data_end = last_group.column(last_group.num_columns - 1).data_page_offset if last_group else 0
+        with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            end, at = len(content) - metadata.serialized_size - data_end, 0
+            while (at := content.find(2 * MAGIC, at + 1, end)) > 0:
+                # A footer ends with a zero byte, and its length follows.
+                if content[at - 5] == 0 and len(2 * MAGIC) < int.from_bytes(content[at - 4 : at], "little") < at:
+                    raise InputError(
+                        f"{self.path} is several Parquet files joined end to end, which is not Parquet. "
+                        "Give the separate files, or their folder"
+                    )

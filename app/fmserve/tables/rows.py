@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, quote
+from fmserve.errors import InputError, faults_in, quote
 from fmserve.features.texts import Texts
-from fmserve.tables.arrow import TEXT, Array, to_texts
+from fmserve.tables.arrow import Array, flatten, to_texts
 
 
 class Pairs(NamedTuple):
@@ -21,17 +21,19 @@ class Pairs(NamedTuple):
     features: Array
     x: NDArray[np.float64]
     starts: NDArray[np.int64]
+    weights: NDArray[np.float64] | None = None  # Each row's, if the file has `label:weight`.
+    fields: NDArray[np.int64] | None = None  # Each entry's, if the file has libffm's `field:feature:x`.
 
 
 @dataclass(frozen=True)
 class TableRows:
-    path: Path
-    lines: NDArray[np.int64]  # Where each row starts in the file, from 1. Parquet counts rows.
-    # A column by name, as an Arrow array of texts or of lists of texts, without nulls. Only a column that is asked
-    # for is converted, so only such a column can be at fault.
-    column: Callable[[str], Array]
+    path: Path | str
+    lines: NDArray[np.int64]  # Where each row starts in the file, from 1. Parquet counts rows, and a data frame from 0.
+    read_column: Callable[[str], Array]
     pairs: Pairs | None = None
     unit: str = "line"
+    # For each row, whether it does not even name a column, as JSON and parts need not. An empty cell is not absent.
+    absent: Callable[[str], NDArray[np.bool_] | None] = lambda name: None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -43,13 +45,24 @@ class TableRows:
         """The place of the row that holds one of the values of `flatten`, or one of the pairs."""
         return self.place(index if starts is None else int(np.searchsorted(starts, index, "right")) - 1)
 
+    def column(self, name: str) -> Array:
+        """An Arrow array of texts or of lists of texts, without nulls.
+
+        Only a column that is asked for is converted, so only such a column can be at fault.
+        """
+        with faults_in(self.path):
+            return self.read_column(name)
+
     def single(self, name: str) -> Array:
-        """A column that must hold one value a row."""
-        column = self.column(name)
-        if column.type == TEXT:
-            return column
-        longest = int(np.diff(column.offsets.to_numpy()).argmax())
-        raise InputError(f"{self.place(longest)}: column {quote(name)} holds a list, where one value is expected")
+        """A column that must hold at most one value a row. That may be in a list, as OpenRTB's one `imp` is."""
+        values, starts = flatten(self.column(name))
+        if starts is None:
+            return values
+        lengths = np.diff(starts)
+        if (several := np.flatnonzero(lengths > 1)).size:
+            place = self.place(int(several[0]))
+            raise InputError(f"{place}: column {quote(name)} holds a list, where one value is expected")
+        return values.take(pa.array(starts[:-1], mask=lengths == 0)).fill_null("")
 
     def texts(self, name: str) -> Texts:
         return to_texts(self.single(name))
@@ -59,9 +72,13 @@ class TableRows:
         values = {name: self.column(name).to_pylist() for name in columns}
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
-    def row_numbers(self) -> NDArray[np.int64]:
-        """The features of libsvm rows, as rows of V."""
+    def row_numbers(self, *, field_aware: bool = False) -> NDArray[np.int64]:
+        """The features of libsvm rows, as rows of V. Those of libffm rows are given only to a `field_aware` caller."""
         assert self.pairs is not None
+        if len(self.pairs.x) and field_aware != (self.pairs.fields is not None):
+            forms = ["`feature:x`", "libffm's `field:feature:x`"]
+            place = self.place_of_value(0, self.pairs.starts)
+            raise InputError(f"{place}: expected {forms[field_aware]}, not {forms[not field_aware]}")
         features = self.pairs.features
         if (bad := pc.index(pc.match_substring_regex(features, r"^\d{1,18}$"), False).as_py()) >= 0:
             place, feature = self.place_of_value(bad, self.pairs.starts), quote(features[bad].as_py())

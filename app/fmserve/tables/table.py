@@ -1,23 +1,31 @@
 """What every format offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fmserve.errors import InputError, listed, quote
 from fmserve.files import Progress
 from fmserve.tables.rows import TableRows
 
+MAX_COLUMNS = 10_000
+BATCH_ROWS = 32_768  # For a format that is not read in blocks of bytes.
+
 
 class Table(ABC):
-    path: Path
+    path: Path | str  # What messages call it.
+    files: tuple[Path, ...] = ()
     columns: tuple[str, ...]
     has_pairs = False  # Whether its batches hold libsvm's pairs. Its only column is then `label`.
     header_hint = ""  # What to try when the columns are not the ones expected.
 
     @abstractmethod
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        """Read the file from its start, a few megabytes at a time. Only blank rows are skipped; no batch is empty."""
+        """Read the table from its start, a few megabytes at a time. Only blank rows are skipped; no batch is empty."""
+
+    def expect_labels(self) -> None:  # noqa: B027
+        """Say that every row must have a label, which settles how a libsvm row starts."""
 
     def require(self, name: str, option: str) -> None:
         """Raise unless the column that an option names is there."""
@@ -30,3 +38,8 @@ class Table(ABC):
 
     def describe_columns(self) -> str:
         return f"Its columns are {listed(self.columns)}.{self.header_hint}"
+
+
+def refuse_repeated_names(path: Path | str, names: Sequence[str], hint: str = "") -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{path}: two columns are named {quote(repeated[0])}.{hint}")

@@ -1,7 +1,6 @@
 """A log's rows through the server's own kernels, so that a score offline is the score online."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -22,7 +21,7 @@ from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.scorer import Scorer
-from fmserve.tables import Table, TableRows, open_table
+from fmserve.tables import Source, Table, TableRows, open_table
 from fmserve.tables.arrow import flatten, to_texts
 
 
@@ -30,13 +29,13 @@ def trained_label(*models: Model) -> str | None:
     return next((label for model in models if isinstance(label := model.about.get("label"), str)), None)
 
 
-def open_log(path: Path, columns: Sequence[str] | None, *models: Model) -> Table:
+def open_log(source: Source, columns: Sequence[str] | None, *models: Model) -> Table:
     """A log without a header may have the columns that one of the models was trained on, with or without the label."""
     usual = []
     for model in models:
         if isinstance(names := model.about.get("columns"), list) and all(isinstance(name, str) for name in names):
             usual += [names, [name for name in names if name != trained_label(model)]]
-    return open_table(path, columns, usual_columns=usual)
+    return open_table(source, columns, usual_columns=usual)
 
 
 class LogScorer:
@@ -44,6 +43,7 @@ class LogScorer:
         self._model, self._table = model, table
         self._tally = model.new_tally()
         self._fields = [field.name for field in model.fields()]
+        self._numeric = {field.name for field in model.fields() if field.kind != "category"}
         self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
         self._field_of = {} if table.has_pairs else self._match_columns()
         self._ignored_pairs = 0
@@ -119,7 +119,7 @@ class LogScorer:
         if batch.pairs is None:
             columns: dict[str, Column] = {}
             for name, field in self._field_of.items():
-                values, starts = flatten(batch.column(name))
+                values, starts = flatten(batch.single(name) if field in self._numeric else batch.column(name))
                 columns[field] = to_texts(values) if starts is None else Lists(to_texts(values), starts)
             return cells_of_columns(vocabulary, len(batch), columns)
         self._ignored_pairs += self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
@@ -128,7 +128,7 @@ class LogScorer:
     def _count_ignored_pairs(self, batch: TableRows) -> int:
         assert batch.pairs is not None
         vocabulary = self._model.vocabulary
-        if not self._model.has_vocabulary:
+        if not self._model.has_vocabulary or batch.pairs.fields is not None:
             return int((batch.row_numbers() >= len(self._model.w)).sum())
         fields = pc.value_counts(pc.list_element(pc.split_pattern(batch.pairs.features, "=", max_splits=1), 0))
         return sum(field["counts"] for field in fields.to_pylist() if vocabulary.names.find(field["values"]) == ABSENT)

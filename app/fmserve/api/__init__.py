@@ -1,0 +1,1 @@
+"""The public Python face, which `import fmserve` offers. It loads PyArrow only when it is given a table."""

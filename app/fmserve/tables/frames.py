@@ -1,0 +1,58 @@
+"""A pandas, Polars or Arrow table in memory. NaN is missing. Neither pandas nor Polars is imported."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fmserve.errors import faults_in
+from fmserve.features.python_values import json_value
+from fmserve.files import Progress
+from fmserve.tables.nesting import FlatColumns, Values
+from fmserve.tables.rows import TableRows
+from fmserve.tables.table import BATCH_ROWS, Table, refuse_repeated_names
+
+
+class FrameTable(Table):
+    path = "the data frame"
+
+    def __init__(self, frame: Any) -> None:
+        if hasattr(frame, "iloc"):
+            # A named level of the index is data, as after `set_index`.
+            levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+            frame = frame.reset_index(levels) if levels else frame
+            self._values = [(str(name), _values_of_series(series)) for name, series in frame.items()]
+        else:
+            frame = pa.table(frame)
+            self._values = list(zip(frame.column_names, frame.columns, strict=True))
+        self._row_count = len(frame)
+        refuse_repeated_names(self.path, [name for name, _ in self._values])
+        starts = range(0, self._row_count or 1, BATCH_ROWS)
+        self.columns = tuple({name: None for start in starts for name in self._flatten(start).names})
+
+    def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
+        for start in range(0, self._row_count, BATCH_ROWS):
+            end = min(start + BATCH_ROWS, self._row_count)
+            yield TableRows(self.path, np.arange(start, end), self._flatten(start).column, unit="position")
+            if progress:
+                progress(end, self._row_count)
+
+    def _flatten(self, start: int) -> FlatColumns:
+        columns = FlatColumns(min(BATCH_ROWS, self._row_count - start))
+        with faults_in(self.path):
+            for name, values in self._values:
+                some = values[start : start + BATCH_ROWS]
+                columns.add(name, some.combine_chunks() if isinstance(some, pa.ChunkedArray) else some)
+        return columns
+
+
+def _values_of_series(series: Any) -> Values:
+    """Arrow would refuse or round a column of Python objects that mixes types, as 7 and "7" do."""
+    if series.dtype != object and "interval" not in repr(series.dtype).lower():
+        try:
+            return pa.array(series, from_pandas=True)
+        except (pa.ArrowException, TypeError):
+            pass
+    # `pandas.cut` gives intervals, which a CSV file would hold as their text.
+    return [str(value) if type(value).__name__ == "Interval" else json_value(value) for value in series]
