@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
-    from fmserve.ranking.catalog import Catalog
     from fmserve.api.model import Model
+    from fmserve.ranking.catalog import Catalog
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, publish
 

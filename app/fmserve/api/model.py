@@ -1,6 +1,7 @@
 """A model as Python programs use it: with data frames, dates and NaN, from a store, and across processes."""
 
 import io
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from fmserve.api.tables import frame_rows, is_frame, json_row, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
 from fmserve.models import explanation, model
-from fmserve.registry.publishing import scratch_file
+from fmserve.registry.publishing import load_model, scratch_file
+from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
     from fmserve.tables import Source
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
 
 class Model(model.Model):
     """Immutable, and safe to share between threads. Make one with `build`, `load` or `fmserve.train`."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], name: str = DEFAULT_NAME) -> Self:
+        """The model in a file, or the live one of this name in a store. All of it is checked."""
+        return cls(load_model(path, name).container)
 
     def predict(self, features: Any = None, candidates: Any = None) -> NDArray[np.float64]:
         """The `p_click` that `POST /predict` gives, for any number of candidates. Warns of what is `ignored`.
