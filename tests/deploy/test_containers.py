@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from fmserve.server.worker.main import FINISH_SECONDS
+from fmserve.server.http.server import FINISH_SECONDS
 from fmserve.serving.settings import Settings
 from tests.support import ROOT, need_program
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from fmserve.server.http.json_protocol import PREDICT
-from fmserve.server.http.replies import HttpJob
+from fmserve.server.http.replies import HttpJob, refusal
 from fmserve.serving.batcher import CAPACITY, Batcher
 from fmserve.serving.counters import SharedCounters, create_shared_file
 from fmserve.serving.data_plane import DataPlane, Predictor
@@ -26,11 +26,15 @@ class Caller(HttpJob):
     reply = None
 
     def __init__(self, body=None, queued_at=0.0):
+        super().__init__()
         self.body, self.queued_at = json.dumps(body).encode(), queued_at
 
     def respond(self, reply):
         assert self.reply is None
         self.reply = reply
+
+    def refuse(self, error):
+        self.respond(refusal(error))
 
 
 @pytest.fixture
@@ -123,7 +127,7 @@ def test_only_a_long_queue_that_stays_late_is_shed(state):
         backlog = Backlog(0.01, state.counters.on_loop)
         return [shed_from(backlog, waiting, waited, turn * every) for turn in range(6)]
 
-    assert shed_over_time(500, 0.02, every=0.015) == [0, 0, 436, 436, 436, 436]
+    assert shed_over_time(500, 0.02, every=0.015) == [0, 0, 499, 499, 499, 499]
     assert shed_over_time(64, 5, every=0.015) == [0] * 6, "a few busy connections"
     assert shed_over_time(500, 0.005, every=0.015) == [0] * 6, "a long queue that moves"
     assert shed_over_time(500, 0.3, every=1) == [0] * 6, "separate pauses of the machine"

@@ -6,7 +6,7 @@ then slices of searches for /rank. Both are short, so replies go out and new req
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from contextlib import suppress
 from time import monotonic
 from typing import cast
@@ -28,9 +28,9 @@ from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
-# Past these, a request takes more than about a millisecond, and is answered in a thread.
+# Past this, a request takes more than about a millisecond, and is answered in a thread.
 _LARGE_BYTES = 256 << 10
-_LARGE_TOP = 500
+_MOST_SEARCHES_BEGUN = 16
 _BATCH_BYTES = 128 << 10
 _BATCH_REQUESTS = 256
 CAPACITY = Capacity(_BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * _BATCH_REQUESTS, 1 << 16, _LARGE_BYTES + _BATCH_BYTES)
@@ -47,6 +47,7 @@ class Batcher:
         self._most_requests = min(self._most_rows, _BATCH_REQUESTS)
         self._predictions = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches = Backlog(state.settings.max_wait_ms / 1000, self._counters)
+        self._searches_begun: deque[Job] = deque()
         self._side_thread = SideThread(state, "large-requests", self._respond)
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
@@ -64,29 +65,35 @@ class Batcher:
 
     async def catch_up(self) -> None:
         """After a swap, return once nothing here holds an earlier deployment."""
-        for job in (*self._predictions, *self._searches):
+        for job in (*self._predictions, *self._searches_begun):
             if job.data_plane is not self._state.data_plane:
                 job.forget_work()
         await self._side_thread.catch_up()
 
     def _take_turn(self) -> None:
         try:
-            self._predictions.shed(now := monotonic())
-            self._searches.shed(now)
+            # Scoring gets as long as reading and writing just took, so that a flood cannot starve it.
             now = monotonic()
-            # Scoring gets as long as reading, writing and shedding just took, so that a flood cannot starve it.
             length = min(max(now - (self._turn_due_since or now), _TURN_SECONDS), _LONGEST_TURN_SECONDS)
-            for backlog, step in ((self._predictions, self._predict_batch), (self._searches, self._search_slice)):
-                end = now + length
-                while backlog and now < end:
-                    if data_plane := self._state.data_plane:
-                        step(data_plane, now)
-                    else:
+            if (data_plane := self._state.data_plane) is None:
+                for backlog in (self._predictions, self._searches):
+                    while backlog:
                         backlog.popleft().refuse(self._state.no_model())
-                    now = monotonic()
+                return
+            end = now + length
+            while self._predictions and now < end:
+                self._predictions.shed(now)
+                self._predict_batch(data_plane, now)
+                now = monotonic()
+            end = now + length
+            while (self._searches or self._searches_begun) and now < end:
+                self._searches.shed(now)
+                self._search_slice(data_plane, now)
+                now = monotonic()
         finally:
-            self._turn_due_since = monotonic() if self._predictions or self._searches else None
-            if self._turn_due_since is not None:
+            is_more = self._predictions or self._searches or self._searches_begun
+            self._turn_due_since = monotonic() if is_more else None
+            if is_more:
                 self._call_soon(self._take_turn)
 
     def _is_in_time(self, job: Job, now: float) -> bool:
@@ -154,14 +161,14 @@ class Batcher:
                 self._refuse_or_answer_alone(job, result)
 
     def _search_slice(self, data_plane: DataPlane, now: float) -> None:
-        job = self._searches.popleft()
+        """Searches take turns, so that a long one delays a short one by little."""
+        if self._searches and len(self._searches_begun) < _MOST_SEARCHES_BEGUN:
+            self._searches_begun.append(self._searches.popleft())
+        job = self._searches_begun.popleft()
         if job.disconnected or not self._is_in_time(job, now):
             job.forget_work()
             return
         if job.data_plane is not data_plane and not self._begin(data_plane, job):
-            return
-        if job.request.top > _LARGE_TOP:
-            self._leave_to_side_thread(job)
             return
         try:
             job.search = job.search or job.predictors[0].rank(job.request)
@@ -175,7 +182,7 @@ class Batcher:
             logger.exception("a request failed")
             self._refuse(job, FAILED)
         else:
-            self._searches.appendleft(job)
+            self._searches_begun.append(job)
 
     def _respond(self, job: Job, reply: object) -> None:
         request, predictors, scores, recorder = job.request, job.predictors, job.scores, self._state.recorder

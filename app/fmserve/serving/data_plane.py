@@ -11,9 +11,12 @@ from fmserve.models.scorer import Scored, Scorer
 from fmserve.ranking.ranker import Ranker, ScoredAds
 from fmserve.serving.deployment import DEFAULT_NAME, Deployment
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, TrialSide
-from fmserve.serving.routing import Routing
+from fmserve.serving.routing import Routing, Side
 
 Search = Generator[None, None, Scores]  # It pauses often, so that its caller can serve others.
+# In multiply-adds, of which a core does about 20 million a millisecond.
+_BATCH_WORK = 20_000_000
+_MOST_WORK_ON_LOOP = 100_000_000
 _NO_CATALOG = "there is no catalog yet: publish one with `fmserve catalog`"
 
 
@@ -33,6 +36,7 @@ class Predictor:
         self.deployment, self.trial, self._observer = deployment, trial, observer
         model, catalog, tally = deployment.model, deployment.catalog, observer.tally(deployment)
         self._name, self._version = deployment.name, model.version
+        self._most_rows = _rows_within(_BATCH_WORK, deployment)
         self._scorer = Scorer(model.family, model.link_function, model.vocabulary, capacity, tally)
         self._ranker, self._catalog_version = None, None
         if catalog is not None and deployment.table is not None:
@@ -42,6 +46,7 @@ class Predictor:
     def predict(self, requests: Sequence[PredictRequest], most_rows: int) -> list[Scores | RequestError]:
         """Answer the first requests, until they make `most_rows` rows. Either all of them have `ads`, or none."""
         outcomes: Sequence[Scored | ScoredAds]
+        most_rows = min(most_rows, self._most_rows)
         if not requests[0].ads:
             outcomes, catalog = self._scorer.score(requests, most_rows), None
         elif self._ranker:
@@ -69,13 +74,19 @@ class Predictor:
 
 
 class DataPlane:
-    """A Predictor for each deployment of a Routing. A swap replaces one reference to this."""
+    """The event loop's Predictor for each deployment of a Routing. A swap replaces one reference to this.
+
+    Each has room for only as many rows as it scores quickly, so a heavier request gets a CapacityError.
+    """
 
     def __init__(self, routing: Routing, capacity: Capacity, observer: Observer) -> None:
         self.routing = routing
-        self._predictors = {
-            side: Predictor(*side, capacity, observer) for route in routing.routes.values() for side in route.sides
-        }
+        self._predictors: dict[Side, Predictor] = {}
+        for route in routing.routes.values():
+            for side in route.sides:
+                # A request has one part more than it has rows.
+                parts = min(capacity.parts, _rows_within(_MOST_WORK_ON_LOOP, side.deployment) + 1)
+                self._predictors[side] = Predictor(*side, capacity._replace(parts=parts), observer)
         default = routing.routes.get(DEFAULT_NAME)
         self._usual = [self._predictors[default.sides[0]]] if default and default.trial is None else None
 
@@ -84,3 +95,7 @@ class DataPlane:
         if self._usual and request.model is None and not getattr(request, "models", None):
             return self._usual
         return [self._predictors[side] for side in self.routing.deal(request)]
+
+
+def _rows_within(work: int, deployment: Deployment) -> int:
+    return max(work // max(deployment.model.family.row_work, 1), 1)

@@ -21,12 +21,11 @@ OVERLOADED = UnavailableError("the server is overloaded")
 TOO_LATE = UnavailableError("the request cannot be answered within its deadline")
 FAILED = InternalError("the server failed on this request, and has logged why")
 
-# However long they have waited, this many requests stay queued: a few dozen busy connections are not an overload.
-_NEVER_SHED = 64
-# Shedding starts once requests have been late for so long, and a spell of lateness ends after so long without one.
-# A pause of the machine, or a short burst, therefore sheds nothing.
+# An overload begins once requests have been late for _PATIENCE_SECONDS, in which _MANY more have come and still wait.
+# A few dozen busy connections, a pause of the machine or one burst therefore shed nothing.
+_MANY = 64
 _PATIENCE_SECONDS = 0.02
-_CALM_SECONDS = 0.05
+_CALM_SECONDS = 0.05  # It ends after so long without a late request.
 
 
 class Codec(NamedTuple):
@@ -43,18 +42,20 @@ class Job:
     Either `respond` or `refuse` is called once, on the event loop.
     """
 
-    body = b""
     codec: Codec
-    queued_at = 0.0
-    deadline = math.inf
-    disconnected = False
-    # The rest is the batcher's record of work under way, which is valid only for `data_plane`.
-    request: Any = None
-    data_plane: DataPlane | None = None
-    predictors: Sequence[Predictor] = ()  # One for each model that the request names.
-    scores: tuple[Scores, ...] = ()  # From the first of those.
-    search: Search | None = None
     work: Callable[[Routing, "Job"], object]  # For a side thread.
+
+    def __init__(self) -> None:
+        self.body = b""
+        self.queued_at = 0.0
+        self.deadline = math.inf
+        self.disconnected = False
+        self.request: Any = None  # Decoded.
+        # The batcher's record of work under way, which is valid only for `data_plane`.
+        self.data_plane: DataPlane | None = None
+        self.predictors: Sequence[Predictor] = ()  # One for each model that the request names.
+        self.scores: tuple[Scores, ...] = ()  # From the first of those.
+        self.search: Search | None = None
 
     def forget_work(self) -> None:
         """Let go of the deployments, which can be unmapped only when nothing refers to them."""
@@ -72,19 +73,22 @@ class Backlog(deque[Job]):
         super().__init__()
         self._max_wait, self._counters = max_wait, counters
         self._late_since = self._last_late = -math.inf
+        self._is_overloaded = False
 
     def shed(self, now: float) -> None:
-        """In a lasting overload, answer 503 to those that have waited too long."""
-        if len(self) <= _NEVER_SHED or now - self[0].queued_at <= self._max_wait:
+        """In an overload, answer 503 to those that have waited too long, whatever work is ahead of them."""
+        if not self or now - self[0].queued_at <= self._max_wait:
             return
         if self[0].queued_at - self._last_late > _CALM_SECONDS:
-            self._late_since = now
-        self._last_late = now
-        if now - self._late_since < _PATIENCE_SECONDS:
+            self._late_since, self._is_overloaded = now, False
+        if len(self) <= _MANY and not self._is_overloaded:
             return
-        # A search that has begun is finished, or under a lasting overload none would be.
-        begun = [self.popleft()] if self[0].search else []
-        while len(self) > _NEVER_SHED and now - self[0].queued_at > self._max_wait:
+        self._last_late = now
+        if now - self._late_since >= _PATIENCE_SECONDS and not self._is_overloaded:
+            self._is_overloaded = self[-_MANY].queued_at > self._late_since
+        # The last is kept, or a worker whose every request takes longer than the limit would sit idle.
+        while self._is_overloaded and len(self) > 1 and now - self[0].queued_at > self._max_wait:
             self._counters.shed[OVERLOAD] += 1
-            self.popleft().refuse(OVERLOADED)
-        self.extendleft(begun)
+            job = self.popleft()
+            job.forget_work()
+            job.refuse(OVERLOADED)

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1, le=256)
     pin: str | None = None
     cache_dir: Path = Field(default_factory=_default_cache_dir)
+    token: str | None = Field(None, repr=False)
     admin_token: str | None = Field(None, repr=False)
     batch_rows: int = Field(1024, ge=1, le=10_000)
     max_wait_ms: float = Field(10, gt=0)

@@ -1,17 +1,17 @@
 """The routes that need the admin token."""
 
-import secrets
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.security import HTTPBearer
 
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
+from fmserve.server.http.awaited import AwaitedJob
+from fmserve.server.http.headers import bears_token
 from fmserve.server.http.replies import Reply, encode
-from fmserve.server.http.scoring_routes import AwaitedJob
 from fmserve.server.messages import Reloaded
 from fmserve.serving.deployment import DEFAULT_NAME
 from fmserve.serving.jobs import Job
@@ -19,7 +19,6 @@ from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
-Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 ModelName = Annotated[str | None, Query(description="The model to look in. Without it, `default`.")]
 _ERRORS: dict[int | str, dict[str, Any]] = {
     401: {"model": schemas.Refusal, "description": "The token is absent or wrong"},
@@ -29,23 +28,19 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 
 
 def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable[[], Awaitable[Reloaded]]) -> APIRouter:
-    router = APIRouter(tags=["admin"], responses=_ERRORS)
+    # The dependency only gives /docs its field for the token.
+    router = APIRouter(tags=["admin"], responses=_ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
-    async def require_admin(credentials: Credentials) -> None:
+    async def require_admin(request: Request) -> None:
         if not (token := state.settings.admin_token):
             raise HTTPException(403, "admin routes are off, because FMSERVE_ADMIN_TOKEN is not set")
-        # Starlette reads headers as Latin-1, so this gives back the bytes that were sent.
-        if not secrets.compare_digest(
-            credentials.credentials.encode("latin-1") if credentials else b"", token.encode()
-        ):
-            raise HTTPException(
-                401, "send the admin token as `Authorization: Bearer …`", {"WWW-Authenticate": "Bearer"}
-            )
+        if not bears_token(request.state.exchange.headers, token):
+            raise HTTPException(401, "send the admin token as `Authorization: Bearer …`")
 
-    async def open_model(credentials: Credentials, model: ModelName = None) -> bool:
+    async def open_model(request: Request, model: ModelName = None) -> bool:
         """Whether the caller is let in only because the model is the demo."""
         try:
-            await require_admin(credentials)
+            await require_admin(request)
         except HTTPException:
             route = state.data_plane and state.data_plane.routing.routes.get(model or DEFAULT_NAME)
             if not (route and route.live.model.demo):
@@ -72,6 +67,7 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
 
     @router.get("/similar", response_model=Neighbours)
     async def similar_features(
+        request: Request,
         demo_only: Annotated[bool, Depends(open_model)],
         feature: Annotated[str, Query(description="A name such as `ad=disney`; a row number without a vocabulary.")],
         field: Annotated[str | None, Query(description="Look only among this field's features.")] = None,
@@ -90,7 +86,7 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
             except RequestError as error:
                 raise RequestError(error.cause, ["query", *error.place], "query") from None
 
-        inquiries.submit(job := AwaitedJob(), find)
+        inquiries.submit(job := AwaitedJob(request), find)
         return await job.response()
 
     return router

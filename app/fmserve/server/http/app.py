@@ -6,19 +6,23 @@ from time import monotonic
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.requests import ClientDisconnect
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fmserve.errors import RequestError
 from fmserve.server.http.admin_routes import admin_routes
+from fmserve.server.http.api_page import api_page_routes
+from fmserve.server.http.awaited import AwaitedJob, to_response
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.description import example_request
-from fmserve.server.http.replies import refusal
-from fmserve.server.http.scoring_routes import scoring_routes, to_response
+from fmserve.server.http.json_routes import inquiry_routes
+from fmserve.server.http.protocols import PROTOCOLS, protocol_of
+from fmserve.server.http.replies import HttpError
 from fmserve.server.http.status_routes import status_routes
 from fmserve.server.messages import Reloaded
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
+from fmserve.serving.jobs import Codec
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
@@ -30,25 +34,43 @@ def create_app(
         title="fmserve",
         summary="Click probabilities from a factorization machine.",
         version=version("fmserve"),
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"tryItOutEnabled": True},
     )
-    app.include_router(scoring_routes(batcher, inquiries))
+    for protocol in PROTOCOLS:
+        for endpoint in protocol.endpoints:
+            app.post(endpoint.path, **endpoint.documentation)(_through_batcher(batcher, endpoint.codec))
+        if protocol.routes is not None:
+            app.include_router(protocol.routes(state))
+    app.include_router(inquiry_routes(inquiries))
     app.include_router(admin_routes(state, inquiries, ask_reload))
     app.include_router(status_routes(state))
     app.include_router(console_routes())
+    app.include_router(api_page_routes())
 
     @app.exception_handler(RequestError)
-    async def refuse(_: Request, error: RequestError) -> Response:
-        return to_response(refusal(error))
+    async def refuse(request: Request, error: RequestError) -> Response:
+        return to_response(protocol_of(request.scope["path"]).refusal(error))
 
-    @app.exception_handler(ClientDisconnect)
-    async def drop(_: Request, __: ClientDisconnect) -> Response:
-        return Response(status_code=400)
+    @app.exception_handler(HTTPException)
+    async def refuse_likewise(request: Request, error: HTTPException) -> Response:
+        response = await refuse(request, HttpError(error.status_code, error.detail))
+        response.headers.update(error.headers or {})
+        return response
 
     schema = app.openapi()  # Made now, as making it would stall the event loop.
     app.openapi = lambda: _with_examples(schema, state)  # type: ignore[method-assign]
     return _counted(app, state)
+
+
+def _through_batcher(batcher: Batcher, codec: Codec) -> Callable[[Request], Awaitable[Response]]:
+    """For an endpoint's URLs that the fast path does not know, such as those with a query."""
+
+    async def answer(request: Request) -> Response:
+        batcher.submit(job := AwaitedJob(request), codec)
+        return await job.response()
+
+    return answer
 
 
 def _with_examples(schema: dict[str, Any], state: WorkerState) -> dict[str, Any]:
@@ -77,7 +99,8 @@ def _counted(app: ASGIApp, state: WorkerState) -> ASGIApp:
 
         async def count_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
-                route = ROUTES.index(scope["path"]) if scope["path"] in ROUTES else OTHER_ROUTE
+                path = getattr(scope.get("route"), "path", None)
+                route = ROUTES.index(path) if path in ROUTES else OTHER_ROUTE
                 state.count_request(route, message["status"], monotonic() - began_at)
             await send(message)
 

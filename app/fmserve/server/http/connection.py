@@ -1,337 +1,289 @@
-"""uvicorn's HTTP protocol, with a fast path from the parser to the batcher and bounds on what a sender can hold.
-
-An ASGI task, its scope and its messages cost more than scoring an impression does. So `POST /predict` and `POST /rank`
-skip them whenever they are the connection's only request, and all else goes to uvicorn and FastAPI as usual.
-"""
+"""One caller's connection: it answers their requests one at a time and in order, and closes without losing a reply."""
 
 import asyncio
 import math
-import socket
-import struct
-import sys
-import time
 from collections import deque
-from email.utils import formatdate
 from time import monotonic
-from typing import Any
+from typing import cast
 
-import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
-from fmserve.errors import RequestError, UnavailableError
+from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
-from fmserve.logger import logger
-from fmserve.server.http.json_protocol import PREDICT, RANK
-from fmserve.server.http.replies import JSON, HttpJob, Reply, body_too_large, encode, read_budget, refusal
-from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import MEMORY, OTHER_ROUTE, ROUTES
-from fmserve.serving.jobs import OVERLOADED, Codec
-from fmserve.serving.state import WorkerState
+from fmserve.server.http.exchange import Exchange
+from fmserve.server.http.headers import (
+    Headers,
+    body_too_large,
+    decompress,
+    read_budget,
+    read_compression,
+    time_in_kernel,
+)
+from fmserve.server.http.reader import RequestReader
+from fmserve.server.http.replies import HttpError, Reply
+from fmserve.server.http.shared import Shared
 
-MAX_HEAD_BYTES = 64 << 10
-MAX_HEADERS = 200
-# A worker holds this much of unanswered requests. Past half of it, only small ones are let in.
-MAX_HELD_BYTES = 256 << 20
-_SMALL_BYTES = 64 << 10
-_BYTES_A_PIPELINED_REQUEST = 4 << 10  # What uvicorn keeps for one, beside its body.
-_HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS = 0.05, 0.2
-_CODECS = {"/predict": PREDICT, "/rank": RANK}
-_FAST_ROUTES = {path.encode(): (ROUTES.index(path), codec) for path, codec in _CODECS.items()}
-_HEAD = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
-_HEAD_TOO_LARGE = f"the headers are past the limit of {MAX_HEAD_BYTES:,} bytes or {MAX_HEADERS} lines"
-_OVERLOADED = refusal(OVERLOADED)
-_NO_MEMORY = refusal(UnavailableError("the server is overloaded: it holds too many bytes of requests"))
+_REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
+_RARE_HEADERS = frozenset([b"x-deadline-ms", b"expect", b"content-encoding", b"transfer-encoding"])
+_BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
+_DELAY_STEP_SECONDS, _LONGEST_DELAY_SECONDS = 0.05, 0.2
+_FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
 
 
-class OpenConnections:
-    """What a worker's connections share."""
-
-    def __init__(self, state: WorkerState, batcher: Batcher) -> None:
-        self.state, self.batcher = state, batcher
-        self.held_bytes = 0
-        self.connections: set[Connection] = set()
-        self.tick()
-
-    def tick(self) -> None:
-        """One timer for all connections costs less than one for each request."""
-        self.date = formatdate(usegmt=True).encode()
-        now = monotonic()
-        for connection in list(self.connections):
-            connection.close_if_stale(now)
-        asyncio.get_running_loop().call_later(min(1, self.state.settings.request_seconds / 2), self.tick)
-
-
-class FastPathJob(HttpJob):
-    """A request on the fast path. To uvicorn it looks like a `RequestResponseCycle`, for pipelining and shutdown."""
-
-    response_started = response_complete = more_body = False
-    message_event = asyncio.Event()  # uvicorn sets it when the connection is lost. Nothing waits for it.
-    budget = math.inf
-
-    def __init__(self, connection: "Connection", route: tuple[int, Codec], began_at: float, keep_alive: bool) -> None:
-        self.connection, self.began_at, self.keep_alive = connection, began_at, keep_alive
-        self.route, self.codec = route
-
-    def respond(self, reply: Reply) -> None:
-        self.forget_work()
-        self.body, self.request = b"", None  # An idle connection keeps its last job.
-        self.connection.sheds_in_a_row = 0
-        self.connection.finish(self, reply)
-
-    def refuse(self, error: RequestError) -> None:
-        if error is not OVERLOADED:
-            self.respond(refusal(error))
-            return
-        self.forget_work()
-        self.body, self.request = b"", None
-        connection, reply = self.connection, _OVERLOADED
-        # A 503 is not free, and callers that retry at once would keep an overload going long after its cause. So each
-        # further one in a row is held a little longer.
-        hold = min(connection.sheds_in_a_row * _HOLD_STEP_SECONDS, _LONGEST_HOLD_SECONDS, self.deadline - monotonic())
-        connection.sheds_in_a_row += 1
-        if hold > 0:
-            connection.loop.call_later(hold, connection.finish, self, reply)
-        else:
-            connection.finish(self, reply)
-
-
-class Connection(HttpToolsProtocol):
-    def __init__(self, *, shared: OpenConnections, **arguments: Any) -> None:
-        super().__init__(**arguments)
+class Connection(asyncio.Protocol):
+    def __init__(self, shared: Shared) -> None:
         self._shared = shared
-        self._incoming: FastPathJob | None = None  # While its body is still coming.
-        self._in_fastapi: RequestResponseCycle | None = None
-        self._chunks: list[bytes] = []
-        self._held: deque[int] = deque()  # The bytes of each unanswered request.
-        self._head_bytes = 0  # Received since the last piece of a body.
-        self._reading = False  # Whether part of a request has come.
-        self._without_upgrade = b""
+        self._reader: RequestReader | None = RequestReader(self)  # None once no more requests will be read.
+        self._incoming: Exchange | None = None  # While its body is still coming.
+        self._current: Exchange | None = None  # Being answered.
+        self._pipelined: deque[Exchange] = deque()
         self._unsent_bytes = 0  # Of replies that the caller is slow to take.
-        self.sheds_in_a_row = 0
-        self._active_at = monotonic()
+        self._sheds_in_a_row = 0
+        self._is_retired = shared.state.draining
+        self._caller_has_finished = False
+        self.active_at = monotonic()
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._flow = FlowControl(self._transport)
         self._shared.connections.add(self)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._unset_keepalive_if_required()
-        if self._in_fastapi:  # Of pipelined requests, uvicorn tells only the last.
-            self._in_fastapi.disconnected = True
-        self._shared.connections.discard(self)
-        if isinstance(self.cycle, FastPathJob):
-            self.cycle.body = b""
-        self._shared.held_bytes -= sum(self._held) + self._unsent_bytes
-        self._held.clear()
-        self.pipeline.clear()
-        self._chunks, self._incoming, self.cycle = [], None, None  # type: ignore[assignment]
-
     def data_received(self, data: bytes) -> None:
-        if self.timeout_keep_alive_task:
-            self._unset_keepalive_if_required()
-        self._head_bytes += len(data)
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            # Java's client offers HTTP/2 on a request with a body, which the parser then drops. Read it again.
-            head, self._without_upgrade = self._without_upgrade, b""
-            self.parser = httptools.HttpRequestParser(self)
-            if head:
-                self.data_received(head + data[upgrade.args[0] :])
-        except httptools.HttpParserCallbackError as error:
-            logger.warning("a request could not be read: %s", type(error.__context__).__name__)
-            self._hang_up(400, "the request could not be read")
-        except httptools.HttpParserError as error:
-            self._hang_up(400, f"the request is not valid HTTP: {error}")
-        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
-            self._hang_up(431, _HEAD_TOO_LARGE)
+        if self._reader is not None:
+            try:
+                self._reader.feed(data)
+            except HttpError as error:
+                self._refuse_and_close(error)
 
-    def on_message_begin(self) -> None:
-        self.url, self.headers = b"", []
-        self._reading, self._active_at = True, monotonic()
+    def eof_received(self) -> bool:
+        """A caller may close its own half and still wait for its replies."""
+        self._caller_has_finished = True
+        self._stop_reading()
+        return self._current is not None or bool(self._pipelined)
 
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers.append((name.lower(), value))
-
-    def on_headers_complete(self) -> None:
-        parser, cycle = self.parser, self.cycle
-        route = _FAST_ROUTES.get(self.url)
-        # A read may hold a body too, so the headers are measured only if it was large.
-        if len(self.headers) > MAX_HEADERS or (
-            self._head_bytes > MAX_HEAD_BYTES and self._head_size() > MAX_HEAD_BYTES
-        ):
-            self._hang_up(431, _HEAD_TOO_LARGE)
-        elif parser.should_upgrade():
-            self._decline_upgrade()
-        elif (
-            route is None
-            or (cycle is not None and not cycle.response_complete)
-            or self.flow.write_paused
-            or parser.get_method() != b"POST"
-            or parser.get_http_version() != "1.1"
-        ):
-            self._hand_to_uvicorn()
-        else:
-            self._held.append(0)
-            keep_alive = parser.should_keep_alive() and self._active_at < self.deadline
-            self.cycle = self._incoming = job = FastPathJob(self, route, self._active_at, keep_alive)  # type: ignore[assignment]
-            headers = dict(self.headers)
-            if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
-                job.keep_alive &= b"expect" not in headers
-                job.refuse(body_too_large())
-                return
-            if b"expect" in headers:
-                self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            if b"x-deadline-ms" in headers:
-                try:
-                    job.budget = read_budget(headers[b"x-deadline-ms"])
-                except RequestError as error:
-                    job.refuse(error)
-
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        # The rest of a request that was refused early is read and dropped.
-        if not self._held or self.cycle.response_complete or self.cycle.disconnected:
-            return
-        shared, job = self._shared, self._incoming
-        size = self._held[-1] = self._held[-1] + len(body)
-        shared.held_bytes += len(body)
-        if job and size > MAX_BODY_BYTES:
-            self._chunks = []
-            job.refuse(body_too_large())
-        elif shared.held_bytes > (MAX_HELD_BYTES if size <= _SMALL_BYTES else MAX_HELD_BYTES // 2):
-            self._refuse_for_memory()
-        elif not job:
-            super().on_body(body)
-        elif self._chunks and len(self._chunks[-1]) < 1024:  # A body sent a byte at a time is not an object a byte.
-            self._chunks[-1] += body
-        else:
-            self._chunks.append(body)
-
-    def on_message_complete(self) -> None:
-        if self._without_upgrade:
-            return
-        job, self._incoming, self._reading, self._head_bytes = self._incoming, None, False, 0
-        if job is None:
-            if not self.transport.is_closing():
-                super().on_message_complete()
-        elif not job.response_complete:
-            job.body, self._chunks = b"".join(self._chunks), []
-            if job.budget < math.inf:
-                job.deadline = min(job.began_at, monotonic() - self._time_in_kernel()) + job.budget
-            self._shared.batcher.submit(job, job.codec)
-        elif not job.keep_alive:
-            self.transport.close()
-
-    def finish(self, job: FastPathJob, reply: Reply) -> None:
-        status, content, header = reply.status, reply.content, reply.headers
-        shared = self._shared
-        job.response_started = job.response_complete = True
-        if self.transport.is_closing():
-            return
-        if not job.keep_alive:
-            header += b"connection: close\r\n"
-        self.transport.write(_HEAD % (STATUS_LINE[status], shared.date, len(content), header, content))
-        shared.state.count_request(job.route, status, monotonic() - job.began_at)
-        # Closing with a body unread would reset the connection, and the sender would never see why it was refused.
-        if not job.keep_alive and job is not self._incoming:
-            self.transport.close()
-        if self.pipeline:
-            self.on_response_complete()
-        else:
-            shared.held_bytes -= self._held.popleft()
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._in_fastapi = cycle
-        super()._start_asgi_task(cycle, app)
-
-    def on_response_complete(self) -> None:
-        if self._held:
-            self._shared.held_bytes -= self._held.popleft()
-        super().on_response_complete()
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._shared.connections.discard(self)
+        self._stop_reading()
+        self._drop_pipelined()
+        if self._current is not None:
+            self._current.disconnected = True
+            self._release(self._current)
+            self._current = None
+        self.resume_writing()
 
     def pause_writing(self) -> None:
-        super().pause_writing()
-        self._unsent_bytes, self._active_at = self.transport.get_write_buffer_size(), monotonic()
+        self._flow.pause_writing()
+        self._unsent_bytes, self.active_at = self._transport.get_write_buffer_size(), monotonic()
         self._shared.held_bytes += self._unsent_bytes
 
     def resume_writing(self) -> None:
-        super().resume_writing()
+        self._flow.resume_writing()
         self._shared.held_bytes -= self._unsent_bytes
         self._unsent_bytes = 0
+        self._start_next()
+
+    # What the reader calls.
+
+    def head(self, method: bytes, url: bytes, headers: Headers, keep_alive: bool, began_at: float) -> None:
+        self._incoming = exchange = Exchange(self, method, url, headers, keep_alive, began_at)
+        if self._shared.token_check is not None:
+            self._shared.token_check.check(exchange)
+        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise body_too_large()
+        if not _RARE_HEADERS.isdisjoint(headers):
+            self._read_rare_headers(exchange)
+
+    def hold(self, size: int) -> None:
+        self._shared.hold(cast(Exchange, self._incoming), size)
+
+    def body(self, body: bytes) -> None:
+        exchange, self._incoming = cast(Exchange, self._incoming), None
+        exchange.body = body
+        if exchange.budget < math.inf:
+            waited = time_in_kernel(self._transport.get_extra_info("socket"))
+            exchange.deadline = min(exchange.began_at, monotonic() - waited) + exchange.budget
+        self._queue(exchange)
+
+    def skipped(self, error: RequestError) -> None:
+        exchange, self._incoming = cast(Exchange, self._incoming), None
+        exchange.error = error.with_traceback(None)
+        exchange.keep_alive &= b"expect" not in exchange.headers  # Such a caller may or may not send its body now.
+        self._release(exchange)
+        self._queue(exchange)
+
+    # What an exchange calls.
+
+    def finish(self, exchange: Exchange, reply: Reply) -> None:
+        if exchange is not self._current or self._transport.is_closing():
+            return
+        keep_alive = exchange.keep_alive and not self._is_retired
+        headers = reply.headers if keep_alive else reply.headers + b"connection: close\r\n"
+        shared, status, content = self._shared, reply.status, reply.content
+        self._transport.write(_REPLY % (STATUS_LINE[status], shared.date, len(content), headers, content))
+        if status == 200:
+            self._sheds_in_a_row = 0
+        self._end(keep_alive)
+        shared.state.count_request(exchange.route, status, self.active_at - exchange.began_at)
+
+    def finish_shed(self, exchange: Exchange, reply: Reply) -> None:
+        """A 503 is not free, and callers that retry at once would keep an overload going long after its cause.
+
+        So each further one in a row is delayed a little longer.
+        """
+        delay = min(self._sheds_in_a_row * _DELAY_STEP_SECONDS, _LONGEST_DELAY_SECONDS, exchange.deadline - monotonic())
+        self._sheds_in_a_row += 1
+        if delay > 0:
+            self._release(exchange)
+            self._shared.loop.call_later(delay, self.finish, exchange, reply)
+        else:
+            self.finish(exchange, reply)
+
+    # What the server calls.
+
+    def retire(self, within: float = 0) -> None:
+        """The next reply closes the connection."""
+        self._is_retired = True
+
+    def shutdown(self) -> None:
+        self.retire()
+        if self._is_idle():
+            self._transport.close()
+        elif self._incoming is None:
+            self._stop_reading()
+
+    def make_room(self, now: float) -> None:
+        self.retire()
+        if self._current is None and now - self.active_at > _FIRST_REQUEST_SECONDS:
+            self._transport.abort()
 
     def close_if_stale(self, now: float) -> None:
-        settings, waited = self._shared.state.settings, now - self._active_at
-        if (self.flow.write_paused or self.transport.is_closing()) and waited > settings.request_seconds:
-            self.transport.abort()
-        elif self._reading and waited > settings.request_seconds:
-            self._hang_up(408, f"the request did not arrive whole within {settings.request_seconds:g} seconds")
-        elif not self._held and waited > settings.idle_seconds:
-            self.transport.close()
-
-    def _hand_to_uvicorn(self) -> None:
-        if self.transport.is_closing():
+        settings, reader = self._shared.state.settings, self._reader
+        if self._flow.write_paused or self._transport.is_closing() or (reader is None and self._is_idle()):
+            if now - self.active_at > settings.request_seconds:
+                self._transport.abort()
+        elif self._current is not None or self._pipelined:
             return
-        url, headers = self.url, self.headers
-        self._held.append(_BYTES_A_PIPELINED_REQUEST + self._head_size())
-        self._shared.held_bytes += self._held[-1]
-        if len(self._held) > 1 and self._shared.held_bytes > MAX_HELD_BYTES // 2:
-            self._refuse_for_memory()
-            return
-        super().on_message_begin()
-        super().on_url(url)
-        for name, value in headers:
-            super().on_header(name, value)
-        super().on_headers_complete()
+        elif reader is not None and reader.is_in_request:
+            if now - max(reader.began_at, self.active_at) > settings.request_seconds:
+                cause = f"the request did not arrive whole within {settings.request_seconds:g} seconds"
+                self._refuse_and_close(HttpError(408, cause))
+        elif now - self.active_at > settings.idle_seconds:
+            self._transport.close()
 
-    def _head_size(self) -> int:
-        return len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+    def _is_idle(self) -> bool:
+        return self._current is None and self._incoming is None and not self._pipelined
 
-    def _decline_upgrade(self) -> None:
-        if (method := self.parser.get_method()) == b"CONNECT":
-            self._hang_up(405, "this server is not a proxy")
-        lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-        self._without_upgrade = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, b"".join(lines))
-        if self.transport.is_closing():
-            self._without_upgrade = b""
+    def _read_rare_headers(self, exchange: Exchange) -> None:
+        headers = exchange.headers
+        if b"x-deadline-ms" in headers:
+            exchange.budget = read_budget(headers[b"x-deadline-ms"])
+        if b"content-encoding" in headers or b"transfer-encoding" in headers:
+            exchange.compression = read_compression(headers)
+        if b"expect" in headers and self._current is None and not self._pipelined:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def _refuse_for_memory(self) -> None:
-        self._shared.state.counters.on_loop.shed[MEMORY] += 1
-        if self._incoming:
-            self._chunks = []
-            self._incoming.respond(_NO_MEMORY)
+    def _queue(self, exchange: Exchange) -> None:
+        if self._current is None and not self._pipelined and not self._flow.write_paused:
+            self._start(exchange)
         else:
-            self._hang_up(503, "the server is overloaded: it holds too many bytes of requests")
+            self._transport.pause_reading()
+            self._pipelined.append(exchange)
+            head_bytes = len(exchange.url) + sum(map(len, [*exchange.headers, *exchange.headers.values()]))
+            try:
+                self._shared.hold(exchange, _BYTES_A_PIPELINED_REQUEST + head_bytes)
+            except RequestError as error:
+                exchange.error, exchange.keep_alive = error, False
+                self._stop_reading()
 
-    def _hang_up(self, status: int, cause: str) -> None:
-        """Close, and say why unless that could be taken for the reply to another request."""
-        if self.transport.is_closing():
-            return
-        cycle = self.cycle
-        is_reading_body = self._incoming is not None or (cycle is not None and cycle.more_body)
-        if is_reading_body:
-            is_next_to_be_answered = len(self._held) == 1 and not cycle.response_started
+    def _start_next(self) -> None:
+        if self._current is None and self._pipelined and not self._flow.write_paused:
+            exchange = self._pipelined.popleft()
+            if not self._pipelined:
+                self._resume_reading()
+            self._start(exchange)
+
+    def _start(self, exchange: Exchange) -> None:
+        self._current = exchange
+        if exchange.error is not None:
+            exchange.refuse(exchange.error)
+        elif exchange.compression is not None:
+            self._shared.run(self._decompress_and_start(exchange, exchange.compression))
+        elif exchange.fast_codec is not None:
+            self._shared.batcher.submit(exchange, exchange.fast_codec)
         else:
-            is_next_to_be_answered = not self._held
-        if is_next_to_be_answered:
-            content = encode({"detail": cause})
-            header = JSON + b"connection: close\r\n" + b"retry-after: 1\r\n" * (status == 503)
-            self.transport.write(_HEAD % (STATUS_LINE[status], self._shared.date, len(content), header, content))
-        route, _ = _FAST_ROUTES.get(getattr(self, "url", b""), (OTHER_ROUTE, None))
-        self._shared.state.count_request(route, status, 0)
-        if cycle is not None:
-            cycle.disconnected = True
-        self.transport.close()
+            exchange.keep_alive &= not self._is_retired
+            self._shared.ask_fastapi(exchange, self._transport, self._flow, lambda: self._end(exchange.keep_alive))
 
-    def _time_in_kernel(self) -> float:
-        """At least how long the request's last bytes waited in the socket, where no clock of ours could see them."""
-        if sys.platform != "linux":
-            return 0.0
-        info = self.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56)
-        (last_data_received_ms,) = struct.unpack_from("I", info, 52)
-        return max(float(last_data_received_ms) / 1000 - _KERNEL_TICK, 0.0)
+    async def _decompress_and_start(self, exchange: Exchange, compression: bytes) -> None:
+        body = bytearray()
+        try:
+            for piece in decompress(exchange.body, compression):
+                if exchange.disconnected:
+                    return
+                if len(body) + len(piece) > MAX_BODY_BYTES:
+                    raise body_too_large()
+                self._shared.hold(exchange, len(piece))
+                body += piece
+                await asyncio.sleep(0)
+        except RequestError as error:
+            exchange.error = error.with_traceback(None)
+        if not exchange.disconnected:
+            exchange.body, exchange.compression = bytes(body), None
+            self._start(exchange)
 
+    def _end(self, keep_alive: bool) -> None:
+        """The current exchange's reply has been written."""
+        if self._current is None:  # The connection was lost meanwhile.
+            return
+        self._release(self._current)
+        self._current, self.active_at = None, monotonic()
+        if keep_alive and self._pipelined:
+            self._shared.loop.call_soon(self._start_next)
+        elif not keep_alive or self._reader is None:
+            self._close()
 
-# TCP_INFO counts in the kernel's ticks, which is also the resolution of CLOCK_MONOTONIC_COARSE, clock number 6.
-_KERNEL_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0
+    def _refuse_and_close(self, error: HttpError) -> None:
+        """For a request that cannot be read to its end."""
+        if self._reader is None:
+            return
+        if not self._reader.is_skipping:  # Or else it has its reply already.
+            exchange = self._incoming or Exchange(self, b"", b"", {}, False, monotonic())
+            exchange.error, exchange.keep_alive = error.with_traceback(None), False
+            self._pipelined.append(exchange)
+        self._stop_reading()
+        if self._is_idle():
+            self._close()
+        self._start_next()
+
+    def _close(self) -> None:
+        """Closing with bytes unread would reset the connection, and the caller might never see its last reply."""
+        more_may_come = self._reader is None or self._reader.is_in_request or self._pipelined
+        self._stop_reading()
+        self._drop_pipelined()
+        if more_may_come and not self._caller_has_finished and not self._transport.is_closing():
+            self._transport.write_eof()
+            self._resume_reading()
+        else:
+            self._transport.close()
+
+    def _resume_reading(self) -> None:
+        if not (self._caller_has_finished or self._transport.is_closing()):
+            self._transport.resume_reading()
+
+    def _stop_reading(self) -> None:
+        if self._incoming is not None:
+            self._release(self._incoming)
+        if self._reader is not None:
+            self._reader.stop()
+        self._reader = self._incoming = None
+
+    def _drop_pipelined(self) -> None:
+        while self._pipelined:
+            self._release(self._pipelined.pop())
+
+    def _release(self, exchange: Exchange) -> None:
+        self._shared.held_bytes -= exchange.held_bytes
+        exchange.held_bytes, exchange.body = 0, b""

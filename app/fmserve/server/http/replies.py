@@ -1,12 +1,10 @@
-"""What every route shares: the form of a reply and of an error, the deadline header, and the limit on a body."""
+"""What every route shares: the form of a job, of a reply and of an error."""
 
-import math
 from collections.abc import Mapping
 
 import msgspec
 
-from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.limits import MAX_BODY_BYTES
+from fmserve.errors import RequestError
 from fmserve.serving.jobs import Job
 
 encode = msgspec.json.Encoder().encode
@@ -21,25 +19,16 @@ class Reply(msgspec.Struct, gc=False):
 
 
 class HttpJob(Job):
-    headers: Mapping[bytes, bytes] = {}  # Names are in lower case.
+    headers: Mapping[bytes, bytes]  # Names are in lower case.
     model: str | None = None  # The name in the path, if its endpoint has one there.
 
-    def refuse(self, error: RequestError) -> None:
-        self.respond(refusal(error))
 
+class HttpError(RequestError):
+    """A fault in a request's HTTP, and not in what it asks."""
 
-def read_budget(header: bytes) -> float:
-    """X-Deadline-Ms, in seconds."""
-    try:
-        if math.isfinite(milliseconds := float(header)):
-            return milliseconds / 1000
-    except ValueError:
-        pass
-    raise RequestError("expected a number of milliseconds", ["header", "x-deadline-ms"], "header")
-
-
-def body_too_large() -> TooLargeError:
-    return TooLargeError(f"the body is past the limit of {MAX_BODY_BYTES:,} bytes")
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
 
 
 def refusal(error: RequestError) -> Reply:

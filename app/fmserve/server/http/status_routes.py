@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from fmserve.errors import UnavailableError
 from fmserve.server.http import schemas
 from fmserve.server.http.description import describe
-from fmserve.server.http.scoring_routes import ERRORS
+from fmserve.server.http.json_routes import ERRORS
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.metrics import Metrics
 from fmserve.serving.state import WorkerState

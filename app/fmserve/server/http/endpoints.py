@@ -1,0 +1,32 @@
+"""What a protocol provides. `protocols.py` registers each one."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fastapi import APIRouter
+
+from fmserve.errors import RequestError
+from fmserve.server.http.replies import Reply
+from fmserve.serving.jobs import Codec
+from fmserve.serving.state import WorkerState
+
+
+class Endpoint(NamedTuple):
+    """A path whose POST requests go to the batcher."""
+
+    path: str  # It may hold `{model}`, which becomes the job's `model`. The metrics' ROUTES must list it.
+    codec: Codec
+    documentation: Mapping[str, Any] = {}  # Options of FastAPI's `add_api_route`, for /docs.
+
+    def url_pattern(self) -> re.Pattern[bytes]:
+        """Matches the URLs that need no decoding and have no query."""
+        return re.compile(re.escape(self.path).replace(r"\{model\}", r"([\w.-]+)").encode())
+
+
+class HttpProtocol(NamedTuple):
+    prefix: str  # Of all its paths.
+    endpoints: Sequence[Endpoint]
+    refusal: Callable[[RequestError], Reply]  # The form of every error under the prefix.
+    routes: Callable[[WorkerState], APIRouter] | None = None  # Whatever else it answers.
+    probes: Sequence[str] = ()  # Paths that need no token.

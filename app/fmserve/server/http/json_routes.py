@@ -1,0 +1,106 @@
+"""The routes of fmserve's own JSON protocol that take rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from msgspec import Raw
+
+from fmserve.models.embeddings import Embedding, embed
+from fmserve.models.explanation import Explanation, explain
+from fmserve.models.model import Model
+from fmserve.server.http import schemas
+from fmserve.server.http.awaited import AwaitedJob
+from fmserve.server.http.endpoints import Endpoint, HttpProtocol
+from fmserve.server.http.json_protocol import PREDICT, RANK, read_body
+from fmserve.server.http.replies import Reply, encode, refusal
+from fmserve.serving.jobs import Job
+from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
+from fmserve.serving.routing import Routing
+from fmserve.serving.side_thread import SideThread
+
+ERRORS: dict[int | str, dict[str, Any]] = {
+    404: {"model": schemas.Refusal, "description": "No model has that name"},
+    413: {"model": schemas.Refusal, "description": "Past a limit"},
+    422: {"model": schemas.Invalid, "description": "Not valid"},
+    503: {"model": schemas.Refusal, "description": "Overloaded, past its deadline, or no model yet"},
+}
+_DEADLINE_HEADER = {
+    "name": "X-Deadline-Ms",
+    "in": "header",
+    "description": "The caller's remaining budget. Work that cannot meet it gets 503.",
+    "schema": {"type": "number"},
+}
+
+
+def _documentation(name: str, body: type[msgspec.Struct], reply: object, description: str) -> dict[str, Any]:
+    fields = msgspec.structs.fields(body)
+    schema = {
+        "type": "object",
+        "properties": {field.name: msgspec.json.schema(field.type) for field in fields},
+        "required": [field.name for field in fields if field.required],
+        "additionalProperties": False,
+    }
+    request_body = {"required": True, "content": {"application/json": {"schema": schema}}}
+    return {
+        "name": name,
+        "description": description,
+        "tags": ["scoring"],
+        "response_model": reply,
+        "responses": ERRORS,
+        "openapi_extra": {"requestBody": request_body, "parameters": [_DEADLINE_HEADER]},
+    }
+
+
+_PREDICT = _documentation(
+    "predict",
+    PredictRequest,
+    schemas.PredictReply | schemas.ModelsReply,
+    "The probability of a click on an impression, on each candidate, or on each of some of the catalog's ads.",
+)
+_RANK = _documentation(
+    "rank",
+    RankRequest,
+    schemas.RankReply,
+    "The exact best ads of the whole catalog, best first. Equal ads keep the catalog's order.",
+)
+_EXPLAIN = _documentation(
+    "explain_score",
+    RowRequest,
+    Explanation,
+    "The bias, each field's weight and each pair of fields' interaction, which add up to the margin.",
+)
+_EMBED = _documentation(
+    "embed_row", RowRequest, Embedding, "A vector for each of the model's fields, in the order of `/model`."
+)
+
+JSON_PROTOCOL = HttpProtocol(
+    prefix="/",
+    endpoints=[Endpoint("/predict", PREDICT, _PREDICT), Endpoint("/rank", RANK, _RANK)],
+    refusal=refusal,
+    probes=["/health/live", "/health/ready"],
+)
+
+
+def inquiry_routes(inquiries: SideThread) -> APIRouter:
+    router = APIRouter()
+
+    async def inquire(request: Request, answer: Callable[[Model, Raw], object]) -> Response:
+        def work(routing: Routing, job: Job) -> Reply:
+            row = read_body(job.body, RowRequest)
+            (side,) = routing.deal(row)
+            return Reply(200, encode(answer(side.deployment.model, row.features)))
+
+        inquiries.submit(job := AwaitedJob(request), work)
+        return await job.response()
+
+    @router.post("/explain", **_EXPLAIN)
+    async def explain_score(request: Request) -> Response:
+        return await inquire(request, explain)
+
+    @router.post("/embed", **_EMBED)
+    async def embed_row(request: Request) -> Response:
+        return await inquire(request, embed)
+
+    return router
