@@ -11,7 +11,10 @@ ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model fi
 LogArgument = Annotated[
     Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
 ]
-# Texts, since a Path would make one slash of the two in s3://.
+# These two are texts, since a Path would make one slash of the two in a URL.
+ModelOrStoreArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, or a store, which means its live version.")
+]
 LogsArgument = Annotated[
     list[str],
     typer.Argument(

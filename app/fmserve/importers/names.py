@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in, quote
 from fmserve.features.growing import Growing, GrowingTexts
+from fmserve.features.spellings import with_composed_names
 from fmserve.features.texts import Texts
 from fmserve.features.values import parse_numbers
 from fmserve.features.vocabulary import MAX_ROWS, Vocabulary, from_names
@@ -49,7 +50,8 @@ def read(path: Path, stage: Stage) -> Names:
     with stage("Reading the names") as progress, opened(path, progress) as stream:
         texts, rows, lines = _entries(stream)
     with stage("Indexing the names") as progress, faults_in(path):
-        vocabulary = from_names(texts, rows, lambda index: f"line {lines[index]}")
+        spelt, origins = with_composed_names(texts)
+        vocabulary = from_names(spelt, rows[origins], lambda index: f"line {lines[origins[index]]}")
         progress(1, 1)
     return Names(path, vocabulary, rows, lines)
 
