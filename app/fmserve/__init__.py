@@ -15,14 +15,25 @@ if TYPE_CHECKING:
     from fmserve.api.model import Model
     from fmserve.ranking.catalog import Catalog
     from fmserve.registry.catalog_publishing import publish_catalog
-    from fmserve.registry.publishing import NotActivatedError, publish
+    from fmserve.registry.publishing import NotActivatedError, activate, publish, rollback
 
-__all__ = ["Catalog", "FmserveError", "Model", "NotActivatedError", "publish", "publish_catalog"]
+__all__ = [
+    "Catalog",
+    "FmserveError",
+    "Model",
+    "NotActivatedError",
+    "activate",
+    "publish",
+    "publish_catalog",
+    "rollback",
+]
 
 _HOMES = {
     "Catalog": "fmserve.ranking.catalog",
     "Model": "fmserve.api.model",
     "NotActivatedError": "fmserve.registry.publishing",
+    "activate": "fmserve.registry.publishing",
+    "rollback": "fmserve.registry.publishing",
     "publish": "fmserve.registry.publishing",
     "publish_catalog": "fmserve.registry.catalog_publishing",
 }

@@ -3,32 +3,20 @@ import re
 
 import pytest
 
-from fmserve.cli import store as commands
-from fmserve.errors import StoreError
-from fmserve.models.model import Model
+import fmserve
+from fmserve.errors import InputError, StoreError
 from fmserve.store import open_store
+from tests.cli.commands import build_model, live_version, publish_ads, run, run_suggested, save_model
 from tests.redis_server import RedisServer
 from tests.store.places import publish
 from tests.support import run_fmserve
-
-
-def save_model(folder, weight):
-    """A model by which the ad `good` is clicked more than `bad` if `weight` is positive."""
-    model = Model.build(0, [weight, -weight], [[0], [0]], ["ad=good", "ad=bad"])
-    model.save(folder / f"{model.version}.fm")
-    return folder / f"{model.version}.fm"
-
-
-def live_version(store):
-    with open_store(str(store)) as opened:
-        return opened.state().live.version
 
 
 def test_a_rollback_stops_the_next_job_until_someone_activates(tmp_path):
     first, second, third = (save_model(tmp_path, weight) for weight in (1, 2, 3))
     with RedisServer(password="secret") as server:
         environment = os.environ | {"FMSERVE_STORE": server.url}
-        commands.publish(first, server.url)
+        run("publish", first, "--store", server.url)
         published = run_fmserve("publish", second, env=environment)
         rolled_back = run_fmserve("rollback", env=environment)
         held = run_fmserve("publish", third, env=environment, check=False)
@@ -41,28 +29,19 @@ def test_a_rollback_stops_the_next_job_until_someone_activates(tmp_path):
     assert [result.stdout for result in results] == [f"{path.stem}\n" for path in (second, first, third, third)]
     assert held.returncode == 1
     assert f"holds the store at {first.stem}" in held.stderr
-    assert f"fmserve activate {third.stem}" in held.stderr
+    assert f"fmserve activate {third.stem}\n" in held.stderr
     assert not any("secret" in result.stdout + result.stderr for result in (*results, helped))
 
 
-def test_no_activate_is_not_a_failure(tmp_path, capsys):
-    path = save_model(tmp_path, 1)
-    commands.publish(path, str(tmp_path), activate=False)
-    shown = capsys.readouterr()
-    assert shown.out == f"{path.stem}\n"
-    assert "not live" in shown.err
-    assert open_store(str(tmp_path)).state().live is None
-
-
 def test_versions_marks_what_an_operator_must_know(tmp_path, capsys):
-    commands.versions(str(tmp_path))
+    run("versions", "--store", tmp_path)
     assert "holds no models" in capsys.readouterr().err
     store = open_store(str(tmp_path))
     for version in "abc":
         publish(store, version, negative_rate=0.25)
     store.rollback()
     (tmp_path / "models/versions/c.fm").unlink()
-    commands.versions(str(tmp_path))
+    run("versions", "--store", tmp_path)
     shown = capsys.readouterr()
     rows = [re.split(r"  +", line) for line in shown.out.splitlines()[1:]]
     assert [(version, *rest) for version, _, *rest in rows] == [
@@ -84,34 +63,84 @@ def test_catalogs_are_managed_without_numba_or_redis(tmp_path):
         assert imported & {"typer", "numba", "redis"} == {"typer"}
 
 
-@pytest.fixture
-def log(tmp_path):
-    """`good` is clicked 73 times in 100 and `bad` 27, which is what a weight of 1 predicts."""
-    rows = 5 * (["1,good", "0,bad"] * 73 + ["0,good", "1,bad"] * 27)
-    (tmp_path / "log.csv").write_text("\n".join(["click,ad", *rows]))
-    return tmp_path / "log.csv"
+def test_versions_tells_models_and_trials_apart(store, capsys):
+    with open_store(store) as default:
+        for name in "default", "cvr", "old":
+            publish(default.of("models", name), name)
+        publish(default, "next", activate=False)
+        default.start_trial("next", 0.05)
+    run("retire", "old")
+    capsys.readouterr()
+    run("versions")
+    rows = [re.split(r"  +", line) for line in capsys.readouterr().out.splitlines()]
+    assert [(row[0], row[1], row[-1]) for row in rows] == [
+        ("NAME", "VERSION", "STATUS"),
+        ("cvr", "cvr", "live"),
+        ("default", "next", "trial 5%"),
+        ("default", "default", "live"),
+        ("old", "old", "retired"),
+    ]
+    run("versions", "--name", "cvr")
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["VERSION", "cvr"]
+    with pytest.raises(StoreError, match=r"no model called ctr. It has: cvr, default, old"):
+        run("versions", "--name", "ctr")
 
 
-def test_the_gate_stores_a_worse_model_and_activates_a_better_one(tmp_path, log, capsys):
-    fair, worse, better = (save_model(tmp_path, weight) for weight in (0.5, -1, 1))
-    commands.publish(fair, str(tmp_path), gate=log)
-    assert "nothing to compare" in capsys.readouterr().err
-    with pytest.raises(StoreError, match=f"not live: .*log loss.*fmserve activate {worse.stem}"):
-        commands.publish(worse, str(tmp_path), gate=log)
-    assert capsys.readouterr().out == f"{worse.stem}\n"
-    assert open_store(str(tmp_path)).state().find(worse.stem)
-    assert live_version(tmp_path) == fair.stem
-    commands.publish(better, str(tmp_path), gate=log)
-    assert live_version(tmp_path) == better.stem
+def test_suggested_commands_work_as_they_are_shown(tmp_path, capsys):
+    store = tmp_path / "my store"
+    first, second, third = (save_model(tmp_path, weight) for weight in (1, 2, 3))
+    named = ["--name", "cvr", "--store", store]
+    run("publish", first, "--store", store)
+    for path in first, second:
+        run("publish", path, *named)
+    run("rollback", *named)
+    with pytest.raises(StoreError) as held:
+        run("publish", third, *named)
+    run_suggested(str(held.value))
+    assert (live_version(store), live_version(store, "cvr")) == (first.stem, third.stem)
+
+    run("retire", "cvr", "--store", store)
+    assert live_version(store, "cvr") is None
+    run_suggested(capsys.readouterr().err)
+    run("trial", second.stem[:6], "--share", 0.1, *named)
+    run_suggested(capsys.readouterr().err)
+    assert f"The trial of {second.stem} has ended" in capsys.readouterr().err
+    assert live_version(store, "cvr") == third.stem
 
 
-def test_a_gate_that_cannot_compare_lets_only_a_repair_through(tmp_path, log):
-    live, new = (save_model(tmp_path, weight) for weight in (0.5, 1))
-    with pytest.raises(FileNotFoundError):
-        commands.publish(live, str(tmp_path), gate=tmp_path / "misspelt.csv")
-    commands.publish(live, str(tmp_path))
-    (tmp_path / "models/versions" / live.name).unlink()
-    with pytest.raises(StoreError, match="the gate cannot read the live model"):
-        commands.publish(new, str(tmp_path), gate=log)
-    commands.publish(live, str(tmp_path), gate=log)
-    assert (tmp_path / "models/versions" / live.name).read_bytes() == live.read_bytes()
+@pytest.mark.parametrize("words", [[], ["a"], ["--share", "0.1"], ["a", "--stop"], ["--stop", "--share", "0.1"]])
+def test_a_trial_is_either_started_or_stopped(store, words):
+    with pytest.raises(InputError, match="either a VERSION and --share, or --stop"):
+        run("trial", *words)
+
+
+def test_a_trial_passes_the_guards_of_publish(store, capsys):
+    fmserve.publish(build_model(1, about={"label": "click"}), store)
+    publish_ads(store, [{"ad": "good", "size": "300x250"}])
+    refused = {
+        "it predicts 'sale'": build_model(2, about={"label": "sale"}),
+        "negative rate": build_model(2, negative_rate=0.5),
+        "none of the fields": build_model(2, ["city=a", "city=b"]),
+        "does not suit": build_model(2, ["ad=good", "size"]),
+    }
+    for reason, model in refused.items():
+        with pytest.raises(StoreError, match=f"gets no trial: .*{reason}"):
+            run("trial", fmserve.publish(model, store, activate=False), "--share", 0.1)
+    run("trial", version := fmserve.publish(build_model(2), store, activate=False), "--share", 0.1)
+    run("activate", version)
+    assert f"The trial of {version} has ended" in capsys.readouterr().err
+
+
+def test_a_catalog_stops_no_rollback_or_activation_but_is_named(store, capsys):
+    numeric = fmserve.publish(build_model(1, ["ad=good", "size"]), store)
+    fmserve.publish(build_model(2, ["ad=good", "size=300x250"]), store)
+    sized = publish_ads(store, [{"ad": "good", "size": "300x250"}])
+    warning = f"the live catalog {sized} does not suit {numeric}"
+    run("rollback")
+    assert warning in capsys.readouterr().err
+    assert live_version(store) == numeric
+    publish_ads(store, [{"ad": "good", "size": 1}])
+    run("activate", numeric)
+    assert "warning" not in capsys.readouterr().err
+    run("activate", sized, "--catalog")
+    assert warning in capsys.readouterr().err

@@ -4,9 +4,10 @@ import tempfile
 import numpy as np
 import pytest
 
+import fmserve
 from fmserve.errors import ModelError, StoreError
 from fmserve.models.model import Model
-from fmserve.registry.publishing import NotActivatedError, load_live, publish
+from fmserve.registry.publishing import NotActivatedError, load_live, load_model, publish
 from fmserve.store import open_store
 
 
@@ -54,3 +55,40 @@ def test_a_fault_of_the_temporary_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(StoreError, match="TMPDIR"):
         publish(model(), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("reason", "names", "label"),
+    [
+        ("predicts 'conversion' and the live .* predicts 'click'", ["ad=a", "city=b"], "conversion"),
+        ("none of the fields", ["slot=a", "hour"], "click"),
+        ("none of the fields", None, None),
+        ("live catalog .* does not suit it", ["ad=a", "size"], "click"),
+    ],
+)
+def test_a_model_that_cannot_replace_the_live_one_waits_for_a_person(tmp_path, reason, names, label):
+    live = publish(model(about={"label": "click"}), tmp_path)
+    fmserve.publish_catalog(fmserve.Catalog.of_records([{"ad": "a", "size": "300x250"}], "ad"), tmp_path)
+    other = Model.build(0, [1, 2], [[0], [0]], names, about={"label": label})
+    with pytest.raises(NotActivatedError, match=reason):
+        publish(other, tmp_path)
+    assert load_model(tmp_path).version == live
+    assert fmserve.activate(other.version[:8], tmp_path) == other.version
+    assert fmserve.rollback(tmp_path) == live
+
+
+def test_each_name_has_its_own_guards_and_an_unknown_label_passes(tmp_path):
+    publish(model(about={"label": "click"}), tmp_path)
+    first = publish(model(about={"label": "Conversion"}, negative_rate=0.5), tmp_path, name="cvr")
+    publish(model(about={"label": "conversion"}, negative_rate=0.5), tmp_path, name="cvr")
+    imported = publish(model(1.0), tmp_path)
+    assert fmserve.rollback(tmp_path, name="cvr") == first
+    assert (load_model(tmp_path).version, load_model(tmp_path, "cvr").version) == (imported, first)
+
+
+def test_the_guards_judge_against_what_a_rival_made_live_meanwhile(tmp_path):
+    def let_a_rival_in(*_):
+        publish(model(about={"label": "click"}), tmp_path)
+
+    with pytest.raises(NotActivatedError, match="predicts 'sale'"):
+        publish(model(about={"label": "sale"}), tmp_path, progress=let_a_rival_in)

@@ -7,7 +7,10 @@ import typer
 
 from fmserve.errors import InputError
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, on disk or in S3, or a store for its live version.")
+]
+NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="Which of the store's models is meant.")]
 LogArgument = Annotated[
     Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
 ]

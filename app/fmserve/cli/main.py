@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fmserve.cli import catalog, demo, importing, model, serve, store, training
+from fmserve.cli import catalog, demo, importing, model, publish, serve, store, training, versions
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -22,10 +22,12 @@ app.command()(training.score)
 app.command("import")(importing.import_)
 app.command()(model.inspect)
 app.command()(model.export)
-app.command()(store.publish)
-app.command()(store.versions)
+app.command()(publish.publish)
+app.command()(versions.versions)
 app.command()(store.activate)
 app.command()(store.rollback)
+app.command()(store.trial)
+app.command()(store.retire)
 app.command()(catalog.catalog)
 
 

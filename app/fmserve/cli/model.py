@@ -7,27 +7,28 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from fmserve.cli.arguments import ModelArgument
+from fmserve.cli.arguments import ModelArgument, NameOption
 from fmserve.cli.terminal import progress_bar, say
+from fmserve.store import DEFAULT_NAME
 
 _MOST_FIELDS = 200
 
 
-def inspect(path: ModelArgument) -> None:
-    """Check a model file and describe it."""
+def inspect(source: ModelArgument, name: NameOption = DEFAULT_NAME) -> None:
+    """Check a model and describe it."""
     import numpy as np
 
     from fmserve.kernels.hash_table import GROUP_AT
-    from fmserve.models.model import Model
+    from fmserve.registry.publishing import load_model
 
-    model = Model.load(path)
+    model = load_model(source, name)
     vocabulary = model.vocabulary
     values = np.bincount(
         vocabulary.values.column(vocabulary.values.offsets(), GROUP_AT), minlength=len(vocabulary.fields)
     )
     facts = {
         "version": model.version,
-        "size": decimal(path.stat().st_size),
+        "size": decimal(len(model.container.mapping or b"")),
         "rows": f"{len(model.w):,}",
         "factors": model.V.shape[1],
         "w0": f"{model.w0:.6g}",
@@ -37,8 +38,8 @@ def inspect(path: ModelArgument) -> None:
         "about": _plain(json.dumps(model.about, ensure_ascii=False)),
         "fields": f"{len(vocabulary.fields):,}" if model.has_vocabulary else "none: it takes [row, x] pairs",
     }
-    for name, fact in facts.items():
-        print(f"{name:<15} {fact}")
+    for title, fact in facts.items():
+        print(f"{title:<15} {fact}")
     for index, field in enumerate(model.fields(_MOST_FIELDS)):
         held = f"{values[index]:,} categories" if field.kind == "category" else field.kind
         others = [name.removeprefix(field.name) for name, _ in vocabulary.other_rows(index)]
@@ -49,14 +50,15 @@ def inspect(path: ModelArgument) -> None:
 
 
 def export(
-    path: ModelArgument,
+    source: ModelArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")],
+    name: NameOption = DEFAULT_NAME,
 ) -> None:
     """Write every feature's name and vector, as npz and as the TSV pair for TensorBoard's projector."""
     from fmserve.models.export import export_embeddings
-    from fmserve.models.model import Model
+    from fmserve.registry.publishing import load_model
 
-    model = Model.load(path)
+    model = load_model(source, name)
     with progress_bar("Exporting") as progress:
         count = export_embeddings(model, output, progress)
     say(f"Wrote {count:,} vectors to embeddings.npz, vectors.tsv and metadata.tsv in {output}.")

@@ -1,151 +1,142 @@
-"""`publish`, `versions`, `activate` and `rollback`."""
+"""`activate`, `rollback`, `trial` and `retire`: the commands that choose among stored versions."""
 
-from datetime import UTC, datetime
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated
 
 import typer
-from rich.filesize import decimal
 
-from fmserve.cli.arguments import ColumnsOption, LabelOption, ModelArgument, split_columns
-from fmserve.cli.terminal import progress_bar, require_train_extra, say
-from fmserve.errors import ModelError, StoreError, StoreUnreachableError
-from fmserve.store import DEFAULT_STORE, Release, State, Store, open_store
-
-if TYPE_CHECKING:
-    from fmserve.models.model import Model
+from fmserve.cli.arguments import NameOption
+from fmserve.cli.terminal import say
+from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
+from fmserve.errors import FmserveError, InputError, StoreError
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, GarbledIndexError, Snapshot, Store, open_store
 
 StoreOption = Annotated[
-    str, typer.Option("--store", envvar="FMSERVE_STORE", metavar="STORE", help="A folder, or a Redis URL.")
+    str, typer.Option("--store", envvar="FMSERVE_STORE", metavar="STORE", help="A folder, or a URL of Redis or S3.")
 ]
 CatalogFlag = Annotated[bool, typer.Option("--catalog", help="Act on the store's ad catalogs, not on its models.")]
-
-
-def publish(
-    model: ModelArgument,
-    store: StoreOption = DEFAULT_STORE,
-    activate: Annotated[bool, typer.Option(help="Make it live, or only store it for `serve --pin` to try.")] = True,
-    keep: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            envvar="FMSERVE_KEEP",
-            show_default="24 in a folder, 4 in Redis",
-            help="Versions to keep. The live one and the one before always stay.",
-        ),
-    ] = None,
-    gate: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="LOG", help="A click log. A model that does worse on it than the live one stays inactive."
-        ),
-    ] = None,
-    label: LabelOption = None,
-    columns: ColumnsOption = None,
-) -> None:
-    """Check a model, store it and make it live. Prints its version. --label and --columns describe the gate's log."""
-    from fmserve.models.model import Model
-    from fmserve.registry.publishing import store_model
-
-    if gate:
-        require_train_extra("--gate")
-    with open_store(store) as models:
-        new = Model.load(model)
-        objection = _ask_gate(new, models, gate, label, split_columns(columns)) if gate else None
-        with progress_bar("Publishing") as progress:
-            outcome = store_model(
-                new, models, activate=activate, gate_objection=objection, keep=keep, progress=progress
-            )
-            progress(1, 1)
-        print(outcome.version)
-        if outcome.refusal:
-            raise StoreError(outcome.refusal)
-        say(outcome.summary)
-
-
-def versions(store: StoreOption = DEFAULT_STORE, catalog: CatalogFlag = False) -> None:
-    """List a store's versions, newest first."""
-    with _open(store, catalog) as section:
-        state = section.state()
-        if not state.releases:
-            say(f"{section.name} holds no {section.series.section}.")
-            return
-        rows = [("VERSION", "PUBLISHED", "SIZE", "NEGATIVE RATE", "STATUS")]
-        for release in state.releases:
-            published = f"{datetime.fromtimestamp(release.published_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
-            rate = "-" if release.negative_rate is None else f"{release.negative_rate:g}"
-            rows.append((release.version, published, decimal(release.size), rate, _status(section, state, release)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    if state.held:
-        say(_hold_notice(catalog))
+_VERSION = typer.Argument(metavar="VERSION", help="A stored version, or its first few characters.")
 
 
 def activate(
-    version: Annotated[str, typer.Argument(metavar="VERSION", help="A stored version, or its first few characters.")],
+    version: Annotated[str, _VERSION],
     store: StoreOption = DEFAULT_STORE,
     catalog: CatalogFlag = False,
+    name: NameOption = DEFAULT_NAME,
+    wait: WaitOption = None,
+    wait_seconds: WaitSecondsOption = DEFAULT_WAIT_SECONDS,
 ) -> None:
-    """Make a stored version live, and end a rollback's hold. Prints the version."""
-    with _open(store, catalog) as section:
-        live = section.activate(version)
-    print(live.version)
-    say(f"{live.version} is live in {section.name}.")
+    """Make a stored version live, and end a rollback's hold and any trial. Prints the version."""
+    with open_series(store, catalog, name) as opened:
+        with saying_side_effects(opened):
+            live = opened.activate(version)
+            print(live.version, flush=True)
+            say(f"{live.version} is live in {opened.title}.")
+        _say_unsuited(opened)
+        if wait:
+            wait_until_served(wait, opened, live.version, wait_seconds)
 
 
-def rollback(store: StoreOption = DEFAULT_STORE, catalog: CatalogFlag = False) -> None:
-    """Go back one version, and hold the store there until `activate`. Prints the version."""
-    with _open(store, catalog) as section:
-        live = section.rollback()
-    print(live.version)
-    say(f"{live.version} is live again in {section.name}.")
-    say(_hold_notice(catalog))
+def rollback(
+    store: StoreOption = DEFAULT_STORE,
+    catalog: CatalogFlag = False,
+    name: NameOption = DEFAULT_NAME,
+    wait: WaitOption = None,
+    wait_seconds: WaitSecondsOption = DEFAULT_WAIT_SECONDS,
+) -> None:
+    """End any trial, go back one version, and hold the store there until `activate`. Prints the version."""
+    with open_series(store, catalog, name) as opened:
+        with saying_side_effects(opened):
+            live = opened.rollback()
+            print(live.version, flush=True)
+            say(f"{live.version} is live again in {opened.title}.")
+        say(hold_notice(opened))
+        _say_unsuited(opened)
+        if wait:
+            wait_until_served(wait, opened, live.version, wait_seconds)
 
 
-def _open(location: str, catalog: bool) -> Store:
-    return open_store(location, "catalogs" if catalog else "models")
+def trial(
+    version: Annotated[str | None, _VERSION] = None,
+    share: Annotated[
+        float | None, typer.Option(metavar="S", help="Its share of the traffic, such as 0.1 for a tenth.")
+    ] = None,
+    stop: Annotated[bool, typer.Option("--stop", help="End the trial, and keep the live version.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    name: NameOption = DEFAULT_NAME,
+    wait: WaitOption = None,
+    wait_seconds: WaitSecondsOption = DEFAULT_WAIT_SECONDS,
+) -> None:
+    """Send a share of the traffic to a stored version, or change that share. `activate` promotes the version."""
+    with open_store(store, "models", name) as opened:
+        if stop and version is None and share is None:
+            state = opened.stop_trial()
+            say(f"The trial of {state.trial.version} has ended." if state.trial else "No trial was running.")
+        elif not stop and version is not None and share is not None:
+            from fmserve.registry.switching import start_trial
+
+            state = start_trial(opened, version, share, say)
+            assert state.trial and state.live
+            print(state.trial.version, flush=True)
+            say(
+                f"{state.trial.version} gets {share * 100:g}% of the traffic of {state.live.version} in {opened.title}."
+            )
+            say(f"To promote it, run: {opened.command(f'activate {state.trial.version}')}")
+            say(f"To end the trial, run: {opened.command('trial --stop')}")
+        else:
+            raise InputError("give either a VERSION and --share, or --stop alone")
+        if wait and state.live:
+            wait_until_served(wait, opened, state.live.version, wait_seconds)
 
 
-def _hold_notice(catalog: bool) -> str:
-    command = "fmserve activate VERSION --catalog" if catalog else "fmserve activate VERSION"
-    return f"The store is held: nothing that is published goes live until you run `{command}`."
+def retire(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A model's name.")],
+    store: StoreOption = DEFAULT_STORE,
+    delete: Annotated[bool, typer.Option("--delete", help="Also delete its versions, which frees the name.")] = False,
+) -> None:
+    """Stop serving a model. Publishing or activating a version of it brings it back."""
+    with open_store(store, "models", name) as opened:
+        history = opened.retire(delete=delete).history
+    say(f"{name} is {'deleted' if delete else 'retired'} from {opened.name}.")
+    if history:
+        say(f"To bring it back, run: {opened.command(f'activate {history[0]}')}")
 
 
-def _status(section: Store, state: State, release: Release) -> str:
-    words = []
-    if release == state.live:
-        words.append("live, held" if state.held else "live")
-    elif release.version in state.history[1:2]:
-        words.append("previous")
+def open_series(location: str, catalog: bool, name: str) -> Store:
+    return open_store(location, "catalogs" if catalog else "models", name)
+
+
+def hold_notice(store: Store) -> str:
+    what = "catalog" if store.series.section == "catalogs" else f"version of {store.series.name}"
+    return (
+        f"The store is held: no {what} that is published goes live until you run: {store.command('activate VERSION')}"
+    )
+
+
+@contextmanager
+def saying_side_effects(store: Store) -> Iterator[None]:
+    """Tell what a change of the live version took with it."""
+    before = Snapshot()
+    with suppress(GarbledIndexError):  # The change mends that.
+        before = store.snapshot()
+    yield
+    with suppress(StoreError):
+        after = store.snapshot()
+        if (ended := before.state(store.series).trial) and not after.state(store.series).trial:
+            say(f"The trial of {ended.version} has ended.")
+        if before.catalogs.live and before.catalogs.live.demo and after.catalogs.withdrawn:
+            say("The demo's catalog has gone with the demo.")
+
+
+def _say_unsuited(store: Store) -> None:
+    """After the change, which this must neither delay nor turn into a failure."""
     try:
-        section.fingerprint(release)
-    except StoreUnreachableError:
-        raise
-    except StoreError:
-        words.append("damaged")
-    return ", ".join(words)
+        snapshot = store.snapshot()
+        if snapshot.catalogs.live and snapshot.models:
+            from fmserve.registry.switching import describe_unsuited
 
-
-def _ask_gate(new: "Model", models: Store, log: Path, label: str | None, columns: list[str] | None) -> str | None:
-    """Why `new` should not replace the live model, if it should not."""
-    from fmserve.registry.gate import objection
-    from fmserve.registry.publishing import load_live
-
-    log.stat()  # A misspelt log is an error even when there is nothing to compare.
-    try:
-        live = load_live(models)
-    except StoreUnreachableError:
-        raise
-    except (StoreError, ModelError) as error:
-        return f"the gate cannot read the live model ({error})"
-    if live is None:
-        say("No model is live, so the gate has nothing to compare this one with.")
-        return None
-    if live.version == new.version:
-        return None
-    reason = objection(new, live, log, label, columns)
-    if reason is None:
-        say(f"It passed the gate against {live.version}.")
-    return reason and reason.rstrip(".")
+            for sentence in describe_unsuited(store, snapshot):
+                say(sentence)
+    except FmserveError as error:
+        say(f"Whether the live catalog suits the live model is not known: {error}")

@@ -91,14 +91,14 @@ def evaluate(
         from fmserve.training.plot import plot_format, save_plot
 
         plot_format(plot)
-        check_output(plot, "--plot", model, log)
+        check_output(plot, "--plot", *filter(Path.is_file, [Path(model)]), log)
 
-    from fmserve.models.model import Model
+    from fmserve.registry.publishing import load_model
     from fmserve.tables.labels import find_label
     from fmserve.training.evaluation import measure, score_clicks
     from fmserve.training.scoring import LogScorer, open_log, trained_label
 
-    loaded = Model.load(model)
+    loaded = load_model(model)
     table = open_log(log, split_columns(columns), loaded)
     scorer, label = LogScorer(loaded, table), find_label(table, label, trained_label(loaded))
     with progress_bar("Scoring") as progress:
@@ -125,10 +125,10 @@ def score(model: ModelArgument, log: LogArgument, label: LabelOption = None, col
     """Print each row's click probability, one a line, as the server would give it. The log needs no label."""
     require_train_extra("Scoring a log")
 
-    from fmserve.models.model import Model
+    from fmserve.registry.publishing import load_model
     from fmserve.training.scoring import LogScorer, open_log
 
-    loaded = Model.load(model)
+    loaded = load_model(model)
     table = open_log(log, split_columns(columns), loaded)
     scorer = LogScorer(loaded, table)
     for batch in table.batches():

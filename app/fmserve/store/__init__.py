@@ -6,12 +6,13 @@ import shlex
 from pathlib import Path
 
 from fmserve.errors import StoreError
-from fmserve.store.backend import Backend
+from fmserve.store.backend import Backend, DamagedError
 from fmserve.store.folder import FolderBackend
 from fmserve.store.index import (
     DEFAULT_NAME,
     MAX_MODELS,
     NAME_PATTERN,
+    GarbledIndexError,
     Release,
     Section,
     Series,
@@ -26,6 +27,8 @@ __all__ = [
     "DEFAULT_STORE",
     "MAX_MODELS",
     "NAME_PATTERN",
+    "DamagedError",
+    "GarbledIndexError",
     "Guard",
     "LiveChangedError",
     "PublishResult",
@@ -53,6 +56,10 @@ def _open_backend(location: str) -> Backend:
         from fmserve.store.redis import RedisBackend
 
         return RedisBackend(location)
+    if location.lower().startswith("s3://"):
+        from fmserve.store.s3 import S3Backend
+
+        return S3Backend(location)
     # A mistyped URL must not become a folder, and is not quoted, since it may hold a password.
     if not location or re.search(f"://|^(?:{_REDIS_SCHEME}|s3):", location, re.IGNORECASE):
         raise StoreError(

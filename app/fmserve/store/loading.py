@@ -25,7 +25,7 @@ def read_snapshot(backend: Backend) -> Snapshot:
         if isinstance(decoded, Snapshot):
             return decoded
         snapshot = _join_format_1(backend, decoded, backend.read_index("catalogs"))
-        if backend.read_index() == stored:  # Otherwise the store may have been migrated between the two reads.
+        if stored is None or backend.read_index() == stored:  # Otherwise it may have been migrated between the reads.
             return snapshot
 
 

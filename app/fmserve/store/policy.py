@@ -55,12 +55,7 @@ def roll_back(state: State) -> State:
 
 
 def withdraw(state: State) -> State:
-    return replace(state, withdrawn=True, trial=None) if state.live else state
-
-
-def retire(state: State) -> State:
-    """The live version stays stored, so that a mistake can be undone. With none live, nothing stays."""
-    return State(state.generation, (state.live,), state.history[:1], withdrawn=True) if state.live else State()
+    return replace(state, withdrawn=True, trial=None)
 
 
 def set_trial(state: State, version: str, share: float, new_salt: str) -> State:

@@ -219,19 +219,19 @@ class Store:
 
     def withdraw(self) -> Release | None:
         """Leave nothing live, until a publish, an activation or a rollback. Returns what was live."""
-        return self._change(lambda _, state: policy.withdraw(state))[0].live
+        return self._change(lambda _, state: policy.withdraw(state) if state.live else state)[0].live
 
-    def retire(self) -> Release | None:
-        """Stop serving a model, and clear all its versions but the live one, which is returned."""
+    def retire(self, *, delete: bool = False) -> State:
+        """Withdraw a model, which servers then drop. Its versions stay unless they are deleted."""
 
         def change(snapshot: Snapshot, state: State) -> State:
             if not state.releases:
                 raise StoreError(self._lacks(snapshot, "no version"))
             if state.live and sum(other.live is not None for other in snapshot.models.values()) == 1:
                 raise StoreError(f"{self.series.name} is the only live model in {self.name}, so it cannot be retired")
-            return policy.retire(state)
+            return State() if delete else policy.withdraw(state)
 
-        return self._change(change)[0].live
+        return self._change(change)[1]
 
     def close(self) -> None:
         self._backend.close()
@@ -266,7 +266,7 @@ class Store:
         if self.series.section == "models" and self.series.name not in names and len(names) >= MAX_MODELS:
             raise StoreError(
                 f"{self.name} has {len(names)} models, retired ones included, and may have at most {MAX_MODELS}. "
-                "`fmserve retire NAME` retires one, and a second time deletes it"
+                f"To make room, run: {self.of('models').command('retire NAME --delete')}"
             )
 
     def _switch(self, change: Callable[[Snapshot, State], State]) -> Release:

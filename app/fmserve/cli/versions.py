@@ -1,0 +1,71 @@
+"""`fmserve versions`."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from fmserve.cli.store import CatalogFlag, StoreOption, hold_notice, open_series
+from fmserve.cli.terminal import say
+from fmserve.errors import StoreError, StoreUnreachableError
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Release, State, Store
+
+
+def versions(
+    store: StoreOption = DEFAULT_STORE,
+    catalog: CatalogFlag = False,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Only those of this model.")] = None,
+) -> None:
+    """List a store's versions, newest first."""
+    with open_series(store, catalog, name or DEFAULT_NAME) as opened:
+        snapshot = opened.snapshot()
+        names = [*snapshot.models, *snapshot.retired]
+        if name and name not in names and not catalog:
+            raise StoreError(f"{opened.name} has no model called {name}. It has: {', '.join(names) or 'none'}")
+        shown = [opened] if catalog or name else [opened.of("models", other) for other in names]
+        rows = [("NAME", "VERSION", "PUBLISHED", "SIZE", "NEGATIVE RATE", "STATUS")]
+        for one in shown:
+            state = snapshot.state(one.series)
+            rows += [_row(one, state, release) for release in state.releases]
+    if len(rows) == 1:
+        say(f"{opened.name} holds no {opened.series.section}.")
+        return
+    first_column = 1 if name or all(one.series.name == DEFAULT_NAME for one in shown) else 0
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row[first_column:], widths[first_column:])).rstrip())
+    for one in shown:
+        if snapshot.state(one.series).held:
+            say(hold_notice(one))
+
+
+def _row(store: Store, state: State, release: Release) -> tuple[str, str, str, str, str, str]:
+    published = f"{datetime.fromtimestamp(release.published_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    rate = "-" if release.negative_rate is None else f"{release.negative_rate:g}"
+    return store.series.name, release.version, published, decimal(release.size), rate, _status(store, state, release)
+
+
+def _status(store: Store, state: State, release: Release) -> str:
+    words = []
+    if release == state.live:
+        words.append("live, held" if state.held else "live")
+    elif state.withdrawn and store.series.section == "models":
+        words.append("retired")
+    elif release.version in state.history[:1]:
+        words.append("withdrawn")
+    elif release.version in state.history[1:2] and not state.withdrawn:
+        words.append("previous")
+    if state.trial and state.trial.version == release.version:
+        words.append(f"trial {state.trial.share * 100:g}%")
+    elif state.challenger == release.version:
+        words.append("challenger")
+    if release.gate_objection:
+        words.append("failed the gate")
+    try:
+        store.fingerprint(release)
+    except StoreUnreachableError:
+        raise
+    except StoreError:
+        words.append("damaged")
+    return ", ".join(words)

@@ -1,0 +1,110 @@
+"""A bucket of S3, or of a service like it, reached with the usual AWS variables and roles."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+
+from obstore import exceptions
+from obstore.store import S3Store
+
+from fmserve.errors import StoreError, StoreUnreachableError
+
+PART_BYTES = 8 * 2**20
+PARTS_AT_ONCE = 4
+QUICK_PATIENCE_SECONDS = 3
+PATIENCE_SECONDS = 20
+
+_CREDENTIAL_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_SKIP_SIGNATURE",
+)
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        # The URL is not quoted, since someone may have put keys into it.
+        if not (parts := re.fullmatch(r"s3://([\w.-]+)(?:/(.*))?", url, re.IGNORECASE | re.ASCII)):
+            raise StoreError("expected s3://BUCKET/PATH. Keys and the endpoint go in the AWS_* variables")
+        self.name, self.key = parts[1], (parts[2] or "").strip("/")
+        self.url = f"s3://{self.name}/{self.key}".rstrip("/")
+        if self.key and {"", ".", ".."} & set(self.key.split("/")):
+            raise StoreError(f"{self.url}: no part of the path may be empty, . or ..")
+        self.endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
+
+    @cached_property
+    def client(self) -> S3Store:
+        return self._connect(PATIENCE_SECONDS, retries=3)
+
+    @cached_property
+    def quick_client(self) -> S3Store:
+        """For small reads, which must soon tell that the service is away."""
+        return self._connect(QUICK_PATIENCE_SECONDS, retries=1)
+
+    @cached_property
+    def client_without_retries(self) -> S3Store:
+        """A conditional write that is sent twice can succeed and then be reported as having lost a race."""
+        return self._connect(PATIENCE_SECONDS, retries=0)
+
+    def read_in_parts(self, key: str, size: int, e_tag: str | None) -> Iterator[bytes]:
+        def read_part(start: int) -> bytes:
+            span = start, min(start + PART_BYTES, size)
+            return self.client.get(key, options={"range": span, "if_match": e_tag}).bytes().to_bytes()
+
+        coming: deque[Future[bytes]] = deque()
+        with ThreadPoolExecutor(PARTS_AT_ONCE) as threads:
+            for start in range(0, size, PART_BYTES):
+                coming.append(threads.submit(read_part, start))
+                if len(coming) == PARTS_AT_ONCE:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+
+    @contextmanager
+    def talking(self, when_cut_off: str = "") -> Iterator[None]:
+        """Turns obstore's errors into StoreErrors, but lets FileNotFoundError through for a missing key."""
+        try:
+            yield
+        except FileNotFoundError as error:
+            if "NoSuchBucket" in str(error):
+                raise StoreUnreachableError(f"{self.url}: there is no bucket {self.name}") from None
+            raise
+        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
+            raise StoreUnreachableError(f"{self.url} did not let us in: {cause_of(error)}") from None
+        except exceptions.BaseError as error:
+            cause = f"{cause_of(error)}. {when_cut_off}".removesuffix(". ")
+            raise StoreUnreachableError(f"{self.url} is unreachable: {cause}") from None
+
+    def _connect(self, patience: float, retries: int) -> S3Store:
+        # obstore does not know this variable of AWS's own tools, and would ask the instance for its role all the same.
+        may_ask_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
+        if not may_ask_instance and not any(map(os.environ.get, _CREDENTIAL_VARIABLES)):
+            raise StoreUnreachableError(
+                f"{self.url} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        wait = timedelta(seconds=patience)
+        with self.talking():
+            return S3Store(
+                self.name,
+                client_options={
+                    "allow_http": self.endpoint.startswith("http://"),
+                    "connect_timeout": wait,
+                    "timeout": wait * 6 if retries > 1 else wait,  # A part of a file may take long on a slow link.
+                },
+                retry_config={"max_retries": retries, "retry_timeout": wait},
+            )
+
+
+def cause_of(error: Exception) -> str:
+    """Never the service's whole reply, which can repeat the request with its session token."""
+    text = str(error)
+    if said := re.findall(r"<(?:Code|Message)>([^<]*)<", text)[:2]:
+        return ": ".join(said).rstrip(".")
+    return re.split(r"\n|<", text)[0].removeprefix("Generic S3 error: ").rstrip(".: ")
