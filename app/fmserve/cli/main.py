@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fmserve.cli import catalog, demo, importing, model, publish, serve, store, training, versions
+from fmserve.cli import catalog, demo, importing, join, model, publish, serve, store, training, versions
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(demo.demo)
+app.command()(join.join)
 app.command()(training.train)
 app.command()(training.evaluate)
 app.command()(training.score)

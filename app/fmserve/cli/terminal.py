@@ -1,7 +1,7 @@
-"""What commands show to a person. All of it goes to standard error, which leaves standard output to results."""
+"""What commands show to a person. Messages go to standard error, and results to standard output."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -17,6 +17,13 @@ def say(message: str) -> None:
     console.print(message)
 
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """A result, so it goes to standard output."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Show a bar, and yield the function that moves it to `done` of `total`. `title` is never users' text."""
@@ -26,5 +33,5 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def require_train_extra(purpose: str) -> None:
-    if importlib.util.find_spec("pyarrow") is None or importlib.util.find_spec("matplotlib") is None:
+    if not all(map(importlib.util.find_spec, ("duckdb", "matplotlib", "pyarrow"))):
         raise InputError(f"{purpose} needs the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")

@@ -7,7 +7,7 @@ import typer
 from rich.filesize import decimal
 
 from fmserve.cli.store import CatalogFlag, StoreOption, hold_notice, open_series
-from fmserve.cli.terminal import say
+from fmserve.cli.terminal import print_table, say
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Release, State, Store
 
@@ -32,9 +32,7 @@ def versions(
         say(f"{opened.name} holds no {opened.series.section}.")
         return
     first_column = 1 if name or all(one.series.name == DEFAULT_NAME for one in shown) else 0
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row[first_column:], widths[first_column:])).rstrip())
+    print_table([row[first_column:] for row in rows])
     for one in shown:
         if snapshot.state(one.series).held:
             say(hold_notice(one))
