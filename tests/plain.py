@@ -20,6 +20,8 @@ CATEGORIES = {
 }
 EDGES = [-1.5, 0.1, 0.30000000000000004, 18]
 HAS_MISSING_ROW = ("slot", "age", "price")
+SEPARATORS = {"标签": "、"}
+MISSING_TEXTS = {"age": ["NA", "?"]}
 HAS_RARE_ROW = ("city",)
 FIELDS = [*CATEGORIES, "price", "age"]
 NAMES = [
@@ -35,12 +37,19 @@ ROW = {name: row for row, name in enumerate(NAMES)}
 def make_model(seed=0, k=4, scale=0.3, **options):
     """A model with every kind of field. `price` has small weights, as a trained model's wide number would."""
     fields = [
-        Categories(field, Texts.of(values), ROW[field, values[0]], ROW.get((field, ""), -1), ROW.get((field, None), -1))
+        Categories(
+            field,
+            Texts.of(values),
+            ROW[field, values[0]],
+            ROW.get((field, ""), -1),
+            ROW.get((field, None), -1),
+            SEPARATORS.get(field, ""),
+        )
         for field, values in CATEGORIES.items()
     ]
     fields += (
         Number("price", ROW["price", "number"], ROW["price", ""]),
-        Buckets("age", EDGES, ROW["age", 0], ROW["age", ""]),
+        Buckets("age", EDGES, ROW["age", 0], ROW["age", ""], MISSING_TEXTS["age"]),
     )
     random = np.random.default_rng(seed)
     w, V = random.normal(0, scale, len(NAMES)), random.normal(0, scale, (len(NAMES), k))
@@ -61,12 +70,22 @@ def category(value):
     return "0" if text == "-0" else text
 
 
+def flatten(value, path=()):
+    """Each (field, value) in an object, nested or not."""
+    if isinstance(value, dict):
+        return [found for key, item in value.items() for found in flatten(item, (*path, key))]
+    if isinstance(value, list):
+        return [found for item in value for found in flatten(item, path)]
+    field = ".".join(path)
+    pieces = value.split(SEPARATORS[field]) if isinstance(value, str) and field in SEPARATORS else [value]
+    return [(field, piece) for piece in pieces if piece not in (None, "", *MISSING_TEXTS.get(field, ()))]
+
+
 def entries(row):
     """Each (row of V, x) of an object of fields. An unseen value without a row has -1."""
     found = []
     for field in FIELDS:
-        value = row.get(field)
-        values = [item for item in (value if isinstance(value, list) else [value]) if item is not None and item != ""]
+        values = [value for name, value in flatten(row) if name == field]
         if not values and field in HAS_MISSING_ROW:
             found.append((ROW[field, ""], 1.0))
         for item in values:

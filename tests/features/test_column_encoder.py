@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,16 +6,14 @@ from hypothesis import strategies as st
 from fmserve import Model
 from fmserve.errors import RequestError
 from fmserve.features.column_encoder import ColumnEncoder, Lists, cells_of_columns, cells_of_pairs
-from fmserve.features.python_rows import cells_of_rows
 from fmserve.features.texts import Texts
 from fmserve.models.scorer import Scorer
 from tests import plain
-from tests.models.test_scorer import ANY_JSON, CAPACITY, MODELS, NUMBERS, ROWS, comparable, make_model, score_bodies
+from tests.models.test_scorer import CAPACITY, MODELS, NUMBERS, comparable, make_model, score_bodies
 
 PLAIN = Model.build(0.1, np.linspace(-1, 1, 5), np.linspace(-1, 1, 10).reshape(5, 2))
 NAMES = st.sampled_from(["city=上海", "city=x", "slot=7.0", "slot=", "price", "age", "new=1"])
-PAIRS = st.lists(st.tuples(NAMES | st.integers(-1, 7), NUMBERS | st.just(2e9)), max_size=4)
-TEXTS = st.sampled_from(["", "7.0", "TRUE", "1e3", "-0", "2e9", "上海", '"\n']) | NUMBERS.map(repr)
+TEXTS = st.sampled_from(["", "7.0", "TRUE", "1e3", "-0", "2e9", "上海", '"\n', "x、、z", "NA"]) | NUMBERS.map(repr)
 
 
 def assert_same_as_json(model, requests, bodies):
@@ -61,15 +57,6 @@ def test_columns_get_the_scores_tallies_and_faults_of_their_json(model, count, d
     assert_same_as_json(model, [cells_of_columns(model.vocabulary, count, *given_columns)], [body])
 
 
-@given(
-    MODELS | st.just(PLAIN),
-    st.lists(st.tuples(ROWS | PAIRS, st.lists(ROWS | PAIRS | ANY_JSON, max_size=3)), min_size=1, max_size=3),
-)
-def test_python_rows_get_the_scores_tallies_and_faults_of_their_json(model, requests):
-    bodies = [{"features": features, "candidates": candidates} for features, candidates in requests]
-    assert_same_as_json(model, [cells_of_rows(model.vocabulary, *request) for request in requests], bodies)
-
-
 @given(st.booleans(), st.data())
 def test_pairs_get_the_scores_tallies_and_faults_of_their_json(named, data):
     model, pair = make_model() if named else PLAIN, st.tuples(NAMES if named else st.integers(0, 7), NUMBERS)
@@ -79,20 +66,16 @@ def test_pairs_get_the_scores_tallies_and_faults_of_their_json(named, data):
     assert_same_as_json(model, [cells], [{"candidates": rows}])
 
 
-@pytest.mark.parametrize(
-    "row",
-    [
-        {"city": ["x"] * 10_001},
-        {"city": ["x"] * 10_000, "other": 1},
-        {f"{index}": 1 for index in range(10_001)},
-        [["price", 1]] * 10_001,
-        {"price": "x", "other": json.loads("[" * 17 + "]" * 17)},
-        {"price": 1, "other": json.loads("[" * 16 + "]" * 16)},
-        {"slot": 10**401, "price": 10**400},
-    ],
-)
+@pytest.mark.parametrize("row", [{"city": ["x"] * 10_001}, {"city": ["x"] * 10_000, "other": ["y"]}])
 def test_the_limits_are_those_of_json(row):
-    assert_same_as_json(make_model(), [cells_of_rows(make_model().vocabulary, None, [row])], [{"candidates": [row]}])
+    own = {name: Lists(Texts.of(values), np.array([0, len(values)])) for name, values in row.items()}
+    assert_same_as_json(make_model(), [cells_of_columns(make_model().vocabulary, 1, own)], [{"candidates": [row]}])
+
+
+def test_a_narrow_float_means_its_shortest_decimal():
+    column = np.array([0.1, 2.5, np.nan], np.float32)
+    cells = cells_of_columns(make_model().vocabulary, 3, {"price": column, "slot": column})
+    assert_same_as_json(make_model(), [cells], [{"candidates": [{"price": x, "slot": x} for x in (0.1, 2.5, None)]}])
 
 
 @pytest.mark.parametrize("column", [np.arange(3), Lists(np.arange(3), np.array([0, 5, 3]))])

@@ -25,6 +25,29 @@ def test_a_name_splits_at_its_first_equals_sign():
     assert [table.find(name) for name in ("url=a=b", "price", "price=", "url=", "url")] == [0, 1, 2, 3, -1]
 
 
+def test_the_rare_row_is_named_as_export_spells_it():
+    model = Model.build(0, [1, 2, 3], np.ones((3, 0)), ["a=(rare)", "a=(rarer)", "a="])
+    assert dict(model.vocabulary.other_rows(0)) == {"a=(rare)": 0, "a=": 2}
+    assert model.predict({"a": "new"}) == pytest.approx(1 / (1 + np.exp(-1)))
+
+
+def test_values_may_share_a_row():
+    table = from_fields([Categories("a", Texts.of(["7", "007", "7.0", "NA"]), np.array([1, 1, 1, 0]), missing_row=0)])
+    assert [table.find(name) for name in ("a=7", "a=007", "a=NA", "a=")] == [1, 1, 0, 0]
+    assert table.format == 1
+
+
+@pytest.mark.parametrize("separator", ["|", "::", "、", "🎉"])
+def test_separators_and_missing_texts_are_kept_in_format_2(tmp_path, separator):
+    fields = [Categories("a", Texts.of("xy"), 0, separator=separator), Buckets("b", [], 2, 3, ["NA", "-"])]
+    Model.build(0, [0.1, 0.2, 0.4, 0.8], np.ones((4, 0)), from_fields(fields)).save(tmp_path / "model.fm")
+    model = Model.load(tmp_path / "model.fm")
+    table = model.vocabulary
+    assert (model.container.format, table.separator(0), table.separator(1)) == (2, separator, "")
+    assert (table.missing_texts(0), table.missing_texts(1)) == ([], ["NA", "-"])
+    assert model.predict({"a": separator.join(["", "x", "y"]), "b": "NA"}) == pytest.approx(1 / (1 + np.exp(-1.1)))
+
+
 def test_the_order_of_lines_does_not_change_the_model():
     def version(names, rows):
         return Model.build(0, [1, 2, 3], np.ones((3, 2)), vocabulary(names, rows)).version
@@ -40,6 +63,8 @@ def test_the_order_of_lines_does_not_change_the_model():
         (["a", "b", "a"], r"'a' \(line 1\) comes again as 'a' \(line 3\)"),
         (["a=", "a="], "comes again"),
         (["a", "a=1"], "makes its field a number"),
+        (["a=(rare)", "a=(rare)"], "comes again"),
+        (["a", "a=(rare)"], "makes its field a number"),
         (["=x"], r"\(line 1\) has no field"),
     ],
 )
@@ -59,5 +84,10 @@ def test_rows_must_lie_inside_the_model():
 def test_fields_are_checked():
     with pytest.raises(InputError, match="'a=1' is given twice"):
         from_fields([Categories("a", Texts.of(["1", "1.0"]), 0)])
+    with pytest.raises(InputError, match="up to 4 bytes"):
+        from_fields([Categories("a", Texts.of([]), 0, separator="-----")])
+    for field in (Buckets("a", [], 0, -1, ["NA"]), Buckets("a", [], 0, 1, ["-1"])):
+        with pytest.raises(InputError, match="need a missing row, and cannot be numbers"):
+            from_fields([field])
     with pytest.raises(ModelError, match="finite and rising"):
         Model.build(0, [0] * 3, np.zeros((3, 1)), from_fields([Buckets("a", [2, 1], 0)]))

@@ -41,7 +41,7 @@ FAULTS = {
     "truncated: it has": GOOD[:-1],
     "too long": GOOD + b"\0",
     "header is damaged": GOOD.replace(b'"shape"', b'"shapo"'),
-    "format version is '9'.*Upgrade": GOOD.replace(b'"format":"1"', b'"format":"9"'),
+    "format version is '9'.*Upgrade": GOOD.replace(b'"format":"2"', b'"format":"9"'),
     "checksum does not match": GOOD.replace(b"0.25", b"0.26", 1),
     r"lacks or adds these arrays: \['extra'\]": repacked(extra=np.zeros(1)),
     "array V has the type 'F64'": repacked(V=MODEL.V.astype(np.float64)),
@@ -121,7 +121,7 @@ def test_predict_takes_any_number_of_candidates_and_places_a_fault():
     assert MODEL.predict(candidates=[ROW] * 10_500).tolist() == MODEL.predict(ROW).tolist() * 10_500
     with pytest.raises(RequestError, match=r"candidates\[2500\].price: expected a finite number"):
         MODEL.predict(candidates=[ROW] * 2500 + [{"price": "dear"}])
-    with pytest.raises(RequestError, match="None, not NaN"):
+    with pytest.raises(RequestError, match="expected a finite number"):
         MODEL.predict({"price": float("inf")})
 
 

@@ -1,5 +1,6 @@
 import json
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.json_protocol import read_predict
+from fmserve.server.http.json_protocol import PREDICT
 from tests import plain
 
 CAPACITY = Capacity(requests=64, parts=2000, entries=20_000, text_bytes=1 << 16)
@@ -35,8 +36,10 @@ NUMBERS = st.sampled_from([1e4, -1e4, *plain.EDGES, 0.3]) | st.floats(-1e4, 1e4)
 
 def values_of(field):
     if field not in plain.CATEGORIES:
-        return NUMBERS | NUMBERS.map(repr) | MISSING_VALUES | st.just([])
-    one = st.sampled_from(plain.CATEGORIES[field]) | OTHER_SPELLINGS | st.text(max_size=5) | MISSING_VALUES
+        one = NUMBERS | NUMBERS.map(repr) | st.sampled_from([None, "", *plain.MISSING_TEXTS.get(field, ())])
+        return one | st.lists(one, max_size=1 if field == "price" else 3)
+    cells = st.text("xy、", max_size=4)
+    one = st.sampled_from(plain.CATEGORIES[field]) | OTHER_SPELLINGS | st.text(max_size=5) | MISSING_VALUES | cells
     return one | st.lists(one, max_size=4)
 
 
@@ -56,7 +59,8 @@ ANY_JSON = st.recursive(
 
 
 def score_bodies(model, *bodies, room=CAPACITY, most_rows=10**6, tally=None):
-    requests = [read_predict(body.encode() if isinstance(body, str) else json.dumps(body).encode()) for body in bodies]
+    texts = (body if isinstance(body, str) else json.dumps(body) for body in bodies)
+    requests = [PREDICT.decode(SimpleNamespace(body=text.encode())) for text in texts]
     return Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(requests, most_rows)
 
 
@@ -111,7 +115,8 @@ def test_how_a_row_is_split_does_not_matter(model, rows, shared):
     MODELS,
     st.lists(
         st.fixed_dictionaries(
-            {"features": ROWS | ANY_JSON}, optional={"candidates": st.lists(ROWS | ANY_JSON, max_size=3) | ANY_JSON}
+            {"features": ROWS | ANY_JSON.filter(lambda value: value is not None)},
+            optional={"candidates": st.lists(ROWS | ANY_JSON, max_size=3) | ANY_JSON},
         ),
         max_size=6,
     ),
@@ -150,7 +155,7 @@ def test_candidates_that_only_look_alike(candidates):
     assert p == pytest.approx([plain.score(make_model(), row) for row in json.loads(f"[{candidates}]")], abs=1e-12)
 
 
-@pytest.mark.parametrize("value", ["true", "2e9", '"x"', "{}", "[1]"])
+@pytest.mark.parametrize("value", ["true", "2e9", '"x"', "[true]"])
 def test_a_fault_in_a_candidate_like_the_last_is_still_found(value):
     (outcome,) = score_bodies(make_model(), f'{{"candidates":[{{"price":1}},{{"price":2}},{{"price":{value}}}]}}')
     assert outcome.place == ("candidates", 2, "price")
@@ -193,7 +198,7 @@ def test_any_spelling_of_the_same_json_scores_the_same(model, row, random):
     body = {"features": {"other 🎉": [1, {"a": "\\"}], "mobile": None}, "candidates": [row | {"other 🎉": 1}]}
     ((p, ignored, _),) = score_bodies(model, spell(body, random))
     assert p == pytest.approx([plain.score(model, row)], abs=1e-12)
-    assert ignored == ["other 🎉"]
+    assert {name for name in ignored if name.split(".")[0] == "other 🎉"} >= {"other 🎉", "other 🎉.a"}
 
 
 def test_named_pairs_are_taken_literally():
@@ -232,6 +237,12 @@ def test_hundreds_of_ignored_fields_are_each_listed_once():
     extras = {f"extra{index}": 1 for index in range(600)}
     ((_, ignored, _),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": [extras, extras]})
     assert ignored == list(extras)
+
+
+def test_only_the_first_thousand_ignored_fields_are_listed():
+    rows = [{f"{row}-{index}": 1 for index in range(300)} for row in range(5)]
+    ((p, ignored, _),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": rows})
+    assert (p, ignored) == ([make_model().predict({"city": "x"})[0]] * 5, [name for row in rows for name in row][:1000])
 
 
 def test_unseen_and_missing_values_are_counted_by_field():

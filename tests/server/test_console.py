@@ -326,7 +326,7 @@ def test_a_swap_keeps_what_was_typed_and_marks_old_answers(server, store, serve,
     console.expect_score(old, {"city": "Beijing", "job": "nurse"})
     console.field("city").focus()
 
-    cities = Categories("city", Texts.of(["Shanghai"]), first_row=0, rare_row=1)
+    cities = Categories("city", Texts.of(["Shanghai"]), rows=0, rare_row=1)
     new = serve(make_model(from_fields([cities, Categories("ad", Texts.of(["loans"]), 2)]), rows=3, k=0))
     console.poll()
     expect(console.at("#version")).to_have_text(new.version)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fmserve.features.limits import MAX_X
+from fmserve.features.limits import MAX_IGNORED, MAX_X
 from fmserve.features.values import SPARE, ZERO, category_of_number, category_of_text, parse_number, skip_digits
 from fmserve.features.vocabulary import (
     BUCKETS,
@@ -21,11 +21,12 @@ from fmserve.features.vocabulary import (
     ROW,
     Vocabulary,
     end_of_field,
+    separator_of,
 )
 from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline
 from fmserve.kernels.hash_table import ABSENT, find, find_in, hash_of, prefetch_bucket, word_of
-from fmserve.kernels.intrinsics import byte_at
+from fmserve.kernels.intrinsics import byte_at, int32_at
 
 _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
 
@@ -117,19 +118,38 @@ def write_value(
 
 
 @inline
+def _next_piece(text: WritableBytes, start: int, end: int, separator: int) -> tuple[int, int]:
+    """Where the piece that starts here ends, and where the one after it starts."""
+    if separator:
+        length = 1 + (separator >= 1 << 8) + (separator >= 1 << 16) + (separator >= 1 << 24)
+        for at in range(start, end - length + 1):
+            if int32_at(text, at) & (1 << 8 * length) - 1 == separator:
+                return at, at + length
+    return end, end
+
+
+@inline
 def add_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, workspace: Workspace
 ) -> Fault:
-    """An empty span is a missing value, and adds nothing."""
-    if start == end:
-        return Fault.NONE
-    entry = _next_entry(workspace)
-    fault = write_value(text, start, end, is_number, field, vocabulary, entry)
-    if fault != Fault.NONE:
-        return fault
-    if is_number and is_spelt_out(text, entry):
-        look_up(text, vocabulary, entry)
-    return _append(workspace, True)
+    """Add each piece between the field's separators. One that is empty or means missing adds nothing."""
+    separator, following = 0 if is_number else separator_of(vocabulary, field), start
+    while following < end:
+        start = following
+        piece_end, following = _next_piece(text, start, end, separator)
+        if start == piece_end:
+            continue
+        entry = _next_entry(workspace)
+        fault = write_value(text, start, piece_end, is_number, field, vocabulary, entry)
+        if fault == Fault.NONE:
+            if is_number and is_spelt_out(text, entry):
+                look_up(text, vocabulary, entry)
+            fault = _append(workspace, True)
+        elif fault == Fault.NOT_A_NUMBER and find(vocabulary.values, text, start, piece_end - start, field) != ABSENT:
+            continue
+        if fault != Fault.NONE:
+            return fault
+    return Fault.NONE
 
 
 @inline
@@ -140,23 +160,29 @@ def add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Work
 
 @inline
 def ignore(text: WritableBytes, start: int, end: int, is_row_number: bool, workspace: Workspace) -> Fault:
-    """List a name for the reply. Most repeats are dropped here, and Python drops the rest."""
-    cursor = workspace.cursor[0]
-    hashed = hash_of(word_of(text, start, end - start), end - start, 2 * cursor.context + is_row_number)
-    if workspace.recently_ignored[hashed >> np.uint64(56)] != hashed:
-        if cursor.ignored + end - start + 2 > len(workspace.ignored):
-            return Fault.OVER_CAPACITY
-        workspace.recently_ignored[hashed >> np.uint64(56)] = hashed
-        workspace.ignored[cursor.ignored] = ROW_NUMBER_MARK
-        cursor.ignored += is_row_number
-        for at in range(start, end + 1):
-            workspace.ignored[cursor.ignored] = text[at] if at < end else END_OF_PIECE
-            cursor.ignored += 1
+    """List a name for the reply, unless it is there already or the list is full."""
+    cursor, last_slot = workspace.cursor[0], len(workspace.listed) - 1
+    if cursor.listed == MAX_IGNORED:
+        return Fault.NONE
+    hashed = hash_of(word_of(text, start, end - start), end - start, is_row_number)
+    slot = np.int64(hashed >> np.uint64(32)) & last_slot
+    while workspace.listed[slot].context == cursor.context:
+        if workspace.listed[slot].hash == hashed:
+            return Fault.NONE
+        slot = slot + 1 & last_slot
+    if cursor.ignored + end - start + 2 > len(workspace.ignored):
+        return Fault.OVER_CAPACITY
+    workspace.listed[slot].context, workspace.listed[slot].hash = cursor.context, hashed
+    workspace.ignored[cursor.ignored] = ROW_NUMBER_MARK
+    cursor.ignored, cursor.listed = cursor.ignored + is_row_number, cursor.listed + 1
+    for at in range(start, end + 1):
+        workspace.ignored[cursor.ignored] = text[at] if at < end else END_OF_PIECE
+        cursor.ignored += 1
     return Fault.NONE
 
 
 @inline
-def _add_row_number(text: WritableBytes, start: int, end: int, x: float, workspace: Workspace) -> Fault:
+def _add_row_number(text: WritableBytes, start: int, end: int, field: int, x: float, workspace: Workspace) -> Fault:
     start, end = category_of_number(text, start, end)
     if start < 0 or end - start > _ROW_NUMBER_DIGITS or skip_digits(text, start, end) < end:
         return Fault.NOT_A_ROW_NUMBER
@@ -167,7 +193,8 @@ def _add_row_number(text: WritableBytes, start: int, end: int, x: float, workspa
         workspace.cursor[0].known = True
     elif ignore(text, start, end, True, workspace) != Fault.NONE:
         return Fault.OVER_CAPACITY
-    return add_row(workspace, ABSENT, row if row < row_count else ABSENT, x, False)
+    field = field if field < workspace.numbered_fields else ABSENT
+    return add_row(workspace, field, row if row < row_count else ABSENT, x, False)
 
 
 @inline
@@ -195,13 +222,22 @@ def _add_name(
 
 @inline
 def add_pair(
-    text: WritableBytes, start: int, end: int, is_name: bool, x: float, vocabulary: Vocabulary, workspace: Workspace
+    text: WritableBytes,
+    start: int,
+    end: int,
+    is_name: bool,
+    field: int,
+    x: float,
+    vocabulary: Vocabulary,
+    workspace: Workspace,
 ) -> Fault:
-    """The span holds the feature: a name, or else a number as JSON writes one."""
+    """The span holds the feature: a name, or else a number as JSON writes one. `field` is a triple's, or ABSENT."""
+    if (field >= 0) != (workspace.numbered_fields > 0):
+        return Fault.NOT_A_PAIR
     if not math.isfinite(x):
         return Fault.NOT_A_NUMBER
     if len(vocabulary.fields) > 0:
         return _add_name(text, start, end, x, vocabulary, workspace) if is_name else Fault.NOT_A_NAME
     if abs(x) > MAX_X:
         return Fault.X_TOO_LARGE
-    return Fault.NOT_A_ROW_NUMBER if is_name else _add_row_number(text, start, end, x, workspace)
+    return Fault.NOT_A_ROW_NUMBER if is_name else _add_row_number(text, start, end, field, x, workspace)

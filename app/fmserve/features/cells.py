@@ -9,16 +9,15 @@ from fmserve.features.adding import add_number, add_pair, add_value, ignore
 from fmserve.features.entries import record
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.parts import LOOKUPS_AT_ONCE, begin_request, end_part, end_request, look_up_from
-from fmserve.features.vocabulary import CATEGORY, KIND, Vocabulary
+from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import Fault, Workspace
 from fmserve.kernels.compiling import Bytes, IntMatrix, WritableBytes, array_type, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
 
-# One value, with its span in the text. In a row of pairs, the span is the feature and `x` is its x.
+# One value, with its span in the text. In a row of pairs, the span is the feature, and `field` is ABSENT or a triple's.
 CELL = record(x="f8", start="i4", end="i4", field="i4", kind="i4")
 # The span holds text, a number as JSON writes one, or the name of a field that the model lacks. A NUMBER is in `x`.
-# The rest stand for a value that no row may hold, so that faults are met in the order of the request.
-TEXT, NUMERAL, IGNORED, NUMBER, NOT_A_ROW, NOT_A_VALUE, TOO_DEEP, TOO_LONG = range(8)
+TEXT, NUMERAL, IGNORED, NUMBER = range(4)
 
 
 class Cells(NamedTuple):
@@ -39,13 +38,7 @@ def _add_value(text: WritableBytes, cell: Any, vocabulary: Vocabulary, workspace
         return add_value(text, cell.start, cell.end, cell.kind == NUMERAL, cell.field, vocabulary, workspace)
     if cell.kind == NUMBER:
         return add_number(cell.x, cell.field, vocabulary, workspace)
-    if cell.kind == IGNORED:
-        return ignore(text, cell.start, cell.end, False, workspace)
-    if cell.kind == NOT_A_VALUE:
-        return Fault.NOT_A_CATEGORY if vocabulary.fields[cell.field, KIND] == CATEGORY else Fault.NOT_A_NUMBER
-    if cell.kind == NOT_A_ROW:
-        return Fault.NOT_A_ROW
-    return Fault.TOO_DEEP if cell.kind == TOO_DEEP else Fault.ROW_TOO_LONG
+    return ignore(text, cell.start, cell.end, False, workspace)
 
 
 @inline
@@ -72,9 +65,7 @@ def _add_pairs(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Works
         cursor.pair += 1
         if cursor.pair == MAX_ROW_ENTRIES:
             return Fault.ROW_TOO_LONG
-        if cell.kind == NOT_A_VALUE:
-            return Fault.NOT_A_PAIR
-        fault = add_pair(cells.text, cell.start, cell.end, cell.kind == TEXT, cell.x, vocabulary, workspace)
+        fault = add_pair(cells.text, cell.start, cell.end, cell.kind == TEXT, cell.field, cell.x, vocabulary, workspace)
         if fault != Fault.NONE:
             return fault
         cursor.field = ABSENT

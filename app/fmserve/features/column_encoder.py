@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.cells import CELL, IGNORED, NOT_A_VALUE, NUMBER, NUMERAL, TEXT, Cells, encode_cells
+from fmserve.features.cells import CELL, IGNORED, NUMBER, NUMERAL, TEXT, Cells, encode_cells
 from fmserve.features.encoder import Encoded, Encoder
+from fmserve.features.python_rows import widen
 from fmserve.features.texts import Texts
 from fmserve.features.values import SPARE
-from fmserve.features.vocabulary import CATEGORY, KIND, Vocabulary
+from fmserve.features.vocabulary import CATEGORY, KIND, MAX_ROWS, Vocabulary
 from fmserve.features.workspace import Capacity
 from fmserve.kernels.compiling import read_only
 from fmserve.kernels.hash_table import ABSENT
@@ -41,7 +42,8 @@ class ColumnEncoder(Encoder[Cells]):
 
 def capacity_for_cells(cells: Cells, most_rows: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any `most_rows` of these candidates, as one request."""
-    entries = len(cells.items) + most_rows * len(vocabulary.fields)
+    pieces = len(cells.text) // 2 if vocabulary.format > 1 else 0  # Between separators.
+    entries = len(cells.items) + pieces + most_rows * len(vocabulary.fields)
     names = cells.items[cells.items["kind"] == IGNORED]
     # Every cell may be listed as ignored, and a row number such as 1e19 grows when it is spelt out.
     ignored = len(cells.text) + 24 * len(cells.items) + int((names["end"] - names["start"]).sum())
@@ -75,19 +77,29 @@ def cells_of_columns(
         starts[index, 1:] = used + (len(own) if is_shared else row_starts)
         texts.append(text)
         used, text_bytes, names_a_field = used + len(own), text_bytes + len(text), names_a_field or field != ABSENT
-    return pack_cells(texts, items[:used], starts, np.ones(count + 1), names_a_field)
+    return _pack_cells(texts, items[:used], starts, np.ones(count + 1), names_a_field)
 
 
-def cells_of_pairs(vocabulary: Vocabulary, features: Texts, x: NDArray[np.float64], starts: NDArray[np.int64]) -> Cells:
-    """Candidates of pairs, laid out as `Lists`. For a model without a vocabulary, each feature must be digits."""
+def cells_of_pairs(
+    vocabulary: Vocabulary,
+    features: Texts,
+    x: NDArray[np.float64],
+    starts: NDArray[np.int64],
+    fields: NDArray[np.integer] | None = None,
+) -> Cells:
+    """Candidates of pairs, laid out as `Lists`. For a model without a vocabulary, each feature must be digits.
+
+    With `fields`, they are a field-aware model's triples.
+    """
     row_starts = _row_starts(Lists(features, starts), len(starts) - 1, ["candidates"])
     items = np.empty(features.count, CELL)
     text = _fill(items, features, True, 0)
-    items["x"], items["field"], items["kind"] = x, ABSENT, TEXT if len(vocabulary.fields) else NUMERAL
-    return pack_cells([text], items, [np.append(0, row_starts)], np.zeros(len(starts)), False)
+    items["x"], items["kind"] = x, TEXT if len(vocabulary.fields) else NUMERAL
+    items["field"] = ABSENT if fields is None else np.minimum(fields.astype(np.int64), MAX_ROWS)
+    return _pack_cells([text], items, [np.append(0, row_starts)], np.zeros(len(starts)), False)
 
 
-def pack_cells(
+def _pack_cells(
     texts: Sequence[NDArray[np.uint8]],
     items: NDArray[np.void],
     starts: ArrayLike,
@@ -122,13 +134,12 @@ def _row_starts(column: Column, rows: int, place: Sequence[str]) -> NDArray[np.i
 def _fill(cells: NDArray[np.void], column: Column, is_category: bool, text_start: int) -> NDArray[np.uint8]:
     """Write a cell for each value. Returns the text that their spans expect at `text_start`."""
     values = _values(column)
-    if isinstance(column, Lists) and not is_category:
-        cells["kind"] = NOT_A_VALUE
-        return np.empty(0, np.uint8)
     if isinstance(values, Texts):
         offsets = values.offsets + (text_start - values.offsets[0])
         cells["kind"], cells["start"], cells["end"] = TEXT, offsets[:-1], offsets[1:]
         return values.data[values.offsets[0] : values.offsets[-1]]
+    if values.dtype in (np.float16, np.float32):
+        values = widen(values)
     is_missing = np.isnan(values)
     if not is_category and values.dtype != bool:
         cells["kind"], cells["x"], cells["start"], cells["end"] = np.where(is_missing, TEXT, NUMBER), values, 0, 0

@@ -18,8 +18,9 @@ Request = TypeVar("Request")
 _CAUSES = {
     Fault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
     Fault.NOT_A_LIST: "expected a list of rows",
-    Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number",
-    Fault.NOT_A_CATEGORY: "expected a string, a number, true, false, null, or a flat list of those",
+    Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number. Only a field-aware model without a "
+    "vocabulary takes [field, row, x]",
+    Fault.PATH_TOO_LONG: f"a nested field's name is past the limit of {limits.MAX_PATH_BYTES:,} bytes",
     Fault.NOT_A_NUMBER: "expected a finite number",
     Fault.NOT_A_ROW_NUMBER: "this model has no vocabulary, so a feature is a row number: a whole number, not negative, "
     "of up to 20 digits",
@@ -30,6 +31,7 @@ _CAUSES = {
     Fault.IN_BOTH: "this field is given in both `features` and a candidate",
     Fault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
 }
+_NOT_A_TRIPLE = "this model is field-aware: expected [field, row, x], in which the field and the row count from 0"
 _LIMITS = {
     Fault.TOO_MANY_CANDIDATES: f"more than the limit of {limits.MAX_CANDIDATES:,} candidates",
     Fault.ROW_TOO_LONG: f"more than the limit of {limits.MAX_ROW_ENTRIES:,} entries in a row",
@@ -43,9 +45,9 @@ class CapacityError(TooLargeError):
 class Encoder(ABC, Generic[Request]):
     """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""
 
-    def __init__(self, vocabulary: Vocabulary, row_count: int, capacity: Capacity) -> None:
+    def __init__(self, vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int = 0) -> None:
         self.vocabulary = vocabulary
-        self.workspace = new_workspace(vocabulary, row_count, capacity)
+        self.workspace = new_workspace(vocabulary, row_count, capacity, numbered_fields)
         self.entries = Entries(self.workspace.entries, self.workspace.part_starts, self.workspace.requests)
 
     @abstractmethod
@@ -62,7 +64,7 @@ class Encoder(ABC, Generic[Request]):
         return outcomes
 
     def _ignored(self, start: int, end: int) -> Ignored:
-        names = dict.fromkeys(self.workspace.ignored[start : end - 1].tobytes().split(bytes([END_OF_PIECE])))
+        names = self.workspace.ignored[start : end - 1].tobytes().split(bytes([END_OF_PIECE]))
         return [int(name[1:]) if name and name[0] == ROW_NUMBER_MARK else name.decode() for name in names]
 
     def _error(self, fault: Fault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
@@ -76,6 +78,8 @@ class Encoder(ABC, Generic[Request]):
             place = ["candidates"]
         if fault in _LIMITS:
             return TooLargeError(_LIMITS[fault], place, "too_long")
+        if fault == Fault.NOT_A_PAIR and self.workspace.numbered_fields:
+            return RequestError(_NOT_A_TRIPLE, [*place, pair])
         if pair != ABSENT:
             named = "" if field == ABSENT else f" (field {self.vocabulary.field_name(field)!r})"
             return RequestError(_CAUSES[fault] + named, [*place, pair])
@@ -86,7 +90,8 @@ class Encoder(ABC, Generic[Request]):
         if field_count := len(self.vocabulary.fields):
             fields = ", ".join(repr(self.vocabulary.field_name(field)) for field in range(min(field_count, 10)))
             return f"the model has none of these fields: {given}. Its fields include {fields}"
+        form = "[field, row, x]" if self.workspace.numbered_fields else "[row, x] pairs"
         return (
             f"the model has none of these features: {given}. "
-            f"It has no vocabulary, and takes [row, x] pairs with rows below {self.workspace.row_count:,}"
+            f"It has no vocabulary, and takes {form} with rows below {self.workspace.row_count:,}"
         )

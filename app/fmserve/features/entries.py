@@ -16,8 +16,8 @@ def record(**members: str) -> np.dtype[np.void]:
     return np.dtype(list(members.items()), align=True)
 
 
-# A family reads `row`, `x` and `field`. `row` is ABSENT for an entry that has no weights, and `field` in a model that
-# has no vocabulary. `opens_field` marks the first value that a part gives for a field. The rest is for the lookup.
+# A family reads `row`, `x` and `field`. `row` is ABSENT for an entry that has no weights, and `field` for one that has
+# no field. `opens_field` marks the first value that a part gives for a field. The rest is for the lookup.
 ENTRY = record(
     x="f8", word="u8", bucket="i8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?"
 )

@@ -37,7 +37,9 @@ def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any one request of this size that is within the limits."""
     parts = min(text_bytes // 3, limits.MAX_CANDIDATES) + 2
     entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
-    return Capacity(requests=1, parts=parts, entries=entries, text_bytes=4 * text_bytes)
+    # A row number such as 1e19 grows when it is listed as ignored, and so does a nested key.
+    ignored = 4 * text_bytes + min(text_bytes, limits.MAX_IGNORED) * limits.MAX_PATH_BYTES
+    return Capacity(requests=1, parts=parts, entries=entries, text_bytes=ignored)
 
 
 def join_pieces(pieces: Sequence[Raw]) -> tuple[bytearray, NDArray[np.int32]]:

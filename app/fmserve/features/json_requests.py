@@ -1,6 +1,6 @@
 """From requests' JSON to their entries, without a Python object for any value."""
 
-from fmserve.features.json_rows import Pattern, read_alike, read_row
+from fmserve.features.json_rows import Pattern, is_pattern, read_alike, read_row
 from fmserve.features.json_text import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT, next_item, skip_space
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.parts import LOOKUPS_AT_ONCE, begin_request, end_part, end_request, look_up_from
@@ -28,7 +28,8 @@ def _read_candidates(
             end, fault = read_row(text, at, vocabulary, workspace)
             if fault == Fault.NONE:  # A row made of pairs alone lists all of its entries itself.
                 fault = end_part(vocabulary, workspace, beside_object or is_object)
-            has_pattern, pattern = is_object, Pattern(at, end, first, cursor.entries - first)
+            has_pattern = is_object and is_pattern(vocabulary, workspace)
+            pattern = Pattern(at, end, first, cursor.entries - first)
         if fault != Fault.NONE:
             return count, fault
         count, at = count + 1, next_item(text, end)

@@ -2,20 +2,17 @@
 
 from typing import Any, NamedTuple
 
-from fmserve.features.adding import add_pair, add_value, ignore, is_spelt_out, write_value
+from fmserve.features.adding import add_pair, add_value, is_spelt_out, write_value
+from fmserve.features.json_objects import find_values
 from fmserve.features.json_text import (
     CLOSE_LIST,
-    CLOSE_OBJECT,
     FALSE,
-    NULL,
     OPEN_LIST,
     OPEN_OBJECT,
     QUOTE,
-    TOO_DEEP,
     TRUE,
     next_item,
     next_quote_or_backslash,
-    read_string,
     read_value,
     skip_space,
     skip_word,
@@ -23,15 +20,15 @@ from fmserve.features.json_text import (
 )
 from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.features.values import parse_number
-from fmserve.features.vocabulary import CATEGORY, KIND, Vocabulary
+from fmserve.features.vocabulary import MAX_ROWS, Vocabulary, separator_of
 from fmserve.features.workspace import Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline
-from fmserve.kernels.hash_table import ABSENT, find, same_text
+from fmserve.kernels.hash_table import ABSENT, same_text
 from fmserve.kernels.intrinsics import byte_at
 
 
 class Pattern(NamedTuple):
-    """The last object that was parsed: its span in the text, and its entries. `workspace.spans` has its values."""
+    """The last object that was parsed: its span in the text, and its entries. `workspace.values` has its values."""
 
     start: int
     end: int
@@ -42,7 +39,7 @@ class Pattern(NamedTuple):
 @inline
 def read_row(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
     if byte_at(text, at) == OPEN_OBJECT:
-        return _read_object(text, skip_space(text, at + 1), vocabulary, workspace)
+        return _read_object(text, at, vocabulary, workspace)
     if byte_at(text, at) == OPEN_LIST:
         return _read_pairs(text, skip_space(text, at + 1), vocabulary, workspace)
     return at, Fault.NOT_A_ROW
@@ -50,64 +47,33 @@ def read_row(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Wo
 
 @inline
 def _read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, Fault]:
+    """Leaves in `workspace.values` those that gave an entry."""
+    # Values are added only after all the keys are read, as a repeated key replaces its earlier value, valid or not.
+    at, ignored, fault = find_values(text, at, vocabulary, workspace)
+    if fault != Fault.NONE:
+        return at, fault
     cursor = workspace.cursor[0]
-    # Values are read only after all the keys, because a repeated key replaces its earlier value, valid or not.
-    members, others = 0, 0
-    while byte_at(text, at) != CLOSE_OBJECT:
-        if members + others == MAX_ROW_ENTRIES:
-            return at, Fault.ROW_TOO_LONG
-        key = at + 1
-        key_end, at = read_string(text, at)
-        start = skip_space(text, skip_space(text, at) + 1)
-        end, at = read_value(text, start)
-        field = find(vocabulary.names, text, key, key_end - key, 0)
-        if at == TOO_DEEP:
-            cursor.field = field
-            return at, Fault.TOO_DEEP
-        if field == ABSENT:
-            others += 1
-            if ignore(text, key, key_end, False, workspace) != Fault.NONE:
-                return at, Fault.OVER_CAPACITY
-        else:
-            state = workspace.fields[field]
-            if state.member_in != cursor.serial:
-                state.member_in, state.member = cursor.serial, members
-                members += 1
-            member = workspace.members[state.member]
-            member.field, member.start, member.end = field, start, end
-        at = next_item(text, at)
+    first, found, cursor.values = cursor.entries, cursor.values, 0
+    for index in range(found):
+        value, before = workspace.values[index], cursor.entries
+        if value.field == ABSENT:
+            continue
+        fault = add_value(text, value.start, value.end, value.is_number, value.field, vocabulary, workspace)
+        if fault != Fault.NONE or cursor.entries - first + ignored > MAX_ROW_ENTRIES:
+            cursor.field = value.field
+            return at, Fault.ROW_TOO_LONG if fault == Fault.NONE else fault
+        if cursor.entries > before:
+            workspace.values[cursor.values] = value
+            cursor.values += 1
+    return at, Fault.NONE
 
-    cursor.known |= members > 0
-    first, cursor.values = cursor.entries, 0
-    for index in range(members):
-        member = workspace.members[index]
-        field, start, end = member.field, member.start, member.end
-        following = skip_space(text, start + 1) if byte_at(text, start) == OPEN_LIST else ABSENT
-        # In a numeric field, the only list that is not a fault is the empty one.
-        in_list = following != ABSENT and (
-            vocabulary.fields[field, KIND] == CATEGORY or byte_at(text, following) == CLOSE_LIST
-        )
-        while not in_list or byte_at(text, following) != CLOSE_LIST:
-            if in_list:
-                start = following
-                end, following = read_value(text, start)
-                following = next_item(text, following)
-            opening = byte_at(text, start)
-            start = end if opening == NULL else start + (opening == QUOTE)
-            if opening in (OPEN_LIST, OPEN_OBJECT) and vocabulary.fields[field, KIND] == CATEGORY:
-                fault = Fault.NOT_A_CATEGORY
-            else:
-                fault = add_value(text, start, end, starts_number(opening), field, vocabulary, workspace)
-            if fault != Fault.NONE or cursor.entries - first + others > MAX_ROW_ENTRIES:
-                cursor.field = field
-                return at, Fault.ROW_TOO_LONG if fault == Fault.NONE else fault
-            if cursor.entries > first + cursor.values:
-                span = workspace.spans[cursor.values]
-                span.start, span.end = start, end
-                cursor.values += 1
-            if not in_list:
-                break
-    return at + 1, Fault.NONE
+
+@inline
+def _read_field_number(text: WritableBytes, at: int) -> tuple[int, int]:
+    """A triple's field, or ABSENT if no whole number is here, and where the next item starts."""
+    end = skip_word(text, at)
+    field = parse_number(text, at, end) if starts_number(byte_at(text, at)) else -1.0
+    return int(min(field, MAX_ROWS)) if field >= 0 and field % 1 == 0 else ABSENT, next_item(text, end)
 
 
 @inline
@@ -119,7 +85,11 @@ def _read_pairs(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
             return at, Fault.ROW_TOO_LONG
         if byte_at(text, at) != OPEN_LIST:
             return at, Fault.NOT_A_PAIR
-        start = skip_space(text, at + 1)
+        field, start = ABSENT, skip_space(text, at + 1)
+        if workspace.numbered_fields:
+            field, start = _read_field_number(text, start)
+            if field == ABSENT:
+                return at, Fault.NOT_A_PAIR
         is_name = byte_at(text, start) == QUOTE
         if not is_name and not starts_number(byte_at(text, start)):
             return at, Fault.NOT_A_PAIR
@@ -127,17 +97,27 @@ def _read_pairs(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
         x_start = next_item(text, at)
         if not starts_number(byte_at(text, x_start)):
             return at, Fault.NOT_A_PAIR
-        x_end, at = read_value(text, x_start)
-        at = skip_space(text, at)
+        x_end = skip_word(text, x_start)
+        at = skip_space(text, x_end)
         if byte_at(text, at) != CLOSE_LIST:
             return at, Fault.NOT_A_PAIR
-        fault = add_pair(text, start + is_name, end, is_name, parse_number(text, x_start, x_end), vocabulary, workspace)
+        x = parse_number(text, x_start, x_end)
+        fault = add_pair(text, start + is_name, end, is_name, field, x, vocabulary, workspace)
         if fault != Fault.NONE:
             return at, fault
         cursor.field = ABSENT
         at = next_item(text, at + 1)
     cursor.pair = ABSENT
     return at + 1, Fault.NONE
+
+
+@inline
+def is_pattern(vocabulary: Vocabulary, workspace: Workspace) -> bool:
+    """Whether each value in the place of one of the last object's would give one entry."""
+    separators = 0
+    for index in range(workspace.cursor[0].values):
+        separators |= separator_of(vocabulary, workspace.values[index].field)
+    return separators == 0
 
 
 @inline
@@ -171,7 +151,7 @@ def read_alike(
     if first + pattern.entry_count >= len(workspace.entries):
         return False, at
     for index in range(values):
-        span, like = workspace.spans[index], workspace.entries[pattern.first_entry + index]
+        span, like = workspace.values[index], workspace.entries[pattern.first_entry + index]
         if span.start <= gap or not same_text(text, gap, text, at, span.start - gap):
             return False, at
         start, gap, entry = at + span.start - gap, span.end, workspace.entries[first + index]

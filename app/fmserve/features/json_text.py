@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from fmserve.features.limits import MAX_DEPTH
 from fmserve.features.values import LOWER_CASE_BIT, MINUS, SPACE, ZERO, is_digit
 from fmserve.kernels.compiling import Bytes, WritableBytes, inline
 from fmserve.kernels.intrinsics import byte_at, trailing_zeros, word_at
 
 QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL, TRUE, FALSE = b'"\\,[]{}ntf'
-TOO_DEEP = -1
 
 _REWRITTEN = 0xFE  # Follows a string whose escapes were undone, so that it can never pass for untouched JSON.
 _LOWER_A, _LOWER_U = b"au"
@@ -101,27 +99,9 @@ def skip_word(text: Bytes, at: int) -> int:
 
 
 @inline
-def _skip_nested(text: Bytes, at: int) -> int:
-    depth = 0
-    while True:
-        byte = byte_at(text, at)
-        if byte == QUOTE:
-            at = next_quote_or_backslash(text, at + 1)
-            while byte_at(text, at) == BACKSLASH:
-                at = next_quote_or_backslash(text, at + 2)
-        depth += (byte in (OPEN_LIST, OPEN_OBJECT)) - (byte in (CLOSE_LIST, CLOSE_OBJECT))
-        at += 1
-        if depth == 0:
-            return at
-        if depth > MAX_DEPTH:
-            return TOO_DEEP
-
-
-@inline
 def read_value(text: WritableBytes, at: int) -> tuple[int, int]:
-    """As `read_string`, for any value. A list or an object is only skipped; both ends are TOO_DEEP past MAX_DEPTH."""
-    byte = byte_at(text, at)
-    if byte == QUOTE:
+    """As `read_string`, for any value but a list or an object."""
+    if byte_at(text, at) == QUOTE:
         return read_string(text, at)
-    end = _skip_nested(text, at) if byte in (OPEN_LIST, OPEN_OBJECT) else skip_word(text, at)
+    end = skip_word(text, at)
     return end, end

@@ -17,7 +17,7 @@ def begin_request(workspace: Workspace, index: int) -> None:
     if index == 0:
         cursor.entries, cursor.parts, cursor.ignored = 0, 0, 0
     request.first_part, request.ignored_end = cursor.parts, cursor.ignored
-    cursor.known, cursor.field, cursor.pair = workspace.beside_ads, ABSENT, ABSENT
+    cursor.known, cursor.listed, cursor.field, cursor.pair = workspace.beside_ads, 0, ABSENT, ABSENT
     cursor.context = cursor.serial = cursor.serial + 1
 
 

@@ -1,6 +1,7 @@
 """A model's fields, and the row of V for each of their values.
 
-A feature's name is `field=value` for a category, `field` for a number, and `field=` for a missing value.
+A feature's name is `field=value` for a category, `field` for a number, `field=` for a missing value, and
+`field=(rare)` for every value that has no row of its own.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import InputError, ModelError
 from fmserve.features.texts import Texts
-from fmserve.features.values import canonical, respell_categories, working_text
+from fmserve.features.values import canonical, parse_numbers, respell_categories, working_text
 from fmserve.kernels.compiling import (
     Arrays,
     Bytes,
@@ -41,7 +42,10 @@ from fmserve.kernels.intrinsics import byte_at
 MAX_ROWS = (1 << 31) - 1
 EQUALS = ord("=")
 # The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is a record's offset / 4.
-KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME = range(7)
+# Only format 2 has SEPARATOR, which holds its bytes with the first one lowest, or 0.
+KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME, SEPARATOR = range(8)
+MAX_SEPARATOR_BYTES = 4
+RARE = "(rare)"
 CATEGORY, NUMBER, BUCKETS = range(3)
 FieldKind = Literal["category", "number", "buckets"]
 _KIND_NAMES: tuple[FieldKind, ...] = ("category", "number", "buckets")
@@ -49,13 +53,14 @@ _KIND_NAMES: tuple[FieldKind, ...] = ("category", "number", "buckets")
 
 @dataclass(frozen=True)
 class Categories:
-    """Value i has the row `first_row + i`, and any other value has `rare_row`."""
+    """Value i has the row `rows[i]`, or `rows + i` if that is one number. Any other value has `rare_row`."""
 
     name: str
     values: Texts
-    first_row: int
+    rows: int | NDArray[np.integer]  # Values may share a row, the missing row too.
     missing_row: int = ABSENT
     rare_row: int = ABSENT
+    separator: str = ""  # If there is one, each string is a list of the values between them.
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Buckets:
     edges: ArrayLike
     first_row: int
     missing_row: int = ABSENT
+    missing_texts: Sequence[str] = ()  # Such as "NA". None is a number, and they need a missing row.
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Number:
     name: str
     row: int
     missing_row: int = ABSENT
+    missing_texts: Sequence[str] = ()  # As for Buckets.
 
 
 class Field(NamedTuple):
@@ -95,7 +102,7 @@ VOCABULARY_LAYOUT: Layout = {
 
 class Vocabulary(NamedTuple):
     names: HashTable  # A field's name gives its index.
-    values: HashTable  # A field's index and a category give its row.
+    values: HashTable  # A field's index and a category give its row. A numeric field has its missing texts here.
     fields: IntMatrix
     edges: Doubles
 
@@ -108,6 +115,20 @@ class Vocabulary(NamedTuple):
 
     def arrays(self) -> Arrays:
         return dict(zip(VOCABULARY_LAYOUT, (*self.names, *self.values, self.fields, self.edges), strict=True))
+
+    @property
+    def format(self) -> int:
+        """The oldest format of a model's file that can hold it."""
+        return 2 if self.fields.shape[1] > SEPARATOR else 1
+
+    def separator(self, field: int) -> str:
+        return self.fields[field, SEPARATOR:].tobytes().rstrip(b"\0").decode(errors="replace")
+
+    def missing_texts(self, field: int) -> list[str]:
+        if self.format == 1 or self.fields[field, KIND] == CATEGORY:
+            return []
+        offsets = self.values.offsets()
+        return [self.values.text(offset) for offset in offsets[self.values.column(offsets, GROUP_AT) == field]]
 
     def field_name(self, field: int) -> str:
         return self.names.text(4 * int(self.fields[field, NAME]))
@@ -129,7 +150,7 @@ class Vocabulary(NamedTuple):
 
     def other_rows(self, field: int) -> Iterator[tuple[str, int]]:
         """A name for each of a field's rows that is no category's: its number or buckets, missing and rare."""
-        kind, row, missing_row, rare_row, first_edge, end_edge, _ = self.fields[field].tolist()
+        kind, row, missing_row, rare_row, first_edge, end_edge = self.fields[field, :NAME].tolist()
         name = self.field_name(field)
         if kind == NUMBER:
             yield name, row
@@ -140,7 +161,7 @@ class Vocabulary(NamedTuple):
         if missing_row != ABSENT:
             yield f"{name}=", missing_row
         if rare_row != ABSENT:
-            yield f"{name}=(rare)", rare_row
+            yield f"{name}={RARE}", rare_row
 
     def find(self, name: str) -> int:
         """The row of a feature's name, or ABSENT."""
@@ -153,9 +174,9 @@ class Vocabulary(NamedTuple):
 
     def check(self, row_count: int) -> None:
         """Raise unless every row is below `row_count`, and no lookup can leave its array."""
-        if self.fields.shape[1] != NAME + 1 or not self.names.is_sound(len(self.fields), 1):
+        if self.fields.shape[1] not in (NAME + 1, SEPARATOR + 1) or not self.names.is_sound(len(self.fields), 1):
             raise ModelError("its table of fields is not valid")
-        kind, row, missing_row, rare_row, first_edge, end_edge, name = self.fields.T.astype(np.int64)
+        kind, row, missing_row, rare_row, first_edge, end_edge, name = self.fields.T[:SEPARATOR].astype(np.int64)
         if not (
             np.isin(kind, [CATEGORY, NUMBER, BUCKETS]).all()
             and np.isin(4 * name, self.names.offsets()).all()
@@ -195,7 +216,9 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
     field_names = _name_fields(text, starts[first_use], field_ends[first_use], table)
 
     is_number, is_missing = field_ends == ends, field_ends + 1 == ends
-    for column, chosen in ((ROW, np.flatnonzero(is_number)), (MISSING_ROW, np.flatnonzero(is_missing))):
+    is_rare = _are_rare(text, field_ends + 1, ends)
+    for column, is_chosen in ((ROW, is_number), (MISSING_ROW, is_missing), (RARE_ROW, is_rare)):
+        chosen = np.flatnonzero(is_chosen)
         by_field = chosen[np.argsort(field[chosen], kind="stable")]
         if (twice := np.flatnonzero(np.diff(field[by_field]) == 0)).size:
             raise InputError(f"the name {quote(by_field[twice[0]])} comes again as {quote(by_field[twice[0] + 1])}")
@@ -206,6 +229,7 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
     if (mixed := chosen[table[field[chosen], KIND] == NUMBER]).size:
         number = np.flatnonzero(is_number & (field == field[mixed[0]]))[0]
         raise InputError(f"{quote(number)} makes its field a number, but {quote(mixed[0])} makes it a category")
+    chosen = chosen[~is_rare[chosen]]
     starts, ends = field_ends[chosen] + 1, ends[chosen]
     respell_categories(text, starts, ends)
     try:
@@ -217,8 +241,16 @@ def from_names(names: Texts, rows: ArrayLike, place: Callable[[int], str]) -> Vo
     return Vocabulary(field_names, values, read_only(table, np.int32), read_only(np.empty(0), np.float64))
 
 
+def _are_rare(text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.bool_]:
+    is_rare: NDArray[np.bool_] = ends - starts == len(RARE)
+    for offset, byte in enumerate(RARE.encode()):
+        is_rare[is_rare] = text[starts[is_rare] + offset] == byte
+    return is_rare
+
+
 def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
-    table = _field_table(len(fields))
+    needs_format_2 = any(field.separator if isinstance(field, Categories) else field.missing_texts for field in fields)
+    table = _field_table(len(fields), SEPARATOR + 1 if needs_format_2 else NAME + 1)
     edges: list[float] = []
     texts: list[NDArray[Any]]
     texts, lengths, groups, rows = ([np.empty(0, dtype)] for dtype in (np.uint8, np.int64, np.int32, np.int32))
@@ -231,19 +263,19 @@ def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
             edges.extend(np.asarray(field.edges, np.float64).tolist())
             table[index, END_EDGE] = len(edges)
         else:
-            table[index, RARE_ROW] = field.rare_row
-            values = canonical(field.values)
-            texts.append(values.data)
-            lengths.append(np.diff(values.offsets))
-            groups.append(np.full(values.count, index, np.int32))
-            rows.append(np.arange(field.first_row, field.first_row + values.count, dtype=np.int32))
+            table[index, RARE_ROW], table[index, SEPARATOR:] = field.rare_row, _packed_separator(field)
+        values, own_rows = _categories(field) if isinstance(field, Categories) else _missing_texts(field)
+        texts.append(values.data)
+        lengths.append(np.diff(values.offsets))
+        groups.append(np.full(values.count, index, np.int32))
+        rows.append(own_rows)
 
     names = Texts.of(field.name for field in fields)
     field_names = _name_fields(names.data, names.offsets[:-1], names.offsets[1:], table)
     sizes = np.concatenate(lengths)
     keys = Keys(np.concatenate(texts), sizes.cumsum() - sizes, sizes.cumsum(), np.concatenate(groups))
     try:
-        lookup = build_hash_table(keys, np.concatenate(rows))
+        lookup = build_hash_table(keys, np.concatenate(rows), may_repeat=True)
     except RepeatedKeyError as repeat:
         value = Texts(keys.text, np.append(0, keys.ends)).at(repeat.later)
         raise InputError(
@@ -252,8 +284,32 @@ def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
     return Vocabulary(field_names, lookup, read_only(table, np.int32), read_only(np.array(edges), np.float64))
 
 
-def _field_table(count: int) -> NDArray[np.int32]:
-    table = np.zeros((count, NAME + 1), np.int32)
+def _categories(field: Categories) -> tuple[Texts, NDArray[np.int32]]:
+    count = field.values.count
+    rows = np.asarray(field.rows) if np.ndim(field.rows) else field.rows + np.arange(count)
+    if rows.shape != (count,):
+        raise InputError(f"the field {field.name!r} has {count:,} values, but {rows.size:,} rows for them")
+    return canonical(field.values), rows.astype(np.int32)
+
+
+def _missing_texts(field: Buckets | Number) -> tuple[Texts, NDArray[np.int32]]:
+    texts = Texts.of(field.missing_texts)
+    if texts.count and (field.missing_row == ABSENT or not np.isnan(parse_numbers(texts)).all()):
+        raise InputError(f"the texts that mean missing in {field.name!r} need a missing row, and cannot be numbers")
+    return texts, np.full(texts.count, field.missing_row, np.int32)
+
+
+def _packed_separator(field: Categories) -> int:
+    encoded = field.separator.encode()
+    if len(encoded) > MAX_SEPARATOR_BYTES or 0 in encoded:
+        raise InputError(
+            f"the separator of {field.name!r} is up to {MAX_SEPARATOR_BYTES} bytes of text, not {field.separator!r}"
+        )
+    return int.from_bytes(encoded.ljust(MAX_SEPARATOR_BYTES, b"\0"), "little", signed=True)
+
+
+def _field_table(count: int, columns: int = NAME + 1) -> NDArray[np.int32]:
+    table = np.zeros((count, columns), np.int32)
     table[:, [ROW, MISSING_ROW, RARE_ROW]] = ABSENT
     return table
 
@@ -268,6 +324,12 @@ def _name_fields(
         raise InputError(f"the field {name!r} is given twice") from None
     table[:, NAME] = names.offsets() // 4
     return names
+
+
+@inline
+def separator_of(vocabulary: Vocabulary, field: int) -> int:
+    """Its bytes with the first one lowest, or 0."""
+    return int(vocabulary.fields[field, SEPARATOR]) & 0xFFFFFFFF if vocabulary.fields.shape[1] > SEPARATOR else 0
 
 
 @inline

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.entries import ENTRY, REQUEST, EntryArray, RequestArray, record
-from fmserve.features.limits import MAX_ROW_ENTRIES
+from fmserve.features.limits import MAX_DEPTH, MAX_IGNORED, MAX_PATH_BYTES, MAX_ROW_ENTRIES
 from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
-from fmserve.kernels.compiling import Ints, WritableBytes, WritableInts, WritableWords, array_type, read_only
+from fmserve.kernels.compiling import Ints, WritableBytes, WritableInts, array_type, read_only
 from fmserve.kernels.hash_table import ABSENT
 
 # Ends each piece of JSON in a batch's text. Valid JSON never holds it, before its escapes are undone or after.
@@ -24,7 +24,7 @@ class Fault(IntEnum):
     NOT_A_ROW = 1
     NOT_A_LIST = 2
     NOT_A_PAIR = 3
-    NOT_A_CATEGORY = 4
+    PATH_TOO_LONG = 4
     NOT_A_NUMBER = 5
     NOT_A_ROW_NUMBER = 6
     NOT_A_NAME = 7
@@ -39,14 +39,37 @@ class Fault(IntEnum):
     OVER_CAPACITY = 16
 
 
-# One key of a JSON object, with the span of its value.
-MEMBER = record(field="i4", start="i4", end="i4")
-# Where a value stands in the text, less its quotes.
-SPAN = record(start="i4", end="i4")
-# Every part gets a new serial number, so marks made with one never need clearing.
-FIELD_STATE = record(given_in="i8", shared_in="i8", member_in="i8", given_rows="i8", member="i4", in_catalog="?")
+# A key in a row's JSON. `object` is the index of the first key beside it, and `parent` that of the key above it.
+KEY = record(
+    start="i4",
+    end="i4",
+    object="i4",
+    parent="i4",
+    slot="i4",
+    field="i4",
+    path_length="i4",
+    first_value="i4",
+    listed="?",
+)
+# A string, number or boolean of one of the model's fields, with its span in the text, less its quotes.
+VALUE = record(field="i4", start="i4", end="i4", is_number="?")
+# Where to go on once a list or an object closes.
+LEVEL = record(key="i4", object="i4")
+# Every part gets a new serial number, so marks made with one never need clearing. `context` is that of `features`.
+LISTED = record(hash="u8", context="i8")
+FIELD_STATE = record(given_in="i8", shared_in="i8", given_rows="i8", in_catalog="?")
 CURSOR = record(
-    values="i8", entries="i8", parts="i8", ignored="i8", serial="i8", context="i8", known="?", field="i4", pair="i4"
+    entries="i8",  # Each of these six says how much is in use of the workspace's array of that name.
+    parts="i8",
+    ignored="i8",
+    listed="i8",
+    keys="i8",
+    values="i8",
+    serial="i8",
+    context="i8",
+    known="?",  # Whether the request has named anything that the model has.
+    field="i4",  # These two place a fault.
+    pair="i4",
 )
 
 
@@ -57,13 +80,17 @@ class Workspace(NamedTuple):
     part_starts: WritableInts
     requests: RequestArray
     ignored: WritableBytes
-    recently_ignored: WritableWords
-    members: Annotated[NDArray[np.void], array_type(MEMBER, writable=True)]
-    spans: Annotated[NDArray[np.void], array_type(SPAN, writable=True)]  # Of the last object's `cursor.values` entries.
+    listed: Annotated[NDArray[np.void], array_type(LISTED, writable=True)]  # A hash set of the ignored names.
+    keys: Annotated[NDArray[np.void], array_type(KEY, writable=True)]  # These five hold the row being read as JSON.
+    key_slots: WritableInts  # A hash table of the indices of `keys`.
+    values: Annotated[NDArray[np.void], array_type(VALUE, writable=True)]
+    levels: Annotated[NDArray[np.void], array_type(LEVEL, writable=True)]
+    path: WritableBytes
     fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
     cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
     filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
     row_count: int  # The model's.
+    numbered_fields: int  # If the model takes [field, row, x], how many fields it has. Otherwise 0.
     beside_ads: bool  # Whether the rest of each row comes from the catalog.
 
 
@@ -76,19 +103,23 @@ class Capacity(NamedTuple):
     text_bytes: int
 
 
-def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity) -> Workspace:
+def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int) -> Workspace:
     """Memory is only reserved here. It is used as far as batches fill it."""
     return Workspace(
         entries=np.empty(capacity.entries + 1, ENTRY),  # An entry is written before it is known to fit.
         part_starts=np.zeros(capacity.parts + 1, np.int32),
         requests=np.empty(capacity.requests, REQUEST),
         ignored=np.empty(capacity.text_bytes, np.uint8),
-        recently_ignored=np.zeros(256, np.uint64),
-        members=np.empty(MAX_ROW_ENTRIES, MEMBER),
-        spans=np.empty(MAX_ROW_ENTRIES, SPAN),
+        listed=np.zeros(2 << MAX_IGNORED.bit_length(), LISTED),
+        keys=np.empty(MAX_ROW_ENTRIES, KEY),
+        key_slots=np.empty(1 << MAX_ROW_ENTRIES.bit_length(), np.int32),
+        values=np.empty(MAX_ROW_ENTRIES, VALUE),
+        levels=np.empty(MAX_DEPTH + 1, LEVEL),
+        path=np.empty(MAX_PATH_BYTES + 8, np.uint8),
         fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
         cursor=np.zeros(1, CURSOR),
         filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
         row_count=row_count,
+        numbered_fields=numbered_fields,
         beside_ads=False,
     )

@@ -88,11 +88,15 @@ class RepeatedKeyError(Exception):
         self.earlier, self.later = earlier, later
 
 
-def build_hash_table(keys: Keys, numbers: NDArray[np.int32] | None = None) -> HashTable:
-    """The table in which key i has `numbers[i]`, or else i. Raises RepeatedKeyError for the first repeat."""
+def build_hash_table(keys: Keys, numbers: NDArray[np.int32] | None = None, *, may_repeat: bool = False) -> HashTable:
+    """The table in which key i has `numbers[i]`, or else i. Raises RepeatedKeyError for the first repeat.
+
+    With `may_repeat`, a key can come again if it has the same number.
+    """
     table, found = _build(keys, numbers)
-    if (found != ABSENT).any():
-        later = int(np.argmax(found != ABSENT))
+    is_repeat = (found != ABSENT) & (found != numbers) if may_repeat else found != ABSENT
+    if is_repeat.any():
+        later = int(np.argmax(is_repeat))
         raise RepeatedKeyError(int(_build(keys, None)[1][later]), later)
     return table
 

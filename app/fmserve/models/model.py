@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import IgnoredWarning, ModelError, RequestError
-from fmserve.features.column_encoder import ColumnEncoder, capacity_for_cells
+from fmserve.features.json_encoder import JsonRows, capacity_for
 from fmserve.features.limits import MAX_CANDIDATES, MAX_REQUEST_ENTRIES
-from fmserve.features.python_rows import cells_of_rows
+from fmserve.features.python_rows import to_json
 from fmserve.features.tally import Tally
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
@@ -219,7 +219,7 @@ def _load_family(name: str) -> type[Family]:
 
 def _format_of(family: Family, vocabulary: Vocabulary) -> int:
     """The oldest format that can hold the model."""
-    return 1 if family.name == "fm" else 2
+    return vocabulary.format if family.name == "fm" else 2
 
 
 def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
@@ -243,13 +243,14 @@ def _score_rows(
     """The probabilities and the ignored names of any number of candidates, a request's worth at a time."""
     at_once = min(MAX_CANDIDATES, MAX_REQUEST_ENTRIES // (len(vocabulary.fields) + 1) + 1)
     p, ignored = np.empty(len(candidates)), list[str | int]()
+    shared = msgspec.Raw(b"" if features is None else to_json(features))
     for start in range(0, len(candidates) or 1, at_once):
-        cells = cells_of_rows(vocabulary, features, candidates[start : start + at_once])
-        capacity = capacity_for_cells(cells, cells.end, vocabulary)
-        (outcome,) = Scorer(family, link, vocabulary, capacity, encoder=ColumnEncoder).score([cells], 1)
+        rows = JsonRows(shared, msgspec.Raw(to_json(list(candidates[start : start + at_once]))))
+        capacity = capacity_for(len(rows.features) + len(rows.candidates), vocabulary)
+        (outcome,) = Scorer(family, link, vocabulary, capacity).score([rows], 1)
         if isinstance(outcome, RequestError):
             place = list(outcome.place)
-            if place[:1] == ["candidates"]:
+            if place[:1] == ["candidates"] and place[1:]:
                 place[1] = start + int(place[1])
             raise type(outcome)(outcome.cause, place, outcome.kind)
         p[start : start + at_once] = outcome[0]

@@ -27,7 +27,8 @@ class RowEntries(NamedTuple):
 
 
 def read_entries(model: Model, features: msgspec.Raw) -> RowEntries:
-    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity_for(len(features), model.vocabulary))
+    capacity = capacity_for(len(features), model.vocabulary)
+    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity, model.family.numbered_fields)
     (outcome,) = encoder.encode([JsonRows(features)], 1)
     if isinstance(outcome, RequestError):
         raise outcome

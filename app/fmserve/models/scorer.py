@@ -33,7 +33,7 @@ class Scorer:
         encoder: type[Encoder[Any]] = JsonEncoder,
     ) -> None:
         self._find_margins, self._link, self._tally = family.new_margins(), link, tally
-        self._encoder = encoder(vocabulary, family.row_count, capacity)
+        self._encoder = encoder(vocabulary, family.row_count, capacity, family.numbered_fields)
         self._p = np.empty(capacity.parts)
 
     def score(self, requests: Sequence[JsonRequest] | Sequence[Cells], most_rows: int) -> list[Scored]:
