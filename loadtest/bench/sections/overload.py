@@ -1,14 +1,24 @@
-"""Twice the auction capacity on 512 connections, then half of it, with and without clients that retry at once."""
+"""Three times the auction capacity and then half of it, on a whole core and on a slow one; and probes in a surge."""
 
+import http.client
+import select
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from math import inf
 from typing import NamedTuple
 
-from loadtest.bench.generators import UNANSWERED, UNSENT, Phase, Trace, WhenBusy
+from fmserve.serving.settings import Settings
+from loadtest.bench.generators import UNANSWERED, UNSENT, Phase, Trace, WhenBusy, trace_of
 from loadtest.bench.report import Target, spread, table, verdicts
 from loadtest.bench.rig import Rig
+from loadtest.processes import LOOPBACK, LoadTestError, Server
 
-CONNECTIONS = 512
+CONNECTIONS, OVERLOAD = 512, 3
+SURGE_CONNECTIONS, SURGE = 1500, 2
+MAX_WAIT_MS = Settings.model_fields["max_wait_ms"].default
 CLIENTS: dict[WhenBusy, str] = {"drop": "give up", "retry": "retry at once"}
 SECOND = 1e9
 CALM_SECONDS = 1.5
@@ -28,30 +38,66 @@ class Round(NamedTuple):
 
 
 def measure(rig: Rig) -> Iterator[str]:
-    rounds: dict[WhenBusy, list[Round]] = {busy: [] for busy in CLIENTS}
     with rig.fmserve() as server:
         rig.warm_up(server, rig.auction)
-        for _ in range(rig.rounds):
-            capacity = rig.generators.flat_out(server, rig.auction, 1).rate
-            phases = [Phase(2 * capacity, rig.seconds), Phase(capacity / 2, CALM_SECONDS)]
-            for busy, measured in rounds.items():
-                trace = rig.generators.paced(server, rig.auction, phases, CONNECTIONS, busy)
-                measured.append(_summarise(trace, capacity, rig.seconds))
+        cores = {"A whole core": _overload(rig, server)}
+        probes = [_slowest_probe_ms(rig, server) for _ in range(rig.rounds)]
+        with _busy_loop(rig):
+            cores["A core shared with a busy loop"] = _overload(rig, server)
 
-    titles = ["Capacity", "Scored", "503", "Not sent", "No reply"]
-    titles = [f"{title}, a second" for title in titles] + ["p99 of scored, ms", "p99 of the generator's delay, ms"]
-    columns = [[spread(values) for values in zip(*measured, strict=True)] for measured in rounds.values()]
-    yield table(["Clients that", *CLIENTS.values()], zip([*titles, "Recovery, s"], *columns, strict=True))
-
+    titles = [f"{title}, a second" for title in ("Capacity", "Scored", "503", "Not sent", "No reply")]
+    titles += ["p99 of scored, ms", "p99 of the generator's delay, ms", "Recovery, s"]
     targets = []
-    for busy, measured in rounds.items():
-        clients = f"clients {CLIENTS[busy]}"
-        targets += [
-            Target(f"{clients}: scored against capacity", [run.scored / run.capacity for run in measured], "≥", 0.5),
-            Target(f"{clients}: p99 of scored requests", [run.p99_ms for run in measured], "<", 50, " ms"),
-            Target(f"{clients}: recovery", [run.recovery_seconds for run in measured], "≤", 1, " s"),
-        ]
-    yield verdicts(targets)
+    for core, rounds in cores.items():
+        columns = [[spread(values) for values in zip(*measured, strict=True)] for measured in rounds.values()]
+        yield table([f"{core}, and clients that", *CLIENTS.values()], zip(titles, *columns, strict=True))
+        for busy, runs in rounds.items():
+            case = f"{core.lower()}, clients {CLIENTS[busy]}"
+            targets += [
+                Target(f"{case}: scored against capacity", [run.scored / run.capacity for run in runs], "≥", 0.5),
+                Target(f"{case}: p99 of scored requests", [run.p99_ms for run in runs], "≤", 2.5 * MAX_WAIT_MS, " ms"),
+                Target(f"{case}: the slowest recovery", [max(run.recovery_seconds for run in runs)], "≤", 1, " s"),
+            ]
+    what = f"the slowest probe on a new connection, with {SURGE_CONNECTIONS:,} others at {SURGE} times capacity"
+    yield verdicts([*targets, Target(what, [max(probes)], "≤", 250, " ms")])
+
+
+def _overload(rig: Rig, server: Server) -> dict[WhenBusy, list[Round]]:
+    rounds: dict[WhenBusy, list[Round]] = {busy: [] for busy in CLIENTS}
+    for _ in range(rig.rounds):
+        capacity = rig.generators.flat_out(server, rig.auction, 1).rate
+        phases = [Phase(OVERLOAD * capacity, rig.seconds), Phase(capacity / 2, CALM_SECONDS)]
+        for busy, measured in rounds.items():
+            trace = rig.generators.paced(server, rig.auction, phases, CONNECTIONS, busy)
+            measured.append(_summarise(trace, capacity, rig.seconds))
+    return rounds
+
+
+@contextmanager
+def _busy_loop(rig: Rig) -> Iterator[None]:
+    """On the server's core. It ends with its parent, however that ends."""
+    spin = "import os; parent = os.getppid()\nwhile os.getppid() == parent: sum(range(100_000))"
+    with subprocess.Popen([*map(str, rig.on_server_core), sys.executable, "-c", spin]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def _slowest_probe_ms(rig: Rig, server: Server) -> float:
+    """From before the surge's connections open until it is over, each probe on a connection of its own."""
+    phases = [Phase(SURGE * rig.generators.flat_out(server, rig.auction, 1).rate, rig.seconds)]
+    slowest = 0.0
+    with rig.generators.pacing(server, rig.auction, phases, SURGE_CONNECTIONS, "retry") as surge:
+        while not select.select([surge.stdout], [], [], 0.01)[0]:
+            began = time.monotonic()
+            with closing(http.client.HTTPConnection(LOOPBACK, server.port, timeout=30)) as connection:
+                connection.request("GET", "/health/live")
+                if (status := connection.getresponse().status) != 200:
+                    raise LoadTestError(f"a probe got {status}")
+            slowest = max(slowest, time.monotonic() - began)
+        trace_of(surge)
+    return 1000 * slowest
 
 
 def _summarise(trace: Trace, capacity: float, seconds: float) -> Round:
