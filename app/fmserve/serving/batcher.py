@@ -51,6 +51,7 @@ class Batcher:
         self._side_thread = SideThread(state, "large-requests", self._respond)
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
+        self.is_keeping_up = True  # Whether its last turn left nothing waiting.
 
     def submit(self, job: Job, codec: Codec) -> None:
         job.codec, job.queued_at = codec, monotonic()
@@ -58,7 +59,7 @@ class Batcher:
             if self._is_in_time(job, job.queued_at):
                 self._leave_to_side_thread(job)
             return
-        (self._searches if codec.is_search else self._predictions).append(job)
+        (self._searches if codec.is_search else self._predictions).add(job)
         if self._turn_due_since is None:
             self._turn_due_since = job.queued_at
             self._call_soon(self._take_turn)
@@ -91,9 +92,9 @@ class Batcher:
                 self._search_slice(data_plane, now)
                 now = monotonic()
         finally:
-            is_more = self._predictions or self._searches or self._searches_begun
-            self._turn_due_since = monotonic() if is_more else None
-            if is_more:
+            self.is_keeping_up = not (self._predictions or self._searches or self._searches_begun)
+            self._turn_due_since = None if self.is_keeping_up else monotonic()
+            if not self.is_keeping_up:
                 self._call_soon(self._take_turn)
 
     def _is_in_time(self, job: Job, now: float) -> bool:
@@ -125,7 +126,7 @@ class Batcher:
         taken: list[Job] = []
         batches: dict[tuple[Predictor, bool], list[Job]] = defaultdict(list)
         for _ in range(min(len(backlog), self._most_requests)):
-            job = backlog.popleft()
+            job = backlog.take()
             if job.disconnected or (job.deadline < math.inf and not self._is_in_time(job, now)):
                 continue
             # After a swap, no reply may name the old version, so a job that had begun begins again.
@@ -137,7 +138,9 @@ class Batcher:
                     break
         for (predictor, _has_rows), jobs in batches.items():
             self._predict(predictor, jobs)
-        backlog.extendleft([job for job in reversed(taken) if job.data_plane is not None])
+        for job in reversed(taken):
+            if job.data_plane is not None:
+                backlog.put_back(job)
 
     def _predict(self, predictor: Predictor, jobs: list[Job]) -> None:
         """Those that are answered, or go to the side thread, forget their work. The others must wait again."""
@@ -163,7 +166,7 @@ class Batcher:
     def _search_slice(self, data_plane: DataPlane, now: float) -> None:
         """Searches take turns, so that a long one delays a short one by little."""
         if self._searches and len(self._searches_begun) < _MOST_SEARCHES_BEGUN:
-            self._searches_begun.append(self._searches.popleft())
+            self._searches_begun.append(self._searches.take())
         job = self._searches_begun.popleft()
         if job.disconnected or not self._is_in_time(job, now):
             job.forget_work()

@@ -21,8 +21,8 @@ OVERLOADED = UnavailableError("the server is overloaded")
 TOO_LATE = UnavailableError("the request cannot be answered within its deadline")
 FAILED = InternalError("the server failed on this request, and has logged why")
 
-# An overload begins once requests have been late for _PATIENCE_SECONDS, in which _MANY more have come and still wait.
-# A few dozen busy connections, a pause of the machine or one burst therefore shed nothing.
+# An overload begins once requests have been late for _PATIENCE_SECONDS, more than _MANY wait, and as many have
+# come since. A few dozen busy connections, a pause of the machine or one burst therefore shed nothing.
 _MANY = 64
 _PATIENCE_SECONDS = 0.02
 _CALM_SECONDS = 0.05  # It ends after so long without a late request.
@@ -69,23 +69,43 @@ class Job:
 
 
 class Backlog(deque[Job]):
+    """Jobs in the order of their arrival. Call `shed` before taking any."""
+
     def __init__(self, max_wait: float, counters: Counters) -> None:
         super().__init__()
         self._max_wait, self._counters = max_wait, counters
         self._late_since = self._last_late = -math.inf
-        self._is_overloaded = False
+        self._arrivals = 0  # Since `_late_since`.
+        self._is_overloaded = self._is_newest_first = False
+
+    def add(self, job: Job) -> None:
+        self._arrivals += 1
+        self.append(job)
+
+    def take(self) -> Job:
+        """The oldest, as a rule. Behind a long and late queue every request would be late, so then the newest."""
+        return self.pop() if self._is_newest_first else self.popleft()
+
+    def put_back(self, job: Job) -> None:
+        """So that it is taken next."""
+        if self._is_newest_first:
+            self.append(job)
+        else:
+            self.appendleft(job)
 
     def shed(self, now: float) -> None:
-        """In an overload, answer 503 to those that have waited too long, whatever work is ahead of them."""
+        """In an overload, answer 503 to those that have waited too long."""
+        if self._is_newest_first and (not self or self[0].queued_at - self._last_late > _CALM_SECONDS):
+            self._is_newest_first = False
         if not self or now - self[0].queued_at <= self._max_wait:
             return
         if self[0].queued_at - self._last_late > _CALM_SECONDS:
-            self._late_since, self._is_overloaded = now, False
-        if len(self) <= _MANY and not self._is_overloaded:
+            self._late_since, self._arrivals, self._is_overloaded = now, 0, False
+        self._is_newest_first = self._is_overloaded or len(self) > _MANY
+        if not self._is_newest_first:
             return
         self._last_late = now
-        if now - self._late_since >= _PATIENCE_SECONDS and not self._is_overloaded:
-            self._is_overloaded = self[-_MANY].queued_at > self._late_since
+        self._is_overloaded |= now - self._late_since >= _PATIENCE_SECONDS and self._arrivals >= _MANY
         # The last is kept, or a worker whose every request takes longer than the limit would sit idle.
         while self._is_overloaded and len(self) > 1 and now - self[0].queued_at > self._max_wait:
             self._counters.shed[OVERLOAD] += 1

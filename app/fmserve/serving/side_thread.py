@@ -29,7 +29,7 @@ class SideThread:
     def submit(self, job: Job, work: Work) -> None:
         job.queued_at = job.queued_at or monotonic()
         job.work = work
-        self._backlog.append(job)
+        self._backlog.add(job)
         self._start_next()
 
     async def catch_up(self) -> None:
@@ -39,7 +39,7 @@ class SideThread:
     def _start_next(self) -> None:
         self._backlog.shed(now := monotonic())
         while self._backlog and not self._is_busy:
-            job, data_plane = self._backlog.popleft(), self._state.data_plane
+            job, data_plane = self._backlog.take(), self._state.data_plane
             if job.disconnected:
                 continue
             if data_plane is None:
@@ -55,7 +55,7 @@ class SideThread:
     def _finish(self, routing: Routing, job: Job, future: "asyncio.Future[object]") -> None:
         self._is_busy, reply = False, future.result()
         if self._state.data_plane is None or routing is not self._state.data_plane.routing:
-            self._backlog.appendleft(job)  # After a swap, no reply may name the old version.
+            self._backlog.put_back(job)  # After a swap, no reply may name the old version.
         elif isinstance(reply, RequestError):
             job.refuse(reply)
         else:

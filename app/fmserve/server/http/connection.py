@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import deque
+from functools import partial
 from time import monotonic
 from typing import cast
 
@@ -27,7 +28,7 @@ from fmserve.server.http.shared import Shared
 _REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _RARE_HEADERS = frozenset([b"x-deadline-ms", b"expect", b"content-encoding", b"transfer-encoding"])
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
-_DELAY_STEP_SECONDS, _LONGEST_DELAY_SECONDS = 0.05, 0.2
+_SHED_AGAIN_SECONDS = 0.5
 _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
 
 
@@ -39,7 +40,7 @@ class Connection(asyncio.Protocol):
         self._current: Exchange | None = None  # Being answered.
         self._pipelined: deque[Exchange] = deque()
         self._unsent_bytes = 0  # Of replies that the caller is slow to take.
-        self._sheds_in_a_row = 0
+        self._shed_at = -math.inf
         self._is_retired = shared.state.draining
         self._caller_has_finished = False
         self.active_at = monotonic()
@@ -123,23 +124,18 @@ class Connection(asyncio.Protocol):
         headers = reply.headers if keep_alive else reply.headers + b"connection: close\r\n"
         shared, status, content = self._shared, reply.status, reply.content
         self._transport.write(_REPLY % (STATUS_LINE[status], shared.date, len(content), headers, content))
-        if status == 200:
-            self._sheds_in_a_row = 0
         self._end(keep_alive)
         shared.state.count_request(exchange.route, status, self.active_at - exchange.began_at)
 
     def finish_shed(self, exchange: Exchange, reply: Reply) -> None:
-        """A 503 is not free, and callers that retry at once would keep an overload going long after its cause.
-
-        So each further one in a row is delayed a little longer.
-        """
-        delay = min(self._sheds_in_a_row * _DELAY_STEP_SECONDS, _LONGEST_DELAY_SECONDS, exchange.deadline - monotonic())
-        self._sheds_in_a_row += 1
-        if delay > 0:
-            self._release(exchange)
-            self._shared.loop.call_later(delay, self.finish, exchange, reply)
-        else:
+        """A caller who is shed only now and then is told at once."""
+        now, last_shed_at = monotonic(), self._shed_at
+        self._shed_at = now
+        if now - last_shed_at > _SHED_AGAIN_SECONDS:
             self.finish(exchange, reply)
+        else:
+            self._release(exchange)
+            self._shared.delayed_refusals.add(partial(self.finish, exchange, reply), exchange.deadline)
 
     # What the server calls.
 

@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.server import ServerState
 
 from fmserve.errors import UnavailableError
+from fmserve.server.http.delayed import DelayedRefusals
 from fmserve.server.http.exchange import Exchange, TokenCheck
 from fmserve.server.http.replies import HttpError
 from fmserve.serving.batcher import Batcher
@@ -31,6 +32,7 @@ class Shared:
         self.connections: set[Any] = server_state.connections
         self.loop = asyncio.get_running_loop()
         self.token_check = TokenCheck(state.settings) if state.settings.token else None
+        self.delayed_refusals = DelayedRefusals(batcher)
         self.held_bytes = 0
         self.update_date()
 
