@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test loadtest bench
+.PHONY: run test loadtest bench examples
 
 # Only a folder is ever given the demo: an empty Redis may be a real store that awaits its first model.
 run: $(VENV)/.train
@@ -31,6 +31,10 @@ loadtest: $(VENV)/.dev
 bench: $(VENV)/.dev
 	@scripts/get-programs "$(BIN)" redis-server wrk cc
 	"$(BIN)/python" -m loadtest.bench $(ARGS)
+
+examples: $(VENV)/.dev
+	@scripts/get-programs "$(BIN)" go javac gson
+	"$(BIN)/pytest" examples $(ARGS)
 
 $(VENV)/.train $(VENV)/.dev: $(VENV)/.%: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fmserve needs Python 3.11 or later: set PYTHON")'

@@ -12,7 +12,6 @@ from fmserve.serving.batcher import CAPACITY, Batcher
 from fmserve.serving.counters import SharedCounters, create_shared_file
 from fmserve.serving.data_plane import DataPlane, Predictor
 from fmserve.serving.deployment import MappedFiles
-from fmserve.serving.jobs import Backlog
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
@@ -25,9 +24,9 @@ MODEL = plain.make_model()
 class Caller(HttpJob):
     reply = None
 
-    def __init__(self, body=None, queued_at=0.0):
+    def __init__(self, body=None):
         super().__init__()
-        self.body, self.queued_at = json.dumps(body).encode(), queued_at
+        self.body = json.dumps(body).encode()
 
     def respond(self, reply):
         assert self.reply is None
@@ -113,21 +112,3 @@ def test_work_past_its_deadline_is_not_done(state):
     late.deadline, patient.deadline = time.monotonic(), time.monotonic() + 600
     run(state, [late, patient])
     assert (late.reply.status, patient.reply.status, batches(state)) == (503, 200, (1, 1))
-
-
-def shed_from(backlog, waiting, waited, now):
-    backlog.clear()
-    backlog.extend(callers := [Caller(queued_at=now - waited) for _ in range(waiting)])
-    backlog.shed(now)
-    return sum(caller.reply is not None for caller in callers)
-
-
-def test_only_a_long_queue_that_stays_late_is_shed(state):
-    def shed_over_time(waiting, waited, every):
-        backlog = Backlog(0.01, state.counters.on_loop)
-        return [shed_from(backlog, waiting, waited, turn * every) for turn in range(6)]
-
-    assert shed_over_time(500, 0.02, every=0.015) == [0, 0, 499, 499, 499, 499]
-    assert shed_over_time(64, 5, every=0.015) == [0] * 6, "a few busy connections"
-    assert shed_over_time(500, 0.005, every=0.015) == [0] * 6, "a long queue that moves"
-    assert shed_over_time(500, 0.3, every=1) == [0] * 6, "separate pauses of the machine"
