@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, NoReturn, TypeAlias
 
 from fmserve.errors import InputError, faults_in
 
@@ -31,11 +31,23 @@ _COMPRESSIONS = {
     "lz4": rb"\x04\x22\x4d\x18",
     "deflate": rb"\x78\x9c",
 }
+# Patterns for the files that mark a folder as a table which keeps its deleted and replaced rows.
+HISTORY_MARKERS = {"_delta_log/*": "Delta Lake", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 _PARTIAL_FILES = ".*." + "[0-9a-f]" * 8 + ".partial"
 
 
 def unwatched(done: int, total: int) -> None:
     """The progress of a job that nobody watches."""
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a name in a folder of parts is no part, as `_SUCCESS` and `.part-0.crc` are not. `_day=1` is one."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")
+
+
+def refuse_table_with_history(location: str, marker: str) -> NoReturn:
+    kind = HISTORY_MARKERS[marker]
+    raise InputError(f"{location} holds a {kind} table, whose files have deleted rows too. Export it as Parquet")
 
 
 def compression_of(start: bytes) -> str | None:

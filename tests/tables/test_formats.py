@@ -1,6 +1,9 @@
+import bz2
 import csv
 import gzip
 import io
+import lzma
+import zlib
 from decimal import Decimal
 
 import pyarrow as pa
@@ -11,6 +14,8 @@ from hypothesis import strategies as st
 
 from fmserve.errors import InputError
 from fmserve.tables import delimited, open_table
+from fmserve.tables.labels import find_label
+from tests.tables.reading import read
 
 CLEAN = "click,site,id\n1,623049e6,18446744073709551617\n0,,007\n"
 ROWS = [{"click": "1", "site": "623049e6", "id": "18446744073709551617"}, {"click": "0", "site": "", "id": "007"}]
@@ -25,18 +30,13 @@ def save(tmp_path):
     return save
 
 
-def read(path, *arguments, **options):
-    table = open_table(path, *arguments, **options)
-    return [row for batch in table.batches() for row in batch.records(table.columns)]
-
-
 def lines_of(path):
     return [line for batch in open_table(path).batches() for line in batch.lines.tolist()]
 
 
 def parquet_bytes(**columns):
     file = io.BytesIO()
-    pq.write_table(pa.table(columns), file)
+    pq.write_table(pa.table(columns), file, compression="none", write_page_checksum=True, write_page_index=True)
     return file.getvalue()
 
 
@@ -48,6 +48,10 @@ SAVED = {
     "CR": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons": CLEAN.replace(",", ";"),
+    "Ctrl-A": CLEAN.replace(",", "\x01"),
+    "Excel's separator line": "sep=;\r\n" + CLEAN.replace(",", ";"),
+    "empty cells above the header": ",,\n" + CLEAN,
+    "spaces before quotes": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()),
     "spaces after commas": CLEAN.replace(",", ", "),
     "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "blank rows": "\n \n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
@@ -83,6 +87,16 @@ def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
         (gzip.compress(CLEAN.encode() * 9000, mtime=0)[:-30], "cut short"),
         (SAVED["Parquet"][:-30], "cut short"),
         (parquet_bytes(user=[b"\xff"]), "column 'user' has the type"),
+        (SAVED["Parquet"].replace(b"623049e6", b"623049e7"), "damaged.*checksum"),
+        (SAVED["Parquet"] * 2, "several Parquet files"),
+        (parquet_bytes(a=[1]) + parquet_bytes(a=list(range(999))), "several Parquet files"),
+        (parquet_bytes(a=list(range(999))) + parquet_bytes(a=[1]), "several Parquet files"),
+        ('a,b\n"x,1\ny",0\n', "line 2: a quote opens in column 'a'"),
+        ('a,b\n1,"55" wide"\n', "line 2: a quote opens in column 'b'"),
+        ('"a"\t"b"\n"x"\t"y', "line 2: a quote opens in column 'b'"),
+        ("0:2 5:1\n1:3 6:1\n", "may be `label:weight`"),
+        ("-1:2 5:1\n1:-2 5:1\n", "line 2: expected a weight"),
+        (b"Obj\x01\x04", "Avro"),
         (b"PK\x03\x04...", "spreadsheet"),
         ('[{"a": 1}]', "JSON array"),
         ('{"a": 1}\n\n{"a": NaN,}', "line 3: expected one JSON object"),
@@ -169,4 +183,61 @@ def test_libsvm_rows_become_pairs(save):
     assert batch.lines.tolist() == [1, 3, 4]
     (batch,) = open_table(save("1 3:1\n0 ad=a:1\n")).batches()
     with pytest.raises(InputError, match="line 2: expected a feature's number"):
+        batch.row_numbers()
+
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda content: pa.compress(content, "zstd", asbytes=True),
+    "lz4": lambda content: pa.compress(content, "lz4", asbytes=True),
+    "deflate": zlib.compress,
+}
+
+
+@pytest.mark.parametrize("name", PACKERS)
+def test_a_compressed_file_is_read_to_its_end_or_refused(save, name):
+    pack, (header, _, body) = PACKERS[name], CLEAN.encode().partition(b"\n")
+    assert read(save(pack(header + b"\n" + body) + pack(body))) == ROWS * 2
+    assert read(save(pack(SAVED["Parquet"]))) == ROWS
+    with pytest.raises(InputError, match=f"the {name} data is cut short"):
+        read(save(pack(CLEAN.encode())[:-5]))
+
+
+@pytest.mark.parametrize(
+    ("content", "cells"),
+    [
+        ('n,v\n1,"55\\""\n2,\\N\n3,"a,\\\\"\n4,""\n', ['55"', "\\N", "a,\\", ""]),
+        ('n,v\n1,"C:\\"\n2,"a ""b"""\n', ["C:\\", 'a "b"']),
+        ('n\tv\n1\t"27 inch\n2\t55"\n3\t"x"\n', ['"27 inch', '55"', '"x"']),
+        ('n\tv\n1\t"Best" buy\n', ['"Best" buy']),
+        ('n\tv\n1\t"a\tb"\n2\t"c\r\nd"\n', ["a\tb", "c\r\nd"]),
+    ],
+    ids=["Spark", "doubled", "raw tabs", "raw tabs with a quoted word", "quoted tabs"],
+)
+def test_quotes_are_read_as_their_writer_meant_them(save, content, cells):
+    assert [row["v"] for row in read(save(content))] == cells
+
+
+def test_a_first_word_with_a_colon_is_a_weighted_label_only_where_it_must_be(save):
+    def pairs_of(content, needs_labels=False):
+        table = open_table(save(content))
+        if needs_labels:
+            find_label(table, None)
+        (batch,) = table.batches()
+        weights = batch.pairs.weights
+        return batch.row_numbers().tolist(), None if weights is None else weights.tolist()
+
+    assert pairs_of("0:1 5:1\n1:1 6:1\n") == ([0, 5, 1, 6], None)
+    assert pairs_of("0:0.5 5:1\n0:0.7 6:1\n") == ([0, 5, 0, 6], None)
+    assert pairs_of("-1:2 5:1\n1 6:1\n") == ([5, 6], [2, 1])
+    assert pairs_of("0:2 5:1\n1:3 6:1\n", needs_labels=True) == ([5, 6], [2, 3])
+
+
+def test_libffm_rows_have_fields(save):
+    (batch,) = open_table(save("1 0:3:1 12:40:0.5\n1:7:2\n")).batches()
+    assert batch.row_numbers(field_aware=True).tolist() == [3, 40, 7]
+    assert (batch.pairs.fields.tolist(), batch.pairs.x.tolist()) == ([0, 12, 1], [1, 0.5, 2])
+    with pytest.raises(InputError, match="line 1: expected `feature:x`, not libffm's"):
         batch.row_numbers()

@@ -1,10 +1,13 @@
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from fmserve.errors import InputError
 from fmserve.models.model import Model
 from fmserve.tables import open_table
 from fmserve.training.scoring import LogScorer
+from tests.families import random_ffm
 from tests.training.clicks import planted_rows, scores_of, write_csv
 
 NAMES = ["user=u0", "user=u1", "user=", "ad=0", "ad=1", 'ad=迪士尼 "\\\n', "price"]
@@ -71,3 +74,23 @@ def test_a_log_that_does_not_fit_is_refused(tmp_path, model, text, message):
     (tmp_path / "log").write_text(text)
     with pytest.raises(InputError, match=message):
         scores_of(model, tmp_path / "log")
+
+
+def test_values_that_are_looked_up_once_score_and_count_as_each_cell_does(tmp_path):
+    rows = [{"user": row["user"] or None, "ad": str(row["ad"]), "price": 2.5 if row["price"] else None} for row in ROWS]
+    pq.write_table(pa.Table.from_pylist(rows), parquet := tmp_path / "log.parquet")
+    assert all(pa.types.is_dictionary(next(open_table(parquet).batches()).coded_column(name).type) for name in rows[0])
+    assert scores_of(MODEL, parquet).tolist() == MODEL.predict(candidates=rows).tolist()
+    coded, plain = (scorer_after(MODEL, log) for log in (parquet, write_csv(tmp_path / "log.csv", rows)))
+    assert (coded.unseen(), coded.missing()) == (plain.unseen(), plain.missing())
+    with pytest.raises(InputError, match="position 8: column 'price' holds 'free'"):
+        scores_of(MODEL, pa.table({"ad": [0] * 9, "price": pa.array(["1"] * 8 + ["free"]).dictionary_encode()}))
+
+
+def test_libffm_rows_are_for_a_field_aware_model_alone(tmp_path):
+    (log := tmp_path / "log").write_text("1 0:3:1 1:9:0.5\n0 2:4:1 0:1:2\n")
+    model = random_ffm(named=False)
+    expected = model.predict(candidates=[[[0, 3, 1], [1, 9, 0.5]], [[2, 4, 1], [0, 1, 2]]])
+    assert scores_of(model, log).tolist() == expected.tolist()
+    with pytest.raises(InputError, match="line 1: expected `feature:x`, not libffm's"):
+        scores_of(PLAIN, log)

@@ -1,4 +1,4 @@
-"""A model as Python programs use it: with data frames, dates and NaN, from a store, and across processes."""
+"""A model as Python programs use it: with data frames, from a store, and across processes."""
 
 import io
 import os
@@ -10,8 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.api.tables import frame_rows, is_frame, json_row, require_train_extra
+from fmserve.api.tables import frame_rows, is_frame, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
+from fmserve.features.python_rows import to_json
 from fmserve.models import explanation, model
 from fmserve.registry.publishing import load_model, scratch_file
 from fmserve.store import DEFAULT_NAME
@@ -39,11 +40,7 @@ class Model(model.Model):
             features, candidates = None, features
         if is_frame(candidates):
             candidates = frame_rows(candidates, {field.name for field in self.fields()})
-        elif isinstance(candidates, Sequence | np.ndarray) and not isinstance(candidates, str):
-            candidates = [json_row(row) for row in candidates]
-        else:
-            candidates = json_row(candidates)
-        return super().predict(json_row(features), candidates)
+        return super().predict(features, candidates)
 
     def score(self, table: "Source", columns: Sequence[str] | None = None) -> NDArray[np.float64]:
         """Each row's click probability, as `fmserve score` gives it. Warns of fields that the table lacks."""
@@ -59,11 +56,7 @@ class Model(model.Model):
 
     def explain(self, features: Any) -> explanation.Explanation:
         """What `POST /explain` gives for one row."""
-        try:
-            encoded = msgspec.json.encode(json_row(features))
-        except (TypeError, ValueError) as error:
-            raise RequestError(f"expected one row, of values that JSON can hold: {error}", ["features"]) from None
-        return explanation.explain(self, msgspec.Raw(encoded))
+        return explanation.explain(self, msgspec.Raw(to_json(features)))
 
     def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
         """A pickle holds the whole model file, since another machine may lack its path."""

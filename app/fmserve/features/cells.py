@@ -5,26 +5,28 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.features.adding import add_number, add_pair, add_value, ignore
-from fmserve.features.entries import record
+from fmserve.features.adding import add_number, add_pair, add_row, add_value, ignore, look_up, write_value
+from fmserve.features.entries import ENTRY, EntryArray, record
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.parts import LOOKUPS_AT_ONCE, begin_request, end_part, end_request, look_up_from
-from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import Fault, Workspace
+from fmserve.features.vocabulary import Vocabulary, separator_of
+from fmserve.features.workspace import PENDING, Fault, Workspace
 from fmserve.kernels.compiling import Bytes, IntMatrix, WritableBytes, array_type, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
 
 # One value, with its span in the text. In a row of pairs, the span is the feature, and `field` is ABSENT or a triple's.
 CELL = record(x="f8", start="i4", end="i4", field="i4", kind="i4")
 # The span holds text, a number as JSON writes one, or the name of a field that the model lacks. A NUMBER is in `x`.
-TEXT, NUMERAL, IGNORED, NUMBER = range(4)
+# One that was FOUND has been looked up already: `start` is its row, and `end` says whether its value was unseen.
+TEXT, NUMERAL, IGNORED, NUMBER, FOUND = range(5)
+CellArray = Annotated[NDArray[np.void], array_type(CELL, writable=True)]
 
 
 class Cells(NamedTuple):
     """One request, for one vocabulary. Part 0 is `features`, and part i + 1 is candidate i."""
 
     text: WritableBytes  # A working text.
-    items: Annotated[NDArray[np.void], array_type(CELL, writable=True)]
+    items: CellArray
     starts: IntMatrix  # Column c gives part p the items from `starts[c, p]` to `starts[c, p + 1]`.
     has_fields: Bytes  # For each part, whether it holds fields' values. If not, it holds pairs.
     names_a_field: bool  # Whether it names one of the model's fields, with or without a value.
@@ -34,6 +36,11 @@ class Cells(NamedTuple):
 
 @inline
 def _add_value(text: WritableBytes, cell: Any, vocabulary: Vocabulary, workspace: Workspace) -> Fault:
+    if cell.kind == FOUND:
+        entry = workspace.entries[workspace.cursor[0].entries]
+        fault = add_row(workspace, cell.field, cell.start, cell.x, True)
+        entry.unseen = cell.end != 0
+        return fault
     if cell.kind in (TEXT, NUMERAL):
         return add_value(text, cell.start, cell.end, cell.kind == NUMERAL, cell.field, vocabulary, workspace)
     if cell.kind == NUMBER:
@@ -103,3 +110,21 @@ def encode_cells(cells: Cells, index: int, vocabulary: Vocabulary, workspace: Wo
     count, fault = _read_parts(cells, vocabulary, workspace)
     end_request(workspace, index, count, fault)
     return int(workspace.requests[index].rows)
+
+
+def look_up_cells(text: NDArray[np.uint8], cells: NDArray[np.void], vocabulary: Vocabulary) -> None:
+    """Make FOUND each TEXT cell that gives one entry. Any other is left for `encode_cells` to split, skip or refuse."""
+    _look_up_cells(text, cells, vocabulary, np.empty(1, ENTRY))
+
+
+@kernel
+def _look_up_cells(text: WritableBytes, cells: CellArray, vocabulary: Vocabulary, scratch: EntryArray) -> None:
+    entry = scratch[0]
+    for index in range(len(cells)):
+        cell = cells[index]
+        if cell.start == cell.end or separator_of(vocabulary, cell.field):
+            continue
+        if write_value(text, cell.start, cell.end, False, cell.field, vocabulary, entry) == Fault.NONE:
+            if entry.row == PENDING:
+                look_up(text, vocabulary, entry)
+            cell.kind, cell.start, cell.end, cell.x = FOUND, entry.row, entry.unseen, entry.x

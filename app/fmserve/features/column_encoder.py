@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.cells import CELL, IGNORED, NUMBER, NUMERAL, TEXT, Cells, encode_cells
+from fmserve.features.cells import CELL, IGNORED, NUMBER, NUMERAL, TEXT, Cells, encode_cells, look_up_cells
 from fmserve.features.encoder import Encoded, Encoder
 from fmserve.features.python_rows import widen
 from fmserve.features.texts import Texts
-from fmserve.features.values import SPARE
+from fmserve.features.values import SPARE, working_text
 from fmserve.features.vocabulary import CATEGORY, KIND, MAX_ROWS, Vocabulary
 from fmserve.features.workspace import Capacity
 from fmserve.kernels.compiling import read_only
@@ -28,7 +28,17 @@ class Lists(NamedTuple):
     starts: NDArray[np.int64]
 
 
-Column = Values | Lists
+class Coded(NamedTuple):
+    """Row i has `values[codes[i]]`. Each value is looked up once, however many rows have it.
+
+    It is not for a field with a separator, whose pieces `capacity_for_cells` reckons from the length of the text.
+    """
+
+    values: Texts
+    codes: NDArray[np.int32]
+
+
+Column = Values | Lists | Coded
 
 
 class ColumnEncoder(Encoder[Cells]):
@@ -71,6 +81,8 @@ def cells_of_columns(
         if field == ABSENT:
             text = np.frombuffer(name.encode(), np.uint8)
             own["kind"], own["start"], own["end"] = IGNORED, text_bytes, text_bytes + len(text)
+        elif isinstance(column, Coded):
+            text = _fill_coded(own, column, field, vocabulary, text_bytes)
         else:
             text = _fill(own, column, vocabulary.fields[field, KIND] == CATEGORY, text_bytes)
         starts[index, 0] = used
@@ -113,6 +125,8 @@ def _pack_cells(
 
 
 def _values(column: Column) -> Values:
+    if isinstance(column, Coded):
+        return column.codes
     return column.values if isinstance(column, Lists) else column
 
 
@@ -129,6 +143,20 @@ def _row_starts(column: Column, rows: int, place: Sequence[str]) -> NDArray[np.i
     if isinstance(column, Lists) and (starts[0] != 0 or starts[-1] != length or (np.diff(starts) < 0).any()):
         raise RequestError("the lists' starts must rise from 0 to the count of their values", place)
     return starts
+
+
+def _fill_coded(
+    cells: NDArray[np.void], column: Coded, field: int, vocabulary: Vocabulary, text_start: int
+) -> NDArray[np.uint8]:
+    distinct = np.empty(column.values.count, CELL)
+    distinct["field"] = field
+    text = _fill(distinct, column.values, True, 0)
+    look_up_cells(working_text(text), distinct, vocabulary)
+    for edge in ("start", "end"):
+        distinct[edge][distinct["kind"] == TEXT] += text_start
+    as_bytes = np.dtype((np.void, CELL.itemsize))  # NumPy copies records a field at a time, and bytes all at once.
+    cells.view(as_bytes)[:] = distinct.view(as_bytes).take(column.codes)
+    return text
 
 
 def _fill(cells: NDArray[np.void], column: Column, is_category: bool, text_start: int) -> NDArray[np.uint8]:

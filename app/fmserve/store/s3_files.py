@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fmserve.errors import InputError
-from fmserve.files import Progress
+from fmserve.files import HISTORY_MARKERS, Progress, is_bookkeeping, refuse_table_with_history
 from fmserve.store.s3_bucket import Bucket
 
 if TYPE_CHECKING:
@@ -60,6 +60,9 @@ def _find_all(bucket: Bucket) -> list["ObjectMeta"]:
     pattern = [part for part in bucket.key.split("/") if part]
     with bucket.talking():
         listed = bucket.client.list(prefix or None, chunk_size=1000).collect()
+    for marker in HISTORY_MARKERS:
+        if any(fnmatchcase(f"/{found['path']}", f"*/{marker}") for found in listed):
+            refuse_table_with_history(bucket.url, marker)
     # An empty object is no table, and is how some tools make a folder show.
     wanted = [found for found in listed if found["size"] and _matches(found["path"].split("/"), pattern)]
     return sorted(wanted, key=lambda found: found["path"])
@@ -68,10 +71,10 @@ def _find_all(bucket: Bucket) -> list["ObjectMeta"]:
 def _matches(parts: list[str], pattern: list[str]) -> bool:
     """Whether the pattern names this key or a folder above it. As in a shell, only ** spans folders."""
     if not pattern:
-        return not any(part.startswith(("_", ".")) for part in parts)
+        return not any(map(is_bookkeeping, parts))
     if not parts:
         return False
-    if parts[0].startswith(("_", ".")) and not pattern[0].startswith(("_", ".")):
+    if is_bookkeeping(parts[0]) and not pattern[0].startswith(("_", ".")):
         return False
     if pattern[0] == "**":
         return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)

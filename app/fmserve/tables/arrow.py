@@ -26,6 +26,10 @@ def from_texts(texts: Texts) -> Array:
     return pa.LargeStringArray.from_buffers(texts.count, pa.py_buffer(texts.offsets), pa.py_buffer(texts.data))
 
 
+def decoded(column: Array) -> Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
 def flatten(column: Array) -> tuple[Array, NDArray[np.int64] | None]:
     """A column's values and, if it holds lists, where each row's start and the last row's end."""
     if column.type == TEXT:

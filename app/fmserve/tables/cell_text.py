@@ -4,10 +4,9 @@ import functools
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fmserve.errors import InputError, quote
-from fmserve.features.python_values import EXACT_FLOATS_BELOW
+from fmserve.features.python_rows import widen
 from fmserve.features.values import number_category
 from fmserve.tables.arrow import TEXT, Array
 
@@ -26,6 +25,7 @@ def text_of_number(number: str) -> str:
 
 
 def text_of_array(values: Array, column: str) -> Array:
+    """Numbers, and values that were dictionary-encoded, come dictionary-encoded: each is spelt only once."""
     try:
         return _text_of_array(values)
     except pa.ArrowException:
@@ -33,27 +33,35 @@ def text_of_array(values: Array, column: str) -> Array:
 
 
 def _text_of_array(values: Array) -> Array:
-    if pa.types.is_dictionary(values.type):
-        return _text_of_array(values.dictionary).take(values.indices).fill_null("")
-    if values.type == pa.uuid():
-        return pa.array([str(value or "") for value in values.to_pylist()], TEXT)
-    if not (pa.types.is_floating(values.type) or pa.types.is_decimal(values.type)):
-        return values.cast(TEXT).fill_null("")
     if values.type == pa.float16():
         values = values.cast(pa.float32())
-    distinct = values.dictionary_encode()
-    numbers, texts = distinct.dictionary, distinct.dictionary.cast(TEXT)
+    if pa.types.is_integer(values.type) or _has_fractions(values):
+        values = values.dictionary_encode()
+    if not pa.types.is_dictionary(values.type):
+        return _spell(values)
+    texts = pa.concat_arrays([_spell(values.dictionary), pa.array([""], TEXT)])
+    codes = values.indices.cast(pa.int32()).fill_null(len(texts) - 1)
+    return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
+
+
+def _has_fractions(values: Array) -> bool:
+    return bool(pa.types.is_floating(values.type) or pa.types.is_decimal(values.type))
+
+
+def _spell(values: Array) -> Array:
+    if values.type == pa.uuid():
+        return pa.array([str(value or "") for value in values.to_pylist()], TEXT)
     if values.type == pa.float32():
-        is_whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), EXACT_FLOATS_BELOW))
-        texts = pc.if_else(is_whole, numbers.cast(pa.float64()).cast(TEXT), texts)
-    return pa.array(map(text_of_number, texts.to_pylist()), TEXT, size=len(texts)).take(distinct.indices).fill_null("")
+        values = pa.array(widen(values.to_numpy(zero_copy_only=False)))
+    texts = values.cast(TEXT).fill_null("")
+    return pa.array(map(text_of_number, texts.to_pylist()), TEXT, size=len(texts)) if _has_fractions(values) else texts
 
 
 def text_of_values(values: list[Any], column: str) -> Array:
     """The values are those of JSON, and not nested."""
     kinds = set(map(type, values)) - {type(None)}
     if strange := [kind for kind in kinds if not issubclass(kind, str | int | float)]:
-        raise InputError(f"column {quote(column)} holds a {strange[0].__name__}. {_EXPECTED}")
+        raise InputError(f"column {quote(column)} holds a value of the type {strange[0].__name__}. {_EXPECTED}")
     try:
         if kinds <= {str}:
             return pa.array(values, TEXT).fill_null("")

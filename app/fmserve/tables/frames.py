@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
-from fmserve.errors import faults_in
-from fmserve.features.python_values import json_value
+from fmserve.errors import RequestError, faults_in
+from fmserve.features.python_rows import to_json
 from fmserve.files import Progress
+from fmserve.tables.cell_text import text_of_number
 from fmserve.tables.nesting import FlatColumns, Values
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import BATCH_ROWS, Table, refuse_repeated_names
+
+_DECODER = msgspec.json.Decoder(float_hook=text_of_number)
 
 
 class FrameTable(Table):
@@ -34,7 +38,7 @@ class FrameTable(Table):
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
         for start in range(0, self._row_count, BATCH_ROWS):
             end = min(start + BATCH_ROWS, self._row_count)
-            yield TableRows(self.path, np.arange(start, end), self._flatten(start).column, unit="position")
+            yield TableRows(self.path, np.arange(start, end), self._flatten(start).coded_column, unit="position")
             if progress:
                 progress(end, self._row_count)
 
@@ -55,4 +59,13 @@ def _values_of_series(series: Any) -> Values:
         except (pa.ArrowException, TypeError):
             pass
     # `pandas.cut` gives intervals, which a CSV file would hold as their text.
-    return [str(value) if type(value).__name__ == "Interval" else json_value(value) for value in series]
+    values = [str(value) if type(value).__name__ == "Interval" else value for value in series]
+    return _as_json_values(values)
+
+
+def _as_json_values(values: list[Any]) -> list[Any]:
+    """What JSON cannot hold is kept as it is, and is a fault only if its column is read."""
+    try:
+        return list(_DECODER.decode(to_json(values)))
+    except RequestError:
+        return [_as_json_values([value])[0] for value in values] if len(values) > 1 else values

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
 from fmserve.features.limits import MAX_DEPTH
-from fmserve.tables.arrow import TEXT, Array
+from fmserve.tables.arrow import TEXT, Array, decoded
 from fmserve.tables.cell_text import text_of_array, text_of_values
 from fmserve.tables.table import MAX_COLUMNS
 
@@ -52,6 +52,10 @@ class FlatColumns:
 
     def column(self, name: str) -> Array:
         """Texts, or lists of texts if some row has a list or several values. A name that no row has is missing."""
+        return decoded(self.coded_column(name))
+
+    def coded_column(self, name: str) -> Array:
+        """As `column`, but texts may be dictionary-encoded."""
         runs, row_count = self._runs.get(name, []), len(self._all_rows)
         if not runs:
             return pa.repeat(pa.scalar("", TEXT), row_count)
@@ -59,7 +63,7 @@ class FlatColumns:
         texts = [to_text(run.values, name) for to_text, run in zip(convert, runs, strict=True)]
         if len(runs) == 1 and runs[0].rows is self._all_rows:
             return texts[0]
-        values, rows = pa.concat_arrays(texts), np.concatenate([run.rows for run in runs])
+        values, rows = pa.concat_arrays(list(map(decoded, texts))), np.concatenate([run.rows for run in runs])
         given = np.flatnonzero(pc.not_equal(values, ""))
         given = given[np.argsort(rows[given], kind="stable")]
         counts = np.bincount(rows[given], minlength=row_count)
@@ -122,14 +126,14 @@ def _open_values(run: _Run) -> Iterator[tuple[str | None, _Run]]:
 
 def _open_array(run: _Run) -> Iterator[tuple[str | None, _Run]]:
     """As `_open_values`, for an Arrow array. A map is an object."""
-    array = run.values
+    array: Array = run.values
     if pa.types.is_struct(array.type):
         for field, values in zip(array.type, array.flatten(), strict=True):
             yield field.name, run.deeper(values, run.rows)
     elif pa.types.is_map(array.type):
         items, rows = _items(array.cast(pa.list_(array.type.field(0))), run.rows)
         keys, values = items.flatten()
-        keys = text_of_array(keys, "a map's key").dictionary_encode()
+        keys = decoded(text_of_array(keys, "a map's key")).dictionary_encode()
         codes = keys.indices.to_numpy()
         groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
         for key, group in zip(keys.dictionary.to_pylist(), groups, strict=False):

@@ -39,7 +39,7 @@ class ParquetTable(Table):
             done = 0
             for block in file.iter_batches(BATCH_ROWS, use_threads=False):
                 rows = np.arange(done + 1, done + 1 + block.num_rows)
-                yield TableRows(self.path, rows, self._flatten(block).column, unit="row")
+                yield TableRows(self.path, rows, self._flatten(block).coded_column, unit="row")
                 done += block.num_rows
                 if progress:
                     progress(done, file.metadata.num_rows)
@@ -65,7 +65,14 @@ class ParquetTable(Table):
                 copy.flush()
                 source = Path(copy.name)
             try:
-                reader = pyarrow.parquet.ParquetFile(str(source), pre_buffer=False, page_checksum_verification=True)
+                metadata = pyarrow.parquet.read_metadata(str(source))
+                reader = pyarrow.parquet.ParquetFile(
+                    str(source),
+                    metadata=metadata,
+                    read_dictionary=_columns_of_few_texts(metadata),
+                    pre_buffer=False,
+                    page_checksum_verification=True,
+                )
                 yield stack.enter_context(reader), source
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 raise InputError(f"{self.path}: the Parquet file is cut short or damaged: {error}") from None
@@ -86,3 +93,17 @@ class ParquetTable(Table):
                         f"{self.path} is several Parquet files joined end to end, which is not Parquet. "
                         "Give the separate files, or their folder"
                     )
+
+
+def _columns_of_few_texts(metadata: Any) -> list[str]:
+    """Those that are stored as codes. A text that is written out takes four bytes for its length alone."""
+    if not metadata.num_row_groups:
+        return []
+    chunks = map(metadata.row_group(0).column, range(metadata.num_columns))
+    return [
+        chunk.path_in_schema
+        for chunk in chunks
+        if chunk.physical_type == "BYTE_ARRAY"
+        and "." not in chunk.path_in_schema
+        and chunk.total_uncompressed_size < 4 * chunk.num_values
+    ]

@@ -13,48 +13,48 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, listed, quote
-from fmserve.files import Progress, unwatched
+from fmserve.files import HISTORY_MARKERS, Progress, is_bookkeeping, refuse_table_with_history, unwatched
 from fmserve.tables.arrow import TEXT, Array
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import Table
 
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-# These tables keep deleted and replaced rows in their files, and only their own readers know which.
-_TABLES_WITH_HISTORY = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
 def find_files(source: str) -> list[Path]:
-    """The files of a folder or a pattern, with numbers in their natural order, so that hour=2 is before hour=10."""
-    if Path(source).exists() or not glob.has_magic(source):
-        matches = [Path(source)]
+    """A file itself, or the files of a folder or a pattern."""
+    path = Path(source).expanduser()
+    if "://" in source and not path.exists():
+        raise InputError(f"{source}: a table is read from a path or from s3://, and from no other kind of URL")
+    if path.exists() or not glob.has_magic(source):
+        if not path.is_dir():
+            return [path]
+        matches = [path]
     else:
-        fixed_parts = len(Path(re.split(r"[*?[]", source)[0] + "*").parts) - 1
-        matches = [Path(match) for match in glob.glob(source, recursive=True)]  # noqa: PTH207
+        fixed_parts = len(Path(re.split(r"[*?[]", str(path))[0] + "*").parts) - 1
+        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
         matches = [match for match in matches if not any(map(is_bookkeeping, match.parts[fixed_parts:]))]
     files = {file for match in matches for file in _files_under(match)}
     if not files:
-        raise InputError(f"{source} holds no files" if Path(source).exists() else f"no file matches {source}")
-    return sorted(files, key=_natural_order)
-
-
-def is_bookkeeping(name: str) -> bool:
-    """As in Hadoop: `_SUCCESS`, `_temporary`, `.part-0.crc`. A partition's key may start with an underscore."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")
+        raise InputError(f"{source} holds no files" if path.exists() else f"no file matches {source}")
+    for folder in {folder for file in files for folder in file.absolute().parents}:
+        for marker in HISTORY_MARKERS:
+            if os.path.lexists(folder / marker.partition("/")[0]) and any(folder.glob(marker)):
+                refuse_table_with_history(str(folder), marker)
+    return sorted(files, key=natural_order)
 
 
 def _files_under(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
         return
-    for marker, kind in _TABLES_WITH_HISTORY.items():
-        if any(path.glob(marker)):
-            raise InputError(f"{path} is a {kind} table, whose files hold deleted rows too. Export it as Parquet")
     for child in path.iterdir():
         if not is_bookkeeping(child.name):
             yield from _files_under(child)
 
 
-def _natural_order(path: Path) -> list[str | int]:
+def natural_order(path: Path) -> list[str | int]:
+    """So that hour=2 is before hour=10."""
     return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", os.fspath(path)))]
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in, quote
 from fmserve.features.texts import Texts
-from fmserve.tables.arrow import Array, flatten, to_texts
+from fmserve.tables.arrow import Array, decoded, flatten, to_texts
 
 
 class Pairs(NamedTuple):
@@ -50,6 +50,10 @@ class TableRows:
 
         Only a column that is asked for is converted, so only such a column can be at fault.
         """
+        return decoded(self.coded_column(name))
+
+    def coded_column(self, name: str) -> Array:
+        """As `column`, but texts stay dictionary-encoded where the table has them so."""
         with faults_in(self.path):
             return self.read_column(name)
 

@@ -1,14 +1,18 @@
 """From what a user names to one table."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from fmserve.errors import InputError
 from fmserve.tables.formats import open_file
 from fmserve.tables.frames import FrameTable
-from fmserve.tables.parts import PartsTable, find_files
+from fmserve.tables.parts import PartsTable, find_files, natural_order
 from fmserve.tables.table import Table
 
 
@@ -25,7 +29,7 @@ Source: TypeAlias = Location | Sequence[Location] | Frame
 def open_table(
     source: Source, columns: Sequence[str] | None = None, *, usual_columns: Sequence[Sequence[str]] = ()
 ) -> Table:
-    """A data frame, or one or several files, folders of parts and patterns.
+    """A data frame, or one or several files, folders of parts and patterns, on disk or under s3://.
 
     `columns` names the cells of files that have no header. Without it, the first of `usual_columns` that has a file's
     width does, unless the file turns out to have a header.
@@ -34,7 +38,7 @@ def open_table(
         if columns is not None:
             raise InputError("a data frame names its own columns, so leave out `columns`")
         return FrameTable(source)
-    locations = list(source) if isinstance(source, list | tuple) else [source]
+    locations: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     if not locations or not all(isinstance(location, str | os.PathLike) for location in locations):
         raise InputError(
             "expected a pandas, Polars or Arrow table, or the path of a file, a folder or a pattern, or a list of "
@@ -45,9 +49,31 @@ def open_table(
 
 def _open_files(locations: list[str], columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]) -> Table:
     name = locations[0] + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
-    # A file that is named twice, as by two patterns, is read once.
-    files = list({os.path.realpath(file): file for location in locations for file in find_files(location)}.values())
-    parts = [part for file in files if (part := open_file(file, columns, usual_columns)) is not None]
-    if not parts:
-        raise InputError(f"{name} is empty")
-    return parts[0] if files == [Path(name)] else PartsTable(name, parts)
+    with ExitStack() as cleanup:
+        # Each file and what messages call it. One that is named twice, as by two patterns, is read once.
+        found: dict[str, tuple[Path, Path | str]] = {}
+        for location in locations:
+            if location.startswith("s3://"):
+                found |= {url: (file, url) for url, file in _download(location, cleanup).items()}
+            else:
+                found |= {os.path.realpath(file): (file, file) for file in find_files(location)}
+        parts = []
+        for file, shown in found.values():
+            if (part := open_file(file, columns, usual_columns)) is not None:
+                part.path = shown
+                parts.append(part)
+        if not parts:
+            raise InputError(f"{name} is empty")
+        is_one_file = len(found) == 1 and Path(parts[0].path) == Path(name)
+        table = parts[0] if is_one_file else PartsTable(name, parts)
+        weakref.finalize(table, cleanup.pop_all().close)
+    return table
+
+
+def _download(url: str, cleanup: ExitStack) -> dict[str, Path]:
+    """Copies of the objects, by their URLs, which last until `cleanup` is closed."""
+    from fmserve.store.s3_files import download
+
+    folder = Path(tempfile.mkdtemp(prefix="fmserve-"))
+    cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+    return {f"s3://{file.relative_to(folder)}": file for file in sorted(download(url, folder), key=natural_order)}

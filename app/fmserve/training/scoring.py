@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, RequestError, listed, quote
 from fmserve.features.cells import Cells
 from fmserve.features.column_encoder import (
+    Coded,
     Column,
     ColumnEncoder,
     Lists,
@@ -22,7 +24,7 @@ from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.scorer import Scorer
 from fmserve.tables import Source, Table, TableRows, open_table
-from fmserve.tables.arrow import flatten, to_texts
+from fmserve.tables.arrow import decoded, flatten, to_texts
 
 
 def trained_label(*models: Model) -> str | None:
@@ -43,7 +45,6 @@ class LogScorer:
         self._model, self._table = model, table
         self._tally = model.new_tally()
         self._fields = [field.name for field in model.fields()]
-        self._numeric = {field.name for field in model.fields() if field.kind != "category"}
         self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
         self._field_of = {} if table.has_pairs else self._match_columns()
         self._ignored_pairs = 0
@@ -117,19 +118,26 @@ class LogScorer:
     def _cells(self, batch: TableRows) -> Cells:
         vocabulary = self._model.vocabulary
         if batch.pairs is None:
-            columns: dict[str, Column] = {}
-            for name, field in self._field_of.items():
-                values, starts = flatten(batch.single(name) if field in self._numeric else batch.column(name))
-                columns[field] = to_texts(values) if starts is None else Lists(to_texts(values), starts)
+            columns = {field: self._column(batch, name, field) for name, field in self._field_of.items()}
             return cells_of_columns(vocabulary, len(batch), columns)
         self._ignored_pairs += self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
-        return cells_of_pairs(vocabulary, to_texts(batch.pairs.features), batch.pairs.x, batch.pairs.starts)
+        pairs = batch.pairs
+        return cells_of_pairs(vocabulary, to_texts(pairs.features), pairs.x, pairs.starts, pairs.fields)
+
+    def _column(self, batch: TableRows, name: str, field: str) -> Column:
+        array, vocabulary = batch.coded_column(name), self._model.vocabulary
+        has_repeats = pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array)
+        if has_repeats and not vocabulary.separator(vocabulary.names.find(field)):
+            return Coded(to_texts(array.dictionary), array.indices.to_numpy())
+        values, starts = flatten(decoded(array))
+        return to_texts(values) if starts is None else Lists(to_texts(values), starts)
 
     def _count_ignored_pairs(self, batch: TableRows) -> int:
         assert batch.pairs is not None
         vocabulary = self._model.vocabulary
         if not self._model.has_vocabulary or batch.pairs.fields is not None:
-            return int((batch.row_numbers() >= len(self._model.w)).sum())
+            rows = batch.row_numbers(field_aware=self._model.family.numbered_fields > 0)
+            return int((rows >= self._model.row_count).sum())
         fields = pc.value_counts(pc.list_element(pc.split_pattern(batch.pairs.features, "=", max_splits=1), 0))
         return sum(field["counts"] for field in fields.to_pylist() if vocabulary.names.find(field["values"]) == ABSENT)
 
