@@ -14,13 +14,14 @@ from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 from loadtest.bench.peer_servers import pinned_versions
 from loadtest.bench.rig import SERVERS, Rig
-from loadtest.bench.sections import batching, latency, overload, peers, ranking, scaling, swap
+from loadtest.bench.sections import batching, latency, models, overload, peers, ranking, scaling, swap
 from loadtest.processes import REPORTS, exit_with, positive
 
 SECTIONS = {
     "peers": ("Beside the peers", peers.measure),
     "latency": ("Latency against offered load", latency.measure),
     "batching": ("Batching", batching.measure),
+    "models": ("Several models, and the token", models.measure),
     "overload": ("Overload", overload.measure),
     "scaling": ("Ten times the job", scaling.measure),
     "swap": ("Swapping a model under load", swap.measure),

@@ -39,6 +39,7 @@ class Workload:
     path: str
     bodies: list[bytes]
     answers: list[Floats]  # The right `p_click` for the first bodies.
+    headers: str = ""  # Further whole lines, which only the generators send.
 
     def check(self, server: Server, tolerance: float) -> None:
         for number, (body, right) in enumerate(zip(self.bodies, self.answers, strict=False)):
@@ -49,6 +50,7 @@ class Workload:
     def save(self, path: Path) -> None:
         """Whole HTTP requests, each after its length, so that a generator has nothing left to build."""
         head = f"POST {self.path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
+        head += self.headers.encode()
         with path.open("wb") as file:
             for body in self.bodies:
                 request = b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body)
