@@ -1,19 +1,14 @@
 import itertools
-import json
 import random
-from functools import cache
+from functools import cache, partial
 
-import msgspec
 import numpy as np
 import pytest
 
-from fmserve import Catalog, Model
-from fmserve.errors import RequestError
-from fmserve.ranking.ranker import Ranker
-from fmserve.ranking.table import AdTable, build_table
-from fmserve.serving.batcher import CAPACITY
-from fmserve.serving.requests import PredictRequest, RankRequest
-from tests import plain
+from fmserve import Model
+from fmserve.errors import RequestError, TooLargeError
+from tests import families, plain
+from tests.ranking.rankers import finish, make_ranker, score, start, take_turns
 
 SETTINGS = [
     {"link": link, "normalize": normalize, "negative_rate": rate, "k": k}
@@ -43,38 +38,6 @@ def make_ads(count=3000):
 
 def of_model(ad):
     return {field: value for field, value in ad.items() if field in plain.FIELDS}
-
-
-def make_ranker(model, ads, bid="bid"):
-    catalog = Catalog.of_records(ads, "id", bid).checked()
-    return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), CAPACITY, model.new_tally())
-
-
-def start(ranker, **body):
-    request = msgspec.json.decode(json.dumps(body), type=RankRequest)
-    return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
-
-
-def finish(search):
-    return take_turns([search])[0]
-
-
-def take_turns(searches, between=lambda: None):
-    """Each search's result, when they are run one slice at a time in rotation."""
-    results = {}
-    while len(results) < len(searches):
-        for number, search in enumerate(searches):
-            try:
-                if number not in results:
-                    next(search)
-                    between()
-            except StopIteration as stop:
-                results[number] = stop.value
-    return [results[number] for number in range(len(searches))]
-
-
-def score(ranker, *bodies):
-    return ranker.score([msgspec.json.decode(json.dumps(body), type=PredictRequest) for body in bodies], 10**6)
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)
@@ -170,8 +133,11 @@ def draw_search(draw, ads):
     return search | {"features": draw.choice(CONTEXTS), "exclude": [ads[ad]["id"] for ad in exclude]}, qualifying
 
 
-def check_random_searches(model, count):
-    draw = random.Random(count)
+@pytest.mark.parametrize(
+    ("settings", "count"), [*zip(SETTINGS, [1, 9000, 64, 2049, 256, 700, 5000, 65], strict=True)], ids=str
+)
+def test_any_filter_gives_what_scoring_every_ad_would_while_searches_take_turns(settings, count):
+    model, draw = plain.make_model(**settings), random.Random(count)
     ads = draw_targeted_ads(draw, count)
     ads[0] |= {"geo.country": [1], "is_video": True, "标签": ["x"]}
     ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
@@ -186,10 +152,49 @@ def check_random_searches(model, count):
 
 
 @pytest.mark.parametrize(
-    ("settings", "count"), [*zip(SETTINGS, [1, 9000, 64, 2049, 256, 700, 5000, 65], strict=True)], ids=str
+    "make_model",
+    [
+        families.random_network,
+        partial(families.random_network, net_input="products", numbers=0, pairs=False),
+        families.random_ffm,
+        partial(families.random_ffm, normalize=True),
+    ],
 )
-def test_any_filter_gives_what_scoring_every_ad_would_while_searches_take_turns(settings, count):
-    check_random_searches(plain.make_model(**settings), count)
+def test_every_family_scores_ads_as_written_out_and_ranks_them_exactly(make_model):
+    model, draw, values = make_model(), random.Random(3), [*(f"v{value}" for value in range(7)), "unseen"]
+    written = [{"f1": draw.sample(values, draw.randrange(4)), "f2": draw.choice([*values, None])} for _ in range(700)]
+    ads = [
+        {"id": str(number), "bid": draw.choice([1, 2.5]), "odd": number % 2, **ad} for number, ad in enumerate(written)
+    ]
+    ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
+    contexts = [{}, {"f0": "v1", "f3": ["v2"] * 9999}, {"f4": "v6", "f3": "v0"}]
+    searches = [start(ranker, features=features, top=30, by="value", where={"odd": 1}) for features in contexts]
+    rankings = take_turns(searches, lambda: score(ranker, {"features": {"f0": "v5"}, "ads": ids[:2]}))
+    outcomes = score(ranker, {"ads": 7}, *({"features": features, "ads": ["gone", *ids]} for features in contexts))
+    for features, ranking, ((unknown, *p), *_) in zip(contexts, rankings, outcomes[1:], strict=True):
+        assert unknown is None
+        assert p[:50] == pytest.approx(model.predict(features, written[:50]), abs=1e-6)
+        best = sorted(range(1, len(ads), 2), key=lambda ad: -p[ad] * ads[ad]["bid"])[:30]
+        assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+
+
+def test_a_family_that_scores_every_ad_ranks_only_up_to_its_limit(monkeypatch):
+    monkeypatch.setattr("fmserve.ranking.scanning.MAX_SCANNED_ADS", 2)
+    ranker = make_ranker(families.random_ffm(), [{"id": ad, "f1": f"v{ad}"} for ad in range(3)], None)
+    assert len(finish(start(ranker, features={}, exclude=[1])).ads) == 2
+    with pytest.raises(TooLargeError, match=r"3 ads qualify.*limit of 2"):
+        finish(start(ranker, features={}))
+
+
+def test_null_matches_what_databases_write_for_no_value_and_a_column_with_no_value_at_all():
+    ads = [{"id": ad, "geo": geo, "os": None} for ad, geo in enumerate(["US", "\\N", "NULL", "", "NA"])]
+    ranker = make_ranker(plain.make_model(), ads, None)
+    for where, expected in [
+        ({"geo": [None], "os": ["ios", None]}, "123"),
+        ({"geo": {"not": [None]}, "os": {"not": ["ios"]}}, "04"),
+        ({"os": ["ios"]}, ""),
+    ]:
+        assert finish(start(ranker, features={}, where=where)).ads == list(expected)
 
 
 def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():

@@ -1,14 +1,18 @@
 import gzip
+from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fmserve
+from fmserve import Catalog
 from fmserve.errors import InputError, ModelError
 from fmserve.models.container import pack, read_facts
 from fmserve.registry.catalog_file import read_catalog
 from fmserve.registry.catalog_publishing import store_catalog
 from fmserve.store import open_store
+from fmserve.tables import open_table
 from tests import plain
 from tests.support import run_fmserve
 
@@ -17,7 +21,7 @@ ADS = "id,slot,price,bid\na,7,1.5,2\nb,,3,0.5\n"
 
 def read(tmp_path, text, name="ads.csv"):
     (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_catalog(tmp_path / name, "id", "bid")
+    return read_catalog(open_table(tmp_path / name), "id", "bid")
 
 
 def test_a_table_gives_one_catalog_however_it_was_saved(tmp_path):
@@ -54,7 +58,7 @@ def test_a_catalog_that_does_not_suit_the_live_model_is_not_stored(tmp_path, tex
     fmserve.publish(plain.make_model(), tmp_path / "store")
     catalog, place = read(tmp_path, text)
     with pytest.raises(InputError, match=message):
-        store_catalog(catalog, str(tmp_path / "store"), place)
+        store_catalog(catalog, open_store(str(tmp_path / "store"), "catalogs"), place)
     assert open_store(str(tmp_path / "store"), "catalogs").state().releases == ()
 
 
@@ -77,8 +81,8 @@ def test_the_command_prints_the_version_and_which_columns_count(tmp_path):
 @pytest.mark.parametrize(
     ("ad", "message"),
     [
-        ({"id": 2, "bid": 1, "slot": float("nan")}, "ad 1, field 'slot'"),
-        ({"id": 2, "bid": 1, "slot": {}}, "ad 1, field 'slot'"),
+        ({"id": 2, "bid": 1, "slot": float("inf")}, "ad 1, field 'slot'"),
+        ({"id": 2, "bid": 1, "slot": {1, 2}}, "ad 1, field 'slot'"),
         ({"id": [2], "bid": 1}, "ad 1 needs one value for 'id'"),
         ({"id": 2, "price": 1}, "ad 1 needs one value for 'bid'"),
     ],
@@ -86,3 +90,55 @@ def test_the_command_prints_the_version_and_which_columns_count(tmp_path):
 def test_a_bad_record_is_refused_with_its_number(ad, message):
     with pytest.raises(InputError, match=message):
         fmserve.Catalog.of_records([{"id": np.int64(1), "bid": np.float32(0.5)}, ad], "id", "bid")
+
+
+SHEET = "id,ad,bid\nspring,shoes,1.2\nquick,loans,3.5\n"
+MORE = "c,cars,1\nd,toys,0.3\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (SHEET + "Total,,4.7\n", 4),
+        (SHEET + "\nGRAND TOTAL:,-,4.70\n", 5),
+        (SHEET + "Total,2 ads,4.7\n", 4),
+        (SHEET + "Average,,2.35\n", 4),
+        (SHEET + "合计,,4.7\n", 4),
+        (SHEET + "Spring Total,,4.7\n" + MORE + "Autumn Total,,1.3\n", 4),
+        (SHEET + MORE + "Yhteensä,,6\n", 6),
+        (SHEET.replace("\n", "\nSumme,,4.7\n", 1), 2),
+        ("id,bid\na,1\nb,2\nTotal,3\n", 4),
+    ],
+)
+def test_a_sheets_summary_row_is_refused_with_its_line(tmp_path, text, line):
+    with pytest.raises(InputError, match=f"line {line}: .* looks like a sheet's summary row"):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "row", ["Total,fuel,2", "Total Gym,,2", "summer,,4.7", "c,,4.7", "c,cars,1\nd,toys,1\ne,tea,6.7"]
+)
+def test_an_ad_with_one_sign_of_a_summary_is_an_ad(tmp_path, row):
+    assert len(read(tmp_path, f"{SHEET}{row}\n")[0]) == 3 + row.count("\n")
+
+
+def test_a_summary_row_is_refused_in_a_data_frame_and_in_dicts_too():
+    frame = pd.DataFrame({"id": ["a", "b", "Total"], "ad": ["x", "y", None], "bid": [1.2, 3.5, 4.7]})
+    for ads, place in ((frame, "position 2"), (frame.to_dict("records"), "ad 2")):
+        with pytest.raises(InputError, match=f"{place}: 'Total' looks like"):
+            Catalog.of_records(ads, "id", "bid")
+
+
+def test_dicts_a_data_frame_and_json_lines_give_the_same_nested_ads(tmp_path):
+    ads = [
+        {"id": 1, "bid": 0.5, "geo": {"in": "US| CA"}, "imp": [{"w": 300}, {"w": 728}], "from": date(2026, 1, 2)},
+        {"id": 2, "bid": np.float32(0.25), "geo": {"in": None}, "imp": [], "from": float("nan")},
+    ]
+    lines = '{"id":1,"bid":0.5,"geo":{"in":"US| CA"},"imp":[{"w":300},{"w":728}],"from":"2026-01-02"}'
+    (tmp_path / "ads.jsonl").write_text(lines + '\n{"id":2,"bid":0.25}')
+    lists = {"geo.in": "|"}
+    catalogs = [Catalog.of_records(source, "id", "bid", lists=lists) for source in (ads, pd.DataFrame(ads))]
+    for catalog in [*catalogs, read_catalog(open_table(tmp_path / "ads.jsonl"), "id", "bid", lists)[0]]:
+        first, second = ({name: cell for name, cell in catalog.record(ad).items() if cell} for ad in range(2))
+        assert first == {"id": "1", "bid": "0.5", "geo.in": ["US", "CA"], "imp.w": ["300", "728"], "from": "2026-01-02"}
+        assert second == {"id": "2", "bid": "0.25"}

@@ -10,7 +10,7 @@ from fmserve.cli.arguments import NameOption
 from fmserve.cli.terminal import say
 from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import FmserveError, InputError, StoreError
-from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, GarbledIndexError, Snapshot, Store, open_store
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, GarbledIndexError, Release, Snapshot, Store, open_store
 
 StoreOption = Annotated[
     str, typer.Option("--store", envvar="FMSERVE_STORE", metavar="STORE", help="A folder, or a URL of Redis or S3.")
@@ -48,7 +48,7 @@ def rollback(
     """End any trial, go back one version, and hold the store there until `activate`. Prints the version."""
     with open_series(store, catalog, name) as opened:
         with saying_side_effects(opened):
-            live = opened.rollback()
+            live = _roll_back_catalog(opened) if catalog else opened.rollback()
             print(live.version, flush=True)
             say(f"{live.version} is live again in {opened.title}.")
         say(hold_notice(opened))
@@ -127,6 +127,12 @@ def saying_side_effects(store: Store) -> Iterator[None]:
             say(f"The trial of {ended.version} has ended.")
         if before.catalogs.live and before.catalogs.live.demo and after.catalogs.withdrawn:
             say("The demo's catalog has gone with the demo.")
+
+
+def _roll_back_catalog(catalogs: Store) -> Release:
+    from fmserve.registry.catalog_editing import roll_back_catalog
+
+    return roll_back_catalog(catalogs, say)
 
 
 def _say_unsuited(store: Store) -> None:

@@ -1,20 +1,20 @@
 """The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, ModelError, RequestError
+from fmserve.errors import InputError, ModelError, RequestError, listed, quote
 from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.texts import Texts
-from fmserve.features.values import canonical, number_category, parse_numbers
+from fmserve.features.values import canonical, parse_numbers, working_text
 from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.hash_table import (
+    ABSENT,
     GROUP_AT,
     NUMBER_AT,
     HashTable,
@@ -24,6 +24,9 @@ from fmserve.kernels.hash_table import (
     number_distinct,
 )
 from fmserve.models.container import Container, map_file, pack, read_facts
+from fmserve.ranking.lookup import find_texts
+from fmserve.ranking.records import Record, Separators, check_separators, record_of, split_cells
+from fmserve.ranking.summary_rows import refuse_summary_rows
 
 MAX_ADS = 20_000_000
 MAX_COLUMNS = 1000
@@ -41,6 +44,9 @@ _LAYOUT: Layout = {
     "code_starts": (np.int64, 1),
     **VOCABULARY_LAYOUT,
 }
+_PAUSED_LAYOUT: Layout = {"paused_text": (np.uint8, 1), "paused_offsets": (np.int64, 1)}
+_NO_TEXTS = Texts.of([])
+_decode_record = msgspec.json.Decoder(Record).decode
 
 AdLocator = Callable[[int], str]
 
@@ -48,22 +54,30 @@ AdLocator = Callable[[int], str]
 class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     code_count: int
     demo: bool
+    # A catalog that has any of these is in format 2.
     empty_columns: tuple[str, ...] = ()
+    separators: dict[str, str] = {}
+    has_paused: bool = False  # Whether it has the arrays of _PAUSED_LAYOUT.
 
 
 class Catalog:
     """Every column is a field of the ads, the id and the bid too: a model uses those that it has."""
 
+    # False if it was just made from records that may leave out a column in which they have no value. Not stored.
+    has_header = True
+
     def __init__(self, container: Container) -> None:
         self.container = container
         arrays, facts = container.arrays, read_facts(container.facts, _Facts)
         self.version, self.demo, self.code_count = container.version, facts.demo, facts.code_count
-        self.empty_columns = facts.empty_columns
+        self.empty_columns, self.separators = facts.empty_columns, facts.separators
         self.ads = Texts(arrays["ad_json"], arrays["ad_offsets"])
         self.ids = Texts(arrays["id_text"], arrays["id_offsets"])
         self.index = HashTable(arrays["id_slots"], arrays["id_records"])
         self.bids, self.codes, self.code_starts = arrays["bids"], arrays["codes"], arrays["code_starts"]
         self.vocabulary = Vocabulary.of_arrays(arrays)
+        # The ids that edits have taken out of it, which a rollback must not bring back.
+        self.paused = Texts(arrays["paused_text"], arrays["paused_offsets"]) if facts.has_paused else _NO_TEXTS
 
     @classmethod
     def build(
@@ -71,21 +85,19 @@ class Catalog:
         ids: Texts,
         ads: Sequence[bytes],
         columns: Sequence[str],
-        bids: Texts | None,
+        bids: NDArray[np.float64],
         place: AdLocator,
         *,
+        separators: Separators,
         demo: bool = False,
+        paused: Texts = _NO_TEXTS,
     ) -> Self:
-        """Ad i is `ads[i]`, a JSON object of strings and lists of strings. `place(i)` says where it came from."""
-        if not 0 < len(ads) <= MAX_ADS or len(columns) > MAX_COLUMNS:
+        """Ad i is `ads[i]`, the JSON of a Record. `place(i)` says where it came from. `bids` may be empty."""
+        if not (ads or paused.count) or len(ads) > MAX_ADS or len(columns) > MAX_COLUMNS:
             raise InputError(
                 f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, "
                 f"not {len(ads):,} and {len(columns):,}"
             )
-        numbers = np.empty(0) if bids is None else parse_numbers(bids)
-        if bids is not None and (bad := np.flatnonzero(~((numbers >= 0) & (numbers <= MAX_BID)))).size:
-            cell = bids.at(int(bad[0]))[:60]
-            raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell!r}")
         index = _index_ids(ids, place)
         offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
         packed = Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
@@ -97,20 +109,50 @@ class Catalog:
             "id_offsets": ids.offsets,
             "id_slots": index.slots,
             "id_records": index.records,
-            "bids": numbers,
+            "bids": bids,
             "codes": codes,
             "code_starts": code_starts,
+            "paused_text": paused.data,
+            "paused_offsets": paused.offsets,
             **vocabulary.arrays(),
         }
-        typed = {name: read_only(array, _LAYOUT[name][0]) for name, array in arrays.items()}
-        return cls(pack("catalog", _Facts(code_count, demo), typed))
+        empty = tuple(column for column in columns if vocabulary.names.find(column) == ABSENT)
+        return cls(_pack(_Facts(code_count, demo, empty, dict(separators), paused.count > 0), arrays))
+
+    @classmethod
+    def of_rows(
+        cls,
+        ids: Texts,
+        ads: Sequence[bytes],
+        columns: Sequence[str],
+        bids: Texts | None,
+        place: AdLocator,
+        *,
+        separators: Separators,
+        has_header: bool,
+        demo: bool = False,
+    ) -> Self:
+        """As `build`, from rows as a user saved them, which need not all be ads."""
+        numbers = np.empty(0) if bids is None else read_bids(bids, place)
+        refuse_summary_rows(ids, numbers, lambda ad: _decode_record(ads[ad]), place)
+        catalog = cls.build(ids, ads, columns, numbers, place, separators=separators, demo=demo)
+        catalog.has_header = has_header
+        return catalog
 
     @classmethod
     def of_records(
-        cls, ads: Sequence[Mapping[str, Any]], id_field: str, bid_field: str | None = None, *, demo: bool = False
+        cls,
+        ads: Iterable[Mapping[str, Any]],
+        id_field: str,
+        bid_field: str | None = None,
+        *,
+        lists: Separators | None = None,
+        demo: bool = False,
     ) -> Self:
-        """From one dict an ad, with values as in a request."""
-        records = [{name: _as_text(value, index, name) for name, value in ad.items()} for index, ad in enumerate(ads)]
+        """From one dict an ad, with values as in a request. `lists={"geo": "|"}` makes two values of `US|CA`."""
+        place, lists = "ad {}".format, lists or {}
+        check_separators(lists, id_field, bid_field)
+        records = [split_cells(record_of(ad, place(index)), lists) for index, ad in enumerate(ads)]
 
         def column(name: str) -> Texts:
             for index, record in enumerate(records):
@@ -120,20 +162,24 @@ class Catalog:
 
         ids, bids = column(id_field), None if bid_field is None else column(bid_field)
         columns = list(dict.fromkeys(name for record in records for name in record))
-        return cls.build(ids, [*map(msgspec.json.encode, records)], columns, bids, "ad {}".format, demo=demo)
+        if unknown := [name for name in lists if name not in columns]:
+            raise InputError(f"`lists` names {unknown[0]!r}, and no ad has that field. They have {listed(columns)}")
+        encoded = [*map(msgspec.json.encode, records)]
+        return cls.of_rows(ids, encoded, columns, bids, place, separators=lists, has_header=False, demo=demo)
 
     @classmethod
     def map(cls, file: BinaryIO) -> Self:
         """Map a file without reading its arrays. Use it only if it has been `checked`, here or elsewhere."""
-        return cls(map_file(file, "catalog", lambda _: _LAYOUT))
+        return cls(map_file(file, "catalog", lambda facts: _layout(read_facts(facts, _Facts))))
 
     def checked(self) -> Self:
         self.container.verify()
         self.vocabulary.check(self.code_count)
         spans = ((self.ads.offsets, self.ads.data), (self.ids.offsets, self.ids.data), (self.code_starts, self.codes))
         if not (
-            len(self) > 0
+            min(self.ids.count, self.paused.count) >= 0
             and all(len(starts) == len(self) + 1 and _covers(starts, len(items)) for starts, items in spans)
+            and _covers(self.paused.offsets, len(self.paused.data))
             and self.index.is_sound(len(self), 1)
             and len(self.bids) in (0, len(self))
             and ((self.bids >= 0) & (self.bids <= MAX_BID)).all()
@@ -143,9 +189,17 @@ class Catalog:
             raise ModelError("its arrays contradict each other")
         return self
 
+    def with_empty_columns(self, columns: Iterable[str]) -> Self:
+        facts = read_facts(self.container.facts, _Facts)
+        facts.empty_columns += tuple(columns)
+        return type(self)(_pack(facts, self.container.arrays))
+
     def columns(self) -> list[str]:
         """Those in which some ad has a value."""
         return [self.vocabulary.field_name(field) for field in range(len(self.vocabulary.fields))]
+
+    def all_columns(self) -> list[str]:
+        return [*self.columns(), *self.empty_columns]
 
     def field_of_code(self) -> NDArray[np.int32]:
         """For each of the ads' distinct values, its place among `columns`."""
@@ -154,11 +208,35 @@ class Catalog:
         fields[values.column(offsets, NUMBER_AT)] = values.column(offsets, GROUP_AT)
         return fields
 
+    def values_holding(self, text: str) -> dict[str, str]:
+        """For each column in which some value holds a text, one such value."""
+        if msgspec.json.encode(text)[1:-1] not in self.ads.data.tobytes():  # This is far quicker than what follows.
+            return {}
+        found = {field: value for field, value, _ in self.vocabulary.categories() if text in value}
+        return {self.vocabulary.field_name(field): value for field, value in found.items()}
+
+    def find(self, ids: Texts) -> NDArray[np.int32]:
+        """Each id's ad, or ABSENT."""
+        keys, ads = canonical(ids), np.empty(ids.count, np.int32)
+        find_texts(working_text(keys.data), keys.offsets, self.index, ads)
+        return ads
+
+    def record(self, ad: int) -> Record:
+        return _decode_record(self.ads.at(ad)[:-1])
+
     def place(self, ad: int) -> str:
         return f"ad {self.ids.at(ad)!r}"
 
     def __len__(self) -> int:
         return self.ids.count
+
+
+def read_bids(cells: Texts, place: AdLocator) -> NDArray[np.float64]:
+    bids = parse_numbers(cells)
+    if (bad := np.flatnonzero(~((bids >= 0) & (bids <= MAX_BID)))).size:
+        cell = quote(cells.at(int(bad[0])))
+        raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell}")
+    return bids
 
 
 def encode_ads(
@@ -189,6 +267,15 @@ def encode_ads(
         yield slice(start, end), encoder
 
 
+def _layout(facts: _Facts) -> Layout:
+    return {**_LAYOUT, **_PAUSED_LAYOUT} if facts.has_paused else _LAYOUT
+
+
+def _pack(facts: _Facts, arrays: Arrays) -> Container:
+    typed = {name: read_only(arrays[name], kind) for name, (kind, _) in _layout(facts).items()}
+    return pack("catalog", facts, typed, 1 if facts == _Facts(facts.code_count, facts.demo) else 2)
+
+
 def _index_ids(ids: Texts, place: AdLocator) -> HashTable:
     if (empty := np.flatnonzero(np.diff(ids.offsets) == 0)).size:
         raise InputError(f"{place(int(empty[0]))}: the ad has no id")
@@ -206,7 +293,7 @@ def _number_values(
     """A vocabulary of all the ads' values, its size, each value's number, and where each ad's values start."""
     # Against a vocabulary with no values, the encoder leaves every value's category in its text.
     bare = from_fields([Categories(name, Texts.of([]), 0) for name in columns])
-    texts, spans, counts, offset = [], [], [np.zeros(1, np.int32)], 0
+    texts, spans, counts, offset = [], [np.empty((3, 0), np.int64)], [np.zeros(1, np.int32)], 0
     for run, encoder in encode_ads(ads, bare, 0, place):
         part_starts = encoder.workspace.part_starts[1 : run.stop - run.start + 2]
         entries = encoder.workspace.entries[: part_starts[-1]]
@@ -226,18 +313,3 @@ def _number_values(
 
 def _covers(starts: NDArray[np.int64], count: int) -> bool:
     return bool(starts[0] == 0 and starts[-1] == count and (np.diff(starts) >= 0).all())
-
-
-def _as_text(value: object, ad: int, name: object) -> str | list[Any]:
-    """A value as a table's cell would hold it."""
-    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    if isinstance(name, str):
-        if isinstance(value, list | tuple):
-            return [_as_text(item, ad, name) for item in value]
-        if value is None or isinstance(value, str | bool):
-            return "" if value is None else str(value)
-        if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
-            return number_category(repr(value))
-    raise InputError(
-        f"ad {ad}, field {name!r}: expected a name and a string, a finite number, None or a list, not {value!r}"
-    )

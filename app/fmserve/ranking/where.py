@@ -15,6 +15,7 @@ from fmserve.errors import RequestError, TooLargeError, listed
 from fmserve.features.json_encoder import join_pieces
 from fmserve.features.json_text import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT
 from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.spellings import NULL_MARKERS
 from fmserve.kernels.hash_table import ABSENT, HashTable
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.index import Bitmap, ValueIndex, mark_ads, mark_values
@@ -35,12 +36,13 @@ class _Clause(NamedTuple):
 
 
 class AdFilter:
-    """Immutable, so any number of searches may use it at once."""
+    """Any number of searches may use it at once."""
 
     def __init__(self, catalog: Catalog, index: ValueIndex) -> None:
         self._catalog, self._index = catalog, index
         self._fields = dict.fromkeys(catalog.empty_columns, ABSENT)
         self._fields |= {column: field for field, column in enumerate(catalog.columns())}
+        self._markers: dict[int, NDArray[np.int32]] = {}
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
 
     def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, Bitmap]:
@@ -95,16 +97,25 @@ class AdFilter:
         raise RequestError(_NOT_VALUES, ["where", clause.field])
 
     def _having(self, codes: NDArray[np.int32], field: int) -> Generator[None, None, Bitmap]:
-        codes.sort()
-        if len(codes) == 0 or codes[0] != NO_VALUE:
+        if NO_VALUE not in codes:
             matched = np.zeros_like(self._index.every_ad)
+        elif field == ABSENT:
+            matched = self._index.every_ad.copy()
         else:
-            matched = self._index.every_ad.copy() if field == ABSENT else ~self._index.with_a_value[field]
+            matched, codes = ~self._index.with_a_value[field], np.append(codes, self._null_markers(field))
+        codes.sort()
         known, at = codes[codes.searchsorted(0) :], 0
         while at < len(known):
             at = mark_values(self._index, known, at, matched)
             yield
         return matched
+
+    def _null_markers(self, field: int) -> NDArray[np.int32]:
+        """The codes of the texts, such as NULL, that databases write for no value."""
+        if field not in self._markers:
+            found = [self._catalog.vocabulary.values.find(marker, field) for marker in NULL_MARKERS]
+            self._markers[field] = np.array(found, np.int32)
+        return self._markers[field]
 
     def _excluded(self, exclude: Raw) -> Generator[None, None, Bitmap]:
         if not _starts_with(exclude, OPEN_LIST):

@@ -1,55 +1,130 @@
-"""Checked catalogs into a store."""
+"""Whole catalogs into a store, checked against every model that gets traffic and against the live catalog."""
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from fmserve.errors import ModelError, StoreError, StoreUnreachableError
+from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.ranking.catalog import AdLocator, Catalog
 from fmserve.ranking.suiting import encode_for_model
-from fmserve.registry.publishing import NotActivatedError, load_live, scratch_file
-from fmserve.store import DEFAULT_STORE, PublishResult, open_store
+from fmserve.registry.publishing import NotActivatedError, fetched, scratch_file
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, PublishResult, Release, Snapshot, Store, open_store
+from fmserve.store.backend import DamagedError
+
+
+class Fit(NamedTuple):
+    """How a catalog's ads go with a store's models."""
+
+    notes: list[str]  # For each model, the columns that it uses and the values that it has not seen.
+    unchecked: str | None  # Why one of them could not be asked.
 
 
 def publish_catalog(catalog: Catalog, store: str | Path = DEFAULT_STORE) -> str:
-    """Make a catalog the store's live one, and return its version. Raises NotActivatedError if a rollback holds it."""
-    outcome, _ = store_catalog(catalog, os.fspath(store))
+    """Make a catalog the store's live one, and return its version.
+
+    Raises NotActivatedError if it was stored but not made live: a rollback holds the catalog, it would drop over half
+    of the live ads, or a live model cannot be read to check it.
+    """
+    with open_store(os.fspath(store), "catalogs") as catalogs:
+        outcome, _ = store_catalog(catalog, catalogs)
     if outcome.refusal:
         raise NotActivatedError(outcome.refusal, outcome.version)
     return outcome.version
 
 
 def store_catalog(
-    catalog: Catalog, location: str, place: AdLocator | None = None, progress: Progress | None = None
-) -> tuple[PublishResult, str]:
-    """Refuses a catalog that servers of the live model would refuse. Also says which columns that model uses."""
-    with open_store(location, "models") as models:
+    catalog: Catalog, catalogs: Store, place: AdLocator | None = None, progress: Progress | None = None
+) -> tuple[PublishResult, list[str]]:
+    """Raises InputError if servers would refuse it. Also returns notes for the person who publishes it."""
+    snapshot = catalogs.snapshot()
+    notes, objection = check_fit(catalog, catalogs, snapshot, place)
+    for column, cell in catalog.values_holding("|").items():
+        notes.append(f"`where` takes {quote(cell)} in {quote(column)} as one value. If it is several, give --list.")
+    release = snapshot.catalogs.live
+    if release and release.version != catalog.version and not release.demo:
         try:
-            model = load_live(models)
-        except StoreUnreachableError:
-            raise
-        except (StoreError, ModelError):
-            model = None
-    note = _fit(catalog, model, place) if model else "No live model could be read to check them against."
-    with open_store(location, "catalogs") as catalogs, scratch_file() as file:
+            live = load_catalog(catalogs, release)
+        except (DamagedError, ModelError) as error:  # Publishing is how such a catalog is mended.
+            notes.append(f"The live catalog cannot be read, so this one was not compared with it: {error}.")
+        else:
+            objection = objection or _drops_too_many(catalog, live) or _lacks_a_list(catalog, live)
+            if columns := _left_out_columns(catalog, live):
+                catalog = catalog.with_empty_columns(columns)
+                notes.append(f"No ad has a value for these any more, and `where` still takes them: {listed(columns)}.")
+    return write_catalog(catalog, catalogs, guard=lambda _: objection, progress=progress), notes
+
+
+def write_catalog(catalog: Catalog, catalogs: Store, **options: Any) -> PublishResult:
+    """Unchecked. The options are those of `Store.publish`."""
+    with scratch_file() as file:
         catalog.container.write(file)
-        return catalogs.publish(file, catalog.version, demo=catalog.demo, progress=progress), note
+        return catalogs.publish(file, catalog.version, demo=catalog.demo, **options)
 
 
-def _fit(catalog: Catalog, model: Model, place: AdLocator | None) -> str:
-    used = [column for column in catalog.columns() if model.vocabulary.names.find(column) != ABSENT]
-    others = [column for column in catalog.columns() if column not in used]
+def load_catalog(catalogs: Store, release: Release) -> Catalog:
+    with fetched(catalogs, release) as file:
+        return Catalog.map(file).checked()
+
+
+def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocator | None) -> Fit:
+    """Raises InputError if the ads do not suit one of the live or trial versions."""
+    notes, unchecked = [], None
+    for name, release, title in _models_with_traffic(snapshot):
+        try:
+            with fetched(store.of("models", name), release) as file:
+                model = Model.map(file).checked()
+        except (DamagedError, ModelError) as error:
+            unchecked = f"{title}, {release.version}, cannot be read to check the ads against it ({error})"
+            continue
+        try:
+            notes.append(f"{title[0].upper()}{title[1:]} {_use_of_columns(catalog, model, place)}")
+        except InputError as error:
+            raise InputError(f"{error} (checked against {title}, {release.version})") from None
+    return Fit(notes if notes or unchecked else ["No model is live yet to check them against."], unchecked)
+
+
+def _models_with_traffic(snapshot: Snapshot) -> Iterator[tuple[str, Release, str]]:
+    for name, state in snapshot.models.items():
+        model = "model" if name == DEFAULT_NAME else f"model {name}"
+        if state.live:
+            yield name, state.live, f"the live {model}"
+        if state.trial and (release := state.get(state.trial.version)):
+            yield name, release, f"the {model} on trial"
+
+
+def _use_of_columns(catalog: Catalog, model: Model, place: AdLocator | None) -> str:
     unseen: Counter[int] = Counter()
     for run, encoder in encode_for_model(catalog, model, place):
         entries = encoder.workspace.entries[: encoder.workspace.part_starts[run.stop - run.start + 1]]
         unseen.update(entries["field"][entries["unseen"]].tolist())
-    note = f"The live model uses these columns: {_listed(used)}. It does not use: {_listed(others)}."
+    used = [column for column in catalog.columns() if model.vocabulary.names.find(column) != ABSENT]
+    others = [column for column in catalog.columns() if column not in used]
+    note = f"uses these columns: {listed(used, 50) or 'none'}. It does not use: {listed(others, 50) or 'none'}."
     counts = ", ".join(f"{count:,} in {model.vocabulary.field_name(field)!r}" for field, count in unseen.most_common())
     return f"{note} Values that it has not seen: {counts}." if counts else note
 
 
-def _listed(columns: list[str]) -> str:
-    return ", ".join(map(repr, columns)) or "none"
+def _drops_too_many(catalog: Catalog, live: Catalog) -> str | None:
+    dropped = int((catalog.find(live.ids) == ABSENT).sum())
+    if 2 * dropped <= len(live):
+        return None
+    return f"it would drop {dropped:,} of the {len(live):,} live ads (--update changes some ads and keeps the rest)"
+
+
+def _lacks_a_list(catalog: Catalog, live: Catalog) -> str | None:
+    for column, separator in live.separators.items():
+        if column not in catalog.separators and (cell := catalog.values_holding(separator).get(column)):
+            return f"it takes {quote(cell)} as one value, and the live catalog was given --list for {quote(column)}"
+    return None
+
+
+def _left_out_columns(catalog: Catalog, live: Catalog) -> list[str]:
+    """The live columns that records leave out for want of a value. A new column may be one of them, renamed."""
+    if catalog.has_header or not set(catalog.all_columns()) <= set(live.all_columns()):
+        return []
+    return [column for column in live.all_columns() if column not in catalog.all_columns()]

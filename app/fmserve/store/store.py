@@ -127,10 +127,8 @@ class Store:
                 basis = read_basis(self._backend)
                 old = basis.snapshot.state(self.series)
                 self._require_room_for_name(basis.snapshot)
-                live_before = old.live.version if old.live else ""
-                if if_live not in (None, live_before):
-                    raise LiveChangedError(f"another version has become live in {self.title}")
-                was_live = live_before == version
+                self._require_live(old, if_live)
+                was_live = old.live is not None and old.live.version == version
                 objection = None if was_live else gate_objection
                 if activate and not was_live:
                     objection = policy.objection(replace(old, held=False) if through_hold else old, release)
@@ -176,10 +174,11 @@ class Store:
         """Make a stored version, or the only one that starts so, live. This ends a hold and a trial."""
         return self._switch(lambda snapshot, state: policy.activate(state, self._find(snapshot, version).version))
 
-    def rollback(self) -> Release:
+    def rollback(self, if_live: str | None = None) -> Release:
         """End any trial, make the version that was live before this one live again, and hold the series there."""
 
         def change(snapshot: Snapshot, state: State) -> State:
+            self._require_live(state, if_live)
             if not state.history:
                 raise StoreError(f"{self._lacks(snapshot, 'nothing live')}, so nothing to roll back")
             if len(state.history) == 1 and not state.trial and not state.withdrawn:
@@ -260,6 +259,10 @@ class Store:
             return f"{self.name} has {what} among its {self.series.section}"
         names = ", ".join(snapshot.models) or "none"
         return f"{self.name} has {what} for the model {self.series.name} (its models: {names})"
+
+    def _require_live(self, state: State, version: str | None) -> None:
+        if version not in (None, state.live.version if state.live else ""):
+            raise LiveChangedError(f"another version has become live in {self.title}")
 
     def _require_room_for_name(self, snapshot: Snapshot) -> None:
         names = [*snapshot.models, *snapshot.retired]

@@ -10,6 +10,7 @@ from fmserve.files import Progress
 from fmserve.tables.rows import TableRows
 
 MAX_COLUMNS = 10_000
+DEFAULT_SEPARATOR = "|"
 BATCH_ROWS = 32_768  # For a format that is not read in blocks of bytes.
 
 
@@ -35,6 +36,12 @@ class Table(ABC):
         if alike := [column for column in self.columns if column.casefold() == name.casefold()]:
             raise InputError(f"{lack}, but has {quote(alike[0])}, which differs in letter case")
         raise InputError(f"{lack}. {self.describe_columns()}")
+
+    def list_option(self, text: str) -> tuple[str, str]:
+        """The column and the separator in `--list COL[:SEP]`. Either of them may hold a colon."""
+        names = [name for name in self.columns if text == name or text.startswith(f"{name}:")]
+        name = max(names, key=len, default=text.partition(":")[0])
+        return name, DEFAULT_SEPARATOR if text == name else text[len(name) + 1 :]
 
     def describe_columns(self) -> str:
         return f"Its columns are {listed(self.columns)}.{self.header_hint}"

@@ -1,0 +1,46 @@
+"""A Ranker without a server, asked with the bodies of requests."""
+
+import json
+
+import msgspec
+
+from fmserve import Catalog
+from fmserve.ranking.ranker import Ranker
+from fmserve.ranking.table import AdTable, build_table
+from fmserve.serving.batcher import CAPACITY
+from fmserve.serving.requests import PredictRequest, RankRequest
+
+
+def make_ranker(model, ads, bid="bid"):
+    return ranker_of(model, Catalog.of_records(ads, "id", bid).checked())
+
+
+def ranker_of(model, catalog):
+    return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), CAPACITY, model.new_tally())
+
+
+def start(ranker, **body):
+    request = msgspec.json.decode(json.dumps(body), type=RankRequest)
+    return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
+
+
+def finish(search):
+    return take_turns([search])[0]
+
+
+def take_turns(searches, between=lambda: None):
+    """Each search's result, when they are run one slice at a time in rotation."""
+    results = {}
+    while len(results) < len(searches):
+        for number, search in enumerate(searches):
+            try:
+                if number not in results:
+                    next(search)
+                    between()
+            except StopIteration as stop:
+                results[number] = stop.value
+    return [results[number] for number in range(len(searches))]
+
+
+def score(ranker, *bodies):
+    return ranker.score([msgspec.json.decode(json.dumps(body), type=PredictRequest) for body in bodies], 10**6)
