@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
-    from fmserve.api.catalog import Catalog
     from fmserve.api.model import Model
-    from fmserve.registry.catalog_editing import clear_catalog, remove_ads, update_catalog
+    from fmserve.ranking.catalog import Catalog
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, activate, publish, rollback
 
@@ -24,25 +23,19 @@ __all__ = [
     "Model",
     "NotActivatedError",
     "activate",
-    "clear_catalog",
     "publish",
     "publish_catalog",
-    "remove_ads",
     "rollback",
-    "update_catalog",
 ]
 
 _HOMES = {
-    "Catalog": "fmserve.api.catalog",
+    "Catalog": "fmserve.ranking.catalog",
     "Model": "fmserve.api.model",
     "NotActivatedError": "fmserve.registry.publishing",
     "activate": "fmserve.registry.publishing",
     "rollback": "fmserve.registry.publishing",
     "publish": "fmserve.registry.publishing",
     "publish_catalog": "fmserve.registry.catalog_publishing",
-    "update_catalog": "fmserve.registry.catalog_editing",
-    "remove_ads": "fmserve.registry.catalog_editing",
-    "clear_catalog": "fmserve.registry.catalog_editing",
 }
 
 

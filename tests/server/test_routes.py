@@ -222,6 +222,24 @@ def test_model_describes_what_is_served(server):
     assert (info["catalog"]["fields"], info["catalog"]["other_columns"]) == (["slot"], ["id", "bid"])
 
 
+@pytest.mark.parametrize("features", [{"city": "上海"}, {}, [["city=上海", 2]], {"not a field": 1}])
+def test_a_catalogs_ad_is_explained_and_embedded_as_it_is_scored(server, features):
+    reply = server.post("/explain", json={"features": features, "ad": "ad1"})
+    by_id = server.post("/predict", json={"features": features, "ads": ["ad1"]})
+    assert [reply.json()["p_click"]] == pytest.approx(by_id.json()["p_click"], abs=1e-12)
+    assert reply.json()["ignored"] == by_id.json().get("ignored", [])
+    assert reply.headers["x-catalog-version"] == by_id.headers["x-catalog-version"]
+    assert reply.json()["ad"] == {name: str(value) for name, value in ADS[1].items()}
+    embedded = server.post("/embed", json={"features": features, "ad": "ad1"}).json()
+    slot = embedded["vectors"][embedded["fields"].index("slot")]
+    assert (slot, embedded["ad"]) == (MODEL.V[plain.ROW["slot", ADS[1]["slot"]]].tolist(), reply.json()["ad"])
+
+
+def test_an_ad_to_explain_must_exist_and_be_the_only_source_of_its_fields(server):
+    assert "has no ad 'gone'" in server.post("/explain", json={"features": {}, "ad": "gone"}).text
+    assert "the catalog's ads" in server.post("/explain", json={"features": {"slot": 7}, "ad": "ad1"}).text
+
+
 def test_explain_and_embed(server):
     assert [server.post("/explain", json=GOOD).json()["p_click"]] == GOOD_P
     assert server.post("/embed", json=GOOD).json()["vectors"][0] == MODEL.V[plain.ROW["city", "上海"]].tolist()

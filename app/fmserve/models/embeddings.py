@@ -11,7 +11,7 @@ from fmserve.errors import RequestError, TooLargeError
 from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.kernels.hash_table import ABSENT, GROUP_AT, NUMBER_AT
 from fmserve.models.model import Model
-from fmserve.models.row_entries import read_entries
+from fmserve.models.row_entries import KnownAd, read_entries
 
 Closeness = Literal["angle", "dot"]
 _CHUNK_ROWS = 1 << 14
@@ -23,6 +23,7 @@ class Embedding:
     fields: list[str | int]
     vectors: list[list[float]]
     ignored: list[str | int]
+    ad: dict[str, str | list[str]] | None = None  # The fields of the catalog's ad, if the request named one.
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,17 @@ class Features:
         return self._other_names[index - len(self._offsets)] if self._other_names else str(index)
 
 
-def embed(model: Model, features: Raw) -> Embedding:
+def embed(model: Model, features: Raw, ad: KnownAd | None = None) -> Embedding:
     """Σ vx for each of the model's fields, in the model's order. Without a vocabulary, vx for each pair, as sent."""
     if len(model.vocabulary.fields) > MAX_ROW_ENTRIES:
         raise TooLargeError(f"the model has more than the limit of {MAX_ROW_ENTRIES:,} fields in an embedding")
-    entries = read_entries(model, features)
+    entries = read_entries(model, features, ad)
+    ignored, ad_fields = list(entries.ignored), ad.fields if ad else None
     if not model.has_vocabulary:
-        return Embedding(model.version, entries.fields.tolist(), entries.vectors(model).tolist(), list(entries.ignored))
+        return Embedding(model.version, entries.fields.tolist(), entries.vectors(model).tolist(), ignored, ad_fields)
     vectors = np.zeros((len(model.vocabulary.fields), model.V.shape[1]))
     np.add.at(vectors, entries.fields, entries.vectors(model))
-    return Embedding(model.version, [field.name for field in model.fields()], vectors.tolist(), list(entries.ignored))
+    return Embedding(model.version, [field.name for field in model.fields()], vectors.tolist(), ignored, ad_fields)
 
 
 def similar(model: Model, feature: str, field: str | None = None, top: int = 10, by: Closeness = "angle") -> Neighbours:

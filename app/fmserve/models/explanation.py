@@ -8,7 +8,7 @@ from msgspec import Raw
 from fmserve.errors import TooLargeError
 from fmserve.models.link import reference_probability
 from fmserve.models.model import Model
-from fmserve.models.row_entries import field_label, read_entries
+from fmserve.models.row_entries import KnownAd, field_label, read_entries
 
 MAX_EXPLAINED_FIELDS = 200  # The pairs grow with its square.
 
@@ -41,11 +41,12 @@ class Explanation:
     pairs: list[Interaction]
     unseen: list[UnseenValue]
     ignored: list[str | int]
+    ad: dict[str, str | list[str]] | None = None  # The fields of the catalog's ad, if the request named one.
 
 
-def explain(model: Model, features: Raw) -> Explanation:
+def explain(model: Model, features: Raw, ad: KnownAd | None = None) -> Explanation:
     """Fields and pairs come largest first."""
-    entries = read_entries(model, features)
+    entries = read_entries(model, features, ad)
     fields, groups = np.unique(entries.fields, return_inverse=True)
     if len(fields) > MAX_EXPLAINED_FIELDS:
         cause = f"more than the limit of {MAX_EXPLAINED_FIELDS} fields in an explanation"
@@ -64,4 +65,5 @@ def explain(model: Model, features: Raw) -> Explanation:
         pairs=sorted(pairs, key=lambda pair: -abs(pair.interaction)),
         unseen=[UnseenValue(*value) for value in entries.unseen],
         ignored=list(entries.ignored),
+        ad=ad.fields if ad else None,
     )

@@ -13,6 +13,14 @@ from fmserve.features.values import SPARE
 from fmserve.models.model import Model
 
 
+class KnownAd(NamedTuple):
+    """A catalog's ad, as the rest of a row."""
+
+    fields: dict[str, str | list[str]]
+    as_candidates: msgspec.Raw  # A list of it alone, with only the fields that the model has.
+    given_fields: NDArray[np.int32]  # The model's fields that the catalog gives, and `features` therefore may not.
+
+
 class RowEntries(NamedTuple):
     """The entries that have a row of V. In a model without a vocabulary, each row number is a field of its own."""
 
@@ -26,10 +34,14 @@ class RowEntries(NamedTuple):
         return np.asarray(model.V[self.items["row"]] * self.items["x"][:, None])
 
 
-def read_entries(model: Model, features: msgspec.Raw) -> RowEntries:
-    capacity = capacity_for(len(features), model.vocabulary)
+def read_entries(model: Model, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
+    rows = JsonRows(features) if ad is None else JsonRows(features, ad.as_candidates)
+    capacity = capacity_for(len(rows.features) + len(rows.candidates), model.vocabulary)
     encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity, model.family.numbered_fields)
-    (outcome,) = encoder.encode([JsonRows(features)], 1)
+    if ad is not None:
+        encoder.workspace = encoder.workspace._replace(beside_ads=True)
+        encoder.workspace.fields["in_catalog"][ad.given_fields] = True
+    (outcome,) = encoder.encode([rows], 1)
     if isinstance(outcome, RequestError):
         raise outcome
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]

@@ -59,6 +59,7 @@ class Request(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
 
 class RowRequest(Request, kw_only=False):
     features: Features
+    ad: Annotated[str | int | None, Meta(description="The id of a catalog's ad, which is the rest of the row.")] = None
 
 
 class ScoringRequest(Request, kw_only=True):

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_DEPTH
-from fmserve.server.http.replies import JSON, HttpJob, Reply, encode
+from fmserve.server.http.replies import HttpJob, Reply, catalog_headers, encode
 from fmserve.serving.jobs import Codec
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores
 
@@ -104,7 +104,7 @@ def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
 def _reply(body: object, scores: Scores) -> Reply:
     if scores.catalog is None:
         return Reply(200, encode(body))
-    return Reply(200, encode(body), b"%sx-catalog-version: %s\r\n" % (JSON, scores.catalog.encode()))
+    return Reply(200, encode(body), catalog_headers(scores.catalog))
 
 
 PREDICT = Codec(_read_predict, _write_scores)

@@ -7,14 +7,17 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from msgspec import Raw
 
+from fmserve.errors import UnavailableError
 from fmserve.models.embeddings import Embedding, embed
 from fmserve.models.explanation import Explanation, explain
 from fmserve.models.model import Model
+from fmserve.models.row_entries import KnownAd
+from fmserve.ranking.one_ad import find_ad
 from fmserve.server.http import schemas
 from fmserve.server.http.awaited import AwaitedJob
 from fmserve.server.http.endpoints import Endpoint, HttpProtocol
 from fmserve.server.http.json_protocol import PREDICT, RANK, read_body
-from fmserve.server.http.replies import Reply, encode, refusal
+from fmserve.server.http.replies import Reply, catalog_headers, encode, refusal
 from fmserve.serving.jobs import Job
 from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
 from fmserve.serving.routing import Routing
@@ -86,11 +89,17 @@ JSON_PROTOCOL = HttpProtocol(
 def inquiry_routes(inquiries: SideThread) -> APIRouter:
     router = APIRouter()
 
-    async def inquire(request: Request, answer: Callable[[Model, Raw], object]) -> Response:
+    async def inquire(request: Request, answer: Callable[[Model, Raw, KnownAd | None], object]) -> Response:
         def work(routing: Routing, job: Job) -> Reply:
             row = read_body(job.body, RowRequest)
             (side,) = routing.deal(row)
-            return Reply(200, encode(answer(side.deployment.model, row.features)))
+            model, catalog = side.deployment.model, side.deployment.catalog
+            if row.ad is None:
+                return Reply(200, encode(answer(model, row.features, None)))
+            if catalog is None:
+                raise UnavailableError("there is no catalog to take `ad` from")
+            found = answer(model, row.features, find_ad(catalog, model, row.ad))
+            return Reply(200, encode(found), catalog_headers(catalog.version))
 
         inquiries.submit(job := AwaitedJob(request), work)
         return await job.response()

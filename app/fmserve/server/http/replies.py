@@ -18,6 +18,10 @@ class Reply(msgspec.Struct, gc=False):
     headers: bytes = JSON  # Whole lines, the content type among them.
 
 
+def catalog_headers(version: str) -> bytes:
+    return b"%sx-catalog-version: %s\r\n" % (JSON, version.encode())
+
+
 class HttpJob(Job):
     headers: Mapping[bytes, bytes]  # Names are in lower case.
     model: str | None = None  # The name in the path, if its endpoint has one there.
