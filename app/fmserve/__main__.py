@@ -1,15 +1,5 @@
-"""The process of the `fmserve` command."""
-
-import sys
+"""`python -m fmserve` is the `fmserve` command."""
 
 from fmserve.cli.main import main
 
-
-def run() -> None:
-    # Where pandas is installed, PyArrow takes half a second to import it, only to ask whether a list is a Series.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
-    main()
-
-
-if __name__ == "__main__":
-    run()
+main()
