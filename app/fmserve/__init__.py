@@ -13,6 +13,7 @@ from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
     from fmserve.api.model import Model
+    from fmserve.api.training import evaluate, train
     from fmserve.ranking.catalog import Catalog
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, activate, publish, rollback
@@ -23,9 +24,11 @@ __all__ = [
     "Model",
     "NotActivatedError",
     "activate",
+    "evaluate",
     "publish",
     "publish_catalog",
     "rollback",
+    "train",
 ]
 
 _HOMES = {
@@ -34,6 +37,8 @@ _HOMES = {
     "NotActivatedError": "fmserve.registry.publishing",
     "activate": "fmserve.registry.publishing",
     "rollback": "fmserve.registry.publishing",
+    "evaluate": "fmserve.api.training",
+    "train": "fmserve.api.training",
     "publish": "fmserve.registry.publishing",
     "publish_catalog": "fmserve.registry.catalog_publishing",
 }

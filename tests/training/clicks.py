@@ -3,11 +3,13 @@
 import csv
 
 import numpy as np
+import pyarrow as pa
 
 from fmserve.tables import open_table
-from fmserve.training.reading import read_dataset
+from fmserve.training.evaluation import evaluate
+from fmserve.training.options import Options
+from fmserve.training.preparing import prepare_log
 from fmserve.training.scoring import LogScorer, open_log
-from fmserve.training.trainer import train
 
 
 def planted_rows(count, seed=0):
@@ -31,13 +33,27 @@ def write_csv(path, rows, header=True):
     return path
 
 
-def dataset_of(path, label="click", ignore=(), numeric=None):
-    table = open_table(path)
-    return read_dataset(table, label, ignore, {"price"} & set(table.columns) if numeric is None else numeric)
+def frame(**columns):
+    return pa.table(columns)
 
 
-def model_of(path, k=8, **options):
-    return train(dataset_of(path), k, about={"label": "click"}, **options).model
+def prepared(log, init=None, **options):
+    """A column named `price` is numeric unless the options say otherwise."""
+    if init is None and "numeric" not in options and "price" in open_table(log).columns:
+        options["numeric"] = ["price"]
+    return prepare_log(log, Options(**options), init)
+
+
+def dataset_of(log, **options):
+    return prepared(log, **options).dataset
+
+
+def model_of(log, k=None, **options):
+    return prepared(log, factors=k, **options).train().model
+
+
+def figures_of(model, log, **options):
+    return evaluate(model, open_log(log, None, model), **options).figures
 
 
 def scores_of(model, path):

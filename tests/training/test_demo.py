@@ -33,3 +33,9 @@ def test_the_model_knows_every_ad_and_ranks_disney_first_for_a_student(trained):
     ads = demo_ads()
     assert all(trained.model.vocabulary.find(f"{key}={ad[key]}") >= 0 for ad in ads for key in ad if key != "bid")
     assert ads[trained.model.predict(trained.model.example["features"], ads).argmax()]["ad"] == "disney"
+
+
+def test_the_example_gives_its_ads_as_the_catalog_does(trained):
+    ads = [{key: value for key, value in ad.items() if key != "bid"} for ad in demo_ads()]
+    assert all(candidate in ads for candidate in trained.model.example["candidates"])
+    assert trained.model.about["click_rate"] == pytest.approx(draw_clicks().clicked.mean())

@@ -8,7 +8,7 @@ import pytest
 from fmserve import files
 from fmserve.errors import InputError
 from fmserve.tables import delimited
-from fmserve.training.columns import bucket_edges
+from fmserve.training.encoding import bucket_edges
 from tests.training.clicks import dataset_of, model_of, planted_rows, write_csv
 
 
@@ -19,7 +19,7 @@ def write_json_lines(path, rows):
 
 def named_entries(dataset):
     vocabulary = dataset.vocabulary
-    names = {row: f"{vocabulary.field_name(field)}={text}" for field, text, row in vocabulary.categories()}
+    names = {row: f"{vocabulary.field_name(field)}={text}" for field, text, row in [*vocabulary.categories()][::-1]}
     names |= {row: name for field in range(len(vocabulary.fields)) for name, row in vocabulary.other_rows(field)}
     return [[names[row] for row in rows] for rows in np.split(dataset.rows.features, dataset.rows.starts[1:-1])]
 
@@ -43,7 +43,7 @@ def test_values_go_by_the_value_table_and_rare_ones_share_a_row(tmp_path, monkey
 def test_codes_survive_the_merging_of_many_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 20_000)
     users = np.random.default_rng(0).permutation(np.arange(45_000) % 15_000).tolist()
-    log = write_csv(tmp_path / "log", [{"click": user % 2, "user": user} for user in users])
+    log = write_csv(tmp_path / "log", [{"click": row % 2, "user": user} for row, user in enumerate(users)])
     assert named_entries(dataset_of(log)) == [[f"user={user}"] for user in users]
 
 
@@ -82,13 +82,20 @@ def test_distinct_fractions_are_not_taken_for_categories(tmp_path, count, point)
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("click,price\n1,2\n0,n/a\n", {}, "line 3: expected a number.*'price', not 'n/a'"),
+        ("click,price\n1,2\n0,free\n", {}, "line 3: expected a number.*'price', not 'free'"),
         ("click,a\n", {}, "at least two clicks and two non-clicks, not 0 and 0"),
         ("click,a\n" + "0,x\n" * 9, {}, "not 0 and 9"),
         ("click,a\n1,p\n1,q\n0,r\n0,s\n", {}, "no column is left.*'a' is left out: it is unique"),
         ("click,a=b\n1,x\n", {}, "'a=b'"),
         ("click,a\n1,x\n", {"ignore": ["b"]}, "no column 'b' for --ignore"),
         ("click,a\n1,x\n", {"numeric": ["click"]}, "which is the label"),
+        ("click,a\n1,x\n", {"numeric": ["b*"]}, "no column 'b\\*' for --numeric"),
+        ("click,a\n1,x\n", {"lists": ["a:"]}, "SEP of 1 to 4 bytes"),
+        ("click,a\n1,x\n", {"lists": ["a"], "numeric": ["a"]}, "which is in --numeric"),
+        ("click,_id\n1,x\n", {"trust": ["_id"]}, "never a feature"),
+        ("click,n\n1,2\n0,-1\n", {"weight": "n"}, "line 3: expected a weight.*'n', not '-1'"),
+        ("click,n\n1,2\n3,2\n", {"impressions": "n"}, "line 3: there are more clicks"),
+        ("click,n\n0.5,2\n", {"impressions": "n"}, "line 2: expected a whole number of clicks"),
         ("1 3:1\n0 99999999999:1\n", {"label": "label"}, "line 2: feature 99,999,999,999 is past the limit"),
     ],
 )

@@ -1,17 +1,18 @@
 import numpy as np
+import pyarrow.csv
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.tables import open_table
-from fmserve.training.evaluation import measure, score_clicks
-from fmserve.training.reading import read_dataset
-from fmserve.training.scoring import LogScorer
+from fmserve.training.evaluation import measure
+from fmserve.training.options import Options
+from fmserve.training.outcomes import Outcomes
+from fmserve.training.preparing import prepare_log
 from fmserve.training.trainer import train
 from tests.support import need_shared
-from tests.training.clicks import dataset_of, model_of, planted_rows, scores_of, write_csv
+from tests.training.clicks import dataset_of, figures_of, model_of, planted_rows, scores_of, write_csv
 
 LATER = planted_rows(4000, seed=1)
-LATER_CLICKS = np.array([row["click"] == 1 for row in LATER])
+LATER_CLICKS = Outcomes.of(np.array([row["click"] == 1 for row in LATER]))
 
 
 def later_figures(model):
@@ -34,7 +35,7 @@ def test_a_log_of_noise_gives_a_model_close_to_its_click_rate(tmp_path):
     rows = [{"click": int(random.random() < 0.2), **dict(zip("abcdef", row, strict=True))} for row in cells.tolist()]
     trained = train(dataset_of(write_csv(tmp_path / "log", rows)))
     assert not trained.factors_pay
-    assert trained.model.V.shape[1] == 8
+    assert trained.model.factors == 0
     assert scores_of(trained.model, tmp_path / "log").std() < 0.02
 
 
@@ -47,7 +48,9 @@ def test_the_negative_rate_restores_the_whole_traffics_click_rate(tmp_path):
     sampled = [row for index, row in enumerate(planted_rows(8000)) if row["click"] or index % 4 == 0]
     log = write_csv(tmp_path / "log", sampled)
     assert later_figures(model_of(log)).predicted_over_observed > 1.5
-    assert later_figures(model_of(log, negative_rate=0.25)).predicted_over_observed == pytest.approx(1, abs=0.08)
+    model = model_of(log, negative_rate=0.25)
+    assert later_figures(model).predicted_over_observed == pytest.approx(1, abs=0.08)
+    assert model.about["click_rate"] == pytest.approx(LATER_CLICKS.click_rate(), rel=0.08)
 
 
 def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
@@ -56,7 +59,7 @@ def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
         (tmp_path / name).write_text("".join(lines))
         return tmp_path / name
 
-    model = train(dataset_of(write("log", planted_rows(3000)), "label"), 4).model
+    model = train(dataset_of(write("log", planted_rows(3000))), 4).model
     assert (model.has_vocabulary, model.V.shape) == (False, (501, 4))
     assert not model.V[200:500].any()
     figures = measure(scores_of(model, write("later", LATER)), LATER_CLICKS)
@@ -67,7 +70,7 @@ def test_libsvm_rows_keep_their_numbers_and_their_scale(tmp_path):
 def test_a_stray_feature_number_cannot_ask_for_a_huge_model(tmp_path):
     (tmp_path / "log").write_text("1 5:1\n0 9000000:1\n" * 2)
     with pytest.raises(InputError, match="9,000,001 rows of 256 factors"):
-        train(dataset_of(tmp_path / "log", "label"), 256)
+        train(dataset_of(tmp_path / "log"), 256)
 
 
 NUMBERS = [f"I{index}" for index in range(1, 14)]
@@ -85,9 +88,15 @@ CRITEO = ["label", *NUMBERS, *(f"C{index}" for index in range(1, 27))]
     ids=["avazu", "criteo", "frappe"],
 )
 def test_real_logs_reach_what_other_trainers_do(name, label, columns, numeric, auc, log_loss):
-    log, test = (open_table(need_shared("clicks/" + name.format(part)), columns) for part in ("train", "test"))
-    model = train(read_dataset(log, label, numeric=numeric)).model
-    clicks, (p,) = score_clicks(test, label, [LogScorer(model, test)])
-    figures = measure(p, clicks)
+    log, test = (need_shared("clicks/" + name.format(part)) for part in ("train", "test"))
+    model = prepare_log(log, Options(label, numeric=numeric, columns=columns)).train().model
+    figures = figures_of(model, test)
     assert figures.log_loss <= log_loss
     assert figures.auc >= auc - 0.003
+    assert model.factors == (0 if name.startswith("avazu") else 8)
+    if name.startswith("frappe"):
+        table = pyarrow.csv.read_csv(test)
+        for field in ("isweekend", "homework"):
+            absent = table.drop_columns(field)
+            for changed in (absent, absent.append_column(field, [["new"] * len(table)])):
+                assert figures_of(model, changed).predicted_over_observed == pytest.approx(1, abs=0.03)

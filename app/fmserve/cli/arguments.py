@@ -27,6 +27,10 @@ LogsArgument = Annotated[
 LabelOption = Annotated[
     str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Found if it is clear.")
 ]
+WeightOption = Annotated[str | None, typer.Option(metavar="COL", help="The column that says how much each row counts.")]
+ImpressionsOption = Annotated[
+    str | None, typer.Option(metavar="COL", help="The column of each row's impressions. The label then counts clicks.")
+]
 ColumnsOption = Annotated[
     str | None, typer.Option(metavar="A,B,…", help="The names of all the columns, for a log without a header.")
 ]

@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from fmserve.cli import catalog, demo, importing, join, model, publish, serve, store, training, versions
+from fmserve.cli import (
+    catalog,
+    demo,
+    evaluating,
+    importing,
+    join,
+    model,
+    publish,
+    scoring,
+    serve,
+    store,
+    training,
+    versions,
+)
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -18,8 +31,8 @@ app.command()(serve.serve)
 app.command()(demo.demo)
 app.command()(join.join)
 app.command()(training.train)
-app.command()(training.evaluate)
-app.command()(training.score)
+app.command()(evaluating.evaluate)
+app.command()(scoring.score)
 app.command("import")(importing.import_)
 app.command()(model.inspect)
 app.command()(model.export)

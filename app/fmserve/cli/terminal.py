@@ -1,7 +1,7 @@
 """What commands show to a person. Messages go to standard error, and results to standard output."""
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -22,6 +22,13 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def aligned(rows: Mapping[str, str]) -> list[str]:
+    """A line for each name, which may be users' text, with what is said of it."""
+    names = [name if name.isprintable() else repr(name) for name in rows]
+    width = min(max(map(len, names), default=0), 32)
+    return [f"{name:<{width}}  {text}" for name, text in zip(names, rows.values(), strict=True)]
 
 
 @contextmanager

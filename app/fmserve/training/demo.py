@@ -11,9 +11,18 @@ from numpy.typing import NDArray
 
 from fmserve.features.texts import Texts
 from fmserve.training.columns import Categorical, Column, Numeric
-from fmserve.training.trainer import DEFAULT_FACTORS, Trained, from_columns, train
+from fmserve.training.dataset import from_columns
+from fmserve.training.options import DEFAULT_FACTORS, Plan
+from fmserve.training.outcomes import Outcomes
+from fmserve.training.trainer import Trained, train
 
-EXAMPLE = {"features": {"occupation": "student", "city": "Shanghai"}, "candidates": [{"ad": "disney"}, {"ad": "loans"}]}
+EXAMPLE = {
+    "features": {"occupation": "student", "city": "Shanghai"},
+    "candidates": [
+        {"ad": "disney", "category": "entertainment", "size": "300x250"},
+        {"ad": "loans", "category": "finance", "size": "300x250"},
+    ],
+}
 ROWS = 100_000
 _SEED = 2010
 _BIAS = -3.0
@@ -120,6 +129,7 @@ def train_demo(
         else:
             values, codes = np.unique(cells, return_inverse=True)
             columns.append(Categorical(name, Texts.of(values.tolist()), codes.astype(np.int32)))
+    about = Plan("click", numeric=["age"], factors=k).about()
     return train(
-        from_columns(columns, clicks.clicked), k, progress, about={"label": "click"}, demo=True, example=EXAMPLE
+        from_columns(columns, Outcomes.of(clicks.clicked)), k, progress, about=about, demo=True, example=EXAMPLE
     )

@@ -1,10 +1,11 @@
-"""AdaGrad on  Σ log loss + ½ λ_w Σ wⱼ² + ½ λ_v Σ ‖vⱼ‖²,  one row at a time.
+"""AdaGrad on  Σ log loss + ½ Σ λⱼ (wⱼ − mⱼ)² + ½ Σ μⱼ ‖vⱼ − cⱼ‖²,  one row at a time.
 
-    φ = w0 + Σ wⱼxⱼ + ½ Σₗ [sₗ² − Σⱼ (vⱼₗxⱼ)²]      sₗ = Σⱼ vⱼₗxⱼ      g = ∂loss/∂φ = p − y
+    φ = w0 + Σ wⱼxⱼ + ½ Σₗ [sₗ² − Σⱼ (vⱼₗxⱼ)²]      sₗ = Σⱼ vⱼₗxⱼ      g = ∂loss/∂φ = n p − y
     ∂loss/∂wⱼ = g xⱼ                                ∂loss/∂vⱼₗ = g xⱼ (sₗ − vⱼₗxⱼ)
 
-A feature pays its penalty in equal shares over the rows that it is in, so a rare one is held closer to zero than a
-common one. Each weight's step is divided by the root of G, the sum of its squared gradients so far.
+A row stands for n impressions with y clicks. The centres m and c are zero, except in a warm start. A feature pays its
+penalties λ and μ in equal shares over the rows that it is in, so a rare one is held closer to its centre than a common
+one. Each weight's step is divided by the root of G, the sum of its squared gradients so far.
 """
 
 import math
@@ -13,15 +14,27 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.kernels.compiling import Floats, Ints, Longs, WritableDoubles, WritableFloats, inline, kernel, read_only
+from fmserve.kernels.compiling import (
+    Doubles,
+    FloatMatrix,
+    Floats,
+    Ints,
+    Longs,
+    WritableDoubleMatrix,
+    WritableDoubles,
+    WritableFloats,
+    inline,
+    kernel,
+    read_only,
+)
 from fmserve.kernels.intrinsics import prefetch
 from fmserve.kernels.simd import sqrt, store, total_by_pairs, vector_makers
 
 VECTOR_WIDTH = 8
 splat, load = vector_makers(np.float32, VECTOR_WIDTH)
 
-# A feature's floats in `Parameters.linear`. SHARE is 1 / the number of entries that it has.
-W, W_G, SHARE = range(3)
+# A feature's floats in `Parameters.linear`. A PULL is the share of a penalty that each of its entries pays.
+W, W_G, W_PULL, V_PULL = range(4)
 LINEAR_WIDTH = 4
 # A feature's floats in `Parameters.factors` come in blocks of one cache line: eight factors, then their G.
 BLOCK = 2 * VECTOR_WIDTH
@@ -33,16 +46,10 @@ class Examples(NamedTuple):
     starts: Longs
     features: Ints
     x: Floats  # Empty if every x is 1.
-    clicks: Floats
 
     @classmethod
-    def of(cls, starts: NDArray[Any], features: NDArray[Any], x: NDArray[Any], clicks: NDArray[Any]) -> Self:
-        return cls(
-            read_only(starts, np.int64),
-            read_only(features, np.int32),
-            read_only(x, np.float32),
-            read_only(clicks, np.float32),
-        )
+    def of(cls, starts: NDArray[Any], features: NDArray[Any], x: NDArray[Any]) -> Self:
+        return cls(read_only(starts, np.int64), read_only(features, np.int32), read_only(x, np.float32))
 
 
 class Parameters(NamedTuple):
@@ -55,9 +62,10 @@ class Parameters(NamedTuple):
     floors: WritableFloats
 
 
-class Hyperparameters(NamedTuple):
-    w_penalty: float
-    v_penalty: float
+class Objective(NamedTuple):
+    targets: Floats  # Each row's n and y.
+    w_centres: Floats  # Empty if every centre is zero.
+    v_centres: Floats  # As many for each feature as there are `sums`.
     w_step: float
     v_step: float
 
@@ -85,24 +93,25 @@ def _margin(rows: Examples, start: int, end: int, parameters: Parameters) -> flo
 
 
 @inline
-def _step(
-    rows: Examples, start: int, end: int, g: np.float32, settings: Hyperparameters, parameters: Parameters
-) -> None:
+def _step(rows: Examples, start: int, end: int, g: np.float32, objective: Objective, parameters: Parameters) -> None:
     bias, linear, factors, sums, floors = parameters
-    w_penalty, w_step = np.float32(settings.w_penalty), np.float32(settings.w_step)
-    v_penalty, v_step = np.float32(settings.v_penalty), splat(settings.v_step)
+    w_step, v_step = np.float32(objective.w_step), splat(objective.v_step)
+    has_centres = len(objective.w_centres) > 0
     bias[1] += g * g
     bias[0] -= w_step * g / math.sqrt(bias[1])
     for entry in range(start, end):
-        at, x = LINEAR_WIDTH * rows.features[entry], _x(rows, entry)
-        share, w = linear[np.uint64(at + SHARE)], linear[np.uint64(at + W)]
-        gradient = g * x + w_penalty * share * w
+        feature, x = rows.features[entry], _x(rows, entry)
+        at = LINEAR_WIDTH * feature
+        w, v_pull = linear[np.uint64(at + W)], splat(linear[np.uint64(at + V_PULL)])
+        w_offset = w - objective.w_centres[np.uint64(feature)] if has_centres else w
+        gradient = g * x + linear[np.uint64(at + W_PULL)] * w_offset
         G = linear[np.uint64(at + W_G)] + gradient * gradient
         linear[np.uint64(at + W)], linear[np.uint64(at + W_G)] = w - w_step * gradient / np.sqrt(G), G
         for factor in range(0, len(sums), VECTOR_WIDTH):
-            at = 2 * (len(sums) * rows.features[entry] + factor)
+            at = 2 * (len(sums) * feature + factor)
             v = load(factors, at, None)
-            gradients = splat(g * x) * (load(sums, factor, None) - v * splat(x)) + splat(v_penalty * share) * v
+            v_offset = v - load(objective.v_centres, len(sums) * feature + factor, None) if has_centres else v
+            gradients = splat(g * x) * (load(sums, factor, None) - v * splat(x)) + v_pull * v_offset
             Gs = load(factors, at + VECTOR_WIDTH, None) + gradients * gradients
             store(factors, at, None, v - v_step * gradients / sqrt(Gs) + load(floors, factor, None))
             store(factors, at + VECTOR_WIDTH, None, Gs)
@@ -114,7 +123,6 @@ def _fetch_ahead(rows: Examples, order: Longs, index: int, parameters: Parameter
     if index + 8 >= len(order):
         return
     prefetch(rows.starts, 8 * order[index + 8])
-    prefetch(rows.clicks, 4 * order[index + 8])
     row = order[index + 4]
     for entry in range(rows.starts[row], rows.starts[row + 1] + 15, 16):
         prefetch(rows.features, 4 * entry)
@@ -128,14 +136,28 @@ def _fetch_ahead(rows: Examples, order: Longs, index: int, parameters: Parameter
             prefetch(parameters.factors, 8 * (len(parameters.sums) * feature + factor))
 
 
+@inline
+def _fetch_objective_ahead(rows: Examples, order: Longs, index: int, objective: Objective, width: int) -> None:
+    if index + 8 >= len(order):
+        return
+    prefetch(objective.targets, 8 * order[index + 8])
+    if len(objective.w_centres):
+        row = order[index + 1]
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            prefetch(objective.w_centres, 4 * rows.features[np.uint64(entry)])
+            prefetch(objective.v_centres, 4 * width * rows.features[np.uint64(entry)])
+
+
 @kernel
-def descend(rows: Examples, order: Longs, settings: Hyperparameters, parameters: Parameters) -> None:
+def descend(rows: Examples, order: Longs, objective: Objective, parameters: Parameters) -> None:
     for index in range(len(order)):
         _fetch_ahead(rows, order, index, parameters)
+        _fetch_objective_ahead(rows, order, index, objective, len(parameters.sums))
         row = order[index]
         start, end = rows.starts[row], rows.starts[row + 1]
         p = 1 / (1 + math.exp(-_margin(rows, start, end, parameters)))
-        _step(rows, start, end, np.float32(p - rows.clicks[row]), settings, parameters)
+        g = np.float32(objective.targets[2 * row] * p - objective.targets[2 * row + 1])
+        _step(rows, start, end, g, objective, parameters)
 
 
 @kernel
@@ -146,10 +168,31 @@ def find_margins(rows: Examples, order: Longs, parameters: Parameters, margins: 
 
 
 @kernel
-def count_entries(rows: Examples, order: Longs, counts: WritableDoubles) -> None:
-    for row in order:
+def add_by_feature(rows: Examples, order: Longs, amounts: Doubles, totals: WritableDoubles) -> None:
+    """Add `amounts[i]` to each feature of row `order[i]`."""
+    for index in range(len(order)):
+        for entry in range(rows.starts[order[index]], rows.starts[order[index] + 1]):
+            totals[rows.features[entry]] += amounts[index]
+
+
+@kernel
+def add_curvatures(
+    rows: Examples, amounts: Doubles, V: FloatMatrix, s: WritableDoubles, totals: WritableDoubleMatrix
+) -> None:
+    """Add `amounts[row]` times (∂φ/∂w)², and times the mean (∂φ/∂v)², to each feature of each row. `s` is scratch."""
+    k = V.shape[1]
+    for row in range(len(amounts)):
+        for factor in range(k):
+            s[factor] = 0
         for entry in range(rows.starts[row], rows.starts[row + 1]):
-            counts[rows.features[entry]] += 1
+            for factor in range(k):
+                s[factor] += V[rows.features[entry], factor] * _x(rows, entry)
+        for entry in range(rows.starts[row], rows.starts[row + 1]):
+            feature, x, squares = rows.features[entry], _x(rows, entry), 0.0
+            for factor in range(k):
+                squares += (s[factor] - V[feature, factor] * x) ** 2
+            totals[feature, 0] += amounts[row] * x * x
+            totals[feature, 1] += amounts[row] * x * x * squares / max(k, 1)
 
 
 @kernel

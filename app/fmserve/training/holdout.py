@@ -1,89 +1,80 @@
-"""Which rows stand for the future while settings are chosen.
+"""Which impressions stand for the future while settings are chosen.
 
 Logs run in time order, so that is their last rows. In a log that is sorted by something else, the last rows are
 another population instead, and a random draw stands in for them.
 """
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.training.columns import Categorical, Column
+from fmserve.training.columns import Column
+from fmserve.training.fitting import Sample
+from fmserve.training.outcomes import Outcomes
+from fmserve.training.times import direction_in_time, is_sort_key
 
 _HELD_SHARE = 0.15
 _MOST_HELD_ROWS = 500_000
-_SHORTEST_RUN = 3
 _SEED = 1
-_TIME_WORDS = {"ts", "dt", "time", "timestamp", "date", "datetime", "minute", "hour", "day", "week", "month", "session"}
-_WRITTEN_DATE = re.compile(r"\d{4}[-/]\d\d?[-/]\d\d?\b.*|\d{4}-\d\d-\d\dT.*|\d\d?[./]\d\d?[./]\d{4}\b.*")
-# As in 14102100, 20141021 and 1413849600.
-_DATE_IN_DIGITS = re.compile(r"(20)?\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d\d){0,3}|[12]\d{9}(\d{3})?")
 
 
 class Split(NamedTuple):
-    fitted: NDArray[np.int64]
-    held: NDArray[np.int64]
+    fitted: Sample
+    held: Sample
     description: str
+    is_fair: bool = True  # Whether the held-out rows are new to the model, and so can choose its settings.
 
 
-def split_rows(clicks: NDArray[np.bool_], columns: Sequence[Column] = ()) -> Split:
-    """Both parts have a click and a non-click, given that the log has two of each."""
-    count = _held_count(len(clicks))
-    rows = np.arange(len(clicks))
-    if not (reason := _why_not_the_last(clicks, columns, count)):
-        return Split(rows[:-count], rows[-count:], f"the last {count:,} rows")
-    random, is_held = np.random.default_rng(_SEED), np.zeros(len(clicks), bool)
-    for kind in (rows[clicks], rows[~clicks]):
-        is_held[random.choice(kind, max(1, len(kind) * count // len(rows)), replace=False)] = True
-    return Split(rows[~is_held], rows[is_held], f"{is_held.sum():,} random rows, because {reason}")
+def split_rows(
+    outcomes: Outcomes, columns: Sequence[Column] = (), seen: slice = slice(0, 0), *, in_time_order: bool = False
+) -> Split:
+    """Both parts have a click and a non-click, given that the log has two of each.
+
+    The rows in `seen`, which the previous model has learnt, are never held out.
+    """
+    rows = np.arange(len(outcomes.clicks))
+    is_new = outcomes.impressions > 0
+    is_new[seen] = False
+    new = rows[is_new]
+    if outcomes.at(new).fewest_of_a_kind() < 2:
+        whole = Sample(rows, outcomes)
+        return Split(whole, whole, "none, because the previous model has learnt all but a few of the rows", False)
+
+    direction = 1 if in_time_order else next(filter(None, map(direction_in_time, columns)), 0)
+    if not direction and outcomes.impressions.max() > 1:
+        return _split_counts(outcomes, new, "each row counts several")
+    count = int(np.clip(_HELD_SHARE * len(new), 1, _MOST_HELD_ROWS))
+    earlier, latest = (new[count:], new[:count]) if direction < 0 else (new[:-count], new[-count:])
+    if not direction and (key := next(filter(is_sort_key, columns), None)):
+        return _split_counts(outcomes, new, f"the log is sorted by {key.name!r}, not by time")
+    if not len(earlier) or not _are_alike(outcomes.at(earlier).click_rate(), outcomes.at(latest).click_rate()):
+        return _split_counts(outcomes, new, "the click rate of the last rows is unlike the rest")
+    fitted = np.delete(rows, latest)
+    description = f"the {'first' if direction < 0 else 'last'} {count:,} rows"
+    return Split(Sample(fitted, outcomes.at(fitted)), Sample(latest, outcomes.at(latest)), description)
 
 
-def is_passing_time(column: Column) -> bool:
-    """Whether a column says when the log was written, in values that no later request can have."""
-    if not isinstance(column, Categorical) or column.starts is not None:
-        return False
-    if not (_all_match(column, _WRITTEN_DATE) or (_is_named_as_time(column) and _all_match(column, _DATE_IN_DIGITS))):
-        return False
-    count = _held_count(len(column.codes))
-    seen = np.bincount(column.codes[:-count], minlength=column.values.count) > 0
-    return bool(seen[column.codes[-count:]].mean() < 0.5) or _is_sort_key(column)
+def _are_alike(rate: float, other: float) -> bool:
+    odds = rate * (1 - other), other * (1 - rate)
+    return min(odds) > max(odds) / 3
 
 
-def _held_count(row_count: int) -> int:
-    return int(np.clip(_HELD_SHARE * row_count, 1, _MOST_HELD_ROWS))
-
-
-def _why_not_the_last(clicks: NDArray[np.bool_], columns: Sequence[Column], count: int) -> str | None:
-    before, after = clicks[:-count].mean(), clicks[-count:].mean()
-    odds = before * (1 - after), after * (1 - before)
-    if min(odds) <= max(odds) / 3:
-        return "the click rate of the last rows is unlike the rest"
-    keys = [column for column in columns if _is_sort_key(column)]
-    if not keys or any(_is_time(column) for column in keys) or any(map(is_passing_time, columns)):
-        return None
-    return f"the log is sorted by {keys[0].name!r}, not by time"
-
-
-def _is_sort_key(column: Column) -> bool:
-    """Whether it has several values, and they come in order or each in one run of rows."""
-    if isinstance(column, Categorical):
-        runs = 1 + int(np.count_nonzero(np.diff(column.codes)))
-        return column.starts is None and 1 < runs <= min(column.values.count, len(column.codes) // _SHORTEST_RUN)
-    steps = np.diff(column.numbers[~np.isnan(column.numbers)])
-    return bool((steps > 0).any() != (steps < 0).any())
-
-
-def _is_time(column: Column) -> bool:
-    return _is_named_as_time(column) or (isinstance(column, Categorical) and _all_match(column, _DATE_IN_DIGITS))
-
-
-def _is_named_as_time(column: Column) -> bool:
-    return any(word.lower() in _TIME_WORDS for word in re.findall("[A-Z]+(?![a-z])|[A-Za-z][a-z]*", column.name))
-
-
-def _all_match(column: Categorical, pattern: re.Pattern[str]) -> bool:
-    values = list(filter(None, map(column.values.at, range(min(column.values.count, 1000)))))
-    return bool(values) and all(map(pattern.fullmatch, values))
+def _split_counts(outcomes: Outcomes, new: NDArray[np.int64], reason: str) -> Split:
+    """Hold out a share of the clicks and of the non-clicks of the `new` rows. A counted row may be split."""
+    random, share = np.random.default_rng(_SEED), min(_HELD_SHARE, _MOST_HELD_ROWS / len(new))
+    clicks, non_clicks = np.zeros((2, len(outcomes.clicks)))
+    for held_counts, counts in ((clicks, outcomes.clicks[new]), (non_clicks, outcomes.non_clicks[new])):
+        drawn = random.binomial(counts.astype(np.int64), share)
+        if drawn.sum() in (0, counts.sum()):  # Each part needs one.
+            drawn[:] = np.arange(len(new)) == counts.argmax()
+        held_counts[new] = drawn
+    held = outcomes._replace(clicks=clicks, non_clicks=non_clicks)
+    rest = outcomes._replace(clicks=outcomes.clicks - clicks, non_clicks=outcomes.non_clicks - non_clicks)
+    fitted_rows, held_rows = np.flatnonzero(rest.impressions), np.flatnonzero(held.impressions)
+    return Split(
+        Sample(fitted_rows, rest.at(fitted_rows)),
+        Sample(held_rows, held.at(held_rows)),
+        f"{held.impressions.sum():,.0f} random impressions, because {reason}",
+    )

@@ -1,64 +1,23 @@
-"""A click log into memory, as a number for each cell and each distinct text once."""
-
-from collections.abc import Collection
+"""A click log's columns into memory, as a number for each cell and each distinct text once."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, faults_in, quote
+from fmserve.errors import InputError, quote
 from fmserve.features.growing import Growing
+from fmserve.features.spellings import is_missing_number
 from fmserve.features.values import canonical, parse_numbers
-from fmserve.files import Progress
-from fmserve.tables import Table, TableRows
+from fmserve.tables import TableRows
 from fmserve.tables.arrow import TEXT, Array, flatten, from_texts, to_texts
-from fmserve.tables.labels import LabelReader
-from fmserve.training.columns import Categorical, Column, Numeric
-from fmserve.training.trainer import Dataset, from_columns, from_pairs
+from fmserve.training.columns import Categorical, Numeric
 
 # V has a row for every number up to the highest, so one stray number could ask for more memory than there is.
 MAX_ROW_NUMBER = 1 << 26
-_FRACTION = r"^ *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *$"
-_SAMPLE_CELLS = 1000
 
 
-def read_dataset(
-    table: Table,
-    label: str,
-    ignore: Collection[str] = (),
-    numeric: Collection[str] = (),
-    progress: Progress | None = None,
-) -> Dataset:
-    for option, names in (("--ignore", ignore), ("--numeric", numeric)):
-        for name in names:
-            table.require(name, option)
-            if name == label:
-                raise InputError(f"{option} names {quote(name)}, which is the label")
-    if table.has_pairs:
-        return _read_pairs(table, progress)
-    readers = [
-        _NumberReader(name) if name in numeric else _CategoryReader(name)
-        for name in table.columns
-        if name != label and name not in ignore
-    ]
-    if unfit := [reader.name for reader in readers if "=" in reader.name or not reader.name]:
-        raise InputError(
-            f"{table.path}: a field's name cannot be empty or hold '=', as {quote(unfit[0])} does. Rename it"
-        )
-    labels, clicks = LabelReader(label), [np.empty(0, bool)]
-    for batch in table.batches(progress):
-        clicks.append(labels.read(batch))
-        for reader in readers:
-            reader.read(batch)
-    with faults_in(table.path):
-        columns: list[Column] = [reader.finish() for reader in readers]
-        readers.clear()
-        pa.default_memory_pool().release_unused()
-        return from_columns(columns, np.concatenate(clicks))
-
-
-class _NumberReader:
+class NumberReader:
     def __init__(self, name: str) -> None:
         self.name = name
         self._numbers = Growing(np.float64)
@@ -66,7 +25,7 @@ class _NumberReader:
     def read(self, batch: TableRows) -> None:
         texts = batch.texts(self.name)
         numbers = parse_numbers(texts)
-        if (bad := np.flatnonzero(np.isnan(numbers) & (np.diff(texts.offsets) > 0))).size:
+        if (bad := np.flatnonzero(np.isnan(numbers) & ~is_missing_number(texts))).size:
             raise InputError(
                 f"{batch.place(int(bad[0]))}: expected a number such as -1234.5, or an empty cell, "
                 f"in column {quote(self.name)}, not {quote(texts.at(int(bad[0])))}"
@@ -77,20 +36,23 @@ class _NumberReader:
         return Numeric(self.name, self._numbers.vector())
 
 
-class _CategoryReader:
-    """Numbers a column's values in the order in which they first appear."""
+class CategoryReader:
+    """Numbers a column's values in the order in which they first appear. A `separator` splits its cells into lists."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, separator: str = "") -> None:
+        self.name, self._separator = name, separator
         self._codes = Growing(np.int32)
         self._lengths: Growing | None = None  # Of each row's list, once there has been one.
         # The merged values and then each later batch's own. Codes from `_merged_codes` on index their concatenation.
         self._values: list[Array] = [pa.array([], TEXT)]
         self._value_count = self._merged_codes = 0
-        self._sample: list[str] = []
 
     def read(self, batch: TableRows) -> None:
         cells, starts = flatten(batch.column(self.name))
+        if self._separator:
+            cells, piece_starts = flatten(pc.split_pattern(cells, self._separator))
+            assert piece_starts is not None
+            starts = piece_starts if starts is None else piece_starts[starts]
         if starts is not None:
             cells, starts = _one_empty_cell_if_missing(cells, starts)
             if self._lengths is None:
@@ -98,11 +60,6 @@ class _CategoryReader:
                 self._lengths.add(np.ones(self._codes.rows, np.int32))
         if self._lengths is not None:
             self._lengths.add(np.ones(len(batch)) if starts is None else np.diff(starts))
-        if len(self._sample) < _SAMPLE_CELLS:
-            self._sample += cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._sample)].to_pylist()
-            if len(self._sample) == _SAMPLE_CELLS:
-                with faults_in(batch.path):
-                    self._refuse_fractions()
 
         distinct = cells.dictionary_encode()
         self._codes.add(distinct.indices.to_numpy() + self._value_count)
@@ -122,20 +79,10 @@ class _CategoryReader:
             len(codes),
         )
 
-    def _refuse_fractions(self) -> None:
-        distinct = pa.array(self._sample, TEXT).unique()
-        fractions = distinct.filter(pc.match_substring_regex(distinct, _FRACTION))
-        if 2 * len(fractions) > max(len(self._sample), 10):
-            raise InputError(
-                f"column {quote(self.name)} is mostly distinct fractions, such as {quote(fractions[0].as_py())}, "
-                "which mean nothing as categories. Name it in --numeric, or in --ignore"
-            )
-
     def finish(self) -> Categorical:
-        self._refuse_fractions()
         self._merge()
         starts = None if self._lengths is None else np.append(0, np.cumsum(self._lengths.vector(), dtype=np.int64))
-        return Categorical(self.name, to_texts(self._values[0]), self._codes.vector(), starts)
+        return Categorical(self.name, to_texts(self._values[0]), self._codes.vector(), starts, self._separator)
 
 
 def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple[Array, NDArray[np.int64]]:
@@ -149,26 +96,28 @@ def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple
     )
 
 
-def _read_pairs(table: Table, progress: Progress | None) -> Dataset:
-    labels = LabelReader("label")
-    clicks, lengths, features, x = (Growing(dtype) for dtype in (np.bool_, np.int32, np.int32, np.float32))
-    all_ones = True
-    for batch in table.batches(progress):
+class PairReader:
+    def __init__(self) -> None:
+        self._lengths, self._features, self._x = (Growing(dtype) for dtype in (np.int32, np.int32, np.float32))
+        self._all_ones = True
+
+    def read(self, batch: TableRows) -> None:
         assert batch.pairs is not None
-        clicks.add(labels.read(batch))
         numbers = batch.row_numbers()
         if (past := np.flatnonzero(numbers > MAX_ROW_NUMBER)).size:
             raise InputError(
                 f"{batch.place_of_value(int(past[0]), batch.pairs.starts)}: feature {numbers[past[0]]:,} is past the "
                 f"limit of {MAX_ROW_NUMBER:,}. Hash the features into a smaller range"
             )
-        if all_ones and (batch.pairs.x != 1).any():
-            all_ones = False
-            x.add(np.ones(features.rows, np.float32))
-        if not all_ones:
-            x.add(batch.pairs.x)
-        features.add(numbers)
-        lengths.add(np.diff(batch.pairs.starts))
-    starts = np.append(0, np.cumsum(lengths.vector(), dtype=np.int64))
-    with faults_in(table.path):
-        return from_pairs(starts, features.vector(), x.vector(), clicks.vector())
+        if self._all_ones and (batch.pairs.x != 1).any():
+            self._all_ones = False
+            self._x.add(np.ones(self._features.rows, np.float32))
+        if not self._all_ones:
+            self._x.add(batch.pairs.x)
+        self._features.add(numbers)
+        self._lengths.add(np.diff(batch.pairs.starts))
+
+    def finish(self) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.float32]]:
+        """Where each row starts, the features, and their x, which is empty if it is always 1."""
+        starts = np.append(0, np.cumsum(self._lengths.vector(), dtype=np.int64))
+        return starts, self._features.vector(), self._x.vector()

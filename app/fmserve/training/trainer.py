@@ -1,105 +1,46 @@
-"""From columns or pairs in memory to a model: choose settings on held-out rows, then fit all the rows with them."""
+"""From a dataset to a model: choose settings on held-out rows, then fit all the rows with them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.features.vocabulary import Vocabulary, from_fields
 from fmserve.models.model import Model
-from fmserve.training.columns import Column, Encoded, encode, interleave
-from fmserve.training.descent import Examples
-from fmserve.training.fitting import Fit
-from fmserve.training.holdout import Split, is_passing_time, split_rows
-from fmserve.training.metrics import Clicks, auc, loss_difference
-from fmserve.training.tuning import Attempt, Tuner
+from fmserve.training.averages import move_to_averages
+from fmserve.training.dataset import Dataset
+from fmserve.training.evidence import with_evidence
+from fmserve.training.fitting import Fit, Problem, Sample, total_by_feature
+from fmserve.training.metrics import Probabilities, auc, calibration, excess_loss, log_loss
+from fmserve.training.options import DEFAULT_FACTORS
+from fmserve.training.prior import Hyperparameters, Weights
+from fmserve.training.tuning import FIRST_SETTINGS, Attempt, Tuner
 
-DEFAULT_FACTORS = 8
 _MOST_FACTORS = 1 << 30
 _STEPS = 1000
 _TUNING_SHARE = 0.9
-_USUAL_ATTEMPTS = 7, 18  # Without factors, and with them. They only pace the progress bar.
-
-
-@dataclass(frozen=True)
-class Dataset:
-    rows: Examples
-    feature_count: int
-    split: Split
-    summaries: dict[str, str]  # What was made of each column.
-    vocabulary: Vocabulary | None = None
-    # For pairs: each feature's row of V, and what its x was divided by for descent.
-    row_numbers: NDArray[np.int64] | None = None
-    scales: NDArray[np.float32] | None = None
+_USUAL_ATTEMPTS = 7, 18  # Without a search for factors, and with one. They only pace the progress bar.
+_LEAST_FACTOR = 0.01  # If none is larger, no pair moves a margin by a ten-thousandth for each factor.
 
 
 class Quality(NamedTuple):
+    """On the held-out rows."""
+
     auc: float
     log_loss: float
+    predicted_over_observed: float
 
 
 class Trained(NamedTuple):
     model: Model
-    linear: Quality
+    chosen: Quality
+    previous: Quality | None  # Of the model that a warm start began from.
+    # Where factors were searched for: what they reached, what logistic regression did, and if chance cannot explain it.
     factorized: Quality | None
-    factors_pay: bool  # Whether they beat logistic regression by more than chance would.
-    factors_dropped: bool  # Whether they lost to it, so that V is zero.
-
-
-def from_columns(columns: list[Column], clicks: Clicks) -> Dataset:
-    """Empties `columns`, so that each one's memory is freed as soon as it is encoded."""
-    _check_clicks(clicks)
-    split = split_rows(clicks, columns)
-    summaries, kept, feature_count = {}, [], 0
-    while columns:
-        column = columns.pop(0)
-        if is_passing_time(column):
-            encoded = Encoded("left out: it holds the time of logging, which no later request can repeat")
-        else:
-            encoded = encode(column, len(clicks), feature_count)
-        summaries[column.name] = encoded.summary
-        feature_count += encoded.feature_count
-        if encoded.field:
-            kept.append(encoded)
-    if not kept:
-        reasons = "".join(f"; {name!r} is {summary}" for name, summary in list(summaries.items())[:5])
-        raise InputError(f"no column is left to learn from{reasons}")
-    vocabulary = from_fields([encoded.field for encoded in kept if encoded.field])
-    return Dataset(interleave(kept, clicks), feature_count, split, summaries, vocabulary)
-
-
-def from_pairs(
-    starts: NDArray[np.int64], features: NDArray[np.int32], x: NDArray[np.float32], clicks: Clicks
-) -> Dataset:
-    """Features are rows of V, and `x` is empty if it is always 1. Overwrites both arrays."""
-    _check_clicks(clicks)
-    if not len(features):
-        raise InputError("no row has a feature to learn from")
-    is_used = np.zeros(int(features.max()) + 1, bool)
-    is_used[features] = True
-    dense, row_numbers = np.cumsum(is_used, dtype=np.int32) - 1, np.flatnonzero(is_used)
-    pieces = [slice(start, start + (1 << 22)) for start in range(0, len(features), 1 << 22)]
-    # One step size must suit every feature, so none may have an x past 1. The scale goes into the weights afterwards.
-    scales = np.ones(len(row_numbers), np.float32)
-    for piece in pieces:
-        features[piece] = dense[features[piece]]
-        if len(x):
-            np.maximum.at(scales, features[piece], np.abs(x[piece]))
-    for piece in pieces if len(x) else ():
-        x[piece] /= scales[features[piece]]
-    summary = f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"
-    rows = Examples.of(starts, features, x, clicks)
-    return Dataset(rows, len(row_numbers), split_rows(clicks), {"features": summary}, None, row_numbers, scales)
-
-
-def _check_clicks(clicks: Clicks) -> None:
-    if not 2 <= (count := int(clicks.sum())) <= len(clicks) - 2:
-        raise InputError(
-            f"training needs at least two clicks and two non-clicks, not {count:,} and {len(clicks) - count:,}"
-        )
+    linear: Quality | None
+    factors_pay: bool
 
 
 def train(
@@ -107,64 +48,92 @@ def train(
     k: int = DEFAULT_FACTORS,
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
+    settings: Hyperparameters | None = None,
+    negative_rate: float = 1.0,
     about: Mapping[str, Any] | None = None,
     **model_options: Any,
 ) -> Trained:
-    """`about` and `model_options` go to `Model.build`."""
-
+    """A warm start gives the previous model's `settings`. `about` and `model_options` go to `Model.build`."""
     if dataset.row_numbers is not None and (highest := int(dataset.row_numbers[-1])) * k > _MOST_FACTORS:
         raise InputError(
             f"V would have {highest + 1:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
             "Hash the features into a smaller range, or give fewer --factors"
         )
+    past, held = dataset.past, dataset.split.held
+    known_k = past.weights.V.shape[1] if past and settings else 0
 
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
 
-    tuner = Tuner(
-        dataset.rows,
-        dataset.feature_count,
-        dataset.split,
-        lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > 0])),
+    def quality(p: Probabilities) -> Quality:
+        return Quality(auc(p, held.outcomes), log_loss(p, held.outcomes), calibration(p, held.outcomes))
+
+    tuner = Tuner(dataset, lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > known_k])))
+    chosen = tuner.resumed(known_k, settings) if settings else tuner.linear(FIRST_SETTINGS)
+    factorized, linear, factors_pay = None, None if past else quality(chosen.p), False
+    if k > known_k:
+        attempt = tuner.factorized(k, chosen)
+        gain = excess_loss(chosen.p, attempt.p, held.outcomes)
+        factorized, factors_pay = quality(attempt.p), gain.mean > max(2 * gain.standard_error, 1e-3 * chosen.loss)
+        chosen = attempt if gain.mean > -gain.standard_error else chosen
+    del tuner
+
+    (w0, w, V), evidence = _fit_all(
+        dataset, chosen, negative_rate, lambda share: tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * share)
     )
-    linear = tuner.linear()
-    factorized = tuner.factorized(k, linear) if k else linear
-    gain = loss_difference(linear.losses, factorized.losses)
-    chosen = factorized if gain.mean > -gain.standard_error else linear
-
-    every_row = np.arange(len(dataset.rows.clicks))
-    fit = Fit(dataset.rows, every_row, dataset.feature_count, chosen.k, chosen.settings)
-    for epoch in range(1, chosen.epochs + 1):
-        fit.epoch()
-        tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * epoch / chosen.epochs)
-    fit.centre(every_row)
-    w0, w, V = fit.weights()
-    del fit
-
-    def quality(attempt: Attempt) -> Quality:
-        return Quality(auc(attempt.p, tuner.held_clicks), attempt.loss)
-
+    figures, outcomes = quality(chosen.p), dataset.outcomes
     facts = {
         "trainer": "fmserve",
         **(about or {}),
-        "log_rows": len(every_row),
+        "log_rows": len(outcomes.clicks),
+        "log_ends": msgspec.to_builtins(dataset.ends),
+        "click_rate": float(f"{outcomes._replace(negative_rate=negative_rate).click_rate():.6g}"),
+        "remembered_impressions": round(dataset.past_impressions + outcomes.weighted_impressions.sum()),
         "epochs": chosen.epochs,
         **{name: round(value, 4) for name, value in chosen.settings._asdict().items()},
-        **{f"held_out_{name}": round(value, 4) for name, value in quality(chosen)._asdict().items()},
+        "held_out_auc": round(figures.auc, 4),
+        "held_out_log_loss": round(figures.log_loss, 4),
     }
-    model = Model.build(w0, *_as_served(dataset, w, V, k), dataset.vocabulary, about=facts, copy=False, **model_options)
-    pays = gain.mean > 2 * gain.standard_error and gain.mean > 1e-3 * linear.loss
-    return Trained(model, quality(linear), quality(factorized) if k else None, pays, chosen.k < k)
+    w, V = _as_served(dataset, w, V, evidence)
+    model = Model.build(
+        w0, w, V, dataset.vocabulary, negative_rate=negative_rate, about=facts, copy=False, **model_options
+    )
+    return Trained(model, figures, quality(past.p[held.rows]) if past else None, factorized, linear, factors_pay)
+
+
+def _fit_all(
+    dataset: Dataset, chosen: Attempt, negative_rate: float, progress: Callable[[float], None]
+) -> tuple[Weights, NDArray[np.float64]]:
+    """The weights, and how many impressions stand behind each feature's."""
+    outcomes, past = dataset.outcomes, dataset.past
+    whole = Sample(np.arange(len(outcomes.clicks)), outcomes)
+    fit = Fit(Problem(dataset.rows, dataset.feature_count, whole, past), chosen.k, chosen.settings)
+    for epoch in range(1, chosen.epochs + 1):
+        fit.epoch()
+        progress(epoch / chosen.epochs)
+    fit.centre(whole)
+    weights = fit.weights()
+    del fit
+    if np.abs(weights.V).max(initial=0) < _LEAST_FACTOR:
+        weights = weights._replace(V=weights.V[:, :0])
+
+    counts = total_by_feature(dataset.rows, dataset.feature_count, whole.rows, outcomes.weighted_impressions)
+    earlier = past.kept * past.evidence if past else 0
+    if dataset.fields:
+        rate, penalty = outcomes.click_rate(), chosen.settings.w_penalty
+        unlearnt = penalty / (penalty + (counts + chosen.settings.inertia * earlier) * rate * (1 - rate))
+        traffic = whole._replace(outcomes=outcomes._replace(negative_rate=negative_rate))
+        move_to_averages(weights, dataset.rows, dataset.fields, traffic, unlearnt, past)
+    return weights, counts + earlier
 
 
 def _as_served(
-    dataset: Dataset, w: NDArray[np.float32], V: NDArray[np.float32], k: int
+    dataset: Dataset, w: NDArray[np.float32], V: NDArray[np.float32], evidence: NDArray[np.float64]
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    if V.shape[1] < k:
-        V = np.zeros((len(w), k), np.float32)
     if dataset.row_numbers is None or dataset.scales is None:
-        return w, V
+        return with_evidence(w, evidence), V
     row_count = dataset.row_numbers[-1] + 1
-    all_w, all_V = np.zeros(row_count, np.float32), np.zeros((row_count, k), np.float32)
-    all_w[dataset.row_numbers], all_V[dataset.row_numbers] = w / dataset.scales, V / dataset.scales[:, None]
+    all_w, all_V = np.zeros(row_count, np.float32), np.zeros((row_count, V.shape[1]), np.float32)
+    all_w[dataset.row_numbers] = with_evidence(w / dataset.scales, evidence)
+    all_V[dataset.row_numbers] = V / dataset.scales[:, None]
     return all_w, all_V

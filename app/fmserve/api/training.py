@@ -1,0 +1,100 @@
+"""`train` and `evaluate`, with the options of the commands by the same names."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fmserve.api.model import Model
+from fmserve.api.tables import require_train_extra
+from fmserve.errors import IgnoredWarning
+from fmserve.models import model as core
+from fmserve.store import DEFAULT_NAME
+
+if TYPE_CHECKING:
+    from fmserve.tables import Source
+
+Names = str | Sequence[str]
+ModelSource = core.Model | str | os.PathLike[str]
+
+
+def train(
+    table: "Source",
+    label: str | None = None,
+    factors: int | None = None,
+    init: ModelSource | None = None,
+    *,
+    name: str = DEFAULT_NAME,
+    numeric: Names = (),
+    ignore: Names = (),
+    trust: Names = (),
+    list: Names | Mapping[str, str] = (),
+    weight: str | None = None,
+    impressions: str | None = None,
+    columns: Names | None = None,
+    negative_rate: float | None = None,
+) -> Model:
+    """Fit a model to a log or a data frame, as `fmserve train` does. What that command would note, this warns of.
+
+    `factors` is 8 and `negative_rate` is 1, unless `init` has others. `list` may map each column to its separator.
+    """
+    require_train_extra()
+    from fmserve.training.options import Options
+    from fmserve.training.preparing import prepare_log
+
+    if isinstance(list, Mapping):
+        lists = [f"{column}:{separator}" for column, separator in list.items()]
+    else:
+        lists = [list] if isinstance(list, str) else [*list]
+    options = Options(
+        label=label,
+        ignore=_names(ignore),
+        numeric=_names(numeric),
+        lists=lists,
+        trust=_names(trust),
+        weight=weight,
+        impressions=impressions,
+        columns=None if columns is None else _names(columns),
+        factors=factors,
+        negative_rate=negative_rate,
+    )
+    prepared = prepare_log(table, options, None if init is None else _loaded(init, name))
+    for note in prepared.notes:
+        warnings.warn(note, IgnoredWarning, stacklevel=2)
+    return Model(prepared.train().model.container)
+
+
+def evaluate(
+    model: ModelSource,
+    table: "Source",
+    label: str | None = None,
+    *,
+    name: str = DEFAULT_NAME,
+    by: str | None = None,
+    weight: str | None = None,
+    impressions: str | None = None,
+    columns: Names | None = None,
+    negative_rate: float = 1.0,
+) -> dict[str, Any]:
+    """What `fmserve evaluate --json` prints. Warns where the table does not fit the model."""
+    require_train_extra()
+    from fmserve.training import evaluation
+    from fmserve.training.scoring import open_log
+
+    loaded = _loaded(model, name)
+    opened = open_log(table, None if columns is None else _names(columns), loaded)
+    result = evaluation.evaluate(
+        loaded, opened, label=label, weight=weight, impressions=impressions, negative_rate=negative_rate, by=by
+    )
+    for remark in result.remarks:
+        warnings.warn(remark, IgnoredWarning, stacklevel=2)
+    return result.as_dict()
+
+
+def _loaded(model: ModelSource, name: str) -> core.Model:
+    return model if isinstance(model, core.Model) else Model.load(model, name)
+
+
+def _names(names: Names) -> Sequence[str]:
+    """One text holds names between commas, as on the command line."""
+    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else [*map(str, names)]

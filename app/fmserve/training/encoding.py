@@ -1,0 +1,164 @@
+"""From a log's columns to the fields of a model, and to the rows that descent reads.
+
+A field's rows are its values or buckets, then for categories the row of rare and unseen values, then the missing row.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmserve.features.spellings import NUMBER_NULL_MARKERS, means_missing, with_spellings
+from fmserve.features.vocabulary import Buckets, Categories
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.tables.arrow import from_texts, to_texts
+from fmserve.training.columns import Categorical, Column, Numeric, for_each_value
+from fmserve.training.descent import Examples
+from fmserve.training.previous import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
+
+_UNIQUE_SHARE = 0.99
+_SHOWN_VALUES = 3
+_SHOWN_LENGTH = 40
+
+
+class Encoded(NamedTuple):
+    """What was made of a column. A column that was left out has no field."""
+
+    summary: str
+    field: Categories | Buckets | None = None
+    old_rows: NDArray[np.int64] = np.empty(0, np.int64)  # For each of its rows: the previous model's, or ABSENT.
+    features: NDArray[np.int32] = np.empty(0, np.int32)
+    starts: NDArray[np.int64] | None = None
+
+
+def encode(column: Column, impressions: NDArray[np.float64], first_row: int, known: KnownField | None) -> Encoded:
+    """Give the column's values rows of V from `first_row` on. `known` is its field in the previous model."""
+    if isinstance(column, Numeric):
+        return _encode_numbers(column, impressions, first_row, known if isinstance(known, KnownBuckets) else None)
+    return _encode_categories(
+        column, impressions, first_row, known if isinstance(known, KnownCategories) else NO_CATEGORIES
+    )
+
+
+def _encode_categories(
+    column: Categorical, impressions: NDArray[np.float64], first_row: int, known: KnownCategories
+) -> Encoded:
+    values, total = from_texts(column.values), impressions.sum()
+    counts = np.bincount(column.codes, for_each_value(impressions, column.starts), len(values))
+    found = pc.index_in(values, known.texts).fill_null(len(known.texts)).to_numpy()
+    old_rows = np.append(known.rows, ABSENT)[found]
+    is_missing = np.where(old_rows == ABSENT, means_missing(column.values), old_rows == known.missing_row)
+    is_known, is_unknown = (old_rows != ABSENT) & ~is_missing, (old_rows == ABSENT) & ~is_missing
+    least = 3 if total < 1_000_000 else 10
+    is_new, is_rare = is_unknown & (counts >= least), is_unknown & (counts < least)
+    is_old_value = known.rows != known.missing_row
+    kept = np.union1d(known.rows[is_old_value & known.is_remembered], old_rows[is_known])
+    new, rare, missing = int(is_new.sum()), int(is_rare.sum()), int(counts[is_missing].sum())
+    if not len(kept):
+        if missing == total:
+            return Encoded("left out: it is always empty")
+        if not missing and new + rare >= _UNIQUE_SHARE * counts.sum():
+            return Encoded("left out: it is unique per row")
+        if not new and not missing:
+            return Encoded(f"left out: no value occurs {least} times")
+
+    rare_row = first_row + len(kept) + new
+    rows = np.where(is_missing, rare_row + 1, rare_row)
+    rows[is_known] = first_row + np.searchsorted(kept, old_rows[is_known])
+    rows[is_new] = np.arange(first_row + len(kept), rare_row)
+    is_kept = np.isin(known.rows, kept)
+    texts, text_rows = with_spellings(
+        to_texts(pa.concat_arrays([known.texts.filter(is_kept), values.filter(is_new)])),
+        np.append(first_row + np.searchsorted(kept, known.rows[is_kept]), rows[is_new]),
+        rare_row + 1,
+        column.values,
+    )
+
+    summary = f"{'lists of ' if column.starts is not None else ''}categories: {len(kept) + new:,}"
+    if known is not NO_CATEGORIES:
+        summary += f" ({new:,} new, {len(np.unique(known.rows[is_old_value])) - len(kept):,} forgotten)"
+    if shown := _commonest(column, np.where(is_known | is_new, counts, 0)):
+        summary += f", such as {shown}"
+    if rare:
+        summary += f"; {rare:,} rare share one row"
+    return Encoded(
+        summary + _missing_share(missing, total),
+        Categories(column.name, texts, text_rows, rare_row + 1, rare_row, column.separator),
+        np.concatenate([kept, np.full(new, ABSENT), [known.rare_row, known.missing_row]]),
+        rows.astype(np.int32)[column.codes],
+        column.starts,
+    )
+
+
+def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
+    """A few values, as a request must send them."""
+    candidates = np.flatnonzero(counts)
+    chosen = candidates[np.argsort(-counts[candidates], kind="stable")[:_SHOWN_VALUES]]
+    quoted = (json.dumps(text, ensure_ascii=not text.isprintable()) for text in column.values.some(chosen.tolist()))
+    return ", ".join(text if len(text) <= _SHOWN_LENGTH else text[: _SHOWN_LENGTH - 1] + "…" for text in quoted)
+
+
+def _encode_numbers(
+    column: Numeric, impressions: NDArray[np.float64], first_row: int, known: KnownBuckets | None
+) -> Encoded:
+    is_missing = np.isnan(column.numbers)
+    ordered = np.sort(column.numbers[~is_missing])
+    if not len(ordered) and not (known and known.is_remembered):
+        return Encoded("left out: it is always empty")
+    if known:
+        edges, old_rows = known.edges, np.append(known.first_row + np.arange(len(known.edges) + 1), known.missing_row)
+    else:
+        edges = bucket_edges(ordered, int(np.clip(impressions[~is_missing].sum() ** (1 / 3) / 3, 4, 64)))
+        old_rows = np.full(len(edges) + 2, ABSENT)
+    missing_row = first_row + len(edges) + 1
+    features = np.where(is_missing, missing_row, first_row + np.searchsorted(edges, column.numbers, "right"))
+    extent = f" from {ordered[0]:g} to {ordered[-1]:g}" if len(ordered) else ""
+    return Encoded(
+        f"numbers{extent}, buckets: {len(edges) + 1}"
+        + _missing_share(int(impressions[is_missing].sum()), impressions.sum()),
+        Buckets(column.name, edges, first_row, missing_row, NUMBER_NULL_MARKERS),
+        old_rows,
+        features.astype(np.int32),
+    )
+
+
+def bucket_edges(ordered: NDArray[np.float64], most: int) -> NDArray[np.float64]:
+    """Edges of buckets that are about equally full. A heap of one number, as of zeros, takes only one of them."""
+    edges: list[float] = []
+    start = 0
+    for left in range(most, 1, -1):
+        last = ordered[start + (len(ordered) - start - 1) // left]
+        heap_start, heap_end = (int(np.searchsorted(ordered, last, side)) for side in ("left", "right"))
+        is_heap = heap_start > start and (heap_end - heap_start) * left > len(ordered) - start
+        start = heap_start if is_heap else heap_end
+        if start == len(ordered):
+            break
+        edges.append(ordered[start])
+    return np.array(edges, np.float64)
+
+
+def _missing_share(missing: int, total: float) -> str:
+    if not missing:
+        return ""
+    return f"; {missing / total:.0%} missing" if 100 * missing >= total else f"; {missing:,} missing"
+
+
+def interleave(columns: Sequence[Encoded], row_count: int) -> Examples:
+    widths = np.zeros(row_count, np.int64)
+    for column in columns:
+        widths += 1 if column.starts is None else np.diff(column.starts)
+    starts = np.concatenate([[0], np.cumsum(widths)])
+    features, free = np.empty(starts[-1], np.int32), starts[:-1].copy()
+    for column in columns:
+        if column.starts is None:
+            features[free] = column.features
+            free += 1
+        else:
+            lengths = np.diff(column.starts)
+            features[np.repeat(free - column.starts[:-1], lengths) + np.arange(len(column.features))] = column.features
+            free += lengths
+    return Examples.of(starts, features, np.empty(0))

@@ -1,0 +1,57 @@
+"""Columns that give the label away. They are filled in after the impression, so no request can have them."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.training.columns import for_each_value
+from fmserve.training.encoding import Encoded
+from fmserve.training.metrics import entropy, row_losses
+from fmserve.training.outcomes import Outcomes
+
+# The strongest honest column that we know, Frappe's `item`, leaves about half of the log loss.
+_LEAST_LOSS_LEFT = 0.15
+_FEWEST_OF_A_KIND = 20
+_MOST_USUAL_VALUES = 2  # Such as 0, and an empty cell.
+_MOST_NON_CLICKS_LEFT = 0.05  # Among a leak's other values, as a share of what chance would put there.
+_LEAST_SURPRISE = math.log(1e6)
+
+
+def why_leaky(column: Encoded, first_row: int, outcomes: Outcomes) -> str | None:
+    """What is too good to be true about a column whose rows start at `first_row`, if anything is."""
+    clicks, non_clicks = (
+        np.bincount(column.features - first_row, for_each_value(counts, column.starts), len(column.old_rows)).astype(
+            float
+        )
+        for counts in (outcomes.clicks, outcomes.non_clicks)
+    )
+    if min(clicks.sum(), non_clicks.sum()) >= _FEWEST_OF_A_KIND and _loss_left(clicks, non_clicks) < _LEAST_LOSS_LEFT:
+        return "by itself it tells nearly every click from every non-click"
+    rate = clicks.sum() / (clicks.sum() + non_clicks.sum())
+    usual = np.argsort(-non_clicks)[:_MOST_USUAL_VALUES]
+    for count in range(1, len(usual) + 1):
+        hits, misses = clicks.sum() - clicks[usual[:count]].sum(), non_clicks.sum() - non_clicks[usual[:count]].sum()
+        if (
+            misses < _MOST_NON_CLICKS_LEFT * (1 - rate) * (hits + misses)
+            and _surprise(hits, misses, rate) > _LEAST_SURPRISE
+        ):
+            values = "its usual value" if count == 1 else "its two usual values"
+            return f"of the {hits + misses:,.0f} impressions without {values}, {hits:,.0f} are clicks"
+    return None
+
+
+def _loss_left(clicks: NDArray[np.float64], non_clicks: NDArray[np.float64]) -> float:
+    """The log loss of predicting each impression from the others with its value, over that of the click rate."""
+    counts = clicks + non_clicks
+    rate = float(clicks.sum() / counts.sum())
+    others = np.maximum(counts, 1)  # One impression at the click rate takes the place of the one that is left out.
+    losses = clicks * row_losses((clicks - 1 + rate) / others, True)
+    losses += non_clicks * row_losses((clicks + rate) / others, False)
+    return float(losses.sum() / counts.sum() / entropy(rate))
+
+
+def _surprise(hits: float, misses: float, rate: float) -> float:
+    """The logarithm of how much likelier these outcomes are at their own click rate than at `rate`."""
+    total = hits + misses
+    return -hits * math.log(rate) - misses * math.log1p(-rate) - (total * entropy(hits / total) if misses else 0)

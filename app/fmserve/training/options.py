@@ -1,0 +1,167 @@
+"""The options of `train`, what a warm start inherits of them, and the part that each column then plays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from fmserve.errors import InputError, quote
+from fmserve.tables import Table
+from fmserve.tables.labels import find_label
+from fmserve.training.outcomes import check_negative_rate
+from fmserve.training.previous import Previous
+
+DEFAULT_FACTORS = 8
+MOST_FACTORS = 256
+DEFAULT_SEPARATOR = "|"
+JOIN_COLUMNS = ("_id", "_time", "_model", "_version", "_p_click")
+_FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
+_LONGEST_SEPARATOR = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is None or empty was not given."""
+
+    label: str | None = None
+    ignore: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    lists: Sequence[str] = ()  # Each is COL, or COL:SEP.
+    trust: Sequence[str] = ()
+    weight: str | None = None
+    impressions: str | None = None
+    columns: Sequence[str] | None = None
+    factors: int | None = None
+    negative_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.negative_rate is not None:
+            check_negative_rate(self.negative_rate)
+        if self.factors is not None and self.factors not in range(MOST_FACTORS + 1):
+            raise InputError(f"--factors is a whole number from 0 to {MOST_FACTORS}, not {self.factors!r}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The options with nothing left open. Its lists may hold patterns, and names that this log lacks."""
+
+    label: str
+    weight: str | None = None
+    impressions: str | None = None
+    columns: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    trust: Sequence[str] = ()
+    separators: Mapping[str, str] = field(default_factory=dict)
+    factors: int = DEFAULT_FACTORS
+    negative_rate: float = 1.0
+
+    def why_left_out(self, column: str) -> str | None:
+        """For a column that is not the label, the weight or the impressions."""
+        if column in JOIN_COLUMNS:
+            return "`fmserve join` wrote it"
+        if column in self.trust:
+            return None
+        if matches(column, self.ignore):
+            return "it is in --ignore"
+        return "it is a data frame's index" if _FRAME_INDEX.fullmatch(column) else None
+
+    def is_numeric(self, column: str) -> bool:
+        return column not in self.separators and matches(column, self.numeric)
+
+    def about(self) -> dict[str, Any]:
+        """What a model records. `ignore` is there even if empty, to tell it from a model that recorded none."""
+        names = {"columns": self.columns, "numeric": self.numeric, "trust": self.trust}
+        facts = {"weight": self.weight, "impressions": self.impressions, "separators": dict(self.separators)}
+        given = {key: list(value) for key, value in names.items() if value} | {k: v for k, v in facts.items() if v}
+        return {"label": self.label, "ignore": list(self.ignore), "factors": self.factors, **given}
+
+
+def matches(column: str, patterns: Sequence[str]) -> bool:
+    return column in patterns or any(fnmatchcase(column, pattern) for pattern in patterns)
+
+
+def make_plan(options: Options, table: Table, previous: Previous | None) -> Plan:
+    plan = _inherited(previous) if previous else Plan("")
+    weight, impressions = options.weight or plan.weight, options.impressions or plan.impressions
+    counts_clicks = impressions in table.columns and "clicks" in table.columns
+    label = find_label(table, options.label, plan.label or ("clicks" if counts_clicks else None))
+    if options.label is None and plan.label and label.casefold() != plan.label.casefold():
+        raise InputError(
+            f"{table.path} has no column {quote(plan.label)}, which is the label of the model in --init. "
+            "If it has another name here, give that as --label"
+        )
+    roles = {label: "the label"}
+    for option, name in (("--weight", options.weight), ("--impressions", options.impressions)):
+        if name is not None:
+            _check_name(table, option, name, roles)
+            roles[name] = f"in {option}"
+    separators = dict(_list_option(text, table) for text in options.lists)
+    for option, names in (("--ignore", options.ignore), ("--numeric", options.numeric)):
+        for name in names:
+            is_pattern = name not in table.columns and any(fnmatchcase(column, name) for column in table.columns)
+            if not is_pattern and not (previous and name in (*previous.kinds, *plan.ignore, *plan.numeric)):
+                _check_name(table, option, name, roles)
+    roles |= dict.fromkeys(JOIN_COLUMNS, "written by `fmserve join`, and never a feature")
+    roles |= dict.fromkeys(options.ignore, "in --ignore")
+    for name in options.trust:
+        if name not in plan.trust or name in roles:
+            _check_name(table, "--trust", name, roles)
+    for name in separators.keys() - plan.separators.keys():
+        _check_name(table, "--list", name, roles | dict.fromkeys(options.numeric, "in --numeric"))
+
+    # What was the label, the weight or the impressions is still not known to a request.
+    retired = {plan.label, plan.weight, plan.impressions} - {label, weight, impressions, None, ""}
+    return replace(
+        plan,
+        label=label,
+        weight=weight,
+        impressions=impressions,
+        columns=options.columns or plan.columns,
+        ignore=_united(plan.ignore, options.ignore, sorted(map(str, retired))),
+        numeric=_united(plan.numeric, options.numeric),
+        trust=_united([name for name in plan.trust if not matches(name, options.ignore)], options.trust),
+        separators={name: text for name, text in plan.separators.items() if name not in options.numeric} | separators,
+        factors=plan.factors if options.factors is None else int(options.factors),
+        negative_rate=options.negative_rate or plan.negative_rate,
+    )
+
+
+def _inherited(previous: Previous) -> Plan:
+    model, recorded = previous.model, previous.recorded
+    buckets = [name for name, kind in previous.kinds.items() if kind == "buckets"]
+    return Plan(
+        label=recorded.label or "",
+        weight=recorded.weight,
+        impressions=recorded.impressions,
+        columns=recorded.columns,
+        ignore=recorded.ignore or (),
+        numeric=[*recorded.numeric, *(name for name in buckets if not matches(name, recorded.numeric))],
+        trust=recorded.trust,
+        separators=recorded.separators | previous.separators,
+        factors=max(model.factors, recorded.factors),
+        negative_rate=model.negative_rate,
+    )
+
+
+def _check_name(table: Table, option: str, name: str, roles: Mapping[str, str]) -> None:
+    table.require(name, option)
+    if name in roles:
+        raise InputError(f"{option} names {quote(name)}, which is {roles[name]}")
+
+
+def _list_option(text: str, table: Table) -> tuple[str, str]:
+    """A column's name may hold a colon, and so may a separator."""
+    names = [name for name in table.columns if text == name or text.startswith(f"{name}:")]
+    name = max(names, key=len, default=text.partition(":")[0])
+    separator = DEFAULT_SEPARATOR if text == name else text[len(name) + 1 :]
+    if not 1 <= len(separator.encode(errors="replace")) <= _LONGEST_SEPARATOR:
+        raise InputError(
+            f"--list takes COL or COL:SEP, with a SEP of 1 to {_LONGEST_SEPARATOR} bytes, not {quote(text)}"
+        )
+    return name, separator
+
+
+def _united(*lists: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))
