@@ -11,8 +11,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_settings_from_outside():
-    """A developer's FMSERVE_STORE may be a real store, and no test may reach it."""
+    """A developer's FMSERVE_STORE may be a real store, and their AWS keys real ones. No test may use either."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("FMSERVE_")]:
+        for name in [name for name in os.environ if name.startswith(("FMSERVE_", "AWS_"))]:
             patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield

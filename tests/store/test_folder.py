@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from fmserve.errors import StoreError
+from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import folder, open_store
 from tests.store.places import THREE_CHUNKS, content, fetch, publish
 
@@ -95,3 +95,17 @@ def test_a_file_is_not_a_store(tmp_path):
 def test_spellings_of_one_folder_share_an_identity(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert {open_store(name).identity for name in ("s", "./s/", "t/../s", f"{tmp_path}/s")} == {f"{tmp_path}/s"}
+
+
+@pytest.mark.parametrize("mount_point_stays", [False, True])
+def test_a_folder_that_has_vanished_is_unreachable_until_it_is_back(tmp_path, mount_point_stays):
+    store = open_store(str(tmp_path / "store"))
+    publish(store, "a")
+    seen = store.snapshot()
+    (tmp_path / "store").rename(tmp_path / "away")
+    if mount_point_stays:
+        (tmp_path / "store").mkdir()
+    with pytest.raises(StoreUnreachableError, match="has vanished"):
+        store.snapshot()
+    (tmp_path / "away").replace(tmp_path / "store")
+    assert store.snapshot() == seen

@@ -1,5 +1,6 @@
-import subprocess
+import re
 import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -7,9 +8,10 @@ from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import State, open_store
 from fmserve.store import redis as redis_backend
 from fmserve.store.backend import CHUNK_SIZE
-from tests.redis_server import RedisServer
+from tests.redis_groups import wait_for_replica
+from tests.redis_server import RedisServer, tls_files
 from tests.store.places import THREE_CHUNKS, RedisPlace, content, fetch, publish, versions
-from tests.support import free_port, need_program, wait_until
+from tests.support import wait_until
 
 MIB = 2**20
 
@@ -73,13 +75,9 @@ def test_the_documented_permissions_are_enough(server):
 
 
 def test_tls_checks_the_certificate_and_the_host_name(tmp_path):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([need_program("openssl", "openssl"), *request.split(), *names], check=True, capture_output=True)
-    tls = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
-    with RedisServer(*tls, password="pw") as server:
-        server.client.ping()  # It answers only once it listens on both ports.
+    certificate, key = tls_files(tmp_path)
+    with RedisServer(tls=(certificate, key), password="pw") as server:
+        port = server.port
         with open_store(f"rediss://:pw@127.0.0.1:{port}?ssl_ca_certs={certificate}") as store:
             publish(store, "a", THREE_CHUNKS)
             assert fetch(store, "a") == content("a", THREE_CHUNKS)
@@ -148,17 +146,91 @@ def test_a_slow_upload_outlives_its_lease_and_a_stalled_one_does_not(server, sto
 
 
 def test_a_replica_serves_readers_and_sends_writers_to_its_primary(server, store):
-    server.client.config_set("repl-diskless-sync-delay", 0)
-    with RedisServer("--replicaof", "127.0.0.1", server.port) as replica, open_store(replica.url) as copy:
-        wait_until(lambda: replica.client.info()["master_link_status"] == "up", "the replica follows")
+    with replica_of(server) as replica, open_store(replica.url) as copy:
         publish(store, "a", THREE_CHUNKS)
-        wait_until(lambda: versions(copy), "the replica has the version")
         assert copy.fingerprint(copy.state().live) == store.fingerprint(store.state().live)
         with pytest.raises(StoreError, match="read-only replica"):
             publish(copy, "b")
 
 
-def test_a_cluster_node_is_named_as_one():
-    node = RedisServer("--cluster-enabled", "yes", "--cluster-port", free_port())
-    with node, open_store(node.url) as store, pytest.raises(StoreError, match="Redis Cluster"):
-        store.state()
+@contextmanager
+def replica_of(server):
+    server.client.config_set("repl-diskless-sync-delay", 0)
+    with RedisServer("--replicaof", "127.0.0.1", server.port) as replica:
+        wait_for_replica(server, replica)
+        yield replica
+
+
+def test_a_change_that_a_replica_lacks_is_an_error_until_it_has_it(server, store, monkeypatch):
+    with replica_of(server) as replica, open_store(replica.url) as copy:
+        for version in "ab":
+            publish(store, version)
+        assert copy.state() == store.state()
+        replica.freeze()
+        with monkeypatch.context() as patch:
+            patch.setattr(redis_backend, "REPLICA_PATIENCE_SECONDS", 0.2)
+            for change in store.rollback, lambda: publish(store, "a"):
+                with pytest.raises(
+                    StoreError, match=r"where a is now live, but only 0 of its 1 .* failover would undo"
+                ):
+                    change()
+        replica.thaw()
+        assert publish(store, "a").live
+        assert copy.state().held
+
+
+def test_a_replica_whose_link_is_down_says_so(server, store):
+    with replica_of(server) as replica, open_store(replica.url) as copy:
+        publish(store, "a")
+        assert store.why_stale() is copy.why_stale() is None
+        server.stop()
+        assert "link to its primary is down" in wait_until(copy.why_stale, "the replica notices")
+        assert versions(copy) == ["a"]
+        replica.client.config_set("replica-serve-stale-data", "no")
+        with pytest.raises(StoreUnreachableError, match="link to its primary is down"):
+            copy.state()
+
+
+def test_what_a_failover_loses_is_known_to_be_older_and_a_new_command_outranks_it(server, store):
+    with replica_of(server) as replica, open_store(replica.url) as promoted:
+        for version in "ab":
+            publish(store, version)
+        replica.client.replicaof("no", "one")
+        wait_until(lambda: not server.client.info()["connected_slaves"], "the primary is alone")
+        store.rollback()
+        for version in "cde":
+            publish(store, version)
+        seen = store.snapshot()
+        assert promoted.snapshot().no_older_than(seen) == seen
+        publish(promoted.of("catalogs"), "ads")
+        merged = promoted.snapshot().no_older_than(seen)
+        assert (merged.models["default"].live.version, merged.catalogs.live.version) == ("a", "ads")
+        promoted.activate("b")
+        assert promoted.snapshot().no_older_than(merged) == promoted.snapshot()
+
+
+@pytest.mark.parametrize("rights", [["%R~fmserve:*", "+@all"], ["~fmserve:*", "+@read"]])
+def test_a_user_who_may_only_read_can_serve(server, store, rights):
+    publish(store, "a", THREE_CHUNKS)
+    server.client.execute_command("ACL", "SETUSER", "server", "on", ">pw", *rights)
+    with open_store(f"valkey://server:pw@{server.address}") as reader:
+        assert reader.fingerprint(reader.state().live)
+        assert fetch(reader, "a") == content("a", THREE_CHUNKS)
+        assert reader.why_stale() is None
+
+
+def test_the_script_declares_every_key_that_it_touches(server, store):
+    with server.client.monitor() as monitor:
+        for version in "abc":
+            publish(store, version, CHUNK_SIZE + 1 if version == "a" else 1, keep=1)
+        store.fingerprint(store.rollback())
+        server.client.echo("end")
+        declared, touched = set(), 0
+        while (seen := monitor.next_command())["command"] != "ECHO end":
+            keys = set(re.findall(r"fmserve:(?:models|catalogs):\S+", seen["command"]))
+            if seen["client_type"] == "lua":
+                touched += len(keys)
+                assert keys <= declared
+            else:
+                declared = keys
+    assert touched > 20

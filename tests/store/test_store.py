@@ -1,4 +1,4 @@
-"""The contract, held against both kinds of store."""
+"""The contract, held against every kind of store."""
 
 import io
 import json
@@ -12,8 +12,7 @@ import pytest
 from fmserve.errors import StoreError
 from fmserve.store import State, open_store
 from fmserve.store.backend import CHUNK_SIZE
-from tests.redis_server import RedisServer
-from tests.store.places import THREE_CHUNKS, FolderPlace, RedisPlace, content, fetch, publish, versions
+from tests.store.places import THREE_CHUNKS, S3Place, content, fetch, publish, versions
 
 DAMAGE = {
     "missing": lambda place, version: place.remove(version),
@@ -21,27 +20,6 @@ DAMAGE = {
     "too long": lambda place, version: place.edit(version, lambda data: data + b"!"),
     "digest differs": lambda place, version: place.edit(version, lambda data: bytes([data[0] ^ 1]) + data[1:]),
 }
-
-
-@pytest.fixture(scope="module")
-def redis_server():
-    with RedisServer() as server:
-        yield server
-
-
-@pytest.fixture(params=["folder", "redis"])
-def place(request, tmp_path):
-    if request.param == "folder":
-        return FolderPlace(tmp_path / "new" / "store")
-    server = request.getfixturevalue("redis_server")
-    server.client.flushall()
-    return RedisPlace(server)
-
-
-@pytest.fixture
-def store(place):
-    with open_store(place.location) as opened:
-        yield opened
 
 
 def test_reading_and_refused_changes_create_nothing(store, place):
@@ -91,7 +69,8 @@ def test_publishing_the_live_version_changes_nothing(store, place, held):
 def test_damage_is_named_and_publishing_again_repairs_it(store, place, cause):
     publish(store, "a", THREE_CHUNKS)
     live = store.state().live
-    fingerprint = store.fingerprint(live)
+    with open_store(place.location) as other:
+        fingerprint = other.fingerprint(live)
     DAMAGE[cause](place, "a")
     with pytest.raises(StoreError, match=f"version a is damaged: .*{cause}"):
         fetch(store, "a")
@@ -168,7 +147,7 @@ def test_old_versions_are_cleared(store, place):
     assert place.stored_versions() == set(names[-2:])
 
 
-def test_a_version_on_trial_is_stored_whatever_is_kept(store):
+def test_a_challenger_is_stored_whatever_is_kept(store):
     for version in "ab":
         publish(store, version, keep=1)
     outcome = publish(store, "c", keep=1, activate=False)
@@ -185,7 +164,7 @@ def test_a_version_is_found_by_a_prefix_that_is_its_alone(store):
         store.activate("ab")
 
 
-def test_the_shelves_are_independent(store, place):
+def test_models_and_catalogs_are_independent(store, place):
     with open_store(place.location, "catalogs") as catalogs:
         catalogs.publish(io.BytesIO(b"ads"), "a")
         for version in "ab":
@@ -236,7 +215,7 @@ def test_a_killed_publisher_changes_nothing_and_leaves_nothing_for_good(store, p
     )
     assert subprocess.run([sys.executable, "-c", script, place.location]).returncode == -signal.SIGKILL
     assert store.state() == before
-    assert place.uploads()
+    assert place.uploads() or isinstance(place, S3Place)  # There, no object shows until it is whole.
     publish(store, "c")
     assert not place.lasting_uploads()
 
@@ -306,3 +285,57 @@ def test_the_index_is_as_documented(store, place):
     default = empty | {"generation": generation, "releases": [release], "history": ["a"]}
     series = {"models": {"default": default}, "retired": {}, "catalogs": empty}
     assert json.loads(place.get_index()) == {"format": 2, "generation": generation, "lineage": lineage, **series}
+
+
+def test_a_challenger_stays_until_it_is_activated_or_replaced(store, place):
+    publish(store, "a", keep=2)
+    publish(store, "x", activate=False)
+    for version in "bcd":
+        publish(store, version)
+    assert place.stored_versions() == set("xcd")
+    publish(store, "y", activate=False)
+    assert place.stored_versions() == set("ycd")
+    store.activate("y")
+    for version in "ef":
+        publish(store, version)
+    assert place.stored_versions() == set("ef")
+
+
+def test_each_name_has_its_own_history_hold_and_files(store):
+    cvr = store.of("models", "cvr")
+    for version in "ab":
+        publish(store, version, keep=1)
+        publish(cvr, version, THREE_CHUNKS, negative_rate=0.5)
+    cvr.rollback()
+    assert [publish(series, "c").live for series in (store, cvr)] == [True, False]
+    assert (versions(store), versions(cvr)) == (list("cb"), list("cba"))
+    assert fetch(cvr, "a") == content("a", THREE_CHUNKS)
+    with pytest.raises(StoreError, match="That is a version of --name cvr"):
+        store.activate("a")
+    with pytest.raises(StoreError, match=r"for the model ctr \(its models: cvr, default\)"):
+        store.of("models", "ctr").rollback()
+
+
+def test_a_retired_model_can_come_back_until_it_is_deleted(store, place):
+    publish(store, "a")
+    with pytest.raises(StoreError, match="only live model"):
+        store.retire()
+    publish(store.of("models", "cvr"), "c")
+    for _ in range(2):
+        store.retire()
+    assert (list(store.snapshot().models), list(store.snapshot().retired)) == (["cvr"], ["default"])
+    assert store.activate("a").version == "a"
+    store.retire(delete=True)
+    assert (list(store.snapshot().models), store.snapshot().retired) == (["cvr"], {})
+    assert not place.stored_versions()
+
+
+def test_a_trial_outlasts_publishes_and_is_never_cleared(store, place):
+    publish(store, "a", keep=1)
+    publish(store, "x", activate=False)
+    trial = store.start_trial("x", 0.1).trial
+    publish(store, "y", activate=False)
+    for version in "bc":
+        assert "The trial of x goes on" in publish(store, version).summary
+    assert store.state().trial == trial
+    assert place.stored_versions() == set("xybc")

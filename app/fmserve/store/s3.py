@@ -47,7 +47,7 @@ class S3Backend:
         with suppress(FileNotFoundError), self._bucket.talking():
             try:
                 reply = self._bucket.quick_client.get(
-                    self._spare if spare else self._index, options={"if_none_match": e_tag}
+                    self._spare if spare else self._index, options={"if_none_match": e_tag} if e_tag else None
                 )
             except exceptions.NotModifiedError:
                 return known
@@ -174,7 +174,7 @@ class S3Backend:
                 elif self._put_if(key, b"", {"e_tag": f'"{"0" * 32}"'}):
                     fault = "it ignores If-Match"
             except exceptions.GenericError as error:
-                if "NotImplemented" not in str(error):
+                if "501 Not Implemented" not in str(error):
                     raise
                 fault = cause_of(error)
         if fault:

@@ -6,18 +6,20 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from obstore import exceptions
 from obstore.store import S3Store
 
 from fmserve.errors import StoreError, StoreUnreachableError
 
+if TYPE_CHECKING:
+    from obstore import GetOptions
+    from obstore.store import ClientConfig
+
 PART_BYTES = 8 * 2**20
 PARTS_AT_ONCE = 4
-QUICK_PATIENCE_SECONDS = 3
-PATIENCE_SECONDS = 20
 
 _CREDENTIAL_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -41,22 +43,25 @@ class Bucket:
 
     @cached_property
     def client(self) -> S3Store:
-        return self._connect(PATIENCE_SECONDS, retries=3)
+        return self._connect(3, {"timeout": "60s"})
 
     @cached_property
     def quick_client(self) -> S3Store:
         """For small reads, which must soon tell that the service is away."""
-        return self._connect(QUICK_PATIENCE_SECONDS, retries=1)
+        return self._connect(1, {"timeout": "3s"})
 
     @cached_property
     def client_without_retries(self) -> S3Store:
-        """A conditional write that is sent twice can succeed and then be reported as having lost a race."""
-        return self._connect(PATIENCE_SECONDS, retries=0)
+        """A conditional write that is sent twice can succeed and then be reported as having lost a race.
+
+        Each has a connection of its own, because MinIO closes one without notice after a condition has failed.
+        """
+        return self._connect(0, {"timeout": "20s", "pool_max_idle_per_host": "0"})
 
     def read_in_parts(self, key: str, size: int, e_tag: str | None) -> Iterator[bytes]:
         def read_part(start: int) -> bytes:
-            span = start, min(start + PART_BYTES, size)
-            return self.client.get(key, options={"range": span, "if_match": e_tag}).bytes().to_bytes()
+            options: GetOptions = {"range": (start, min(start + PART_BYTES, size)), "if_match": e_tag or "*"}
+            return self.client.get(key, options=options).bytes().to_bytes()
 
         coming: deque[Future[bytes]] = deque()
         with ThreadPoolExecutor(PARTS_AT_ONCE) as threads:
@@ -82,23 +87,20 @@ class Bucket:
             cause = f"{cause_of(error)}. {when_cut_off}".removesuffix(". ")
             raise StoreUnreachableError(f"{self.url} is unreachable: {cause}") from None
 
-    def _connect(self, patience: float, retries: int) -> S3Store:
+    def _connect(self, retries: int, options: "ClientConfig") -> S3Store:
         # obstore does not know this variable of AWS's own tools, and would ask the instance for its role all the same.
         may_ask_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
         if not may_ask_instance and not any(map(os.environ.get, _CREDENTIAL_VARIABLES)):
             raise StoreUnreachableError(
                 f"{self.url} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
             )
-        wait = timedelta(seconds=patience)
+        options = {"allow_http": self.endpoint.startswith("http://"), **options}
         with self.talking():
             return S3Store(
                 self.name,
-                client_options={
-                    "allow_http": self.endpoint.startswith("http://"),
-                    "connect_timeout": wait,
-                    "timeout": wait * 6 if retries > 1 else wait,  # A part of a file may take long on a slow link.
-                },
-                retry_config={"max_retries": retries, "retry_timeout": wait},
+                config={"endpoint": self.endpoint} if self.endpoint else {},
+                client_options=options,
+                retry_config={"max_retries": retries},
             )
 
 

@@ -1,0 +1,67 @@
+"""What is particular to Sentinel and Cluster. test_store.py holds both to the contract."""
+
+import pytest
+
+from fmserve.errors import StoreError, StoreUnreachableError
+from fmserve.store import open_store
+from tests.redis_groups import PASSWORD, Cluster, SentinelGroup
+from tests.redis_server import tls_files
+from tests.store.places import THREE_CHUNKS, content, fetch, publish
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    return tls_files(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="module")
+def sentinels(tls):
+    with SentinelGroup(tls) as group:
+        yield group
+
+
+@pytest.fixture(scope="module")
+def cluster(tls):
+    with Cluster(tls) as group:
+        yield group
+
+
+def failure_of(url, kind=StoreError, change=False):
+    with open_store(url) as store, pytest.raises(kind) as caught:
+        publish(store, "a") if change else store.state()
+    assert PASSWORD not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("kind", ["sentinels", "cluster"])
+def test_passwords_and_certificates_are_checked(request, kind):
+    url = request.getfixturevalue(kind).url
+    with open_store(url) as store:
+        publish(store, "a", THREE_CHUNKS)
+        assert fetch(store, "a") == content("a", THREE_CHUNKS)
+    assert "certificate verify failed" in failure_of(url.partition("ssl_ca_certs")[0], StoreUnreachableError)
+    assert "did not let us in" in failure_of(url.replace(f":{PASSWORD}@", ":wrong@"), StoreUnreachableError)
+
+
+def test_what_a_sentinel_lacks_is_named(sentinels):
+    assert "sentinel_password" in failure_of(sentinels.url.replace(f"sentinel_password={PASSWORD}s", ""))
+    assert "watches no service called typo" in failure_of(sentinels.url.replace("/ads?", "/typo?"))
+
+
+def test_a_sentinel_or_a_node_that_is_taken_for_a_plain_redis_gets_the_right_url(sentinels, cluster, tls):
+    address = sentinels.sentinel.address
+    message = failure_of(f"rediss://:{PASSWORD}s@{address}?ssl_ca_certs={tls[0]}")
+    assert message.endswith(f"rediss+sentinel://{address}/ads")
+    for node in cluster.seed, cluster.primary:
+        message = failure_of(f"rediss://:{PASSWORD}@{node.address}?ssl_ca_certs={tls[0]}", change=True)
+        assert message.endswith(f"rediss+cluster://{node.address}")
+
+
+def test_the_documented_permissions_are_enough_in_a_cluster(cluster):
+    for node in cluster.nodes:
+        node.client.execute_command(
+            "ACL", "SETUSER", "server", "on", ">pw", "~{fmserve}:*", "+get", "+strlen", "+cluster|slots"
+        )
+    with open_store(cluster.url) as store, open_store(cluster.url.replace(f":{PASSWORD}@", "server:pw@")) as reader:
+        publish(store, "b")
+        assert reader.fingerprint(reader.state().live)
