@@ -24,7 +24,7 @@ NETWORKS = st.builds(
 FFMS = st.builds(
     cache(random_ffm), fields=st.sampled_from([2, 5, 8]), k=st.sampled_from([1, 3, 4, 6]), normalize=st.booleans()
 )
-# Each request's count of candidates. A request with a fault has none. Tiles have 6 rows, and blocks 120.
+# Each request's count of candidates. A request with a fault has none. Tiles have 4 or 5 rows, and blocks 120.
 BATCHES = st.lists(st.integers(0, 8), min_size=1, max_size=8) | st.sampled_from([[121], [119, 0, 3], [1] * 125])
 SEEDS = st.integers(0, 1 << 16)
 

@@ -21,6 +21,7 @@ from fmserve.kernels.compiling import (
     Floats,
     IntMatrix,
     Ints,
+    WritableBytes,
     WritableDoubleMatrix,
     WritableDoubles,
     WritableFloats,
@@ -45,7 +46,7 @@ from fmserve.models.network.layers import (
 )
 from fmserve.models.network.reference import PADDING_ROW, POOLING, Pooling
 
-BLOCK_ROWS = 20 * TILE_ROWS  # These go through the layers together, and their values stay in the second cache.
+BLOCK_ROWS = 120  # Whole tiles, which go through the layers together, and their values stay in the second cache.
 _ENTRIES_AHEAD = 48
 _ADS_AHEAD = 4
 _MEAN, _NUMBER = Pooling.MEAN.value, Pooling.NUMBER.value
@@ -65,15 +66,18 @@ class PackedNetwork(NamedTuple):
 class Scratch(NamedTuple):
     """A matrix has a row for each row of a block, or for each context of a block of requests."""
 
-    vectors: WritableFloatMatrix  # All zeros between uses, as are `counts` and `linear`.
+    vectors: WritableFloatMatrix  # All zeros between uses, as are the next three.
     counts: WritableInts  # Of each field's entries.
     linear: WritableDoubles
+    is_in_block: WritableBytes
+    fields: WritableInts  # Those of one side.
     sums: WritableDoubles  # s, B, then L.
     context_sums: WritableDoubleMatrix
     context_layer: WritableFloatMatrix  # W e_c + b.
     contexts: WritableInts  # Each row's.
     values: WritableFloatMatrix  # A layer reads one of these two, and writes the other.
     next_values: WritableFloatMatrix
+    runs: WritableInts  # These two are for `multiply`.
     live: WritableIntMatrix
 
 
@@ -88,61 +92,83 @@ def new_scratch(network: PackedNetwork) -> Scratch:
         vectors=aligned_zeros(BLOCK_ROWS, fields * network.padded_k),
         counts=np.zeros(fields, np.int32),
         linear=np.zeros(fields),
+        is_in_block=np.zeros(fields, np.uint8),
+        fields=np.zeros(fields + 1, np.int32),
         sums=np.zeros(sums_width(network)),
         context_sums=np.zeros((BLOCK_ROWS, sums_width(network))),
         context_layer=aligned_zeros(BLOCK_ROWS, widths[1]),
         contexts=np.zeros(BLOCK_ROWS, np.int32),
         values=aligned_zeros(BLOCK_ROWS, widest),
         next_values=aligned_zeros(BLOCK_ROWS, widest),
+        runs=np.zeros(max(widest, fields * network.padded_k) // PADDING, np.int32),
         live=np.zeros((BLOCK_ROWS // TILE_ROWS, widths.max() + 1), np.int32),
     )
 
 
-@kernel
+@inline
+def _add_entries(network: PackedNetwork, scratch: Scratch, entries: EntryArray, vectors: WritableFloats) -> int:
+    """Add each entry to its field's count, weight and vector. Lists the fields, and returns how many there are."""
+    w, V, k, given = network.weights.w, network.weights.V, network.weights.V.shape[1], 0
+    for i in range(len(entries)):
+        field, row, x = unsigned(entries[i].field), entries[i].row, entries[i].x
+        if row < 0 or row == network.pooling[field, PADDING_ROW]:
+            continue
+        scratch.fields[unsigned(given)] = field
+        given += scratch.counts[field] == 0
+        scratch.counts[field] += 1
+        scratch.linear[field] += w[unsigned(row)] * x
+        at = field * network.padded_k
+        if network.pooling[field, POOLING] == _NUMBER:
+            vectors[at] += x
+        else:
+            for factor in range(0, k, PADDING):
+                vector = load(V, row * k + factor, k - factor) * splat(x)
+                store(vectors, at + factor, None, load(vectors, at + factor, None) + vector)
+    return given
+
+
+@inline
 def _pool(
     network: PackedNetwork, scratch: Scratch, entries: EntryArray, vectors: WritableFloats, sums: WritableDoubles
 ) -> None:
     """Write one side's vectors and sums."""
-    w, V, k, padded_k = network.weights.w, network.weights.V, network.weights.V.shape[1], network.padded_k
-    for i in range(len(entries)):
-        field, row, x = unsigned(entries[i].field), entries[i].row, entries[i].x
-        if row >= 0 and row != network.pooling[field, PADDING_ROW]:
-            scratch.counts[field] += 1
-            scratch.linear[field] += w[row] * x
-            if network.pooling[field, POOLING] == _NUMBER:
-                vectors[field * padded_k] += x
-                continue
-            for factor in range(0, k, PADDING):
-                at = field * padded_k + factor
-                store(vectors, at, None, load(vectors, at, None) + load(V, row * k + factor, k - factor) * splat(x))
-
+    fields, padded_k = scratch.fields[: _add_entries(network, scratch, entries, vectors)], network.padded_k
     L = 0.0
-    for factor in range(0, 2 * padded_k, PADDING):
-        store(sums, factor, None, splat_double(0.0))
-    for i in range(len(entries)):
-        field = unsigned(entries[i].field)
-        if entries[i].row < 0 or scratch.counts[field] == 0:
-            continue
-        share = 1 / scratch.counts[field] if network.pooling[field, POOLING] == _MEAN else 1.0
+    for index in range(len(fields)):
+        field, share = unsigned(fields[index]), 1.0
+        if network.pooling[field, POOLING] == _MEAN:
+            share = 1 / scratch.counts[field]
+            for at in range(field * padded_k, (field + 1) * padded_k, PADDING):
+                store(vectors, at, None, load(vectors, at, None) * splat(share))
         L += share * scratch.linear[field]
-        scratch.counts[field], scratch.linear[field] = 0, 0
-        for factor in range(0, 0 if network.pooling[field, POOLING] == _NUMBER else k, PADDING):
-            e, s = load_double(vectors, field * padded_k + factor, None), load_double(sums, factor, None)
-            if share != 1:
-                e = e * splat_double(share)
-                store(vectors, field * padded_k + factor, None, e)
-            store(sums, padded_k + factor, None, load_double(sums, padded_k + factor, None) + s * e)
-            store(sums, factor, None, s + e)
+        scratch.counts[field], scratch.linear[field], scratch.is_in_block[field] = 0, 0, True
     sums[2 * padded_k] = L
+    for factor in range(0, padded_k, PADDING):
+        s = B = splat_double(0.0)
+        for index in range(len(fields)):
+            field = unsigned(fields[index])
+            if network.pooling[field, POOLING] != _NUMBER:
+                e = load_double(vectors, field * padded_k + factor, None)
+                B, s = B + s * e, s + e
+        store(sums, factor, None, s)
+        store(sums, padded_k + factor, None, B)
 
 
-@inline
+@kernel
 def _multiply_vectors(network: PackedNetwork, scratch: Scratch, rows: int, products: WritableFloatMatrix) -> None:
-    """Write W e, if the first layer takes the vectors, and clear them."""
+    """Write W e, if the first layer takes the vectors, and clear them. Fields that no row gave are never touched."""
+    count = 0
+    for field in range(len(scratch.is_in_block)):
+        if scratch.is_in_block[field]:
+            scratch.is_in_block[field] = False
+            for start in range(field * network.padded_k, (field + 1) * network.padded_k, PADDING):
+                scratch.runs[count] = start
+                count += 1
     if not network.takes_products:
-        multiply(network.hidden, 0, scratch.vectors, rows, products, scratch.live)
-    for at in range(0, rows * scratch.vectors.shape[1], PADDING):
-        store(scratch.vectors, at, None, splat(0.0))
+        multiply(network.hidden, 0, scratch.vectors, rows, scratch.runs[:count], products, scratch.live)
+    for row in range(rows):
+        for run in range(count):
+            store(scratch.vectors[row], scratch.runs[run], None, splat(0.0))
 
 
 @inline
@@ -180,7 +206,10 @@ def _add_net(network: PackedNetwork, scratch: Scratch, rows: int, margins: Writa
     """`scratch.values` has the products, or else what the first layer gave."""
     hidden, values, next_values = network.hidden, scratch.values, scratch.next_values
     for layer in range(0 if network.takes_products else 1, len(hidden.biases)):
-        multiply(hidden, layer, values, rows, next_values, scratch.live)
+        runs = scratch.runs[: hidden.widths[layer] // PADDING]
+        for run in range(len(runs)):
+            runs[run] = run * PADDING
+        multiply(hidden, layer, values, rows, runs, next_values, scratch.live)
         values, next_values = next_values, values
         for row in range(rows):
             _activate(values[row], hidden.biases[layer], hidden.widths[layer + 1], values[row])

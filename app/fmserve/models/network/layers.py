@@ -1,6 +1,6 @@
 """The product of many rows and one dense layer's weights, in float32.
 
-A *tile* is six rows by one *panel* of outputs, and its sums fill three quarters of the vector registers. A tile skips
+A *tile* is a few rows by one *panel* of outputs, and its sums stay in the vector registers. A tile skips
 each input that is zero in all its rows: the fields that those rows do not give, and the units that ReLU turned off.
 Each output is one chain of multiply-adds in the order of the inputs, to which a zero adds nothing. So a row's result
 is the same bits whichever rows are beside it.
@@ -8,7 +8,7 @@ is the same bits whichever rows are beside it.
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Annotated, Any, NamedTuple, cast
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from fmserve.kernels.compiling import (
     Floats,
     Ints,
     Longs,
+    WritableInts,
     array_type,
     inline,
     kernel,
@@ -26,9 +27,10 @@ from fmserve.kernels.compiling import (
 from fmserve.kernels.simd import REGISTER_FLOATS, multiply_add, nonzero_bits, store, vector_makers
 from fmserve.models.network.reference import Layer
 
-TILE_ROWS = 6
 PADDING = 16  # Every width is padded with zeros to a multiple of this.
 _PANEL = REGISTER_FLOATS // 8
+# LLVM gives each row's input a register too, so one row more would push a sum out of them, and halve the speed.
+TILE_ROWS = 5 if _PANEL > 16 else 4
 _NARROW_PANEL = min(_PANEL, PADDING)  # For the outputs that are left after the last whole panel.
 _CACHE_LINE_FLOATS = 16
 splat, load = vector_makers(np.float32, PADDING)
@@ -88,14 +90,14 @@ def _tile_multiplier(width: int) -> Callable[..., None]:
         panel: Floats, live: Ints, x: FloatMatrix, row: int, rows: int, y: WritableFloatMatrix, output: int
     ) -> None:
         at, stride = row * y.shape[1] + output, y.shape[1]
-        y0 = y1 = y2 = y3 = y4 = y5 = splat(0.0)
-        if rows == 1:  # As for a lone context, which would pay for five more.
+        y0 = y1 = y2 = y3 = y4 = splat(0.0)
+        if rows == 1:  # As for a lone context, which would pay for a whole tile.
             for index in range(len(live)):
                 i = unsigned(live[index])
                 y0 = multiply_add(splat(x[row, i]), load(panel, i * width, None), y0)
             store(y, at, None, y0)
             return
-        x0, x1, x2, x3, x4, x5 = x[row], x[row + 1], x[row + 2], x[row + 3], x[row + 4], x[row + 5]
+        x0, x1, x2, x3, x4 = x[row], x[row + 1], x[row + 2], x[row + 3], x[row + TILE_ROWS - 1]
         for index in range(len(live)):
             i = unsigned(live[index])
             weights = load(panel, i * width, None)
@@ -104,13 +106,12 @@ def _tile_multiplier(width: int) -> Callable[..., None]:
             y2 = multiply_add(splat(x2[i]), weights, y2)
             y3 = multiply_add(splat(x3[i]), weights, y3)
             y4 = multiply_add(splat(x4[i]), weights, y4)
-            y5 = multiply_add(splat(x5[i]), weights, y5)
         store(y, at, None, y0)
         store(y, at + stride, None, y1)
         store(y, at + 2 * stride, None, y2)
         store(y, at + 3 * stride, None, y3)
-        store(y, at + 4 * stride, None, y4)
-        store(y, at + 5 * stride, None, y5)
+        if TILE_ROWS == 5:  # If not, the compiler drops all that leads to y4.
+            store(y, at + 4 * stride, None, y4)
 
     return multiply_tile
 
@@ -119,11 +120,11 @@ _multiply_tile, _multiply_narrow_tile = _tile_multiplier(_PANEL), _tile_multipli
 
 
 @inline
-def _list_live_inputs(x: FloatMatrix, first_row: int, end_row: int, inputs: int, live: Any) -> None:
+def _list_live_inputs(x: FloatMatrix, first_row: int, end_row: int, runs: Ints, live: WritableInts) -> None:
     """List the inputs that are not zero in all these rows. The last place of `live` gets their count."""
     count = 0
-    for first in range(0, inputs, PADDING):
-        bits = 0
+    for run in range(len(runs)):
+        first, bits = runs[run], 0
         for row in range(first_row, end_row):
             bits |= nonzero_bits(load(x, row * x.shape[1] + first, None))
         if bits:
@@ -135,12 +136,21 @@ def _list_live_inputs(x: FloatMatrix, first_row: int, end_row: int, inputs: int,
 
 @kernel
 def multiply(
-    layers: PackedLayers, layer: int, x: FloatMatrix, rows: int, y: WritableFloatMatrix, live: WritableIntMatrix
+    layers: PackedLayers,
+    layer: int,
+    x: FloatMatrix,
+    rows: int,
+    runs: Ints,
+    y: WritableFloatMatrix,
+    live: WritableIntMatrix,
 ) -> None:
-    """y = W x, for the first rows of x. Both have room for whole tiles, and `live` is scratch with a row for each."""
+    """y = W x, for the first rows of x. Both have room for whole tiles, and `live` is scratch with a row for each.
+
+    `runs` has the start of each run of PADDING inputs that may not be zero, in rising order.
+    """
     inputs, outputs, tiles = layers.widths[layer], layers.widths[layer + 1], -(-rows // TILE_ROWS)
     for tile in range(tiles):
-        _list_live_inputs(x, tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, rows), inputs, live[tile])
+        _list_live_inputs(x, tile * TILE_ROWS, min((tile + 1) * TILE_ROWS, rows), runs, live[tile])
     output = 0
     while output < outputs:  # One panel stays in the cache while every tile uses it.
         panel, is_whole = layers.weights[layers.starts[layer] + output * inputs :], output + _PANEL <= outputs
