@@ -1,66 +1,23 @@
-import asyncio
 import json
-import os
+import threading
 import time
-from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
-from fmserve.server.http.json_protocol import PREDICT
-from fmserve.server.http.replies import HttpJob, refusal
-from fmserve.serving.batcher import CAPACITY, Batcher
-from fmserve.serving.counters import SharedCounters, create_shared_file
-from fmserve.serving.data_plane import DataPlane, Predictor
-from fmserve.serving.deployment import MappedFiles
-from fmserve.serving.routing import Route, Routing
-from fmserve.serving.settings import Settings
-from fmserve.serving.state import WorkerState
-from fmserve.serving.status import Status
+from fmserve import Catalog, Model
+from fmserve.server.http.json_protocol import RANK
+from fmserve.serving.data_plane import Predictor
 from tests import plain
+from tests.families import random_network
+from tests.serving.workers import Caller, deploy, run, serving, swap
 
 MODEL = plain.make_model()
 
 
-class Caller(HttpJob):
-    reply = None
-
-    def __init__(self, body=None):
-        super().__init__()
-        self.body = json.dumps(body).encode()
-
-    def respond(self, reply):
-        assert self.reply is None
-        self.reply = reply
-
-    def refuse(self, error):
-        self.respond(refusal(error))
-
-
 @pytest.fixture
-def state(tmp_path):
-    MODEL.save(tmp_path / "m.fm")
-    with ExitStack() as stack:
-        stack.callback(os.close, descriptor := create_shared_file(1))
-        state = WorkerState(Settings(batch_rows=10), SharedCounters(descriptor, 0), Status(store="test"))
-        deployment = MappedFiles().map([stack.enter_context((tmp_path / "m.fm").open("rb"))], [])
-        state.data_plane = DataPlane(Routing({"default": Route(deployment)}), CAPACITY, state.counters.on_loop)
-        yield state
-
-
-def run(state, callers):
-    """Returns how many turns of the event loop it took. No turn sleeps, so a timer would show as thousands."""
-
-    async def submit_all():
-        batcher = Batcher(state)
-        for caller in callers:
-            batcher.submit(caller, PREDICT)
-        for turns in range(1, 1000):
-            await asyncio.sleep(0)
-            if all(caller.reply or caller.disconnected for caller in callers):
-                return turns
-        return None
-
-    return asyncio.run(submit_all())
+def state():
+    return serving(deploy(MODEL), batch_rows=10)
 
 
 def batches(state):
@@ -112,3 +69,61 @@ def test_work_past_its_deadline_is_not_done(state):
     late.deadline, patient.deadline = time.monotonic(), time.monotonic() + 600
     run(state, [late, patient])
     assert (late.reply.status, patient.reply.status, batches(state)) == (503, 200, (1, 1))
+
+
+def test_a_burst_that_overflows_its_batches_is_all_scored_on_the_loop():
+    names = [f"f{field}={value}" for field in range(100) for value in ("a", "")]
+    model = Model.build(-2, np.linspace(-0.1, 0.1, 200), np.zeros((200, 1)), names)
+    state, body = (
+        serving(deploy(model), max_wait_ms=60_000),
+        {"features": {"f0": "a"}, "candidates": [{"f1": "a"}] * 100},
+    )
+    run(state, callers := [Caller(body) for _ in range(200)])
+    assert [caller.json["p_click"] for caller in callers] == [model.predict(**body).tolist()] * 200
+    assert 200 / 7 < batches(state)[0] < 200 / 3
+
+
+def test_a_burst_for_the_side_thread_waits_its_turn():
+    callers = [Caller({"features": {"city": "x" * 270_000}}) for _ in range(100)]
+    run(serving(deploy(MODEL), max_wait_ms=60_000), callers)
+    assert {caller.reply.status for caller in callers} == {200}
+
+
+@pytest.mark.parametrize(("key", "row"), [("candidates", {}), ("ads", 1)])
+def test_few_bytes_of_much_work_make_small_batches_or_leave_the_loop(monkeypatch, key, row):
+    model, calls, predict = random_network(hidden=(700, 700)), [], Predictor.predict
+
+    def watched(*arguments):
+        results = predict(*arguments)
+        rows = sum(len(result.p_click) for result in results if not isinstance(result, Exception))
+        calls.append((threading.current_thread() is threading.main_thread(), rows))
+        return results
+
+    monkeypatch.setattr(Predictor, "predict", watched)
+    state = serving(deploy(model, catalog=Catalog.of_records([{"id": 1, "f2": "v1"}], "id")), max_wait_ms=60_000)
+    sizes = [10] * 10 + [1000] + [10] * 10
+    run(state, callers := [Caller({"features": {"f0": "v1"}, key: [row] * size}) for size in sizes])
+    assert [len(caller.json["p_click"]) for caller in callers] == sizes
+    assert [rows for is_on_loop, rows in calls if not is_on_loop] == [1000]
+    assert max(rows for is_on_loop, rows in calls if is_on_loop) == 40
+
+
+def test_a_short_search_does_not_wait_for_a_long_one():
+    catalog = Catalog.of_records([{"id": ad, "price": ad} for ad in range(10_000)], "id")
+    long, short = (Caller({"features": {}, "top": top}, RANK) for top in (10_000, 1))
+    run(serving(deploy(MODEL, catalog=catalog)), [long, short])
+    assert (len(long.json["ads"]), short.json["ads"]) == (10_000, long.json["ads"][:1])
+    assert short.answered_at < long.answered_at
+
+
+def test_after_a_swap_no_reply_names_an_old_version(monkeypatch):
+    monkeypatch.setattr("fmserve.serving.batcher._LONGEST_TURN_SECONDS", 1e-9)  # One batch a turn.
+    state, new = serving(deploy(MODEL, "a"), deploy(MODEL, "b")), plain.make_model(1)
+
+    def swap_after_the_first(turns):
+        if turns == 1:
+            swap(state, deploy(new, "a"), deploy(new, "b"))
+
+    run(state, [caller := Caller({"features": {}, "models": ["a", "b"]})], after_turn=swap_after_the_first)
+    assert [reply["version"] for reply in caller.json["models"].values()] == [new.version] * 2
+    assert batches(state)[0] == 3

@@ -54,8 +54,8 @@ class Batcher:
         self.is_keeping_up = True  # Whether its last turn left nothing waiting.
 
     def submit(self, job: Job, codec: Codec) -> None:
-        job.codec, job.queued_at = codec, monotonic()
-        if len(job.body) > _LARGE_BYTES:
+        job.codec, job.queued_at, job.body_bytes = codec, monotonic(), len(job.body)
+        if job.body_bytes > _LARGE_BYTES:
             if self._is_in_time(job, job.queued_at):
                 self._leave_to_side_thread(job)
             return
@@ -99,10 +99,10 @@ class Batcher:
 
     def _is_in_time(self, job: Job, now: float) -> bool:
         """If it is not, it has been answered."""
-        if now + len(job.body) * _LEAST_SECONDS_A_BYTE < job.deadline:
+        if now + job.body_bytes * _LEAST_SECONDS_A_BYTE < job.deadline:
             return True
         self._counters.shed[DEADLINE] += 1
-        job.refuse(TOO_LATE)
+        self._refuse(job, TOO_LATE)
         return False
 
     def _begin(self, data_plane: DataPlane, job: Job) -> bool:
@@ -111,11 +111,10 @@ class Batcher:
             request = job.request = job.request or job.codec.decode(job)
             job.predictors = data_plane.deal(request)
         except RequestError as error:
-            job.refuse(error)
+            self._refuse(job, error)
             return False
         except Exception:
-            logger.exception("a request failed")
-            job.refuse(FAILED)
+            self._fail(job)
             return False
         job.data_plane, job.scores, job.search = data_plane, (), None
         return True
@@ -133,7 +132,7 @@ class Batcher:
             if job.data_plane is data_plane or self._begin(data_plane, job):
                 taken.append(job)
                 batches[job.predictors[len(job.scores)], not job.request.ads].append(job)
-                size += len(job.body)
+                size += job.body_bytes
                 if size >= _BATCH_BYTES:
                     break
         for (predictor, _has_rows), jobs in batches.items():
@@ -148,8 +147,7 @@ class Batcher:
             results = predictor.predict([job.request for job in jobs], self._most_rows)
         except Exception:
             if len(jobs) == 1:
-                logger.exception("a request failed")
-                self._refuse(jobs[0], FAILED)
+                self._fail(jobs[0])
             else:
                 for job in jobs:
                     self._predict(predictor, [job])
@@ -158,7 +156,7 @@ class Batcher:
             if isinstance(result, Scores):
                 job.scores += (result,)
                 if len(job.scores) == len(job.predictors):
-                    self._respond(job, job.codec.encode(job.request, job.scores))
+                    self._encode_and_respond(job)
             # One that found the batch full will be at the head of a later one.
             elif job is jobs[0] or not isinstance(result, CapacityError):
                 self._refuse_or_answer_alone(job, result)
@@ -178,14 +176,21 @@ class Batcher:
             next(job.search)
         except StopIteration as stop:
             job.scores = (stop.value,)
-            self._respond(job, job.codec.encode(job.request, job.scores))
+            self._encode_and_respond(job)
         except RequestError as error:
             self._refuse_or_answer_alone(job, error.with_traceback(None))  # Its frames would keep the model mapped.
         except Exception:
-            logger.exception("a request failed")
-            self._refuse(job, FAILED)
+            self._fail(job)
         else:
             self._searches_begun.append(job)
+
+    def _encode_and_respond(self, job: Job) -> None:
+        try:
+            reply = job.codec.encode(job.request, job.scores)
+        except Exception:
+            self._fail(job)
+        else:
+            self._respond(job, reply)
 
     def _respond(self, job: Job, reply: object) -> None:
         request, predictors, scores, recorder = job.request, job.predictors, job.scores, self._state.recorder
@@ -201,6 +206,10 @@ class Batcher:
         job.forget_work()
         job.refuse(error)
 
+    def _fail(self, job: Job) -> None:
+        logger.exception("a request failed")
+        self._refuse(job, FAILED)
+
     def _refuse_or_answer_alone(self, job: Job, error: RequestError) -> None:
         if isinstance(error, CapacityError):
             self._leave_to_side_thread(job)
@@ -214,14 +223,10 @@ class Batcher:
     def _answer_alone(self, routing: Routing, job: Job) -> object:
         """On the side thread, with scratch space that fits this one request."""
         request = job.request = job.request or job.codec.decode(job)
+        counters = self._state.counters.on_side_thread
         job.predictors = [
-            Predictor(
-                deployment,
-                side,
-                capacity_for(len(job.body), deployment.model.vocabulary),
-                self._state.counters.on_side_thread,
-            )
-            for deployment, side in routing.deal(request)
+            Predictor(deployment, trial, capacity_for(job.body_bytes, deployment.model.vocabulary), counters)
+            for deployment, trial in routing.deal(request)
         ]
         for predictor in job.predictors:
             result = _finish(predictor.rank(request)) if job.codec.is_search else predictor.predict([request], 1)[0]

@@ -47,6 +47,7 @@ class Job:
 
     def __init__(self) -> None:
         self.body = b""
+        self.body_bytes = 0  # Its transport may drop the body at any time, if the caller goes away.
         self.queued_at = 0.0
         self.deadline = math.inf
         self.disconnected = False

@@ -1,0 +1,79 @@
+"""A worker's state and batcher in this process, with no HTTP."""
+
+import asyncio
+import json
+import os
+import time
+
+from fmserve.ranking.table import AdTable, build_table
+from fmserve.server.http.json_protocol import PREDICT
+from fmserve.server.http.replies import HttpJob, refusal
+from fmserve.serving.batcher import CAPACITY, Batcher
+from fmserve.serving.counters import SharedCounters, create_shared_file
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.routing import Route, Routing
+from fmserve.serving.settings import Settings
+from fmserve.serving.state import WorkerState
+from fmserve.serving.status import Status
+
+
+class Caller(HttpJob):
+    reply = None
+
+    def __init__(self, body, codec=PREDICT):
+        super().__init__()
+        self.body, self.codec = json.dumps(body).encode(), codec
+
+    def respond(self, reply):
+        assert self.reply is None
+        self.reply, self.answered_at = reply, time.monotonic_ns()
+
+    def refuse(self, error):
+        self.respond(refusal(error))
+
+    @property
+    def json(self):
+        return json.loads(self.reply.content)
+
+
+def deploy(model, name="default", catalog=None):
+    return Deployment(name, model, catalog, catalog and AdTable.of(build_table(model, catalog)), [])
+
+
+def serving(*routes, unavailable=(), **settings):
+    """Each route is a Route, or a Deployment without a trial."""
+    descriptor = create_shared_file(1)
+    state = WorkerState(Settings(**settings), SharedCounters(descriptor, 0), Status(store="test"))
+    os.close(descriptor)
+    swap(state, *routes, unavailable=unavailable)
+    return state
+
+
+def swap(state, *routes, unavailable=()):
+    routes = [route if isinstance(route, Route) else Route(route) for route in routes]
+    routing = Routing({route.live.name: route for route in routes}, dict(unavailable))
+    state.data_plane = DataPlane(routing, CAPACITY, state.counters.on_loop)
+
+
+def run(state, callers, after_turn=None):
+    """Returns how many turns of the event loop it took. No turn sleeps, so a timer would show as thousands."""
+
+    async def submit_all():
+        batcher, turns, deadline = Batcher(state), 0, time.monotonic() + 60
+        for caller in callers:
+            batcher.submit(caller, caller.codec)
+        while not all(caller.reply or caller.disconnected for caller in callers):
+            assert time.monotonic() < deadline
+            await asyncio.sleep(0)
+            turns += 1
+            if after_turn:
+                after_turn(turns)
+        return turns
+
+    return asyncio.run(submit_all())
+
+
+def ask(state, body, codec=PREDICT):
+    run(state, [caller := Caller(body, codec)])
+    return caller
