@@ -53,7 +53,7 @@ def measure(rig: Rig) -> Iterator[str]:
         header, [[name, spread(rates[name]), spread(run.cpu_microseconds for run in by_ids[name])] for name in rates]
     )
     yield idle_warning(by_ids)
-    targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.5))
+    targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.8))
     yield verdicts(targets)
 
 
