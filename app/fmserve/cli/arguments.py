@@ -7,17 +7,11 @@ import typer
 
 from fmserve.errors import InputError
 
+# MODEL and LOG are texts, since a Path would make one slash of the two in a URL.
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, on disk or in S3, or a store for its live version.")
 ]
 NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="Which of the store's models is meant.")]
-LogArgument = Annotated[
-    Path, typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm, gzipped or not.")
-]
-# These two are texts, since a Path would make one slash of the two in a URL.
-ModelOrStoreArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model file, or a store, which means its live version.")
-]
 LogsArgument = Annotated[
     list[str],
     typer.Argument(
