@@ -4,13 +4,11 @@ import sys
 
 import msgspec
 
-from fmserve.cli.arguments import ColumnsOption, LabelOption, LogsArgument, ModelOrStoreArgument, split_columns
+from fmserve.cli.arguments import ColumnsOption, LabelOption, LogsArgument, ModelArgument, split_columns
 from fmserve.cli.terminal import require_train_extra, say
 
 
-def score(
-    model: ModelOrStoreArgument, logs: LogsArgument, label: LabelOption = None, columns: ColumnsOption = None
-) -> None:
+def score(model: ModelArgument, logs: LogsArgument, label: LabelOption = None, columns: ColumnsOption = None) -> None:
     """Print each row's click probability, one a line, as the server would give it. The log needs no label."""
     require_train_extra("Scoring a log")
 
