@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
+    from fmserve.api.catalog import Catalog
     from fmserve.api.model import Model
     from fmserve.api.training import evaluate, train
-    from fmserve.ranking.catalog import Catalog
+    from fmserve.registry.catalog_editing import clear_catalog, remove_ads, update_catalog
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, activate, publish, rollback
 
@@ -24,15 +25,18 @@ __all__ = [
     "Model",
     "NotActivatedError",
     "activate",
+    "clear_catalog",
     "evaluate",
     "publish",
     "publish_catalog",
+    "remove_ads",
     "rollback",
     "train",
+    "update_catalog",
 ]
 
 _HOMES = {
-    "Catalog": "fmserve.ranking.catalog",
+    "Catalog": "fmserve.api.catalog",
     "Model": "fmserve.api.model",
     "NotActivatedError": "fmserve.registry.publishing",
     "activate": "fmserve.registry.publishing",
@@ -40,6 +44,9 @@ _HOMES = {
     "evaluate": "fmserve.api.training",
     "train": "fmserve.api.training",
     "publish": "fmserve.registry.publishing",
+    "update_catalog": "fmserve.registry.catalog_editing",
+    "remove_ads": "fmserve.registry.catalog_editing",
+    "clear_catalog": "fmserve.registry.catalog_editing",
     "publish_catalog": "fmserve.registry.catalog_publishing",
 }
 

@@ -1,3 +1,4 @@
+import gc
 import gzip
 
 import pyarrow as pa
@@ -6,6 +7,7 @@ import pytest
 
 from fmserve.errors import InputError
 from fmserve.tables import open_table
+from tests.minio_server import MinioServer
 from tests.tables.reading import read
 
 
@@ -75,3 +77,21 @@ def test_what_is_not_one_table_is_refused(write, files, source, message):
     write(files)
     with pytest.raises(InputError, match=message):
         read(source)
+
+
+def test_parts_in_s3_are_named_by_their_urls_and_copied_only_while_the_table_is_open():
+    with MinioServer() as minio:
+        client = minio.client(url := minio.new_url())
+        client.put("hour=10/a", b"ad\nz\n")
+        client.put("hour=2/a", gzip.compress(b"ad\ny\n"))
+        client.put("_SUCCESS", b"!")
+        assert read(url) == read(f"{url}/hour=*") == [{"ad": "y", "hour": "2"}, {"ad": "z", "hour": "10"}]
+        table = open_table(f"{url}/hour=2/a")
+        assert [batch.place(0) for batch in table.batches()] == [f"{url}/hour=2/a, line 2"]
+        (copy,) = table.files
+        del table
+        gc.collect()
+        assert not copy.exists()
+        client.put("_delta_log/0.json", b"{}")
+        with pytest.raises(InputError, match="Delta Lake"):
+            read(url)
