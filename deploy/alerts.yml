@@ -1,10 +1,13 @@
-# Prometheus rules. They expect each replica to be scraped by itself, in a job whose name starts with "fmserve".
+# Prometheus rules. They expect each replica to be scraped by itself, with a job or an app label that starts with "fmserve".
 # A fleet is one job. The thresholds are a starting point for hourly retraining and a budget of a few milliseconds.
 groups:
   - name: fmserve-serving
     rules:
       - alert: FmserveDown
-        expr: up{job=~"fmserve.*"} == 0 or absent(up{job=~"fmserve.*"})
+        # Pods that are found by their annotations share one job with other services, and keep their own labels.
+        expr: >-
+          (up{job=~"fmserve.*"} or up{app=~"fmserve.*"}) == 0
+          or absent(up{job=~"fmserve.*"} or up{app=~"fmserve.*"})
         for: 3m
         labels: {severity: critical}
         annotations:
@@ -59,63 +62,102 @@ groups:
           summary: "{{ $labels.instance }} cannot reach its store, so no new model or rollback can reach it."
 
       - alert: FmserveStoreProblem
-        expr: fmserve_problem{kind!="unreachable"} == 1
+        expr: fmserve_problem{kind!~"unreachable|behind|worker"} == 1 unless fmserve_problem{kind="catalog", model!=""}
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "What {{ $labels.instance }} should serve is missing or was refused ({{ $labels.kind }}). Its /model says why."
+          summary: >-
+            What {{ $labels.instance }} should serve{{ with $labels.model }} as {{ . }}{{ end }} is missing or was
+            refused ({{ $labels.kind }}). Its /model says why.
+
+      - alert: FmserveStoreBehind
+        expr: fmserve_problem{kind="behind"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The store of {{ $labels.instance }} has lost a change, or is a replica that gets none. A rollback may not hold."
+
+      - alert: FmserveCatalogUnsuited
+        expr: fmserve_problem{kind="catalog", model!=""} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} serves {{ $labels.model }} with an earlier catalog, or with none. Its /model says why."
 
       - alert: FmserveStoreHeld
-        expr: max by (job) (fmserve_store_held) == 1
+        expr: max by (job, model, section) (fmserve_store_held) == 1
         for: 2h
         labels: {severity: warning}
         annotations:
-          summary: "A rollback still holds the store. Nothing new goes live until someone runs fmserve activate."
+          summary: >-
+            A rollback still holds {{ with $labels.model }}the model {{ . }}{{ else }}the catalog{{ end }}.
+            Nothing new goes live there until someone runs fmserve activate.
 
       - alert: FmserveModelStale
         expr: >-
-          max by (job) (fmserve_model_age_seconds unless (fmserve_pinned == 1 or fmserve_store_held == 1)) > 6 * 3600
+          max by (job, model) (fmserve_model_age_seconds unless (fmserve_pinned == 1 or fmserve_store_held == 1))
+          > 6 * 3600
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The served model was published {{ $value | humanizeDuration }} ago. Look at the training job."
+          summary: "The model {{ $labels.model }} was published {{ $value | humanizeDuration }} ago. Look at its training job."
 
       - alert: FmserveVersionsDiffer
         expr: >-
-          count by (job) (count by (job, version) (fmserve_model_info unless ignoring (version) fmserve_pinned == 1)) > 1
+          count by (job, model)
+          (count by (job, model, version) (fmserve_model_info unless ignoring (version) fmserve_pinned == 1)) > 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Replicas that are not pinned serve {{ $value }} different models."
+          summary: "Replicas that are not pinned serve {{ $value }} different versions of {{ $labels.model }}."
 
-  # Each compares the last minutes with earlier hours, so it clears by itself once the change is old.
   - name: fmserve-scores
     rules:
-      - record: job:fmserve_p_click_count:rate10m
-        expr: sum by (job) (rate(fmserve_p_click_count[10m]))
+      - record: job_model_side:fmserve_p_click_count:rate10m
+        expr: sum by (job, model, side) (rate(fmserve_p_click_count[10m]))
 
-      - record: job:fmserve_p_click:mean10m
-        expr: sum by (job) (rate(fmserve_p_click_sum[10m])) / (job:fmserve_p_click_count:rate10m > 1)
-
-      - record: job_field:fmserve_unknown_values:share10m
+      - record: job_model_side:fmserve_p_click:mean10m
         expr: >-
-          sum by (job, field) (rate(fmserve_unseen_values_total[10m]) + rate(fmserve_missing_values_total[10m]))
-          / on (job) group_left () (job:fmserve_p_click_count:rate10m > 1)
+          sum by (job, model, side) (rate(fmserve_p_click_sum[10m]))
+          / (job_model_side:fmserve_p_click_count:rate10m > 1)
 
-      - alert: FmserveScoresShifted
+      - record: job_model_field:fmserve_unknown_values:share10m
         expr: >-
-          (job:fmserve_p_click:mean10m / avg_over_time(job:fmserve_p_click:mean10m[1h] offset 1h) > 1.5)
-          or (job:fmserve_p_click:mean10m / avg_over_time(job:fmserve_p_click:mean10m[1h] offset 1h) < 1 / 1.5)
+          sum by (job, model, field) (rate(fmserve_unseen_values_total[10m]) + rate(fmserve_missing_values_total[10m]))
+          / on (job, model) group_left () (sum by (job, model) (job_model_side:fmserve_p_click_count:rate10m) > 1)
+
+      - alert: FmserveTrialScoresDiffer
+        expr: >-
+          (job_model_side:fmserve_p_click:mean10m{side="trial"}
+          / ignoring (side) job_model_side:fmserve_p_click:mean10m{side="live"} > 1.5)
+          or (job_model_side:fmserve_p_click:mean10m{side="trial"}
+          / ignoring (side) job_model_side:fmserve_p_click:mean10m{side="live"} < 1 / 1.5)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: 'The mean p_click is {{ printf "%.2f" $value }} times what it was. If a new model did it, run fmserve rollback.'
+          summary: >-
+            The version of {{ $labels.model }} that is on trial scores {{ printf "%.2f" $value }} times the live one.
+            fmserve trial --stop ends it.
+
+      # These two compare the last minutes with earlier hours, so they clear by themselves once the change is old.
+      - alert: FmserveScoresShifted
+        expr: >-
+          (job_model_side:fmserve_p_click:mean10m{side="live"}
+          / avg_over_time(job_model_side:fmserve_p_click:mean10m[1h] offset 1h) > 1.5)
+          or (job_model_side:fmserve_p_click:mean10m{side="live"}
+          / avg_over_time(job_model_side:fmserve_p_click:mean10m[1h] offset 1h) < 1 / 1.5)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            The mean p_click of {{ $labels.model }} is {{ printf "%.2f" $value }} times what it was.
+            If a new version did it, run fmserve rollback.
 
       - alert: FmserveFieldChanged
         expr: >-
-          job_field:fmserve_unknown_values:share10m
-          - avg_over_time(job_field:fmserve_unknown_values:share10m[6h] offset 1h) > 0.2
+          job_model_field:fmserve_unknown_values:share10m
+          - avg_over_time(job_model_field:fmserve_unknown_values:share10m[6h] offset 1h) > 0.2
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.field }} is unseen or missing in {{ $value | humanizePercentage }} more of the rows. A caller may have renamed or recoded it."
+          summary: "{{ $labels.field }} is unseen or missing in {{ $value | humanizePercentage }} more of the rows of {{ $labels.model }}. A caller may have renamed or recoded it."

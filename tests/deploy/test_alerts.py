@@ -5,7 +5,9 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from fmserve.models.model import Model
-from fmserve.registry.publishing import publish
+from fmserve.ranking.catalog import Catalog
+from fmserve.registry.catalog_publishing import publish_catalog
+from tests.server.stores import put_live
 from tests.servers import Server
 from tests.support import ROOT, need_program
 
@@ -27,7 +29,8 @@ def test_every_alert_is_tested_and_documented():
 
 
 def test_every_series_that_a_rule_selects_is_exported(tmp_path):
-    publish(Model.build(0, [1], [[0]], ["ad=a"]), tmp_path)
+    publish_catalog(Catalog.of_records([{"id": "x", "price": "dear"}], "id"), tmp_path)
+    put_live(Model.build(0, [1, 1], [[0], [0]], ["ad=a", "price"]), tmp_path)
     with Server(tmp_path) as server:
         families = text_string_to_metric_families(server.get("/metrics").text)
     samples = [sample for family in families for sample in family.samples]
@@ -38,5 +41,5 @@ def test_every_series_that_a_rule_selects_is_exported(tmp_path):
     for name, matchers in selectors:
         series = [sample.labels for sample in samples if sample.name == name]
         assert series, name
-        for label, pattern in re.findall(r'(\w+)(?:=~|!=|=)"(.*?)"', matchers):
+        for label, pattern in re.findall(r'(\w+)(?:=~|!~|=)"(.*?)"', matchers):
             assert any(re.fullmatch(pattern, labels.get(label, "")) for labels in series), (name, label, pattern)

@@ -15,6 +15,7 @@ from fmserve.models.container import pack, read_facts
 from fmserve.store import open_store
 from tests import plain
 from tests.server.load import CANDIDATES, FEATURES, Load, ask_auction
+from tests.server.stores import bytes_of
 from tests.servers import ADMIN, TOKEN, Server
 from tests.support import wait_until
 
@@ -68,11 +69,6 @@ def watching(store):
         assert not any(word in shown for word in ("hunter2", TOKEN, "ERROR"))
 
 
-def bytes_of(container):
-    container.write(buffer := io.BytesIO())
-    return buffer.getvalue()
-
-
 def flipped(data):
     return data[:-9000] + bytes([data[-9000] ^ 1]) + data[-8999:]
 
@@ -104,7 +100,7 @@ def test_bad_files_a_killed_publisher_and_a_full_disk(store):
         watched.reports("model", f"cannot copy model {model.version}")
         supervisor.rlimit(psutil.RLIMIT_FSIZE, limits)
         watched.catches_up(model)
-        assert sum(path.is_file() for path in watched.server.cache_dir.rglob("*")) == 1
+        assert not list(watched.server.cache_dir.rglob("*.partial"))
 
 
 def test_the_live_file_is_overwritten_or_deleted_in_place(tmp_path):

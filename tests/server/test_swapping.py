@@ -5,6 +5,7 @@ import fmserve
 from fmserve.store import open_store
 from tests import plain
 from tests.server.load import CANDIDATES, FEATURES, Load, ask_auction
+from tests.server.stores import put_live
 from tests.server.wire import exchange, request
 from tests.servers import ADMIN, Server
 from tests.support import wait_until
@@ -47,7 +48,7 @@ def test_fifty_swaps_under_load(store):
             if swap == 10:
                 early = settled_footprint(server)
         late = settled_footprint(server)
-        assert late["cached files"] == early["cached files"] == 1
+        assert late["cached files"] == early["cached files"] == 3  # Live, previous, and the note of them.
         assert late["descriptors"] <= early["descriptors"] + 10
         assert late["megabytes"] < early["megabytes"] + 30  # One leaked copy a swap would be 100.
         assert server.metric("fmserve_reloads_total", result="loaded") == 51
@@ -135,28 +136,36 @@ def test_a_model_and_its_table_swap_together(store):
 def test_a_catalog_that_does_not_suit_the_model_holds_nothing_else_back(tmp_path):
     store, (old, new) = str(tmp_path), (plain.make_model(seed) for seed in range(2))
     _, good = make_catalog(0)
-    fmserve.publish_catalog(fmserve.Catalog.of_records([{"id": "x", "price": "dear"}], "id"), store)
-    misfit = open_store(store, "catalogs").state().live.version
-    fmserve.publish(old, store)
-    with Server(store, ready=False) as server:
-        wait_until(lambda: "ad 'x', column 'price'" in server.get("/health/ready").text, "readiness names the ad")
+    misfit = fmserve.publish_catalog(fmserve.Catalog.of_records([{"id": "x", "price": "dear"}], "id"), store)
+    put_live(old, store)
+    with Server(store) as server:
+        (problem,) = server.get("/model").json()["problems"]
+        assert "ad 'x', column 'price'" in problem["message"]
+        assert f"Serving {old.version} without a catalog" in problem["message"]
         assert server.post("/rank", json={"features": {}}).status_code == 503
         fmserve.publish_catalog(good, store)
-        wait_until(lambda: server.answers("/health/ready"), "it is ready")
+        server.reload()
         open_store(store, "catalogs").activate(misfit)
-        fmserve.publish(new, store)
+        put_live(new, store)
         assert server.post("/admin/reload", headers=ADMIN).status_code == 409
         info = server.get("/model").json()
         assert (info["version"], info["catalog"]["version"]) == (new.version, good.version)
-        assert (server.metric("fmserve_problem", kind="catalog"), server.metric("fmserve_ready")) == (1, 1)
+        assert server.metric("fmserve_problem", kind="catalog", model="default") == server.metric("fmserve_ready") == 1
 
 
-def test_a_restart_falls_back_on_the_last_pair_that_suited(tmp_path):
-    store, old = str(tmp_path / "store"), plain.make_model()
-    fmserve.publish(old, store)
-    fmserve.publish_catalog(fmserve.Catalog.of_records([{"id": "x", "city": "a word"}], "id"), store)
-    with Server(store, cache_dir=tmp_path / "cache"):
-        fmserve.publish(fmserve.Model.build(0, [1], [[1]], ["city"]), store)
+def test_no_catalog_vetoes_a_rollback(tmp_path):
+    store = str(tmp_path / "store")
+    good, bad = (fmserve.Model.build(0, [1], [[1]], [name]) for name in ("size", "size=300x250"))
+    put_live(good, store)
+    put_live(bad, store)
+    fmserve.publish_catalog(fmserve.Catalog.of_records([{"id": "x", "size": "300x250"}], "id"), store)
+
+    def serves_the_good_model_alone(server):
+        info = server.get("/model").json()
+        return (info["version"], info["catalog"]) == (good.version, None) and server.answers("/health/ready")
+
     with Server(store, cache_dir=tmp_path / "cache") as server:
-        assert server.predict(ads=["x"])["version"] == old.version
-        assert "does not suit" in server.get("/model").json()["problems"][0]["message"]
+        assert server.predict(ads=["x"])["version"] == bad.version
+        open_store(store).rollback()
+        wait_until(lambda: serves_the_good_model_alone(server), "the rollback is served")
+        assert "does not suit" in server.get("/model").json()["models"]["default"]["problems"][0]["message"]

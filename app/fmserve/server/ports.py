@@ -1,20 +1,32 @@
-"""The server's port. Each worker listens on a socket of its own, and the kernel deals connections out among them."""
+"""The server's port.
+
+On Linux each worker listens on a socket of its own, and the kernel deals connections out among them. macOS would give
+them all to one of those sockets, even one that does not listen, so elsewhere the workers share a single socket.
+"""
 
 import socket
+import sys
 
 from fmserve.errors import InputError
 
+WORKERS_SHARE_A_SOCKET = sys.platform != "linux"
+_BACKLOG = 4096
+
 
 def reserve_port(host: str, port: int) -> socket.socket:
-    """Hold a port that only this server's workers can then bind. The socket itself takes no connections."""
+    """Hold a port for this server's workers: the socket that they share, or one that lets only them bind beside it."""
     try:
         family, address = _resolve(host, port)
+        if WORKERS_SHARE_A_SOCKET:
+            return socket.create_server(address, family=family, backlog=_BACKLOG)
         # SO_REUSEPORT alone would let a second server share the port unnoticed. So bind without it, which fails
         # beside another listener or reservation, and allow it only afterwards.
         with socket.create_server(address, family=family) as probe:
             address = probe.getsockname()
         reservation = socket.socket(family)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if family == socket.AF_INET6:
+            reservation.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)  # As the workers' sockets are.
         reservation.bind(address)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -24,9 +36,15 @@ def reserve_port(host: str, port: int) -> socket.socket:
     return reservation
 
 
-def listen(host: str, port: int) -> socket.socket:
+def shared_descriptor(reservation: socket.socket) -> int | None:
+    return reservation.fileno() if WORKERS_SHARE_A_SOCKET else None
+
+
+def listen(host: str, port: int, shared: int | None) -> socket.socket:
+    if shared is not None:
+        return socket.socket(fileno=shared)
     family, address = _resolve(host, port)
-    return socket.create_server(address, family=family, backlog=4096, reuse_port=True)
+    return socket.create_server(address, family=family, backlog=_BACKLOG, reuse_port=True)
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:

@@ -19,6 +19,8 @@ from fmserve.features.tally import SCORE_EDGES, Tally
 from fmserve.kernels.compiling import read_only
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import Scores
+from fmserve.serving.status import ScoreTotal
+from fmserve.store import MAX_MODELS
 
 ROUTES = ("/predict", "/rank", "/explain", "/embed", "/similar", "/admin/reload", "other")
 PREDICT_ROUTE, RANK_ROUTE, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
@@ -28,7 +30,9 @@ OVERLOAD, DEADLINE, MEMORY, CONNECTIONS = range(4)
 _MILLISECONDS_EDGES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, 3, 5, 10, 20, 50, 100, 250, 1000)
 SECONDS_EDGES = tuple(round(edge / 1000, 6) for edge in _MILLISECONDS_EDGES)
 BATCH_EDGES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
-FIELD_SLOTS = 2048
+METERED_FIELDS = 256  # Of each model.
+DEPLOYMENT_SLOTS = 2 * MAX_MODELS  # Each may be on trial.
+FIELD_SLOTS = DEPLOYMENT_SLOTS * METERED_FIELDS
 
 # A histogram is a count for each edge, one for what lies past the last, and the sum.
 ROW = np.dtype(
@@ -37,11 +41,11 @@ ROW = np.dtype(
         ("seconds", "f8", (len(ROUTES), len(SECONDS_EDGES) + 2)),
         ("batch_rows", "f8", len(BATCH_EDGES) + 2),
         ("batch_requests", "f8", len(BATCH_EDGES) + 2),
-        ("scores", "f8", len(SCORE_EDGES) + 2),
+        ("scores", "f8", (DEPLOYMENT_SLOTS, len(SCORE_EDGES) + 2)),
         ("values", "f8", (FIELD_SLOTS, 2)),
         ("shed", "f8", len(SHED_REASONS)),
-        ("ignored", "f8", 1),
-        ("unknown_ads", "f8", 1),
+        ("ignored", "f8", DEPLOYMENT_SLOTS),
+        ("unknown_ads", "f8", DEPLOYMENT_SLOTS),
         ("starts", "f8", 1),
     ]
 )
@@ -76,7 +80,8 @@ class Counters:
         return cls(np.zeros(1, ROW)[0])
 
     def tally(self, deployment: Deployment) -> Tally:
-        return Tally(self._row["scores"], self._row["values"], read_only(np.array(deployment.field_slots), np.int32))
+        field_slots = read_only(np.array(deployment.field_slots), np.int32)
+        return Tally(self._row["scores"][deployment.slot], self._row["values"], field_slots)
 
     def count_request(self, route: int, status: int, seconds: float) -> None:
         self._requests[route][_STATUS_INDEX[status]] += 1
@@ -91,14 +96,14 @@ class Counters:
             if isinstance(result, Scores):
                 rows += len(result.p_click)
                 if result.ignored or result.unknown_ads:
-                    self._ignored[0] += bool(result.ignored)
-                    self._unknown_ads[0] += len(result.unknown_ads)
+                    self._ignored[deployment.slot] += bool(result.ignored)
+                    self._unknown_ads[deployment.slot] += len(result.unknown_ads)
         for histogram, size in ((self._batch_requests, len(results)), (self._batch_rows, rows)):
             histogram[bisect_left(BATCH_EDGES, size)] += 1
             histogram[-1] += size
 
     def ranked(self, deployment: Deployment, result: Scores) -> None:
-        self._ignored[0] += bool(result.ignored)
+        self._ignored[deployment.slot] += bool(result.ignored)
 
 
 class SharedCounters:
@@ -110,3 +115,7 @@ class SharedCounters:
 
     def total(self, name: str) -> NDArray[np.float64]:
         return np.asarray(self._rows[name].sum(axis=0))
+
+    def score_total(self, slot: int) -> ScoreTotal:
+        histogram = self._rows["scores"][:, slot].sum(axis=0)
+        return float(histogram[:-1].sum()), float(histogram[-1])

@@ -9,9 +9,10 @@ from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.models.scorer import Scored, Scorer
 from fmserve.ranking.ranker import Ranker, ScoredAds
-from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, TrialSide
 from fmserve.serving.routing import Routing, Side
+from fmserve.store import DEFAULT_NAME
 
 Search = Generator[None, None, Scores]  # It pauses often, so that its caller can serve others.
 # In multiply-adds, of which a core does about 20 million a millisecond.

@@ -1,11 +1,11 @@
 """The whole server's metrics, as any one of its workers reports them. docs/operations.md says what each is for.
 
-Label values are constants, versions, and the names of published models' fields. None comes from a caller.
+Label values are constants, versions, and the names of published models and their fields. None comes from a caller.
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from typing import get_args
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,9 @@ from fmserve.serving.counters import (
     STATUSES,
 )
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import ProblemKind
+from fmserve.serving.status import ProblemKind, Status
+
+Samples = Mapping[Any, float]  # By a tuple of label values.
 
 # Exported from the start, as zeros, so that the first failure shows as an increase.
 _ALWAYS = [
@@ -32,16 +34,19 @@ _ALWAYS = [
 
 
 class Metrics(Collector):
+    """As of when it is made. Any thread may then collect it."""
+
     def __init__(self, state: WorkerState) -> None:
-        self._state = state
+        self._counters, self._status, self._is_ready = state.counters, state.status, state.is_ready
 
     def collect(self) -> Iterator[Metric]:
         yield from self._traffic()
         yield from self._scores()
-        yield from self._status()
+        yield from _served(self._status)
+        yield from self._server()
 
     def _traffic(self) -> Iterator[Metric]:
-        total = self._state.counters.total
+        total = self._counters.total
         requests, family = (
             total("requests"),
             CounterMetricFamily("fmserve_requests", "Replies.", labels=["route", "status"]),
@@ -57,58 +62,87 @@ class Metrics(Collector):
         yield seconds
         yield _histogram("fmserve_batch_rows", "Rows scored together.", BATCH_EDGES, total("batch_rows"))
         yield _histogram("fmserve_batch_requests", "Requests scored together.", BATCH_EDGES, total("batch_requests"))
-        yield _counter("fmserve_shed", "Requests turned away with 503.", "reason", SHED_REASONS, total("shed").tolist())
+        shed = {(reason,): count for reason, count in zip(SHED_REASONS, total("shed").tolist(), strict=True)}
+        yield _counter("fmserve_shed", "Requests turned away with 503.", ["reason"], shed)
 
     def _scores(self) -> Iterator[Metric]:
-        total, fields = self._state.counters.total, self._state.status.field_labels
-        yield _histogram("fmserve_p_click", "Scores given by /predict.", SCORE_EDGES.tolist(), total("scores"))
-        values = total("values")[: len(fields)]
-        yield _counter(
-            "fmserve_unseen_values", "Values that the model has not seen.", "field", fields, values[:, UNSEEN].tolist()
-        )
-        yield _counter(
-            "fmserve_missing_values", "Rows that lack a field.", "field", fields, values[:, MISSING].tolist()
-        )
-        yield CounterMetricFamily(
-            "fmserve_ignored_requests", "Requests with fields that the model lacks.", total("ignored")[0]
-        )
-        yield CounterMetricFamily("fmserve_unknown_ads", "Ids that the catalog lacks.", total("unknown_ads")[0])
-
-    def _status(self) -> Iterator[Metric]:
-        state = self._state
-        status, deployment = state.status, state.deployment
-        model, catalog = (deployment.model, deployment.catalog) if deployment else (None, None)
-        for name, file, published_at in (
-            ("model", model, status.model_published_at),
-            ("catalog", catalog, status.catalog_published_at),
+        total, status = self._counters.total, self._status
+        slots = {
+            (name, side): served.slot for name, route in status.routes.items() for side, served in route.sides.items()
+        }
+        scores = total("scores")
+        p_click = HistogramMetricFamily("fmserve_p_click", "Scores given by /predict.", labels=["model", "side"])
+        for labels, slot in slots.items():
+            p_click.add_metric(labels, *_buckets(SCORE_EDGES.tolist(), scores[slot]))
+        yield p_click
+        for name, meaning, counts in (
+            ("fmserve_ignored_requests", "Requests with fields that the model lacks.", total("ignored")),
+            ("fmserve_unknown_ads", "Ids that the catalog lacks.", total("unknown_ads")),
         ):
-            info = GaugeMetricFamily(f"fmserve_{name}_info", f"The served {name}.", labels=["version"])
-            age = GaugeMetricFamily(f"fmserve_{name}_age_seconds", f"Since the served {name} was published.")
-            if file is not None and published_at is not None:
-                info.add_metric([file.version], 1)
-                age.add_metric([], max(time.time() - published_at, 0))
-            yield from (info, age)
-        yield GaugeMetricFamily("fmserve_ready", "1 while /health/ready answers 200.", state.is_ready)
+            yield _counter(name, meaning, ["model", "side"], {labels: counts[slot] for labels, slot in slots.items()})
+        values = total("values")
+        for name, meaning, column in (
+            ("fmserve_unseen_values", "Values that the model has not seen.", UNSEEN),
+            ("fmserve_missing_values", "Rows that lack a field.", MISSING),
+        ):
+            by_field = {labels: values[slot, column] for slot, labels in status.field_labels.items()}
+            yield _counter(name, meaning, ["model", "field"], by_field)
+
+    def _server(self) -> Iterator[Metric]:
+        status, workers = self._status, self._status.workers
+        yield GaugeMetricFamily("fmserve_ready", "1 while /health/ready answers 200.", self._is_ready)
         yield GaugeMetricFamily("fmserve_store_up", "1 while the store answers.", status.reachable)
-        yield GaugeMetricFamily(
-            "fmserve_store_held", "1 while a rollback holds the models or the catalogs.", status.held
+        held = _gauge(
+            "fmserve_store_held",
+            "1 while a rollback holds a model, or the catalogs.",
+            ["model"],
+            {(name,): model.held for name, model in status.models.items()},
         )
-        yield GaugeMetricFamily("fmserve_pinned", "1 if this server is pinned to a version.", status.pinned is not None)
-        problems = GaugeMetricFamily("fmserve_problem", "1 while /model lists such a problem.", labels=["kind"])
+        held.add_sample(held.name, {"section": "catalogs"}, int(status.catalog_held))
+        yield held
+        pinned = {(name,): model.pinned is not None for name, model in status.models.items()}
+        yield _gauge("fmserve_pinned", "1 if this server is pinned to a version of the model.", ["model"], pinned)
+        problems = GaugeMetricFamily("fmserve_problem", "1 while /model lists such a problem.")
         for kind in get_args(ProblemKind):
-            problems.add_metric([kind], any(problem.kind == kind for problem in status.problems))
+            names = dict.fromkeys(problem.model for problem in status.problems if problem.kind == kind)
+            for name in names or [None]:
+                problems.add_sample(problems.name, {"kind": kind} | ({"model": name} if name else {}), int(bool(names)))
         yield problems
-        results = {"loaded": status.loaded, "refused": status.refused}
-        yield _counter("fmserve_reloads", "Swaps, and files refused.", "result", [*results], [*results.values()])
-        yield GaugeMetricFamily("fmserve_workers", "Workers that this server keeps running.", state.settings.workers)
-        restarts = max(state.counters.total("starts")[0] - state.settings.workers, 0)
+        reloads = {("loaded",): status.loaded, ("refused",): status.refused}
+        yield _counter("fmserve_reloads", "Swaps, and files refused.", ["result"], reloads)
+        yield GaugeMetricFamily("fmserve_workers", "Workers that this server keeps running.", workers.count)
+        restarts = max(self._counters.total("starts")[0] - workers.count, 0)
         yield CounterMetricFamily("fmserve_worker_restarts", "Workers that were replaced.", restarts)
 
 
-def _counter(name: str, meaning: str, label: str, keys: Sequence[str], counts: Sequence[float]) -> Metric:
-    family = CounterMetricFamily(name, meaning, labels=[label])
-    for key, count in zip(keys, counts, strict=True):
-        family.add_metric([key], count)
+def _served(status: Status) -> Iterator[Metric]:
+    live = {name: route.live for name, route in status.routes.items()}
+    models = {(name, served.version): served.published_at for name, served in live.items()}
+    catalogs = {
+        (name, served.catalog): served.catalog_published_at or 0 for name, served in live.items() if served.catalog
+    }
+    for what, published in (("model", models), ("catalog", catalogs)):
+        yield _gauge(f"fmserve_{what}_info", f"The served {what}.", ["model", "version"], dict.fromkeys(published, 1))
+        ages = {(name,): max(time.time() - at, 0) for (name, _), at in published.items()}
+        yield _gauge(f"fmserve_{what}_age_seconds", f"Since the served {what} was published.", ["model"], ages)
+    trials = {name: route.trial for name, route in status.routes.items() if route.trial}
+    shares = {(name, trial.deployment.version): trial.share for name, trial in trials.items()}
+    yield _gauge(
+        "fmserve_trial_share", "The share of a model's traffic that is on trial.", ["model", "version"], shares
+    )
+
+
+def _counter(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
+    family = CounterMetricFamily(name, meaning, labels=labels)
+    for label_values, count in samples.items():
+        family.add_metric(label_values, count)
+    return family
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    for label_values, value in samples.items():
+        family.add_metric(label_values, value)
     return family
 
 

@@ -8,8 +8,9 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from fmserve.errors import NotFoundError, RequestError, UnavailableError, listed, quote
-from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit
+from fmserve.store import DEFAULT_NAME
 
 
 class Side(NamedTuple):

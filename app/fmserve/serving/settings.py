@@ -32,7 +32,8 @@ class Settings(BaseSettings):
     max_wait_ms: float = Field(10, gt=0)
     drain_seconds: int = Field(5, ge=0, le=3600)
     # Longer than load balancers keep an idle connection, so that they close it first and never reuse a closed one.
-    idle_seconds: int = Field(120, ge=1)
+    # Google's keeps one longest, for 600 s.
+    idle_seconds: int = Field(620, ge=1)
     request_seconds: float = Field(10, gt=0)
     access_log: bool = False
 

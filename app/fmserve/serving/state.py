@@ -6,10 +6,11 @@ from fmserve.errors import UnavailableError
 from fmserve.logger import logger
 from fmserve.serving.counters import ROUTES, SharedCounters
 from fmserve.serving.data_plane import DataPlane
-from fmserve.serving.deployment import DEFAULT_NAME, Deployment
+from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import Scores, ScoringRequest
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import Status
+from fmserve.store import DEFAULT_NAME
 
 # Called on the event loop, once for each request that has an `id` and was answered with scores.
 Recorder = Callable[[ScoringRequest, Sequence[tuple[Deployment, Scores]]], None]
@@ -35,10 +36,10 @@ class WorkerState:
     def is_ready(self) -> bool:
         return self.status.ready and self.data_plane is not None and not self.draining
 
-    def require_deployment(self) -> Deployment:
+    def require_deployment(self, name: str | None) -> Deployment:
         if self.data_plane is None:
             raise self.no_model()
-        return self.data_plane.routing.route(DEFAULT_NAME).live
+        return self.data_plane.routing.route(name).live
 
     def no_model(self) -> UnavailableError:
         return UnavailableError(f"there is no model yet: {self.why_not_ready()}")

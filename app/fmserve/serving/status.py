@@ -1,30 +1,80 @@
-"""What the supervisor knows of the store, as each worker is told it."""
+"""What the supervisor knows, as each worker is told it."""
 
 from typing import Literal
 
 import msgspec
 
-ProblemKind = Literal["unreachable", "empty", "model", "catalog"]
+# docs/operations.md gives the causes and the remedy of each.
+ProblemKind = Literal["unreachable", "index", "behind", "empty", "model", "catalog", "trial", "worker"]
+ScoreTotal = tuple[float, float]  # How many scores, and their sum.
 
 
 class Problem(msgspec.Struct, frozen=True):
     kind: ProblemKind
     message: str
+    model: str | None = None  # Its name, unless the problem is the whole server's.
+
+
+class DeploymentStatus(msgspec.Struct, frozen=True):
+    version: str
+    published_at: float
+    catalog: str | None
+    catalog_published_at: float | None
+    slot: int  # Where the metrics count its scores.
+    field_slots: tuple[int, ...]  # And each of its fields.
+
+
+class TrialStatus(msgspec.Struct, frozen=True):
+    deployment: DeploymentStatus
+    share: float
+    salt: str
+    # What the slots of the live side and of this one held when it began here.
+    counted_before: tuple[ScoreTotal, ScoreTotal]
+
+
+class RouteStatus(msgspec.Struct, frozen=True):
+    live: DeploymentStatus
+    trial: TrialStatus | None = None
+
+    @property
+    def sides(self) -> dict[str, DeploymentStatus]:
+        return {"live": self.live, "trial": self.trial.deployment} if self.trial else {"live": self.live}
+
+
+class ModelStatus(msgspec.Struct, frozen=True):
+    """What the store asks for under one name, whether or not that is served."""
+
+    wanted: str | None
+    pinned: str | None
+    held: bool
+    loading: bool
+
+
+class Workers(msgspec.Struct, frozen=True):
+    count: int = 0
+    serving: int = 0  # Those that listen, and serve just these routes.
+    behind: int = 0  # Those that may still answer with others. The rest are starting, and answer nothing.
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
-    """All that the supervisor knows, for `/model`, the probes and the metrics."""
+    """What to serve, and all else for `/model`, the probes and the metrics."""
 
     store: str
-    pinned: str | None = None
+    generation: int = 0
     ready: bool = False
-    reachable: bool = True
-    held: bool = False
+    routes: dict[str, RouteStatus] = {}
+    models: dict[str, ModelStatus] = {}
+    catalog_held: bool = False
     problems: tuple[Problem, ...] = ()
-    model_published_at: float | None = None
-    catalog_published_at: float | None = None
+    workers: Workers = Workers()
     loaded: int = 0
     refused: int = 0
-    # The field that each slot of the metrics counts, for every model since the start, and the served model's slots.
-    field_labels: tuple[str, ...] = ()
-    field_slots: tuple[int, ...] = ()
+    field_labels: dict[int, tuple[str, str]] = {}  # The model's name and the field, for each slot that is in use.
+
+    @property
+    def reachable(self) -> bool:
+        return not any(problem.kind == "unreachable" for problem in self.problems)
+
+    def why_not_served(self, name: str) -> str:
+        causes = [problem.message for problem in self.problems if problem.model == name]
+        return "; ".join(causes) or ("it is loading" if self.models[name].wanted else "it has no live version")

@@ -12,12 +12,11 @@ from fmserve.server.http import schemas
 from fmserve.server.http.awaited import AwaitedJob
 from fmserve.server.http.headers import bears_token
 from fmserve.server.http.replies import Reply, encode
-from fmserve.server.messages import Reloaded
-from fmserve.serving.deployment import DEFAULT_NAME
 from fmserve.serving.jobs import Job
 from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
+from fmserve.store import DEFAULT_NAME
 
 ModelName = Annotated[str | None, Query(description="The model to look in. Without it, `default`.")]
 _ERRORS: dict[int | str, dict[str, Any]] = {
@@ -27,7 +26,7 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable[[], Awaitable[Reloaded]]) -> APIRouter:
+def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable[[], Awaitable[None]]) -> APIRouter:
     # The dependency only gives /docs its field for the token.
     router = APIRouter(tags=["admin"], responses=_ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
 
@@ -56,14 +55,19 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
     )
     async def reload() -> schemas.ReloadReply:
         """Read the store now, and answer once every worker of this server serves what is live there."""
-        result = await ask_reload()
-        if result.version and not result.problems:
-            return schemas.ReloadReply(version=result.version, catalog=result.catalog)
-        cause = "; ".join(problem.message for problem in result.problems)
-        cause += f". Still serving {result.version}" if result.version else ". Serving nothing"
-        if any(problem.kind in ("model", "catalog") for problem in result.problems):
+        await ask_reload()
+        routes, problems = state.status.routes, state.status.problems
+        cause = "; ".join(problem.message for problem in problems)
+        if any(problem.kind in ("model", "catalog", "trial") for problem in problems):
             raise HTTPException(409, cause)
-        raise UnavailableError(cause)
+        if problems or not routes:
+            raise UnavailableError(cause or state.why_not_ready())
+        reply = schemas.ReloadReply()
+        if default := routes.get(DEFAULT_NAME):
+            reply.version, reply.catalog = default.live.version, default.live.catalog
+        if routes.keys() != {DEFAULT_NAME}:
+            reply.models = {name: route.live.version for name, route in routes.items()}
+        return reply
 
     @router.get("/similar", response_model=Neighbours)
     async def similar_features(

@@ -19,7 +19,6 @@ from fmserve.server.http.json_routes import inquiry_routes
 from fmserve.server.http.protocols import PROTOCOLS, protocol_of
 from fmserve.server.http.replies import HttpError
 from fmserve.server.http.status_routes import status_routes
-from fmserve.server.messages import Reloaded
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
@@ -28,7 +27,7 @@ from fmserve.serving.state import WorkerState
 
 
 def create_app(
-    state: WorkerState, batcher: Batcher, inquiries: SideThread, ask_reload: Callable[[], Awaitable[Reloaded]]
+    state: WorkerState, batcher: Batcher, inquiries: SideThread, ask_reload: Callable[[], Awaitable[None]]
 ) -> ASGIApp:
     app = FastAPI(
         title="fmserve",

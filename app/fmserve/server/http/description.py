@@ -20,6 +20,8 @@ class FieldInfo(BaseModel):
 
 class ModelInfo(BaseModel):
     version: str
+    family: str
+    family_title: str
     rows: int
     factors: int
     link: LinkName
@@ -39,8 +41,10 @@ def describe(model: Model) -> ModelInfo:
                 fields[field].values = [*(fields[field].values or ()), value]
     return ModelInfo(
         version=model.version,
-        rows=len(model.w),
-        factors=model.V.shape[1],
+        family=model.family.name,
+        family_title=model.family.title,
+        rows=model.row_count,
+        factors=model.factors,
         link=model.link,
         normalize=model.normalize,
         negative_rate=model.negative_rate,
@@ -55,6 +59,8 @@ def example_request(model: Model) -> dict[str, Any]:
     """A body for /predict that this model scores."""
     if model.demo and model.example:
         return model.example
+    if not model.has_vocabulary and (fields := model.family.numbered_fields):
+        return {"features": [[0, 0, 1], [fields - 1, model.row_count - 1, 0.5]]}
     if not model.has_vocabulary:
-        return {"features": [[0, 1], [len(model.w) - 1, 0.5]]}
+        return {"features": [[0, 1], [model.row_count - 1, 0.5]]}
     return {"features": {name: "example" if kind == "category" else 1 for name, kind in model.fields(_EXAMPLE_FIELDS)}}

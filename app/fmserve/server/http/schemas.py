@@ -32,13 +32,16 @@ class RankReply(BaseModel):
 
 class ProblemInfo(BaseModel):
     kind: ProblemKind
-    message: str
+    message: str = Field(description="The cause, and what is served meanwhile.")
+    model: str | None = Field(description="Its name, or null if the problem is the whole server's.")
 
 
 class StoreInfo(BaseModel):
     name: str
     reachable: bool
-    held: bool
+    generation: int = Field(description="Of the last change that this server has read.")
+    held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
+    catalog_held: bool
     pinned: str | None
 
 
@@ -47,21 +50,63 @@ class CatalogInfo(BaseModel):
     age_seconds: float
     ads: int
     has_bids: bool
+    used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
     fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")
     other_columns: list[str]
 
 
-class ServedInfo(ModelInfo):
-    published_at: str
-    age_seconds: float
-    catalog: CatalogInfo | None
-    store: StoreInfo
+class SideInfo(BaseModel):
+    version: str
+    scores: int = Field(description="How many /predict has given on this server since the trial began here.")
+    mean_p_click: float | None
+
+
+class TrialInfo(BaseModel):
+    version: str
+    family: str
+    share: float
+    live: SideInfo
+    trial: SideInfo
+
+
+class NamedModelInfo(BaseModel):
+    version: str | None = Field(default=None, description="What is served, if anything.")
+    family: str | None = None
+    family_title: str | None = None
+    age_seconds: float | None = None
+    wanted: str | None = Field(description="The version that the store asks for.")
+    pinned: str | None
+    held: bool
+    loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
+    catalog: CatalogInfo | None = None
+    trial: TrialInfo | None = None
     problems: list[ProblemInfo]
 
 
+class WorkersInfo(BaseModel):
+    count: int
+    serving: int = Field(description="Those known to serve just what this reply says.")
+    behind: int = Field(description="Those that may still answer with something else.")
+
+
+class ServerInfo(BaseModel):
+    models: dict[str, NamedModelInfo]
+    store: StoreInfo
+    workers: WorkersInfo
+    problems: list[ProblemInfo]
+
+
+class ServedInfo(ServerInfo, ModelInfo):
+    name: str
+    published_at: str
+    age_seconds: float
+    catalog: CatalogInfo | None
+
+
 class ReloadReply(BaseModel):
-    version: str
+    version: str | None = Field(default=None, description="Of the default model.")
     catalog: str | None = None
+    models: dict[str, str] | None = Field(default=None, description="The version of each, if there are others.")
 
 
 class Health(BaseModel):

@@ -1,176 +1,164 @@
-"""Follows the store, and readies the files that `choose` picks. The store is never on a request's path."""
+"""Reads the store, asks `choose` what to serve, and has the files loaded. The store is never on a request's path."""
 
-import shutil
+import math
 import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import msgspec
 
-from fmserve.errors import InputError, ModelError
+from fmserve.errors import StoreError
 from fmserve.logger import logger
-from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.table import build_table
-from fmserve.registry.choosing import Versions, choose
-from fmserve.server.supervisor.cache import Cache, CachedFile
-from fmserve.server.supervisor.downloader import Downloader
-from fmserve.serving.counters import FIELD_SLOTS
+from fmserve.registry.choosing import FileKey, FileState, Need, Plan, Urgency, choose, follow, wanted, wanted_files
+from fmserve.server.supervisor import problems
+from fmserve.server.supervisor.cache import Cache
+from fmserve.server.supervisor.copier import Copier, cached_name, copy_model_file
+from fmserve.server.supervisor.loader import Fault, Loader
+from fmserve.server.supervisor.routes import Routes
+from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Problem, Status
-from fmserve.store import open_store
+from fmserve.serving.status import ModelStatus, Problem, Status
+from fmserve.store import DEFAULT_NAME, Snapshot, State, Store, open_store
 
-_METERED_FIELDS = 256
-_LONGEST_LABEL = 100
 _MODEL_SUFFIXES = (".fm", ".safetensors")
-_TABLE_RETRY_SECONDS = 5
+_MEMORY_NAME = "memory.json"
+_STALENESS_SECONDS = 1
 
 
-class DeploymentFiles(NamedTuple):
-    """Files that are served together."""
+class _Memory(msgspec.Struct, frozen=True):
+    """What outlasts a restart, in the cache."""
 
-    model: CachedFile
-    catalog: CachedFile | None = None
-    table: CachedFile | None = None
-
-    @property
-    def versions(self) -> Versions:
-        return _versions(self.model, self.catalog)
+    intent: Snapshot
+    last: Plan
 
 
 class Follower:
-    """After each `look`, `files` is the best that can be served and `status` says the rest."""
+    """For one thread. After each `look`, `status` says what is to be served, and `files` has all that it takes."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.files: DeploymentFiles | None = None
-        self.is_complete = False  # Whether `files` has a catalog, if the store may have one.
-        self._settings = settings
-        self._downloaders: tuple[Downloader, Downloader] | None = None
-        self._misfits: dict[Versions, tuple[str, float]] = {}  # Why a pair has no table, and when to try again.
-        self._table_refusals = 0
-        path = Path(settings.store)
-        if "://" not in settings.store and (path.is_file() or (path.suffix in _MODEL_SUFFIXES and not path.is_dir())):
-            self._cache = Cache(settings.cache_dir, "files")
-            self.status = Status(store=settings.store)
-            self._serve(DeploymentFiles(self._copy_fixed_file(path)))
-            self.is_complete, self._stores = True, None
-        else:
-            self._stores = open_store(settings.store, "models"), open_store(settings.store, "catalogs")
-            self._cache = Cache(settings.cache_dir, f"{self._stores[0].identity} {settings.pin or ''}")
-            self.status = Status(store=self._stores[0].name, pinned=settings.pin)
-
-    def look(self, insist: bool) -> None:
-        if self._stores is None:
-            return
-        models, catalogs = self._downloaders = self._downloaders or (
-            Downloader("model", self._stores[0], self._cache, _check_model, self._settings.pin),
-            Downloader("catalog", self._stores[1], self._cache, _check_catalog),
+    def __init__(self, settings: Settings, counters: SharedCounters, wake: Callable[[], None]) -> None:
+        """`wake` is called, from any thread, when there is a reason to look again."""
+        self._pin, path = settings.pin, Path(settings.store)
+        is_file = "://" not in settings.store and (
+            path.is_file() or (path.suffix in _MODEL_SUFFIXES and not path.is_dir())
         )
-        models.look(insist)
-        problems = [models.problem]
-        if _kind(models.problem) != "unreachable":
-            catalogs.look(insist)
-            # Having no catalog is a problem only for a server that serves one.
-            if _kind(catalogs.problem) != "empty" or (self.files and self.files.catalog):
-                problems.append(catalogs.problem)
-            elif models.live and catalogs.recalled:  # The store is sound and has none, so an old one must not return.
-                catalogs.recalled = None
-                self._cache.forget("catalog")
+        self._store = None if is_file else open_store(settings.store)
+        self._cache = Cache(settings.cache_dir, f"{self._store.identity} {self._pin or ''}" if self._store else "files")
+        self._loader = Loader(Copier(self._cache, self._store_of), wake)
+        self._routes = Routes(counters, self._loader.file)
+        self._remembered = self._recall()
+        self._intent, self._last = self._remembered.intent, self._remembered.last
+        self._store_problems: list[Problem] = []
+        self._watched: set[FileKey] = set()  # The files that the store, as last read, asks for.
+        self._why_stale: str | None = None
+        self._stale_asked_at = -math.inf
+        self._served: dict[str, list[FileKey]] = {}
+        self._needs: Sequence[Need] = ()
+        self._faults: dict[FileKey, Fault] = {}
+        self._kept: set[str] = set()
+        self._is_restart = bool(self._last)
+        self.is_reloading = False
+        self.next_read_at = 0.0
+        self.files: dict[FileKey, BinaryIO] = {}
+        self.status = Status(store=self._store.name if self._store else settings.store)
+        if is_file:
+            release, copy = copy_model_file(path, self._pin, self._cache)
+            self._intent = Snapshot(models={DEFAULT_NAME: State(releases=(release,), history=(release.version,))})
+            self._loader.adopt(Need(FileKey(release.version), DEFAULT_NAME, Urgency.NORMAL), copy)
 
-        problems.append(self._serve_best(models, catalogs, insist))
-        if self.files:
-            models.recalled = catalogs.recalled = None
-            self.is_complete = self.files.catalog is not None or _kind(catalogs.problem) == "empty" or not models.live
-        in_use = models.newest, models.recalled, catalogs.newest, catalogs.recalled, *(self.files or ())
-        self._cache.close_all_but(in_use)
-        self._note(
-            problems=tuple(dict.fromkeys(problem for problem in problems if problem)),
-            reachable="unreachable" not in map(_kind, problems),
-            held=models.held or catalogs.held,
-            refused=models.refusals + catalogs.refusals + self._table_refusals,
-        )
+    def reload(self) -> None:
+        """Have the next look read the store, and skip every pause until `is_reloading` ends."""
+        self.next_read_at, self.is_reloading = 0.0, True
+        self._loader.ask_again()
 
-    def _serve_best(self, models: Downloader, catalogs: Downloader, insist: bool) -> Problem | None:
-        """Returns why a better pair than the one served has no table."""
-        newest = models.newest, catalogs.newest
-        last = self.files[:2] if self.files else (models.recalled, catalogs.recalled)
-        copies = {copy.version: copy for copy in (*last, *newest) if copy}
-        unsuited: list[Versions] = []
-        while (pair := choose(_versions(*newest), _versions(*last), unsuited)).model:
-            if self.files and self.files.versions == pair:
-                break
-            model, catalog = copies[pair.model], copies.get(pair.catalog or "")
-            if insist or pair not in self._misfits or time.monotonic() >= self._misfits[pair][1]:
-                try:
-                    self._serve(DeploymentFiles(model, catalog, catalog and self._make_table(model, catalog)))
-                    break
-                except (InputError, OSError) as error:
-                    self._remember_misfit(pair, error)
-            unsuited.append(pair)
-        return Problem("catalog", self._misfits[unsuited[0]][0]) if unsuited else None
+    def look(self) -> None:
+        """Waits for nothing but the store's index."""
+        if time.monotonic() >= self.next_read_at:
+            self._read_store()
+        states = self._loader.states()
+        plan, self._needs = choose(self._intent, self._pin, self._last, states)
+        self._loader.load(self._needs, self._watched, is_serving=self.status.ready, in_haste=self.is_reloading)
+        self.is_reloading &= self._loader.is_busy
+        self._last = {name: choice for name, choice in (self._last | plan).items() if name in self._intent.models}
+        self._routes.update(plan, self._intent)
+        self.files = {key: self._loader.file(key) for key in _keys_of(plan)}
+        self._report(plan, states)
 
-    def _remember_misfit(self, pair: Versions, error: Exception) -> None:
-        self._table_refusals += pair not in self._misfits
-        self._misfits = dict(list(self._misfits.items())[-7:])
-        if isinstance(error, OSError):
-            message = f"cannot write the table of catalog {pair.catalog} to {self._cache.folder}: {error.strerror}"
-            self._misfits[pair] = message, time.monotonic() + _TABLE_RETRY_SECONDS
-        else:
-            self._misfits[pair] = f"catalog {pair.catalog} does not suit model {pair.model}: {error}", float("inf")
-
-    def _make_table(self, model: CachedFile, catalog: CachedFile) -> CachedFile:
-        table = self._cache.nameless_copy()
-        build_table(Model.map(model.file), Catalog.map(catalog.file)).write(table.file)
-        table.file.flush()
-        return table
-
-    def _serve(self, files: DeploymentFiles) -> None:
-        for name, copy in (("model", files.model), ("catalog", files.catalog)):
+    def tidy(self, mapped: Collection[BinaryIO]) -> None:
+        """Let go of what is no longer needed, and note what is served for the next start. `mapped` files stay open."""
+        memory = _Memory(self._intent, self._last)
+        if memory != self._remembered and self._store:
+            self._remembered = memory
             try:
-                if copy:
-                    self._cache.keep(copy, name)
+                with self._cache.new_file(_MEMORY_NAME) as file:
+                    file.write(msgspec.json.encode(memory))
+                file.close()
             except OSError as error:
-                logger.warning("cannot keep the last good %s in %s: %s", name, self._cache.folder, error.strerror)
-        labels = {label: slot for slot, label in enumerate(self.status.field_labels)}
-        slots = []
-        for field in Model.map(files.model.file).fields(_METERED_FIELDS):
-            label = field.name[:_LONGEST_LABEL]
-            has_slot = label in labels or len(labels) < FIELD_SLOTS - 1
-            slots.append(labels.setdefault(label if has_slot else "(other)", len(labels)))
-        self.files = files
-        self._note(field_labels=tuple(labels), field_slots=tuple(slots), loaded=self.status.loaded + 1)
+                logger.warning("cannot note what is served in %s: %s", self._cache.folder, error.strerror)
+        kept = {cached_name(key) for key in _keys_of(self._last) | {need.key for need in self._needs}}
+        if kept != self._kept and self._store:
+            self._kept = kept
+            self._cache.keep_only({_MEMORY_NAME, *kept})
+        self._loader.close_unused(mapped)
 
-    def _note(self, **changes: object) -> None:
-        if self.files:
-            changes["model_published_at"] = self.files.model.published_at
-            changes["catalog_published_at"] = self.files.catalog.published_at if self.files.catalog else None
-        self.status = msgspec.structs.replace(self.status, **changes)
-
-    def _copy_fixed_file(self, path: Path) -> CachedFile:
-        copy = self._cache.nameless_copy()
-        with path.open("rb") as source:
-            shutil.copyfileobj(source, copy.file, 1 << 20)
-        copy.file.flush()
+    def _read_store(self) -> None:
+        store, now = self._store, time.monotonic()
+        self.next_read_at = now + store.poll_seconds if store else math.inf
+        if store is None:
+            return
         try:
-            copy.version, copy.published_at = _check_model(copy.file), path.stat().st_mtime
-        except ModelError as error:
-            raise ModelError(f"{path}: {error}") from None
-        if self._settings.pin and not copy.version.startswith(self._settings.pin):
-            raise InputError(f"{path} holds version {copy.version}, not the pinned {self._settings.pin!r}")
-        return copy
+            seen = store.snapshot()
+            if now >= self._stale_asked_at + _STALENESS_SECONDS or self.is_reloading:
+                self._why_stale, self._stale_asked_at = store.why_stale(), now
+        except StoreError as error:
+            self._store_problems, self._watched = [problems.of_failure(error)], set()
+            return
+        if any(problem.kind == "unreachable" for problem in self._store_problems):
+            self._loader.ask_again()
+        self._intent = follow(self._intent, seen, is_starting=not self.status.loaded)
+        self._watched = wanted_files(seen, self._pin)
+        self._store_problems = list(problems.of_snapshot(store, seen, self._intent, self._pin))
+        if self._why_stale:
+            self._store_problems.append(Problem("behind", self._why_stale))
+
+    def _report(self, plan: Plan, states: dict[FileKey, FileState]) -> None:
+        was = self.status
+        needs = [need for need in self._needs if need.urgency is not Urgency.STANDBY]
+        needed = {need.key for need in needs}
+        faults = {key: fault for key, fault in self._loader.faults().items() if key in needed}
+        found = [*self._store_problems, *problems.of_files(needs, faults, self._intent)]
+        served = {name: [pair.key for pair in choice if pair] for name, choice in plan.items()}
+        loading = {need.name for need in needs if states.get(need.key) not in (FileState.READY, FileState.FAILED)}
+        models = {}
+        for name, state in self._intent.models.items():
+            live, _, pin = wanted(name, state, self._pin)
+            models[name] = ModelStatus(live.version if live else None, pin, state.held, name in loading)
+        # A file that could not be reached will come. One that was refused may never, and must not keep the rest out.
+        is_cut_short = not self._is_restart and any(fault.is_unreachable for fault in faults.values())
+        self.status = Status(
+            store=was.store,
+            generation=self._intent.generation,
+            ready=was.ready or (bool(plan) and not loading and not is_cut_short),
+            routes=self._routes.by_name,
+            models=models,
+            catalog_held=self._intent.catalogs.held,
+            problems=tuple(dict.fromkeys(problems.with_what_is_served(problem, plan) for problem in found)),
+            loaded=was.loaded + sum(keys != self._served.get(name) for name, keys in served.items()),
+            refused=was.refused + sum(not fault.is_unreachable for _, fault in faults.items() - self._faults.items()),
+            field_labels=self._routes.field_labels,
+        )
+        self._served, self._faults = served, faults
+
+    def _store_of(self, need: Need) -> Store:
+        assert self._store
+        return self._store.of("catalogs") if need.key.kind == "catalog" else self._store.of("models", need.name)
+
+    def _recall(self) -> _Memory:
+        with suppress(OSError, msgspec.DecodeError), self._cache.open(_MEMORY_NAME) as file:
+            return msgspec.json.decode(file.read(), type=_Memory)
+        return _Memory(Snapshot(), {})
 
 
-def _versions(*copies: CachedFile | None) -> Versions:
-    return Versions(*(copy.version if copy else None for copy in copies))
-
-
-def _kind(problem: Problem | None) -> str | None:
-    return problem.kind if problem else None
-
-
-def _check_model(file: BinaryIO) -> str:
-    return Model.map(file).checked().version
-
-
-def _check_catalog(file: BinaryIO) -> str:
-    return Catalog.map(file).checked().version
+def _keys_of(plan: Plan) -> set[FileKey]:
+    return {key for choice in plan.values() for pair in choice if pair for key in pair.key.with_parts()}

@@ -1,32 +1,29 @@
 """`fmserve serve`: one process that follows the store and keeps the workers that answer requests."""
 
 import json
-import os
 import queue
 import resource
 import shlex
 import signal
-import sys
 import threading
 import time
 from contextlib import suppress
 
-import msgspec
-
 import fmserve.ranking.ranker  # noqa: F401  Compiled here once, so that workers find it in Numba's cache.
 from fmserve.logger import logger, start_logging
 from fmserve.models.model import Model
+from fmserve.registry.choosing import FileKey
 from fmserve.server.http.description import example_request
-from fmserve.server.messages import Reloaded
-from fmserve.server.ports import reserve_port
-from fmserve.server.supervisor.follower import DeploymentFiles, Follower
-from fmserve.server.supervisor.pool import Pool, WorkerProcess
+from fmserve.server.ports import reserve_port, shared_descriptor
+from fmserve.server.supervisor.follower import Follower
+from fmserve.server.supervisor.pool import Pool, Ticket
+from fmserve.serving.counters import SharedCounters, create_shared_file
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Status
+from fmserve.serving.status import RouteStatus, Status
+from fmserve.store import DEFAULT_NAME
 
-POLL_SECONDS = 0.25
+_LOOK_SECONDS = 0.25
 _STOP_SECONDS = 10  # Past the drain, for workers to finish and end.
-_LOADING_NICENESS = 10
 
 
 def serve(settings: Settings) -> None:
@@ -36,27 +33,31 @@ def serve(settings: Settings) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with reserve_port(settings.host, settings.port) as reservation:
-        Supervisor(settings.model_copy(update={"port": reservation.getsockname()[1]})).run()
+        settings = settings.model_copy(update={"port": reservation.getsockname()[1]})
+        Supervisor(settings, shared_descriptor(reservation)).run()
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    """The main thread keeps the workers, and a second thread follows the store."""
+
+    def __init__(self, settings: Settings, listener_fd: int | None) -> None:
         self._settings = settings
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
         self._url = f"http://{f'[{host}]' if ':' in host else host}:{settings.port}"
-        self._follower = Follower(settings)
-        self._reloads: queue.SimpleQueue[tuple[WorkerProcess, int]] = queue.SimpleQueue()
+        self._wake = threading.Event()
+        counters_fd = create_shared_file(settings.workers)
+        self._follower = Follower(settings, SharedCounters(counters_fd, 0), self._wake.set)
+        self._reloads: queue.SimpleQueue[Ticket] = queue.SimpleQueue()
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda received, _: self._signals.append(received))
-        # What the workers have been told.
-        self._status: Status = self._follower.status
-        self._files: DeploymentFiles | None = None
-        self._pool = Pool(settings, self._status, lambda worker, ticket: self._reloads.put((worker, ticket)))
+        self._pool = Pool(settings, self._follower.status, counters_fd, listener_fd, self._ask_reload)
+        self._has_announced = False
 
     def run(self) -> None:
         settings, pool = self._settings, self._pool
-        logger.info("starting on %s with %d worker(s), following %s", self._url, settings.workers, self._status.store)
+        store = self._follower.status.store
+        logger.info("starting on %s with %d worker(s), following %s", self._url, settings.workers, store)
         try:
             threading.Thread(target=self._follow, daemon=True).start()
             while not self._signals:
@@ -71,52 +72,66 @@ class Supervisor:
             pool.stop(drain=False)
         logger.info("stopped")
 
+    def _ask_reload(self, ticket: Ticket) -> None:
+        self._reloads.put(ticket)
+        self._wake.set()
+
     def _follow(self) -> None:
-        asked: list[tuple[WorkerProcess, int]] = []
+        follower, pool = self._follower, self._pool
+        asked: list[Ticket] = []
         while True:
+            self._wake.clear()
+            if not asked and (asked := [self._reloads.get() for _ in range(self._reloads.qsize())]):
+                follower.reload()
             try:
-                self._follower.look(insist=bool(asked))
-                self._tell_workers()
+                was = follower.status
+                follower.look()
+                answered, asked = ([], asked) if follower.is_reloading else (asked, [])
+                pool.serve(follower.status, follower.files, answered)
+                _log_changes(was, follower.status)
+                follower.tidy(pool.files_in_use())
+                if pool.is_ready and not self._has_announced:
+                    self._announce()
             except Exception:
                 logger.exception("following the store failed, and will be tried again")
                 time.sleep(1)
-            else:
-                version, catalog = self._files.versions if self._files else (None, None)
-                for worker, ticket in asked:
-                    worker.send(Reloaded(ticket, version, catalog, self._status.problems))
-                asked = []
-            with suppress(queue.Empty):
-                asked.append(self._reloads.get(timeout=POLL_SECONDS))
-                while True:
-                    asked.append(self._reloads.get_nowait())
+            self._wake.wait(min(follower.next_read_at - time.monotonic(), _LOOK_SECONDS))
 
-    def _tell_workers(self) -> None:
-        files, was = self._follower.files, self._status
-        status = msgspec.structs.replace(self._follower.status, ready=was.ready)
-        swapped = files if files is not self._files else None
-        if swapped or status != was:
-            self._pool.update(status, [copy.file for copy in swapped or () if copy])
-            self._files, self._status = files, status
-        self._log_changes(was, swapped)
-        # Only now does every worker listen and have a model, so that a load balancer's connections spread over all.
-        if files and self._follower.is_complete and not status.ready:
-            self._status = msgspec.structs.replace(status, ready=True)
-            self._pool.update(self._status)
-            if sys.platform == "linux":  # There it applies to this thread alone: from now on, requests come first.
-                os.nice(_LOADING_NICENESS)
-            body = shlex.quote(json.dumps(example_request(Model.map(files.model.file))))
-            logger.info("ready. The console is at %s/, and this asks for a score:", self._url)
-            print(f"curl -s {self._url}/predict -d {body}", flush=True)
+    def _announce(self) -> None:
+        self._has_announced, routes = True, self._follower.status.routes
+        name = DEFAULT_NAME if DEFAULT_NAME in routes else min(routes)
+        request = example_request(Model.map(self._follower.files[FileKey(routes[name].live.version)]))
+        body = shlex.quote(json.dumps(request if name == DEFAULT_NAME else {"model": name, **request}))
+        token = ' -H "Authorization: Bearer $FMSERVE_TOKEN"' if self._settings.token else ""
+        logger.info("ready. The console is at %s/, and this asks for a score:", self._url)
+        print(f"curl -s {self._url}/predict{token} -d {body}", flush=True)
 
-    def _log_changes(self, was: Status, swapped: DeploymentFiles | None) -> None:
-        now = self._status
-        if swapped:
-            version, catalog = swapped.versions
-            logger.info("serving model %s%s", version, f" with catalog {catalog}" if catalog else "")
-        for problem in now.problems:
-            if problem not in was.problems:
-                logger.warning("%s", problem.message)
-        if was.problems and not now.problems:
-            logger.info("the store has no problem any more")
-        if now.held != was.held:
-            logger.info("a rollback holds the store" if now.held else "the store is no longer held")
+
+def _log_changes(was: Status, now: Status) -> None:
+    for name in sorted({*was.routes, *now.routes}):
+        before, after = (_in_words(status.routes.get(name)) for status in (was, now))
+        if after != before:
+            logger.info("serving %s%s", after, "" if name == DEFAULT_NAME else f" as {name}")
+    for problem in now.problems:
+        if problem not in was.problems:
+            logger.warning("%s", problem.message)
+    if was.problems and not now.problems:
+        logger.info("the store has no problem any more")
+    for held in sorted(_held(now) - _held(was)):
+        logger.info("a rollback holds %s", held)
+    for held in sorted(_held(was) - _held(now)):
+        logger.info("%s is no longer held", held)
+
+
+def _in_words(route: RouteStatus | None) -> str:
+    if route is None:
+        return "nothing"
+    words = f"model {route.live.version}" + (f" with catalog {route.live.catalog}" if route.live.catalog else "")
+    if route.trial:
+        words += f", and {route.trial.deployment.version} on trial for a share of {route.trial.share:g}"
+    return words
+
+
+def _held(status: Status) -> set[str]:
+    models = {f"the model {name}" for name, model in status.models.items() if model.held}
+    return models | {"the catalog"} if status.catalog_held else models

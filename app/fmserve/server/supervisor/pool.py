@@ -1,103 +1,118 @@
-"""The supervisor's workers: started, told what to serve, replaced when they die, and stopped."""
+"""The supervisor's workers: started, told what to serve, replaced when they die or stop answering, and stopped."""
 
-import itertools
 import os
+import selectors
 import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from multiprocessing.connection import wait
 from typing import BinaryIO
+
+from msgspec.structs import replace
 
 from fmserve.errors import FmserveError
 from fmserve.logger import logger
-from fmserve.server.messages import Applied, Channel, Message, Reload, Start, Unmapped, Update
-from fmserve.serving.counters import create_shared_file
+from fmserve.registry.choosing import FileKey
+from fmserve.server.messages import Applied, Channel, Message, Reload, Reloaded, Start, Unmapped, Update
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Status
+from fmserve.serving.status import Problem, Status, Workers
 
-# A worker that takes longer over an update is stuck, and would serve a stale model. Starting may include compiling.
-_UPDATE_SECONDS = 120
-_START_SECONDS = 600
+# A worker that has been silent for the first of these is reported, and for the second replaced.
+_REPORTED_SECONDS, _SILENT_SECONDS = 3, 8
+# One that takes longer over an update is stuck, and would serve a stale model. Starting may include compiling.
+_UPDATE_SECONDS, _START_SECONDS = 120, 600
 _RESTART_PAUSE_SECONDS = 1
+_LONGEST_TICK_SECONDS = 0.5
 
 
-@dataclass
 class WorkerProcess:
-    process: subprocess.Popen[bytes]
-    channel: Channel
-    started_at: float
-    applied: int = -1
-    unmapped: int = -1  # It holds no file that this update, or an earlier one, replaced.
+    """A worker is sent one update at a time, so one that is slow or new skips straight to the newest."""
+
+    def __init__(self, process: subprocess.Popen[bytes], channel: Channel) -> None:
+        self.process, self.channel, self.started_at = process, channel, time.monotonic()
+        self.sent: Status | None = None
+        self.applied: Status | None = None
+        self.is_busy = True  # Starting, or applying an update.
+        self.busy_seconds = self.silent_seconds = 0.0
+        self.files: dict[FileKey, BinaryIO] = {}
+        self.replaced: deque[list[BinaryIO]] = deque()  # By each update, until the worker has unmapped them.
+        self._sender = ThreadPoolExecutor(1, "sending")  # A frozen worker's channel fills up, and then blocks.
 
     def send(self, message: Message, files: Sequence[BinaryIO] = ()) -> None:
-        with suppress(OSError):  # It has died, which `Pool.watch` will see.
-            self.channel.send(message, files)
+        with suppress(RuntimeError):  # It has died. So it has if the sending fails, which `Pool.watch` will see.
+            self._sender.submit(self.channel.send, message, files)
+
+    def update(self, status: Status, files: Mapping[FileKey, BinaryIO]) -> None:
+        new = {key: file for key, file in files.items() if key not in self.files}
+        self.replaced.append([self.files.pop(key) for key in list(self.files) if key not in files])
+        self.files |= new
+        self.sent, self.is_busy, self.busy_seconds = status, True, 0.0
+        self.send(Update(status, tuple(new)), list(new.values()))
+
+    def is_behind(self, status: Status) -> bool:
+        """Whether it may answer with other routes. One that has had no update yet answers nothing."""
+        return any(held is not None and held.routes != status.routes for held in (self.sent, self.applied))
+
+    def close(self) -> int:
+        code = self.process.wait()
+        self._sender.shutdown(cancel_futures=True)
+        self.channel.close()
+        return code
+
+
+Ticket = tuple[WorkerProcess, int]  # A request to reload.
 
 
 class Pool:
-    """The main thread calls `watch` and `stop`, and one other thread calls `update`.
+    """The main thread calls `watch` and `stop`. Nothing here ever waits for a worker that is alive."""
 
-    The pool owns a descriptor of each file that a worker may have mapped. Whoever last closes a large file waits while
-    the kernel frees it, and that must not be a worker.
-    """
-
-    def __init__(self, settings: Settings, status: Status, on_reload: Callable[[WorkerProcess, int], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        status: Status,
+        counters_fd: int,
+        listener_fd: int | None,
+        on_reload: Callable[[Ticket], None],
+    ) -> None:
         self._settings, self._on_reload = settings, on_reload
-        self._counters_fd = create_shared_file(settings.workers)
-        self._changed = threading.Condition()
-        self._serial, self._status = 0, status
-        self._files: Sequence[BinaryIO] = ()
-        self._replaced: dict[int, Sequence[BinaryIO]] = {}  # By the update that replaced them.
+        self._counters_fd, self._listener_fd = counters_fd, listener_fd
+        self._lock = threading.Lock()
+        self._status = status
+        self._files: Mapping[FileKey, BinaryIO] = {}
+        self._reloads: list[Ticket] = []
         self._workers: dict[int, WorkerProcess] = {}
+        self._channels = selectors.DefaultSelector()
         self._due = dict.fromkeys(range(settings.workers), 0.0)  # When to start a worker in each empty slot.
-        self._has_listened = self._stopping = False
+        self._ticked_at = time.monotonic()
+        self._has_listened = self._stopping = self.is_ready = False
         self._start_due()
 
-    def update(self, status: Status, files: Sequence[BinaryIO] = ()) -> None:
-        """Return once every worker has applied this."""
-        with self._changed:
-            self._serial, self._status = self._serial + 1, status
-            if files:
-                self._replaced[self._serial] = self._files
-                self._files = [os.fdopen(os.dup(file.fileno()), "rb") for file in files]
-            workers = list(self._workers.values())
-            for worker in workers:
-                worker.send(Update(self._serial, status, len(files)), files)
-            sent_at = time.monotonic()
-            while behind := [worker for worker in self._workers.values() if worker.applied < self._serial]:
-                self._changed.wait(1)
-                for worker in behind:
-                    allowed = _START_SECONDS if worker.applied < 0 else _UPDATE_SECONDS
-                    if worker.applied < self._serial and time.monotonic() - max(sent_at, worker.started_at) > allowed:
-                        logger.error("worker %d has not answered for %d s, and is killed", worker.process.pid, allowed)
-                        worker.process.kill()
+    def serve(self, status: Status, files: Mapping[FileKey, BinaryIO], reloads: Sequence[Ticket] = ()) -> None:
+        """The reloads are answered once every worker has applied this, or something newer."""
+        with self._lock:
+            self._status, self._files = status, files
+            self._reloads += reloads
+            self._send_updates()
+
+    def files_in_use(self) -> set[BinaryIO]:
+        """These must stay open. Whoever last closes a large file waits while the kernel frees it: not a worker."""
+        with self._lock:
+            held = [files for worker in self._workers.values() for files in (worker.files.values(), *worker.replaced)]
+            return set(self._files.values()).union(*held)
 
     def watch(self, seconds: float) -> bool:
-        """Handle what workers say, and replace the dead. Returns whether any is left or still to come."""
-        slots = {worker.channel.fileno(): slot for slot, worker in self._workers.items()}
-        for descriptor in wait(list(slots), seconds):
-            assert isinstance(descriptor, int)
-            worker = self._workers[slots[descriptor]]
-            try:
-                message, _ = worker.channel.receive()
-            except (EOFError, OSError):
-                self._remove_dead(slots[descriptor])
-                continue
-            if isinstance(message, Reload):
-                self._on_reload(worker, message.ticket)
-            elif isinstance(message, Applied):
-                with self._changed:
-                    worker.applied, self._has_listened = message.serial, True
-                    self._changed.notify_all()
-            elif isinstance(message, Unmapped):
-                worker.unmapped = max(worker.unmapped, message.serial)
-        self._close_unmapped()
+        """Handle what workers say, and replace those that fail. Returns whether any is left or still to come."""
+        for key, _ in self._channels.select(seconds):
+            self._hear(key.data)
+        self._kill_stuck()
         self._start_due()
+        with self._lock:
+            self._send_updates()
         return bool(self._workers or self._due)
 
     def stop(self, *, drain: bool) -> None:
@@ -109,19 +124,63 @@ class Pool:
             for worker in self._workers.values():
                 worker.process.wait()
 
-    def _close_unmapped(self) -> None:
-        with self._changed:
-            unmapped = min((worker.unmapped for worker in self._workers.values()), default=self._serial)
-            unused = [self._replaced.pop(serial) for serial in list(self._replaced) if serial <= unmapped]
-        for file in itertools.chain(*unused):
-            file.close()
+    def _hear(self, slot: int) -> None:
+        worker = self._workers[slot]
+        try:
+            message, _ = worker.channel.receive()
+        except (EOFError, OSError):
+            self._remove_dead(slot)
+            return
+        with self._lock:
+            worker.silent_seconds = 0.0
+            if isinstance(message, Applied):
+                worker.applied, worker.is_busy = worker.sent, False
+                self._has_listened |= worker.applied is not None
+            elif isinstance(message, Unmapped):
+                worker.replaced.popleft()
+            elif isinstance(message, Reload):
+                self._on_reload((worker, message.ticket))
+
+    def _send_updates(self) -> None:
+        status, workers = self._status, self._workers.values()
+        behind = sum(worker.is_behind(status) for worker in workers)
+        serving = sum(worker.applied is not None and not worker.is_behind(status) for worker in workers)
+        # Only once every worker listens, so that a load balancer's first connections spread over all.
+        self.is_ready |= status.ready and serving == self._settings.workers
+        silent = [
+            Problem("worker", f"worker {worker.process.pid} does not answer, and is replaced unless it soon does")
+            for worker in workers
+            if worker.silent_seconds > _REPORTED_SECONDS
+        ]
+        counts = Workers(self._settings.workers, serving, behind)
+        status = replace(status, ready=self.is_ready, workers=counts, problems=(*status.problems, *silent))
+        for worker in workers:
+            if not worker.is_busy and worker.sent != status:
+                worker.update(status, self._files)
+        if all(worker.sent is None or not worker.is_busy for worker in workers):
+            for worker, ticket in self._reloads:
+                worker.send(Reloaded(ticket))
+            self._reloads.clear()
+
+    def _kill_stuck(self) -> None:
+        # Time in which this process did not run either, as on a suspended machine, is no worker's fault.
+        now = time.monotonic()
+        elapsed, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_SECONDS), now
+        for worker in self._workers.values():
+            worker.silent_seconds += elapsed
+            worker.busy_seconds += elapsed * worker.is_busy
+            allowed = _START_SECONDS if worker.applied is None else _UPDATE_SECONDS
+            is_stuck = worker.silent_seconds > _SILENT_SECONDS or worker.busy_seconds > allowed
+            if is_stuck and not self._stopping:
+                logger.error("worker %d has stopped answering, and is killed", worker.process.pid)
+                worker.process.kill()
+                worker.silent_seconds = worker.busy_seconds = 0.0
 
     def _remove_dead(self, slot: int) -> None:
-        with self._changed:
+        with self._lock:
             worker = self._workers.pop(slot)
-            self._changed.notify_all()
-        worker.channel.close()
-        code = worker.process.wait()
+        self._channels.unregister(worker.channel)
+        code = worker.close()
         if self._stopping:
             return
         if code > 0 and not self._has_listened:
@@ -133,22 +192,22 @@ class Pool:
         for slot in [slot for slot, due_at in self._due.items() if due_at <= time.monotonic()]:
             del self._due[slot]
             worker = self._spawn()
-            with self._changed:
-                self._workers[slot], worker.unmapped = worker, self._serial
-                worker.send(Start(self._settings.model_dump_json(), slot, self._counters_fd))
-                worker.send(Update(self._serial, self._status, len(self._files)), self._files)
+            worker.send(Start(self._settings.model_dump_json(), slot, self._counters_fd, self._listener_fd))
+            self._channels.register(worker.channel, selectors.EVENT_READ, slot)
+            with self._lock:
+                self._workers[slot] = worker
 
     def _spawn(self) -> WorkerProcess:
         """A new interpreter, not a fork: the supervisor has threads, and a store's connections."""
         channel, their_end = Channel.pair()
-        command = [sys.executable, "-P", "-m", "fmserve.server.worker.main", str(their_end.fileno())]
+        command = [sys.executable, "-P", "-m", "fmserve.server.worker", str(their_end.fileno())]
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # A worker is sized as one core.
+        shared = [fd for fd in (their_end.fileno(), self._counters_fd, self._listener_fd) if fd is not None]
         # A terminal sends Ctrl-C to the workers too. They inherit this mask, and leave it to the supervisor.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             with their_end:
-                shared = [their_end.fileno(), self._counters_fd]
                 process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=shared, env=environment)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return WorkerProcess(process, channel, time.monotonic())
+        return WorkerProcess(process, channel)

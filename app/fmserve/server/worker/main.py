@@ -14,19 +14,21 @@ from fmserve.server.http.app import create_app
 from fmserve.server.http.server import HttpServer
 from fmserve.server.messages import Applied, Channel, Start, Update
 from fmserve.server.ports import listen
+from fmserve.server.worker.heartbeat import Heartbeat
 from fmserve.server.worker.updater import Updater
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
+from fmserve.serving.status import Status
 
 
-async def _work(channel: Channel) -> None:
-    (start, _), (update, files) = channel.receive(), channel.receive()
-    assert isinstance(start, Start) and isinstance(update, Update)
+async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
+    start, _ = channel.receive()
+    assert isinstance(start, Start)
     settings = Settings.model_validate_json(start.settings)
-    state = WorkerState(settings, SharedCounters(start.metrics_fd, start.slot), update.status)
+    state = WorkerState(settings, SharedCounters(start.counters_fd, start.slot), Status(store=""))
     state.counters.on_loop.starts[0] += 1
     batcher, inquiries = Batcher(state), SideThread(state, "inquiries")
     updater = Updater(channel, state, [batcher, inquiries])
@@ -34,21 +36,21 @@ async def _work(channel: Channel) -> None:
     # A full collection of all that was imported would stall the loop for 100 ms. Models come later, so they can die.
     gc.collect()
     gc.freeze()
-    # A replacement takes no connection until it can answer it.
+    # Only now does it ask what to serve, so that it starts with the newest. It takes no connection until it can answer.
+    channel.send(Applied())
+    update, files = channel.receive()
+    assert isinstance(update, Update)
+    heartbeat.loop = asyncio.get_running_loop()
     await asyncio.to_thread(updater.apply, update, files)
-    listener = listen(settings.host, settings.port)
-    channel.send(Applied(update.serial))
+    listener = listen(settings.host, settings.port, start.listener_fd)
+    channel.send(Applied())
     threading.Thread(target=updater.follow, daemon=True).start()
     await server.serve([listener])
 
 
-def main() -> None:
+def main(channel: Channel, heartbeat: Heartbeat) -> None:
     start_logging()
     sys.setswitchinterval(0.0005)  # How long the event loop may have to wait for another thread's Python code.
     with suppress(EOFError, ConnectionError):  # The supervisor ended first.
-        uvloop.run(_work(Channel(int(sys.argv[1]))))
+        uvloop.run(_work(channel, heartbeat))
     os._exit(0)  # Nothing is left to save, and a thread may be in the middle of a large request.
-
-
-if __name__ == "__main__":
-    main()

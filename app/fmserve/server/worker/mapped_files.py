@@ -1,0 +1,77 @@
+"""The owner of a worker's mapped files. Mapping and unmapping wait for the kernel, so neither is for the event loop."""
+
+import mmap
+import time
+from collections.abc import Collection, Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from fmserve.logger import logger
+from fmserve.models.model import Model
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.table import AdTable, map_table
+from fmserve.registry.choosing import FileKey
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.status import DeploymentStatus
+
+_STEP_BYTES = 4 << 20
+_PAUSE_SECONDS = 0.0005
+
+
+class MappedFiles:
+    """A file is mapped once, however many deployments use it, and whatever else is swapped meanwhile."""
+
+    def __init__(self) -> None:
+        self._models: dict[FileKey, Model] = {}
+        self._catalogs: dict[FileKey, Catalog] = {}
+        self._tables: dict[FileKey, AdTable] = {}
+        self._mappings: dict[FileKey, mmap.mmap] = {}
+
+    def add(self, key: FileKey, file: BinaryIO) -> None:
+        """Map a checked file, and touch every page, so that no request waits for one."""
+        if key.kind == "model":
+            self._models[key] = model = Model.map(file)
+            container = model.container
+        elif key.kind == "catalog":
+            self._catalogs[key] = catalog = Catalog.map(file)
+            container = catalog.container
+        else:
+            container = map_table(file)
+            self._tables[key] = AdTable.of(container)
+        assert container.mapping
+        self._mappings[key] = container.mapping
+        pages = np.frombuffer(container.mapping, np.uint8)
+        for start in _paced(container.mapping):
+            pages[start : start + _STEP_BYTES : mmap.PAGESIZE].max()
+
+    def deployment(self, name: str, status: DeploymentStatus) -> Deployment:
+        model, catalog, table = self._models[FileKey(status.version)], None, None
+        if status.catalog:
+            catalog = self._catalogs[FileKey(catalog=status.catalog)]
+            table = self._tables[FileKey(status.version, status.catalog)]
+        return Deployment(name, model, catalog, table, status.field_slots, status.slot)
+
+    def release_all_but(self, keys: Collection[FileKey]) -> list[mmap.mmap]:
+        """Give the result to `unmap` once no request holds a deployment of the other files."""
+        released = [key for key in self._mappings if key not in keys]
+        for key in released:
+            for mapped in (self._models, self._catalogs, self._tables):
+                mapped.pop(key, None)
+        return [self._mappings.pop(key) for key in released]
+
+
+def unmap(mapping: mmap.mmap) -> None:
+    for start in _paced(mapping):
+        mapping.madvise(mmap.MADV_DONTNEED, start, _STEP_BYTES)
+    try:
+        mapping.close()
+    except BufferError:  # Python never unmaps what an array points to, so this costs memory and never a score.
+        logger.error("a replaced file is still in use, and stays mapped until that use ends")
+
+
+def _paced(mapping: mmap.mmap) -> Iterator[int]:
+    """Offsets through a mapping, with a pause before each, since the event loop may need the same core."""
+    for start in range(0, len(mapping), _STEP_BYTES):
+        time.sleep(_PAUSE_SECONDS)
+        yield start
