@@ -5,6 +5,7 @@ failed over may have forgotten. `choose` turns the intent into the best Plan tha
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import Enum, IntEnum, auto
 from typing import Literal, NamedTuple
 
@@ -71,7 +72,7 @@ class Wanted(NamedTuple):
 
 
 def follow(intent: Snapshot, seen: Snapshot, *, is_starting: bool = False) -> Snapshot:
-    """No series goes back to an older generation, and what the store has lost stays until it is replaced or withdrawn.
+    """No series goes back to an older generation, and what was lost in a wipe stays until it is replaced or withdrawn.
 
     A server that is starting takes a store that has a live model at its word about what it lacks.
     """
@@ -81,8 +82,11 @@ def follow(intent: Snapshot, seen: Snapshot, *, is_starting: bool = False) -> Sn
     if is_starting and any(state.live for state in seen.models.values()):
         return newest
     for series in intent.all_series():
-        if is_lost(intent.state(series), newest.state(series)):
-            newest = newest.with_state(series, intent.state(series))
+        intended = intent.state(series)
+        # Within a lineage, what is gone was deleted on purpose. Generation 0 marks what an earlier lineage left.
+        is_of_this_lineage = seen.lineage and seen.lineage == intent.lineage and intended.generation
+        if is_lost(intended, newest.state(series)) and not is_of_this_lineage:
+            newest = newest.with_state(series, replace(intended, generation=0))
     return newest
 
 
