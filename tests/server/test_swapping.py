@@ -5,7 +5,7 @@ import fmserve
 from fmserve.store import open_store
 from tests import plain
 from tests.server.load import CANDIDATES, FEATURES, Load, ask_auction
-from tests.server.stores import put_live
+from tests.server.stores import put, put_live
 from tests.server.wire import exchange, request
 from tests.servers import ADMIN, Server
 from tests.support import wait_until
@@ -143,7 +143,7 @@ def test_a_catalog_that_does_not_suit_the_model_holds_nothing_else_back(tmp_path
         assert "ad 'x', column 'price'" in problem["message"]
         assert f"Serving {old.version} without a catalog" in problem["message"]
         assert server.post("/rank", json={"features": {}}).status_code == 503
-        fmserve.publish_catalog(good, store)
+        put(good, open_store(store, "catalogs"))
         server.reload()
         open_store(store, "catalogs").activate(misfit)
         put_live(new, store)
