@@ -89,6 +89,9 @@ class State:
     def live(self) -> Release | None:
         return self.get(self.history[0]) if self.history and not self.withdrawn else None
 
+    def is_live(self, version: str) -> bool:
+        return self.live is not None and self.live.version == version
+
     def get(self, version: str) -> Release | None:
         return next((release for release in self.releases if release.version == version), None)
 

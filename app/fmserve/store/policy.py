@@ -1,9 +1,20 @@
 """What each change does to a store. Pure functions, the same for every backend."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from fmserve.store.index import Release, Series, Snapshot, State, Trial
+
+
+@dataclass(frozen=True)
+class Terms:
+    """How a release is to be published. `Store.publish` explains each."""
+
+    activate: bool
+    through_hold: bool
+    replaces: int
+    hold: bool
+    keep: int | None
 
 
 def objection(state: State, release: Release) -> str | None:
@@ -18,7 +29,24 @@ def objection(state: State, release: Release) -> str | None:
     return release.gate_objection
 
 
-def add(state: State, release: Release) -> State:
+def objection_to_publishing(state: State, release: Release, terms: Terms) -> str | None:
+    if state.is_live(release.version):
+        return None
+    if not terms.activate:
+        return release.gate_objection
+    return objection(replace(state, held=False) if terms.through_hold else state, release)
+
+
+def publish(state: State, release: Release, terms: Terms, *, is_refused: bool) -> State:
+    new = replace(_add(state, release), keep=terms.keep or state.keep)
+    if is_refused:
+        return new
+    if not terms.activate and not state.is_live(release.version):
+        return replace(new, challenger=release.version)
+    return _make_live(replace(new, history=new.history[terms.replaces :], held=terms.hold or new.held), release.version)
+
+
+def _add(state: State, release: Release) -> State:
     """Make a release the newest. The live one keeps its place and its time, so publishing it changes nothing."""
     live = state.live
     if live and live.version == release.version:
@@ -27,8 +55,8 @@ def add(state: State, release: Release) -> State:
     return replace(state, releases=(release, *(other for other in state.releases if other.version != release.version)))
 
 
-def make_live(state: State, version: str) -> State:
-    """What publishing does: a hold stays, and a trial of another version goes on against this one."""
+def _make_live(state: State, version: str) -> State:
+    """A hold stays, and a trial of another version goes on against this one."""
     return replace(
         state,
         # Whoever makes a version live has overruled the gate.
@@ -45,7 +73,7 @@ def make_live(state: State, version: str) -> State:
 
 def activate(state: State, version: str) -> State:
     """Always counts as a change, so that it also reaches servers that have seen a newer state than the store's."""
-    return replace(make_live(state, version), held=False, trial=None, generation=state.generation + 1)
+    return replace(_make_live(state, version), held=False, trial=None, generation=state.generation + 1)
 
 
 def roll_back(state: State) -> State:
@@ -64,12 +92,14 @@ def set_trial(state: State, version: str, share: float, new_salt: str) -> State:
     return replace(state, trial=Trial(version, share, salt))
 
 
-def prune(state: State, keep: int, just_stored: str) -> State:
+def prune(state: State, default_keep: int, just_stored: str, *, was_edited: bool) -> State:
     """Keep what must stay, even beyond `keep`, and fill up with the newest.
 
     Jobs go on publishing to a held store, and must not push out the versions that its owner may yet go back to.
+    Edits do push them out: each goes through the hold and lengthens the history, which would otherwise have no end.
     """
-    way_back = state.history if state.held else state.history[:2]
+    keep = state.keep or default_keep
+    way_back = state.history[: max(keep, 2) if was_edited else None] if state.held else state.history[:2]
     kept = {just_stored, *way_back, state.challenger, state.trial.version if state.trial else None} - {None}
     for release in state.releases:
         if len(kept) < keep:

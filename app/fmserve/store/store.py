@@ -121,6 +121,7 @@ class Store:
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
         release = Release(version, file.seek(0, os.SEEK_END), "", 0, negative_rate, demo, gate_objection)
+        terms = policy.Terms(activate, through_hold, replaces, hold, keep)
         uploaded = None
         with ExitStack() as cleanup:
             while True:
@@ -128,47 +129,29 @@ class Store:
                 old = basis.snapshot.state(self.series)
                 self._require_room_for_name(basis.snapshot)
                 self._require_live(old, if_live)
-                was_live = old.live is not None and old.live.version == version
-                objection = None if was_live else gate_objection
-                if activate and not was_live:
-                    objection = policy.objection(replace(old, held=False) if through_hold else old, release)
-                    objection = objection or (guard(basis.snapshot) if guard else None)
+                objection = policy.objection_to_publishing(old, release, terms)
+                if guard and activate and not objection and not old.is_live(version):
+                    objection = guard(basis.snapshot)
 
                 stored = uploaded or transfer.find_same_bytes(self._backend, self.series, old.get(version), file)
                 if stored is None:
                     upload = transfer.upload(self._backend, StoredFile(self.series, release), file, progress)
                     uploaded = cleanup.enter_context(upload)
-                    continue
-                release = replace(release, sha256=stored.sha256, upload=stored.upload, published_at=_now())
+                    continue  # The store may have changed meanwhile.
+                release = replace(
+                    release, sha256=stored.sha256, upload=stored.upload, published_at=round(time.time(), 3)
+                )
 
-                new = replace(policy.add(old, release), keep=keep or old.keep)
-                most = new.keep or self._backend.default_keep
-                if was_live or (activate and not objection):
-                    new = policy.make_live(replace(new, history=new.history[replaces:], held=hold or new.held), version)
-                elif not activate and not objection:
-                    new = replace(new, challenger=version)
-                if through_hold:  # A hold keeps the whole history, to which each of these adds.
-                    new = replace(new, history=new.history[: max(most, 2)])
-                if (keep or not was_live) and not basis.mending:
-                    new = policy.prune(new, most, version)
+                new = policy.publish(old, release, terms, is_refused=objection is not None)
+                if (keep or not old.is_live(version)) and not basis.mending:
+                    new = policy.prune(new, self._backend.default_keep, version, was_edited=through_hold)
                 if self._commit(basis, new, StoredFile(self.series, release) if uploaded else None):
                     break
 
-        live = new.live is not None and new.live.version == version
-        if was_live:
-            summary = f"{version} is already live in {self.title}" + ("; its copy was repaired." if uploaded else ".")
-        elif live:
-            summary = f"{version} is live in {self.title}."
-        else:
-            summary = (
-                f"{version} is stored in {self.title} but not live: {objection or 'as asked'}. "
-                f"To make it live, run: {self.command(f'activate {version}')}"
-            )
-        if live and new.trial:
-            summary += f" The trial of {new.trial.version} goes on against it."
+        summary = self._describe(version, old, new, objection, was_uploaded=uploaded is not None)
         if basis.mending:
             summary += f"\n{basis.mending}"
-        return PublishResult(version, live, summary if objection else None, summary)
+        return PublishResult(version, new.is_live(version), summary if objection else None, summary)
 
     def activate(self, version: str) -> Release:
         """Make a stored version, or the only one that starts so, live. This ends a hold and a trial."""
@@ -241,18 +224,29 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _describe(self, version: str, old: State, new: State, objection: str | None, was_uploaded: bool) -> str:
+        if old.is_live(version):
+            return f"{version} is already live in {self.title}" + ("; its copy was repaired." if was_uploaded else ".")
+        if new.is_live(version):
+            trial = f" The trial of {new.trial.version} goes on against it." if new.trial else ""
+            return f"{version} is live in {self.title}.{trial}"
+        return (
+            f"{version} is stored in {self.title} but not live: {objection or 'as asked'}. "
+            f"To make it live, run: {self.command(f'activate {version}')}"
+        )
+
     def _find(self, snapshot: Snapshot, version: str) -> Release:
         state = snapshot.state(self.series)
         if release := state.find(version):
             return release
         if matches := state.starting_with(version):
             raise StoreError(f"{self.title}: {version!r} could be {' or '.join(m.version for m in matches)}")
+        lack = self._lacks(snapshot, f"no version {quote(version)}")
         for series in snapshot.all_series():
             if snapshot.state(series).find(version):
-                owner = "the catalogs: give --catalog" if series.section == "catalogs" else f"--name {series.name}"
-                raise StoreError(f"{self._lacks(snapshot, f'no version {version!r}')}. That is a version of {owner}")
-        known = ", ".join(release.version for release in state.releases) or "none"
-        raise StoreError(f"{self._lacks(snapshot, f'no version {version!r}')}. It has: {known}")
+                option = "--catalog" if series.section == "catalogs" else f"--name {series.name}"
+                raise StoreError(f"{lack}. That is a version of {option}")
+        raise StoreError(f"{lack}. It has: {', '.join(release.version for release in state.releases) or 'none'}")
 
     def _lacks(self, snapshot: Snapshot, what: str) -> str:
         if self.series.section == "catalogs" or {*snapshot.models, self.series.name} == {DEFAULT_NAME}:
@@ -311,12 +305,8 @@ class Store:
             return self._backend.commit(Commit(basis.indexes, old, new, arrival))
         except NotReplicatedError as error:
             now = f", where {state.live.version} is now live" if state.live else ""
-            # `rollback` must not be repeated, since it would go back once more.
             raise NotReplicatedError(
                 f"the change is made on the primary of {self.title}{now}, but {error}. A failover would undo it. "
-                f"Mend the replicas, then see that it still stands: {self.command('versions')}"
+                "Do not repeat a rollback, which would go back further. Mend the replicas, and then see that the "
+                f"change still stands: {self.command('versions')}"
             ) from None
-
-
-def _now() -> float:
-    return round(time.time(), 3)
