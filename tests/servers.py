@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -75,6 +76,9 @@ class Server:
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), timeout=60)
 
+    def client_of_each_worker(self):
+        return WorkerClients(self)
+
     def __enter__(self):
         try:
             wait_until(lambda: self.answers(self._probe), f"{self._probe} answers", seconds=180)
@@ -92,3 +96,34 @@ class Server:
             self.process.kill()
             print(self.log)
             self._folder.cleanup()
+
+
+class WorkerClients(dict):
+    """For each worker's process, a client whose one connection reaches that worker. Use it in a `with`."""
+
+    def __init__(self, server):
+        self._server = server
+        self._count = server.get("/model").json()["workers"]["count"]
+
+    def refresh(self):
+        """Wait until there is one for every worker, replacements included."""
+        wait_until(lambda: self._try_a_connection() or len(self) == self._count, "every worker is reached")
+
+    def _try_a_connection(self):
+        limits = httpx.Limits(keepalive_expiry=None)
+        client = httpx.Client(base_url=self._server.url, timeout=60, limits=limits, trust_env=False, verify=False)
+        with suppress(httpx.TransportError, psutil.Error):
+            address = client.get("/health/live", timeout=1).extensions["network_stream"].get_extra_info("client_addr")
+            for worker in self._server.workers:
+                if worker not in self and address in [held.raddr for held in worker.net_connections("tcp")]:
+                    self[worker] = client
+                    return
+        client.close()
+
+    def __enter__(self):
+        self.refresh()
+        return self
+
+    def __exit__(self, *_):
+        for client in self.values():
+            client.close()

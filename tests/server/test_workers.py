@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import pytest
 import fmserve
 from tests import plain
 from tests.server.wire import exchange, request
-from tests.servers import Server
+from tests.servers import ADMIN, Server
 from tests.support import run_fmserve, wait_until
 
 BODY = {"features": {"city": "unseen", "new": 1}, "candidates": [{"slot": 7}, {}]}
@@ -69,6 +70,44 @@ def test_workers_share_the_weights_the_connections_and_the_metrics(tmp_path):
         workers = server.workers
         server.process.kill()
         wait_until(lambda: have_ended(workers), "no orphan is left")
+
+
+def test_a_frozen_worker_holds_up_no_rollback_and_is_replaced(tmp_path):
+    good, bad = (plain.make_model(seed) for seed in range(2))
+    fmserve.publish(good, tmp_path)
+    with Server(tmp_path, "--workers", 2) as server, server.client_of_each_worker() as clients:
+        frozen, working = clients
+        frozen.suspend()
+        clients.pop(frozen).close()
+
+        def info():
+            return clients[working].get("/model").json()
+
+        fmserve.publish(bad, tmp_path)
+        wait_until(lambda: info()["version"] == bad.version, "the working one swaps")
+        assert info()["workers"] == {"count": 2, "serving": 1, "behind": 1}
+        fmserve.rollback(tmp_path)
+        wait_until(lambda: info()["version"] == good.version, "the working one rolls back")
+        wait_until(lambda: [problem["kind"] for problem in info()["problems"]] == ["worker"], "/model says so")
+
+        # Its replacement freezes too, while it starts.
+        (second,) = wait_until(lambda: set(server.workers) - {frozen, working}, "it is replaced")
+        wait_until(lambda: second.num_threads() > 1, "the replacement runs")
+        second.suspend()
+        assert clients[working].post("/admin/reload", headers=ADMIN).json() == {"version": good.version}
+        clients.refresh()
+        assert have_ended([frozen, second])
+        assert {client.get("/model").json()["version"] for client in clients.values()} == {good.version}
+
+
+def test_workers_can_share_one_socket_as_they_do_off_linux(model_file):
+    script = "import fmserve.server.ports as p, fmserve.cli.main as m; p.WORKERS_SHARE_A_SOCKET = True; m.main()"
+    with Server(model_file, "--workers", 2, command=[sys.executable, "-c", script]) as server:
+        for stopped in server.workers:
+            stopped.suspend()
+            ask_on_new_connections(server, 10)
+            stopped.resume()
+        assert server.metric("fmserve_worker_restarts_total") == 0
 
 
 def test_sigterm_drains(model_file):
