@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test loadtest bench examples
+.PHONY: run test test-pythons loadtest bench examples
 
 # Only a folder is ever given the demo: an empty Redis may be a real store that awaits its first model.
 run: $(VENV)/.train
@@ -24,6 +24,11 @@ test: $(VENV)/.dev
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
 	@# A kernel that reads past an array seldom fails by itself.
 	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/models/test_scorer.py tests/ranking/test_ranker.py
+
+# The tests of swaps, on the oldest and the newest Python that the package claims.
+test-pythons: $(VENV)/.dev
+	scripts/test-swaps-on 3.11 "$(BIN)"
+	scripts/test-swaps-on 3.14 "$(BIN)"
 
 loadtest: $(VENV)/.dev
 	"$(BIN)/python" -m loadtest.run $(ARGS)
