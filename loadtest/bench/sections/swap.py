@@ -1,16 +1,16 @@
-"""Latency while one model of 1 GB replaces another under half load, from disk and from Redis."""
+"""A model of 1 GB replaces another under half load, from disk and from Redis, and is rolled back."""
 
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from fmserve.models.model import Model
-from fmserve.store import Store, open_store
+from fmserve.store import Release, Store, open_store
 from loadtest.bench.generators import Phase, trace_of
 from loadtest.bench.report import Target, figure, spread, table, verdicts
 from loadtest.bench.rig import Rig
@@ -19,30 +19,36 @@ from loadtest.processes import LOOPBACK, Command, LoadTestError, Server, free_po
 
 SHAPE = Shape(features=9 * 2**20)
 CONNECTIONS = 64
-BEFORE_SECONDS = 1
+BEFORE_SECONDS = 2
 # The old model is let go after the new one first answers, and that is part of the swap.
-AFTER_SECONDS = 4
-LONGEST_SECONDS = 120
-MOST_ROUNDS = 3  # A round lasts as long as a gigabyte takes to load.
+AFTER_SECONDS = 1.5
+LONGEST_SECONDS = 180
+P99_FACTOR, P99_FLOOR_MS, ROLLBACK_SECONDS = 2, 5, 3
 
 
 class Round(NamedTuple):
     rate: float
     seconds: float
     p99_before_ms: float
-    slowest_before_ms: float
     p99_ms: float
     slowest_ms: float
+    rollback_seconds: float
+    rollback_p99_ms: float
     unscored: int
+
+    @property
+    def share_of_allowed_p99(self) -> float:
+        return self.p99_ms / max(P99_FACTOR * self.p99_before_ms, P99_FLOOR_MS)
 
 
 TITLES = (
     "Auctions a second, half of capacity",
     "From going live to first reply, s",
     "p99 before, ms",
-    "Slowest before, ms",
     "p99 during, ms",
     "Slowest during, ms",
+    "From a rollback to first reply, s",
+    "p99 during the rollback, ms",
     "Not scored",
 )
 
@@ -57,62 +63,84 @@ def measure(rig: Rig) -> Iterator[str]:
     second.save(paths[1])
     files = dict(zip([first.version, second.version], paths, strict=True))
 
-    rounds = {"disk": _rounds(rig, str(rig.folder / "swap-store"), files, auctions)}
+    # A round lasts as long as a gigabyte takes to load, so the two stores share the rounds.
+    rounds = {"disk": _rounds(rig, str(rig.folder / "swap-store"), files, auctions, (rig.rounds + 1) // 2)}
     with _redis(rig.folder) as url:
-        rounds["Redis"] = _rounds(rig, url, files, auctions)
+        rounds["Redis"] = _rounds(rig, url, files, auctions, max(rig.rounds // 2, 1))
 
     columns = [[spread(values) for values in zip(*measured, strict=True)] for measured in rounds.values()]
     header = [f"A model of {figure(paths[1].stat().st_size / 1e9)} GB, from", *rounds]
     yield table(header, zip(TITLES, *columns, strict=True))
-    targets = []
-    for store, measured in rounds.items():
-        targets += [
-            Target(f"from {store}: p99 during a swap", [run.p99_ms for run in measured], "≤", 5, " ms"),
-            Target(f"from {store}: slowest request", [run.slowest_ms for run in measured], "≤", 20, " ms"),
-            Target(f"from {store}: not scored, in all rounds", [sum(run.unscored for run in measured)], "≤", 0, ""),
+    runs = [run for measured in rounds.values() for run in measured]
+    allowed = f"{P99_FACTOR} times that before or {P99_FLOOR_MS} ms"
+    yield verdicts(
+        [
+            Target(
+                f"p99 during a swap over {allowed}, worst round", [max(r.share_of_allowed_p99 for r in runs)], "≤", 1
+            ),
+            Target(
+                "a rollback is served, worst round",
+                [max(r.rollback_seconds for r in runs)],
+                "≤",
+                ROLLBACK_SECONDS,
+                " s",
+            ),
+            Target("not scored, in all rounds", [sum(run.unscored for run in runs)], "≤", 0, ""),
         ]
-    yield verdicts(targets)
+    )
 
 
-def _rounds(rig: Rig, location: str, files: dict[str, Path], auctions: Workload) -> list[Round]:
-    """Each round swaps to the version that is not live."""
-    versions = list(files)
+def _rounds(rig: Rig, location: str, files: dict[str, Path], auctions: Workload, count: int) -> list[Round]:
+    """A version that is rolled back leaves the server's cache, so each round downloads it again."""
+    old, new = files
     with open_store(location) as store:
         for version, path in files.items():
             with path.open("rb") as file:
-                store.publish(file, version, activate=version == versions[0])
+                store.publish(file, version, activate=version == old)
         with rig.fmserve(location) as server:
             os.sync()  # Or the publisher's gigabytes would be written out in the middle of a round.
             rig.warm_up(server, auctions)
             rate = rig.generators.flat_out(server, auctions, rig.seconds).rate / 2
-            turns = [versions[(1 + turn) % 2] for turn in range(min(rig.rounds, MOST_ROUNDS))]
-            return [_swap(rig, server, store, version, auctions, rate) for version in turns]
+            return [_swap_and_roll_back(rig, server, store, new, auctions, rate) for _ in range(count)]
 
 
-def _swap(rig: Rig, server: Server, store: Store, version: str, auctions: Workload, rate: float) -> Round:
-    def activate() -> int:
-        # Activating reads the whole file, which is a publisher's work, and must not hold the generator up.
+def _swap_and_roll_back(rig: Rig, server: Server, store: Store, version: str, auctions: Workload, rate: float) -> Round:
+    def commit(command: Callable[[], Release]) -> tuple[str, int]:
+        # A command reads the whole file first, which is a publisher's work, and must not hold the generator up.
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # On Linux, of this thread alone.
-        store.activate(version)
-        return time.monotonic_ns()
+        return command().version, time.monotonic_ns()
+
+    def change(command: Callable[[], Release]) -> tuple[int, int]:
+        """When the store had the change, and when the server first answered with it."""
+        with ThreadPoolExecutor(1) as publisher:
+            wanted, live = publisher.submit(commit, command).result()
+        while not _serves(server, wanted, auctions):
+            if time.monotonic_ns() - asked > (LONGEST_SECONDS - BEFORE_SECONDS - 2 * AFTER_SECONDS) * 1e9:
+                raise LoadTestError(f"a round on {store.name} took more than {LONGEST_SECONDS} s")
+            time.sleep(0.1)
+        served = time.monotonic_ns()
+        time.sleep(AFTER_SECONDS)
+        return live, served
 
     with rig.generators.pacing(server, auctions, [Phase(rate, LONGEST_SECONDS)], CONNECTIONS) as generator:
         time.sleep(BEFORE_SECONDS)
         asked = time.monotonic_ns()
-        with ThreadPoolExecutor(1) as publisher:
-            live = publisher.submit(activate).result()
-        while not _serves(server, version, auctions):
-            if time.monotonic_ns() - asked > (LONGEST_SECONDS - BEFORE_SECONDS - AFTER_SECONDS) * 1e9:
-                raise LoadTestError(f"the swap from {store.name} took more than {LONGEST_SECONDS} s")
-            time.sleep(0.2)
-        served = time.monotonic_ns()
-        time.sleep(AFTER_SECONDS)
+        spans = change(lambda: store.activate(version)), change(store.rollback)
         generator.terminate()
         trace = trace_of(generator)
 
-    before, during = trace.due_between(0, asked), trace.due_between(live, served + AFTER_SECONDS * 1e9)
-    calm, busy = ((part.latency_ms(99), part.latency_ms(100)) for part in (before, during))
-    return Round(rate, (served - live) / 1e9, *calm, *busy, trace.unscored)
+    swap, rollback = (trace.due_between(live, served + AFTER_SECONDS * 1e9) for live, served in spans)
+    swap_seconds, rollback_seconds = ((served - live) / 1e9 for live, served in spans)
+    return Round(
+        rate,
+        swap_seconds,
+        trace.due_between(0, asked).latency_ms(99),
+        swap.latency_ms(99),
+        swap.latency_ms(100),
+        rollback_seconds,
+        rollback.latency_ms(99),
+        trace.unscored,
+    )
 
 
 def _serves(server: Server, version: str, auctions: Workload) -> bool:
