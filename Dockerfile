@@ -6,9 +6,10 @@ RUN python -m venv --without-pip /opt/fmserve \
  && python -m pip --python /opt/fmserve/bin/python install --no-cache-dir /src
 # Compile the kernels now, so that a container on the same kind of processor need not.
 RUN NUMBA_CACHE_DIR=/opt/fmserve/kernels /opt/fmserve/bin/python -c \
-    "import fmserve.server.supervisor.main, fmserve.server.worker.main, fmserve.training.demo" \
+    "import fmserve.server.supervisor.main, fmserve.server.worker.main, fmserve.training.demo; \
+     fmserve.models.model.load_families()" \
  && date +%s%N > /opt/fmserve/kernels.id
-COPY deploy/with-kernels /opt/fmserve/bin/with-kernels
+COPY deploy/with-kernels deploy/health-check.py /opt/fmserve/bin/
 RUN chmod 755 /opt/fmserve/bin/with-kernels
 
 FROM python:3.11-slim AS base
@@ -33,7 +34,7 @@ FROM base AS server
 USER 10001:10001
 VOLUME /cache
 EXPOSE 8000
-HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["python", "-I", "-S", "-c", \
-    "import http.client, os; c = http.client.HTTPConnection('127.0.0.1', int(os.getenv('FMSERVE_PORT') or 8000)); c.request('GET', '/health/ready'); raise SystemExit(c.getresponse().status != 200)"]
+HEALTHCHECK --interval=10s --timeout=5s --start-period=5m \
+    CMD ["python", "-I", "-S", "/opt/fmserve/bin/health-check.py"]
 ENTRYPOINT ["with-kernels", "fmserve"]
 CMD ["serve"]

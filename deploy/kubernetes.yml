@@ -12,7 +12,7 @@ spec:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
     metadata:
-      labels: {app: fmserve}
+      labels: {app: fmserve}  # The alert FmserveDown knows the pods by this, whichever job scrapes them.
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8000"
@@ -23,6 +23,9 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        # A persistent volume in place of the emptyDir belongs to root until this makes it writable.
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
 
 from fmserve.server.http.server import FINISH_SECONDS
+from fmserve.server.ports import listen
 from fmserve.serving.settings import Settings
 from tests.support import ROOT, need_program
 
@@ -31,7 +33,7 @@ def test_the_build_context_holds_just_what_is_copied():
 
 
 def test_the_modules_that_the_build_compiles_exist():
-    modules = re.search(r'"import (fmserve.*?)"', DOCKERFILE)[1].split(", ")
+    modules = re.search(r'"import (fmserve.*?);', DOCKERFILE)[1].split(", ")
     assert all((ROOT / "app" / f"{module.replace('.', '/')}.py").is_file() for module in modules)
 
 
@@ -60,6 +62,26 @@ def test_a_pod_is_given_time_to_drain():
     pod = deployment["spec"]["template"]["spec"]
     settings = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
     assert pod["terminationGracePeriodSeconds"] > int(settings["FMSERVE_DRAIN_SECONDS"]) + FINISH_SECONDS
+
+
+def test_a_pod_may_write_to_a_persistent_volume_and_outlasts_a_load_balancers_connections():
+    deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
+    context = deployment["spec"]["template"]["spec"]["securityContext"]
+    assert context["fsGroup"] == context["runAsGroup"]
+    assert Settings.model_fields["idle_seconds"].default > 600  # Google's.
+
+
+@pytest.mark.parametrize(("host", "loopback"), [("0.0.0.0", "127.0.0.1"), ("::", "::1"), ("127.0.0.2", "127.0.0.2")])
+def test_the_health_check_asks_where_the_server_listens(host, loopback):
+    with listen(loopback, 0, None) as listener:
+        listener.settimeout(60)
+        environment = os.environ | {"FMSERVE_HOST": host, "FMSERVE_PORT": str(listener.getsockname()[1])}
+        for status, code in ((200, 0), (503, 1)):
+            command = [sys.executable, "-I", "-S", ROOT / "deploy/health-check.py"]
+            with subprocess.Popen(command, env=environment) as check, listener.accept()[0] as connection:
+                assert connection.recv(1000).startswith(b"GET /health/ready ")
+                connection.sendall(b"HTTP/1.1 %d X\r\ncontent-length: 0\r\n\r\n" % status)
+            assert check.returncode == code
 
 
 def test_kernels_are_copied_once_for_each_image_and_the_command_runs_in_any_case(tmp_path):
