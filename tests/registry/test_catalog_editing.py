@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import fmserve
-from fmserve import Catalog, Model, NotActivatedError, publish_catalog
+from fmserve import Catalog, Model, NotActivatedError, clear_catalog, publish_catalog, remove_ads, update_catalog
 from fmserve.errors import InputError, StoreError
-from fmserve.registry.catalog_editing import clear_catalog, remove_ads, roll_back_catalog, update_catalog
+from fmserve.registry.catalog_editing import roll_back_catalog
 from fmserve.registry.catalog_publishing import load_catalog, store_catalog
 from fmserve.registry.publishing import scratch_file
 from fmserve.store import open_store
@@ -226,3 +226,5 @@ def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path):
         assert server.predict(ads=[first])["p_click"] == [None]
         run_fmserve("rollback", "--catalog", "--store", store)
         assert live_ads(store) == {}
+        command("--clear")
+        assert rank().status_code == 503

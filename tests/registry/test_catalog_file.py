@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fmserve
-from fmserve.api.catalog import Catalog
+from fmserve import Catalog
 from fmserve.errors import InputError, ModelError
 from fmserve.models.container import pack, read_facts
 from fmserve.registry.catalog_file import read_catalog

@@ -15,8 +15,9 @@ from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.family import WORK_A_SECOND, Family, SumsAds
 from fmserve.models.link import Link
 from fmserve.ranking.best import keep_best
-from fmserve.ranking.index import Bitmap, ValueIndex, next_ads
+from fmserve.ranking.index import ValueIndex
 from fmserve.ranking.known_ads import EncodedAds, KnownAds
+from fmserve.ranking.qualifying import Qualifying, apply_deferred, next_ads
 
 MAX_SCANNED_ADS = 100_000
 _SLICE_SECONDS = 0.0002
@@ -47,17 +48,21 @@ class _ScannedAds(KnownAds):
                 margins[places] = found
 
     def search(
-        self, context: Entries, qualifying: Bitmap, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
-        if (total := int(np.bitwise_count(qualifying).sum())) > MAX_SCANNED_ADS:
+        starts = context.part_starts[:3].copy()
+        context = Entries(context.items[: starts[-1]].copy(), starts, context.requests[:1].copy())
+        left, word = np.empty_like(qualifying.bitmap), 0
+        while word < len(left):
+            yield
+            word = apply_deferred(self._index, qualifying, word, left)
+        if (total := int(np.bitwise_count(left).sum())) > MAX_SCANNED_ADS:
             raise TooLargeError(
                 f"{total:,} ads qualify, and this model ranks by scoring each one, up to the limit of "
                 f"{MAX_SCANNED_ADS:,}. Narrow `where`, or rank with an FM and score its best as `ads`",
                 ["where"],
             )
-        starts = context.part_starts[:3].copy()
-        context = Entries(context.items[: starts[-1]].copy(), starts, context.requests[:1].copy())
-        left, word = qualifying.copy(), 0
+        word = 0
         while word < len(left):
             yield
             count, word = next_ads(self._index, left, word, self._ads)

@@ -1,4 +1,4 @@
-"""From a request's `where` and `exclude` to the bitmap of the ads that qualify.
+"""From a request's `where` and `exclude` to the ads that qualify.
 
 These generators pause after each small step, as the search does, however long the lists are.
 """
@@ -16,14 +16,17 @@ from fmserve.features.json_encoder import join_pieces
 from fmserve.features.json_text import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.spellings import NULL_MARKERS
-from fmserve.kernels.hash_table import ABSENT, HashTable
+from fmserve.kernels.compiling import read_only
+from fmserve.kernels.hash_table import HashTable
 from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.index import Bitmap, ValueIndex, mark_ads, mark_values
+from fmserve.ranking.index import WORD_BITS, Bitmap, ValueIndex
 from fmserve.ranking.lookup import BAD_ID, NO_VALUE, NOT_A_LIST, TOO_MANY, find_items
+from fmserve.ranking.qualifying import Qualifying, count_positions, mark_ads, mark_codes, mark_values
 
 MAX_CLAUSES = 60
 MAX_VALUES = 10_000  # Of all the clauses together.
 _ITEMS_A_STEP = 1000
+_DEFERRED_FROM = 10  # A clause is deferred if its rare values list more than one ad in so many.
 _NULL = Raw(b"null")
 _NOT_VALUES = 'expected a string, a number, true, false, null, a flat list of those, or {"not": [...]}'
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -40,33 +43,43 @@ class AdFilter:
 
     def __init__(self, catalog: Catalog, index: ValueIndex) -> None:
         self._catalog, self._index = catalog, index
-        self._fields = dict.fromkeys(catalog.empty_columns, ABSENT)
-        self._fields |= {column: field for field, column in enumerate(catalog.columns())}
+        # The empty columns come last, with numbers that neither the vocabulary nor the index has.
+        self._fields = {column: field for field, column in enumerate(catalog.all_columns())}
+        self._everything = _as_qualifying(index.every_ad, [], np.empty(0, np.uint64))
         self._markers: dict[int, NDArray[np.int32]] = {}
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
 
-    def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, Bitmap]:
-        """The bitmap must not be written to."""
-        allowed = self._index.every_ad
-        if exclude and exclude != _NULL:
+    def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, Qualifying]:
+        allowed, listed_codes = self._everything.bitmap, self._everything.listed
+        deferred: dict[int, tuple[int, bool, bool]] = {}
+        has_exclude, has_where = (bool(piece) and piece != _NULL for piece in (exclude, where))
+        if not (has_exclude or has_where):
+            return self._everything
+        if has_exclude:
             excluded = yield from self._excluded(exclude)
             allowed = np.bitwise_and(allowed, np.invert(excluded, out=excluded), out=excluded)
-        if not where or where == _NULL:
-            return allowed
-        if not _starts_with(where, OPEN_OBJECT):
+        if has_where and not _starts_with(where, OPEN_OBJECT):
             raise RequestError("expected an object that gives a list of values for each field", ["where"])
-        members, room = _decode_object(where), MAX_VALUES
+        members, room = _decode_object(where) if has_where else {}, MAX_VALUES
         yield
         for number, clause in enumerate(self._clauses(members, "")):
             if number == MAX_CLAUSES:
                 raise TooLargeError(f"more than the limit of {MAX_CLAUSES} fields", ["where"], "too_long")
-            codes = yield from self._codes(clause, room)
-            room -= len(codes)
-            matched = yield from self._having(codes, self._fields[clause.field])
-            if clause.is_negated:
-                np.invert(matched, out=matched)
-            allowed = np.bitwise_and(allowed, matched, out=matched)
-        return allowed
+            found = yield from self._codes(clause, room)
+            field, room, takes_no_value = self._fields[clause.field], room - len(found), NO_VALUE in found
+            codes = np.append(found, self._null_markers(field)) if takes_no_value else found
+            codes = codes[codes >= 0]
+            if field not in deferred and count_positions(self._index, codes) * _DEFERRED_FROM > len(self._catalog):
+                if not deferred:
+                    listed_codes = np.zeros(self._catalog.code_count // WORD_BITS + 1, np.uint64)
+                mark_codes(codes, listed_codes)
+                deferred[field] = field, takes_no_value, clause.is_negated
+            else:
+                matched = yield from self._having(codes, field, takes_no_value)
+                if clause.is_negated:
+                    np.invert(matched, out=matched)
+                allowed = np.bitwise_and(allowed, matched, out=matched)
+        return _as_qualifying(allowed, list(deferred.values()), listed_codes)
 
     def _clauses(self, members: dict[str, Raw], parent: str) -> Iterator[_Clause]:
         for key, value in members.items():
@@ -86,28 +99,25 @@ class AdFilter:
 
     def _codes(self, clause: _Clause, room: int) -> Generator[None, None, NDArray[np.int32]]:
         values = clause.values if _starts_with(clause.values, OPEN_LIST) else Raw(b"[%s]" % bytes(clause.values))
-        # No value is in the group of a field that the vocabulary lacks.
-        field, vocabulary = self._fields[clause.field], self._catalog.vocabulary
-        group = len(vocabulary.fields) if field == ABSENT else field
-        codes, is_whole = yield from _look_up(values, vocabulary.values, group, False, room)
+        table, field = self._catalog.vocabulary.values, self._fields[clause.field]
+        codes, is_whole = yield from _look_up(values, table, field, False, room)
         if is_whole:
             return codes
         if len(codes) == room:
             raise TooLargeError(f"more than the limit of {MAX_VALUES:,} values", ["where"], "too_long")
         raise RequestError(_NOT_VALUES, ["where", clause.field])
 
-    def _having(self, codes: NDArray[np.int32], field: int) -> Generator[None, None, Bitmap]:
-        if NO_VALUE not in codes:
-            matched = np.zeros_like(self._index.every_ad)
-        elif field == ABSENT:
-            matched = self._index.every_ad.copy()
+    def _having(self, codes: NDArray[np.int32], field: int, takes_no_value: bool) -> Generator[None, None, Bitmap]:
+        if not takes_no_value:
+            matched = np.zeros(len(self._index.every_ad), np.uint64)
+        elif field < len(self._index.with_a_value):
+            matched = ~self._index.with_a_value[field]
         else:
-            matched, codes = ~self._index.with_a_value[field], np.append(codes, self._null_markers(field))
-        codes.sort()
-        known, at = codes[codes.searchsorted(0) :], 0
-        while at < len(known):
-            at = mark_values(self._index, known, at, matched)
+            matched = self._index.every_ad.copy()
+        codes, at = np.sort(codes), 0
+        while at < len(codes):
             yield
+            at = mark_values(self._index, codes, at, matched)
         return matched
 
     def _null_markers(self, field: int) -> NDArray[np.int32]:
@@ -137,6 +147,11 @@ def list_error(count: int, key: str) -> RequestError:
     if count == TOO_MANY:
         return TooLargeError(f"more than the limit of {MAX_CANDIDATES:,} ads", [key], "too_long")
     return RequestError("expected an ad's id: a string or a number", [key, BAD_ID - count])
+
+
+def _as_qualifying(bitmap: Bitmap, deferred: list[tuple[int, bool, bool]], listed_codes: Bitmap) -> Qualifying:
+    clauses = read_only(np.array(deferred).reshape(-1, 3), np.int32)
+    return Qualifying(read_only(bitmap, np.uint64), clauses, read_only(listed_codes, np.uint64))
 
 
 def _look_up(

@@ -14,8 +14,9 @@ from fmserve.models.link import Link
 from fmserve.ranking.fm.blocks import BLOCKS_LAYOUT, Blocks, build_blocks
 from fmserve.ranking.fm.search import Ads, new_scratch, search_slice
 from fmserve.ranking.fm.sides import LINEAR, PAIRS, VECTOR, find_ad_margins, sum_ads
-from fmserve.ranking.index import Bitmap, ValueIndex
+from fmserve.ranking.index import ValueIndex
 from fmserve.ranking.known_ads import EncodedAds, KnownAds
+from fmserve.ranking.qualifying import Qualifying
 
 _NO_ADS = np.zeros(1, np.int32)
 
@@ -41,7 +42,7 @@ class FmAds(KnownAds):
         sides, blocks = arrays["sides"], Blocks._make(arrays[name] for name in Blocks._fields)
         self._block_count, self._context = len(blocks.bounds), np.empty(sides.shape[1])
         self._find_margins = partial(find_ad_margins, family.weights, sides, self._context)
-        self._search = partial(search_slice, family.weights, link, Ads(sides, index.order, blocks), new_scratch(blocks))
+        self._search = partial(search_slice, family.weights, link, Ads(sides, index, blocks), new_scratch(blocks))
 
     def find_margins(
         self, entries: Entries, counts: NDArray[np.int32], ads: NDArray[np.int32], margins: NDArray[np.float64]
@@ -49,7 +50,7 @@ class FmAds(KnownAds):
         self._find_margins(entries, counts, ads, margins)
 
     def search(
-        self, context: Entries, qualifying: Bitmap, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         self._find_margins(context, _NO_ADS, _NO_ADS, self._context)
         side, block = self._context.copy(), 0

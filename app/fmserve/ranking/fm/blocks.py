@@ -12,11 +12,17 @@ from fmserve.ranking.fm.sides import LINEAR, PAIRS, SQUARES, VECTOR
 BLOCK = 256
 COARSE_MAX = 127
 UNROLL = 4  # The coarse vectors are padded with zeros to a multiple of this.
+COARSE_WIDTH = 8  # And to a multiple of this where they are read one ad at a time.
 BID = VECTOR  # `terms` has a side's first three, then the bid.
 # The columns of `bounds`. STEP is what one unit of a coarse vector stands for.
 MAX_LINEAR, MAX_PAIRS, MIN_SQUARES, MAX_SQUARES, MAX_NORM, MAX_BID, STEP, MAGNITUDE = range(8)
 _BLOCKS_AT_ONCE = 64
-BLOCKS_LAYOUT: Layout = {"terms": (np.float64, 3), "coarse": (np.int8, 3), "bounds": (np.float64, 2)}
+BLOCKS_LAYOUT: Layout = {
+    "terms": (np.float64, 3),
+    "coarse": (np.int8, 3),
+    "coarse_by_ad": (np.int8, 3),
+    "bounds": (np.float64, 2),
+}
 
 
 class Blocks(NamedTuple):
@@ -24,6 +30,7 @@ class Blocks(NamedTuple):
 
     terms: Annotated[NDArray[np.float64], array_type(np.float64, 3)]  # [block, term, position]
     coarse: Annotated[NDArray[np.int8], array_type(np.int8, 3)]  # s rounded to bytes: [block, factor, position]
+    coarse_by_ad: Annotated[NDArray[np.int8], array_type(np.int8, 3)]  # The same: [block, position, factor]
     bounds: DoubleMatrix
 
 
@@ -49,7 +56,9 @@ def build_blocks(
     bounds[:, MIN_SQUARES] = terms[:, SQUARES].min(axis=1)
     bounds[:, MAX_NORM] = norms[blocks].max(axis=1)
     bounds[:, MAGNITUDE] = np.abs(terms[:, :SQUARES]).max(axis=(1, 2))
-    return Blocks(terms, coarse, bounds), order
+    by_ad = np.zeros((len(blocks), BLOCK, COARSE_WIDTH * math.ceil(factors / COARSE_WIDTH)), np.int8)
+    by_ad[:, :, :factors] = coarse[:, :factors].transpose(0, 2, 1)
+    return Blocks(terms, coarse, by_ad, bounds), order
 
 
 def _order_ads(sides: NDArray[np.float64], norms: NDArray[np.float64], normalize: bool) -> NDArray[np.int32]:

@@ -2,23 +2,23 @@
 
 An ad that qualifies is passed over only when an upper bound on its value is below that of the worst ad kept. Bounds
 come in two steps: one for a whole block, by Cauchy-Schwarz, then one for each ad, from its vector rounded to bytes plus
-the most that rounding can have cost. The second is left out where few of a block's ads qualify. Whatever survives is
-scored in float64, by the code that scores `ads`.
+the most that rounding can have cost. Whatever survives is scored in float64, by the code that scores `ads`.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fmserve.kernels.compiling import (
     DoubleMatrix,
     Doubles,
-    Ints,
     Words,
     WritableDoubles,
     WritableFloats,
     WritableInts,
+    WritableWords,
     inline,
     kernel,
 )
@@ -30,6 +30,7 @@ from fmserve.ranking.fm.blocks import (
     BID,
     BLOCK,
     COARSE_MAX,
+    COARSE_WIDTH,
     MAGNITUDE,
     MAX_BID,
     MAX_LINEAR,
@@ -42,22 +43,23 @@ from fmserve.ranking.fm.blocks import (
     Blocks,
 )
 from fmserve.ranking.fm.sides import LINEAR, PAIRS, SQUARES, VECTOR, ad_margin, prefetch_side
-from fmserve.ranking.index import WORD_BITS, count_bits, without_lowest_bit
+from fmserve.ranking.index import WORD_BITS, ValueIndex, count_bits, without_lowest_bit
+from fmserve.ranking.qualifying import Qualifying, qualifying_word
 
 _BLOCK_WORDS = BLOCK // WORD_BITS
-_FEW = 12  # To score so many ads costs about as much as to bound a whole block's.
-_SURVIVORS_AT_ONCE = 32  # They wait for memory together.
+_FEW = 48  # To bound so many ads one by one costs about as much as to bound a whole block's at once.
+_SURVIVORS_AT_ONCE = 16  # They wait for memory together.
 # Bounds are widened by these shares of what went into them, which covers rounding many times over.
 _FLOAT64_SLACK = 1e-12
 _FLOAT32_SLACK = 2e-7
 # What one call does before it returns, in units of about a nanosecond.
-_WORK_A_SLICE = 100_000
-_WORK_A_BLOCK, _WORK_A_FACTOR, _WORK_A_CEILING, _WORK_A_SURVIVOR, _WORK_A_KEPT_AD = 15, 30, 20, 70, 100
+_WORK_A_SLICE = 70_000
+_WORK_A_BLOCK, _WORK_A_FACTOR, _WORK_A_CEILING, _WORK_A_SURVIVOR, _WORK_A_KEPT_AD = 10, 30, 20, 100, 100
 
 
 class Ads(NamedTuple):
     sides: DoubleMatrix  # In the catalog's order.
-    order: Ints  # The ad at each position.
+    index: ValueIndex
     blocks: Blocks
 
 
@@ -67,12 +69,14 @@ class Scratch(NamedTuple):
     direction: WritableFloats
     dots: WritableFloats
     ceilings: WritableDoubles
+    words: WritableWords
     survivors: WritableInts
 
 
 def new_scratch(blocks: Blocks) -> Scratch:
-    direction, dots = np.zeros(blocks.coarse.shape[1], np.float32), np.empty(BLOCK, np.float32)
-    return Scratch(direction, dots, np.empty(BLOCK), np.empty(BLOCK + _SURVIVORS_AT_ONCE, np.int32))
+    direction, dots = np.zeros(blocks.coarse_by_ad.shape[2], np.float32), np.empty(BLOCK, np.float32)
+    words, survivors = np.empty(_BLOCK_WORDS, np.uint64), np.empty(BLOCK + _SURVIVORS_AT_ONCE, np.int32)
+    return Scratch(direction, dots, np.empty(BLOCK), words, survivors)
 
 
 @inline
@@ -92,7 +96,7 @@ def _block_bound(weights: FmWeights, L: float, P: float, least_N: float, most_N:
 
 
 @inline
-def _find_ceilings(
+def _find_all_ceilings(
     weights: FmWeights, blocks: Blocks, block: int, L: float, P: float, N: float, norm: float, scratch: Scratch
 ) -> None:
     """The highest φ that each of a block's ads can have. L and P are the context's, widened for rounding."""
@@ -115,6 +119,47 @@ def _find_ceilings(
 
 
 @inline
+def _coarse_dot(coarse: NDArray[np.int8], direction: WritableFloats) -> float:
+    """The inner loop has a fixed length, so that it compiles to vector instructions with nothing to set up."""
+    product = np.float32(0)
+    for first in range(0, len(coarse), COARSE_WIDTH):
+        for factor in range(COARSE_WIDTH):
+            product += np.float32(coarse[np.uint64(first + factor)]) * direction[np.uint64(first + factor)]
+    return float(product)
+
+
+@inline
+def _find_some_ceilings(
+    weights: FmWeights,
+    blocks: Blocks,
+    block: int,
+    L: float,
+    P: float,
+    N: float,
+    norm: float,
+    words: Words,
+    scratch: Scratch,
+) -> None:
+    """As `_find_all_ceilings`, for only the ads that are marked in the block's words."""
+    coarse, terms, unit = blocks.coarse_by_ad[block], blocks.terms[block], norm * blocks.bounds[block, STEP]
+    for word in range(len(words)):
+        left = words[word]
+        while left:
+            at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
+            prefetch(coarse, at * coarse.shape[1])
+            prefetch(terms, 8 * (PAIRS * BLOCK + at))
+    for word in range(len(words)):
+        left = words[word]
+        while left:
+            at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
+            pairs = P + terms[PAIRS, at] + unit * _coarse_dot(coarse[at], scratch.direction)
+            if weights.normalize:
+                scratch.ceilings[at] = margin(weights, L + terms[LINEAR, at], pairs, N + terms[SQUARES, at])
+            else:
+                scratch.ceilings[at] = weights.w0 + L + pairs
+
+
+@inline
 def _reaching(ceilings: Doubles, first: int, too_low: float) -> np.uint64:
     """A word of a bitmap: the ads from `first` on whose ceilings are not too low."""
     word = np.uint64(0)
@@ -129,7 +174,7 @@ def _score_survivors(
 ) -> int:
     """`survivors` holds positions, and then their ads. Returns the work that it took."""
     for at in range(len(survivors)):
-        survivors[at] = ads.order[survivors[at]]
+        survivors[at] = ads.index.order[survivors[at]]
         prefetch_side(ads.sides, survivors[at])
         prefetch(bids, 8 * survivors[at] if len(bids) else 0)
     kept = 0
@@ -145,7 +190,7 @@ def search_slice(
     ads: Ads,
     scratch: Scratch,
     context: Doubles,
-    qualifying: Words,
+    qualifying: Qualifying,
     bids: Doubles,
     heap: Heap,
     next_block: int,
@@ -167,11 +212,11 @@ def search_slice(
             work += _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
             waiting = 0
         block, next_block, work = next_block, next_block + 1, work + _WORK_A_BLOCK
-        words = qualifying[_BLOCK_WORDS * block : _BLOCK_WORDS * next_block]
-        count = 0
-        for word in range(len(words)):
-            count += count_bits(words[word])
-        if count == 0:
+        first_word, end_word = _BLOCK_WORDS * block, min(_BLOCK_WORDS * next_block, len(qualifying.bitmap))
+        any_ad = np.uint64(0)
+        for word in range(first_word, end_word):
+            any_ad |= qualifying.bitmap[word]
+        if not any_ad:
             continue
 
         bounds = ads.blocks.bounds[block]
@@ -185,24 +230,30 @@ def search_slice(
             too_low = max(too_low, bound)
             continue
 
+        words, count = scratch.words[: end_word - first_word], 0
+        for word in range(len(words)):
+            words[word], of_word = qualifying_word(ads.index, qualifying, first_word + word)
+            count, work = count + count_bits(words[word]), work + of_word
+        P += error_in_steps * bounds[STEP]
         if count > _FEW:
             work += _WORK_A_FACTOR * len(s_c) + BLOCK
-            _find_ceilings(weights, ads.blocks, block, L, P + error_in_steps * bounds[STEP], N, norm, scratch)
+            _find_all_ceilings(weights, ads.blocks, block, L, P, N, norm, scratch)
+        else:
+            work += count * (_WORK_A_CEILING + len(s_c))
+            _find_some_ceilings(weights, ads.blocks, block, L, P, N, norm, words, scratch)
+
         for word in range(len(words)):
             left = words[word] & _reaching(scratch.ceilings, WORD_BITS * word, too_low) if count > _FEW else words[word]
             while left:
                 at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
-                if count > _FEW:
-                    ceiling = scratch.ceilings[at]
-                    if ceiling < too_low:
-                        continue
-                    work += _WORK_A_CEILING
-                    if _cannot_enter(link, ceiling, most_bid, heap):
-                        too_low = ceiling
-                        continue
-                    if by_value and _cannot_enter(link, ceiling, ads.blocks.terms[block, BID, at], heap):
-                        continue
-                scratch.survivors[waiting], waiting = BLOCK * block + at, waiting + 1
-                prefetch(ads.order, 4 * (BLOCK * block + at))
+                ceiling = scratch.ceilings[at]
+                if ceiling < too_low:
+                    continue
+                work += _WORK_A_CEILING
+                if _cannot_enter(link, ceiling, most_bid, heap):
+                    too_low = ceiling
+                elif not (by_value and _cannot_enter(link, ceiling, ads.blocks.terms[block, BID, at], heap)):
+                    scratch.survivors[waiting], waiting = BLOCK * block + at, waiting + 1
+                    prefetch(ads.index.order, 4 * (BLOCK * block + at))
     _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
     return next_block
