@@ -67,19 +67,24 @@ def find_items(
 
 @kernel
 def find_ads(
-    text: WritableBytes, lengths: WritableInts, index: HashTable, ads: WritableInts, ends: WritableInts
-) -> None:
-    """Look up lists of ids, one to a piece. Each piece's length is replaced by its count, and its ads are appended."""
-    at, first = 0, 0
-    for piece in range(len(lengths)):
+    text: WritableBytes, lengths: WritableInts, most_ads: int, index: HashTable, ads: WritableInts, ends: WritableInts
+) -> int:
+    """Look up lists of ids, one to a piece, until they make `most_ads`. Returns how many lists it took.
+
+    Each one's length is replaced by its count, and its ads are appended.
+    """
+    at, first, taken = 0, 0, 0
+    while taken < len(lengths) and first < most_ads:
         count = 0 if byte_at(text, at) == END_OF_PIECE else NOT_A_LIST
         if byte_at(text, at) == OPEN_LIST:
             found = ads[first : first + MAX_CANDIDATES]
             count, stop = _find_items(text, skip_space(text, at + 1), index, 0, True, found, ends)
             if byte_at(text, stop) != CLOSE_LIST:
                 count = TOO_MANY if count == MAX_CANDIDATES else BAD_ID - count
-        at, first = at + lengths[piece] + 1, first + max(count, 0)
-        lengths[piece] = count
+        at, first = at + lengths[taken] + 1, first + max(count, 0)
+        lengths[taken] = count
+        taken += 1
+    return taken
 
 
 @kernel

@@ -58,9 +58,9 @@ class Ranker:
         """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
         text, counts = join_pieces([request.ads for request in requests])
         ads = np.empty(len(text) // 2, np.int32)
-        find_ads(np.frombuffer(text, np.uint8), counts, self._catalog.index, ads, np.empty_like(ads))
+        taken = find_ads(np.frombuffer(text, np.uint8), counts, most_rows, self._catalog.index, ads, np.empty_like(ads))
         sizes, rows = [], 0
-        for count in counts.tolist():
+        for count in counts[:taken].tolist():
             if rows >= most_rows or count > self._most_ads:
                 break
             sizes.append(count)

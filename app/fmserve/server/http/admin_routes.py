@@ -10,8 +10,8 @@ from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
 from fmserve.server.http.awaited import AwaitedJob
-from fmserve.server.http.headers import bears_token
 from fmserve.server.http.replies import Reply, encode
+from fmserve.server.http.tokens import bears_token
 from fmserve.serving.jobs import Job
 from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread

@@ -13,8 +13,8 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.server.http.exchange import Exchange
+from fmserve.server.http.head import Head
 from fmserve.server.http.headers import (
-    Headers,
     body_too_large,
     decompress,
     read_budget,
@@ -26,7 +26,6 @@ from fmserve.server.http.replies import HttpError, Reply
 from fmserve.server.http.shared import Shared
 
 _REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
-_RARE_HEADERS = frozenset([b"x-deadline-ms", b"expect", b"content-encoding", b"transfer-encoding"])
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
 _SHED_AGAIN_SECONDS = 0.5
 _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
@@ -88,13 +87,11 @@ class Connection(asyncio.Protocol):
 
     # What the reader calls.
 
-    def head(self, method: bytes, url: bytes, headers: Headers, keep_alive: bool, began_at: float) -> None:
-        self._incoming = exchange = Exchange(self, method, url, headers, keep_alive, began_at)
+    def head(self, head: Head, began_at: float) -> None:
+        self._incoming = exchange = Exchange(self, head, began_at)
         if self._shared.token_check is not None:
-            self._shared.token_check.check(exchange)
-        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
-            raise body_too_large()
-        if not _RARE_HEADERS.isdisjoint(headers):
+            self._shared.token_check.check(head)
+        if not head.is_plain:
             self._read_rare_headers(exchange)
 
     def hold(self, size: int) -> None:
@@ -125,7 +122,7 @@ class Connection(asyncio.Protocol):
         shared, status, content = self._shared, reply.status, reply.content
         self._transport.write(_REPLY % (STATUS_LINE[status], shared.date, len(content), headers, content))
         self._end(keep_alive)
-        shared.state.count_request(exchange.route, status, self.active_at - exchange.began_at)
+        shared.state.count_request(exchange.head.route, status, self.active_at - exchange.began_at)
 
     def finish_shed(self, exchange: Exchange, reply: Reply) -> None:
         """A caller who is shed only now and then is told at once."""
@@ -174,6 +171,8 @@ class Connection(asyncio.Protocol):
 
     def _read_rare_headers(self, exchange: Exchange) -> None:
         headers = exchange.headers
+        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise body_too_large()
         if b"x-deadline-ms" in headers:
             exchange.budget = read_budget(headers[b"x-deadline-ms"])
         if b"content-encoding" in headers or b"transfer-encoding" in headers:
@@ -187,7 +186,7 @@ class Connection(asyncio.Protocol):
         else:
             self._transport.pause_reading()
             self._pipelined.append(exchange)
-            head_bytes = len(exchange.url) + sum(map(len, [*exchange.headers, *exchange.headers.values()]))
+            head_bytes = len(exchange.head.url) + sum(map(len, [*exchange.headers, *exchange.headers.values()]))
             try:
                 self._shared.hold(exchange, _BYTES_A_PIPELINED_REQUEST + head_bytes)
             except RequestError as error:
@@ -207,8 +206,8 @@ class Connection(asyncio.Protocol):
             exchange.refuse(exchange.error)
         elif exchange.compression is not None:
             self._shared.run(self._decompress_and_start(exchange, exchange.compression))
-        elif exchange.fast_codec is not None:
-            self._shared.batcher.submit(exchange, exchange.fast_codec)
+        elif exchange.head.codec is not None:
+            self._shared.batcher.submit(exchange, exchange.head.codec)
         else:
             exchange.keep_alive &= not self._is_retired
             self._shared.ask_fastapi(exchange, self._transport, self._flow, lambda: self._end(exchange.keep_alive))
@@ -246,7 +245,7 @@ class Connection(asyncio.Protocol):
         if self._reader is None:
             return
         if not self._reader.is_skipping:  # Or else it has its reply already.
-            exchange = self._incoming or Exchange(self, b"", b"", {}, False, monotonic())
+            exchange = self._incoming or Exchange(self, Head(b"", b"", {}, keep_alive=False), monotonic())
             exchange.error, exchange.keep_alive = error.with_traceback(None), False
             self._pipelined.append(exchange)
         self._stop_reading()

@@ -1,4 +1,4 @@
-"""What a request's headers say: who asks, how long they can wait, and how the body is compressed."""
+"""What a request's headers say: how long its caller can wait, and how the body is compressed."""
 
 import math
 import socket
@@ -7,7 +7,6 @@ import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from hmac import compare_digest
 
 from fmserve.errors import RequestError, TooLargeError, quote
 from fmserve.features.limits import MAX_BODY_BYTES
@@ -26,11 +25,6 @@ def join_repeated(lines: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
     for name, value in lines:
         headers[name] = headers[name] + b", " + value if name in headers else value
     return headers
-
-
-def bears_token(headers: Headers, token: str | None) -> bool:
-    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-    return token is not None and scheme.lower() == b"bearer" and compare_digest(given.strip(), token.encode())
 
 
 def read_budget(header: bytes) -> float:

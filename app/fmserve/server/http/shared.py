@@ -15,8 +15,9 @@ from uvicorn.server import ServerState
 
 from fmserve.errors import UnavailableError
 from fmserve.server.http.delayed import DelayedRefusals
-from fmserve.server.http.exchange import Exchange, TokenCheck
+from fmserve.server.http.exchange import Exchange
 from fmserve.server.http.replies import HttpError
+from fmserve.server.http.tokens import TokenCheck
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import MEMORY
 from fmserve.serving.state import WorkerState
@@ -58,7 +59,7 @@ class Shared:
     ) -> None:
         """uvicorn runs the application, and writes its reply."""
         try:
-            url = httptools.parse_url(exchange.url)
+            url = httptools.parse_url(exchange.head.url)
             path = unquote((url.path or b"/").decode("ascii"))
         except (httptools.HttpParserInvalidURLError, UnicodeDecodeError):
             exchange.refuse(HttpError(400, "the URL is not valid"))
@@ -68,7 +69,7 @@ class Shared:
             "asgi": {"version": "3.0"},
             "http_version": "1.1",
             "scheme": "http",
-            "method": exchange.method.decode(),
+            "method": exchange.head.method.decode(),
             "path": path,
             "query_string": url.query or b"",
             "headers": list(exchange.headers.items()),
