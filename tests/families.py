@@ -7,7 +7,7 @@ import numpy as np
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, Categories, Number, from_fields
 from fmserve.models.model import Model
-from fmserve.models.network.family import as_stored
+from fmserve.models.network.building import network_model
 from fmserve.models.network.reference import Network, Pooling
 
 VALUES = 7
@@ -33,8 +33,8 @@ def random_network(seed=0, fields=5, k=5, hidden=(24, 9), pairs=True, net_input=
     layers = [(normal((2 / before) ** 0.5, after, before), normal(0.2, after)) for before, after in pairwise(widths)]
     V = normal((fields**2 * k) ** -0.25, rows, k)
     V[8 * fields :] = 0
-    arrays, settings = as_stored(Network(-1.0, normal(0.3, rows), V, pooling, pairs, net_input, layers))
-    return Model.of_family("network", -1.0, arrays, _vocabulary(fields, numbers), settings)
+    network = Network(-1.0, normal(0.3, rows), V, pooling, pairs, net_input, layers)
+    return network_model(Model, network, _vocabulary(fields, numbers))
 
 
 def random_ffm(seed=0, fields=5, k=4, normalize=False, named=True):

@@ -6,7 +6,18 @@ import pytest
 
 from fmserve.cli.main import main
 from fmserve.models.model import Model
-from tests.importers.golden import ALPHAFM_BINARY, FASTFM, FIELD_SIZES, LIBFM, SPARK, TORCHFM, XLEARN_BINARY, written
+from tests.importers.golden import (
+    ALPHAFM_BINARY,
+    DEEPCTR,
+    FASTFM,
+    FIELD_SIZES,
+    LIBFFM,
+    LIBFM,
+    SPARK,
+    TORCHFM,
+    XLEARN_BINARY,
+    written,
+)
 from tests.support import run_fmserve
 
 
@@ -40,6 +51,11 @@ def test_an_import_shows_progress_and_says_what_it_assumed(tmp_path):
         (TORCHFM, ["--field-sizes", ",".join(map(str, FIELD_SIZES))]),
         (TORCHFM, ["--field-sizes", FIELD_SIZES]),
         (ALPHAFM_BINARY, ["--no-normalize", "--link", "logistic"]),
+        (
+            DEEPCTR,
+            ["--kind=DeepFM", "--fields=user,ad, site,city,device,hour", "--pool=tags=mean", "--numeric=price,age"],
+        ),
+        (LIBFFM, []),
         (SPARK, []),
         (FASTFM, []),
     ],

@@ -1,5 +1,6 @@
 """The trainers' own models and predictions, with each row as a request would give it."""
 
+import csv
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.importers.convert import Options, import_model
+from fmserve.importers.convert import import_model
+from fmserve.importers.options import Options
 from tests.support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden"
@@ -51,9 +53,17 @@ class Case(NamedTuple):
     def requests(self):
         """Read here without the importers' own parsers, so that a fault in those cannot cancel out."""
         lines = self.check[0].read_text(encoding="utf-8").splitlines()
+        if lines[0][0].isalpha():
+            cells = csv.DictReader(lines)
+            return [
+                {name: json.loads(f"[{cell.replace('|', ',')}]" if "|" in cell else cell) for name, cell in row.items()}
+                for row in cells
+            ]
         if self.format == "torchfm":
             return [{f"f{field}": int(id_) for field, id_ in enumerate(line.split(","))} for line in lines]
         rows = [[word.split(":") for word in line.split(" ")[1:]] for line in lines]
+        if self.check[0].suffix == ".libffm":
+            return [[[int(field), int(index), float(x)] for field, index, x in row] for row in rows]
         if self.format == "alphafm":
             return [[[name, float(x)] for name, x in row] for row in rows]
         rows = [[[int(index) - (self.format == "spark"), float(x)] for index, x in row] for row in rows]
@@ -66,7 +76,7 @@ def _cases():
     for folder in sorted(path.name for path in GOLDEN.iterdir()):
         if folder.startswith("libfm"):
             yield Case("libfm", folder, "model.txt", Options(link="probit" if "als" in folder else "logistic"))
-        elif folder.startswith(("xlearn-fm", "xlearn-linear")):
+        elif folder.startswith("xlearn"):
             options = Options(normalize="nonorm" not in folder)
             yield Case("xlearn", folder, "model.bin", options, 2e-6)
             if "padded" not in folder:
@@ -77,7 +87,21 @@ def _cases():
             yield Case("spark", folder, "model", Options(), 1e-6)
         elif folder.startswith("fastfm"):
             yield Case("npz", folder, "params.npz", Options(), 1e-6)
-    yield Case("torchfm", "torchfm-fm", "model.safetensors", Options(field_sizes=FIELD_SIZES), 2e-6)
+        elif folder.startswith("libffm"):
+            yield Case("libffm", folder, "model.bin", Options(), 2e-6)
+        elif folder.startswith("torchfm"):
+            sizes, kind = json.loads((GOLDEN / folder / "field_dims.json").read_text()), folder.removeprefix("torchfm-")
+            options = Options(field_sizes=sizes, kind=kind if kind in ("deepfm", "wd") else None)
+            yield Case("torchfm", folder, "model.safetensors", options, 2e-6)
+        elif folder.startswith("deepctr"):
+            columns = json.loads((GOLDEN / folder / "columns.json").read_text())
+            options = Options(
+                kind="deepfm",
+                fields=[column["name"] for column in columns if column["kind"] == "sparse"],
+                pools=[f"{column['name']}={column['combiner']}" for column in columns if column["kind"] == "varlen"],
+                numeric=[column["name"] for column in columns if column["kind"] == "dense"],
+            )
+            yield Case("deepctr", folder, "model.safetensors", options, 2e-6)
 
 
 CASES = {str(case): case for case in _cases()}
@@ -86,8 +110,10 @@ XLEARN_TEXT, XLEARN_BINARY = CASES["xlearn-fm/model.txt"], CASES["xlearn-fm/mode
 ALPHAFM_TEXT, ALPHAFM_BINARY = CASES["alphafm-txt/model.txt"], CASES["alphafm-bin/model.bin"]
 SPARK, TORCHFM = CASES["spark-fm/model"], CASES["torchfm-fm/model.safetensors"]
 FASTFM = CASES["fastfm-als/params.npz"]
-TEXT_FILES = [LIBFM, XLEARN_TEXT, ALPHAFM_TEXT]
-BINARY_FILES = [XLEARN_BINARY, ALPHAFM_BINARY, TORCHFM, FASTFM]
+LIBFFM, XLEARN_FFM_TEXT = CASES["libffm-k4/model.bin"], CASES["xlearn-ffm/model.txt"]
+DEEPFM, DEEPCTR = CASES["torchfm-deepfm/model.safetensors"], CASES["deepctr-deepfm-mixed/model.safetensors"]
+TEXT_FILES = [LIBFM, XLEARN_TEXT, ALPHAFM_TEXT, XLEARN_FFM_TEXT]
+BINARY_FILES = [XLEARN_BINARY, ALPHAFM_BINARY, TORCHFM, FASTFM, LIBFFM, CASES["xlearn-ffm/model.bin"], DEEPCTR]
 
 
 def written(path: Path, content):

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from fmserve import files
-from fmserve.errors import InputError
+from fmserve.errors import InputError, ModelError
 from fmserve.importers import binary
-from fmserve.importers.convert import Options, import_model
+from fmserve.importers.convert import import_model
+from fmserve.importers.options import Options
 from tests.importers import golden
 from tests.importers.golden import BINARY_FILES, CASES, FASTFM, GOLDEN, LIBFM, TEXT_FILES, TORCHFM, written
 
@@ -69,31 +70,26 @@ def test_garbled_bytes_give_a_message_or_a_model_and_never_a_crash(case, tmp_pat
         at = rng.choice([rng.randrange(200), rng.randrange(len(whole)), len(whole) - rng.randrange(1, 200)])
         try:
             case.model(written(tmp_path / "garbled", golden.with_bytes(case, at, rng.randbytes(2))))
-        except InputError as error:
+        except (InputError, ModelError) as error:
             refused += str(error).startswith(str(tmp_path))
     assert refused >= 5
 
 
 @pytest.mark.parametrize("case", FILES, ids=str)
-@pytest.mark.parametrize("named", ["libfm", "xlearn", "alphafm", "torchfm", "npz", "spark"])
+@pytest.mark.parametrize("named", ["libfm", "libffm", "xlearn", "alphafm", "torchfm", "npz", "spark"])
 def test_a_file_of_another_format_names_the_right_command(case, named):
     if named == case.format:
-        assert case.model().V.shape[1] == 5
+        assert case.model().factors > 2
     else:
-        assert f"`fmserve import {case.format}`" in case._replace(format=named).refusal()
+        assert re.search(f"`fmserve import [^.]*{case.format}`", case._replace(format=named).refusal())
 
 
 @pytest.mark.parametrize(
     ("format_name", "file", "words"),
     [
-        ("xlearn", "xlearn-ffm/model.bin", "field-aware.*xlearn_train -s 1"),
-        ("xlearn", "xlearn-ffm/model.txt", "field-aware.*xlearn_train -s 1"),
-        ("xlearn", "libffm-nosse/model.bin", "libffm.*field-aware"),
-        ("libfm", "libffm-nosse/model.bin", "libffm.*field-aware"),
-        ("libffm", "libffm-nosse/model.bin", "libffm.*field-aware"),
         ("npz", "myfm-gibbs/params.npz", "myFM.*samples.*fmserve train"),
-        ("torchfm", "torchfm-fm/model.pt", "pickle.*safetensors"),
-        ("npz", "torchfm-fm/model.pt", "pickle.*safetensors"),
+        ("torchfm", "torchfm-fm/model.pt", "(?s)pickle.*safetensors"),
+        ("npz", "torchfm-fm/model.pt", "(?s)pickle.*safetensors"),
         ("libfm", "spark-fm/model", "found a folder"),
         ("vw", "libfm-sgd/model.txt", "The formats are libfm, "),
     ],
@@ -131,6 +127,9 @@ def test_what_a_file_does_not_record_is_asked_for():
         (LIBFM, {"normalize": True}, "--normalize"),
         (LIBFM, {"field_sizes": [1, 2]}, "--field-sizes"),
         (CASES["xlearn-linear/model.bin"], {"normalize": True}, "--normalize"),
+        (LIBFM, {"kind": "wd"}, "--kind"),
+        (golden.LIBFFM, {"fields": ["a"]}, "--fields"),
+        (TORCHFM, {"pools": ["a=sum"]}, "--pool"),
         (golden.ALPHAFM_TEXT, {"vocabulary": GOLDEN / "README.md"}, "--vocabulary"),
     ],
 )

@@ -175,10 +175,12 @@ def test_torchfm_in_float64_is_the_same_model(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tensors: tensors | {"mlp.mlp.0.weight": V}, "holds 'mlp.mlp.0.weight'"),
-        (lambda tensors: tensors | {"ffm.embeddings.0.weight": V}, "field-aware"),
+        (lambda tensors: tensors | {"cn.w.0.weight": V}, "holds 'cn.w.0.weight', which torchfm's Factorization"),
         (lambda tensors: {"linear.bias": tensors["linear.bias"]}, "lacks embedding.embedding.weight"),
-        (lambda tensors: tensors | {"linear.fc.weight": V}, "expected the shapes"),
+        (
+            lambda tensors: tensors | {"linear.fc.weight": V},
+            "expected linear.fc.weight to have the shape [300, 1], found [4, 3]",
+        ),
     ],
 )
 def test_other_torchfm_networks_are_refused(change, message, tmp_path):

@@ -12,8 +12,10 @@ from itertools import groupby
 import numpy as np
 import pytest
 
+from fmserve import Model
 from fmserve.registry.publishing import publish
 from tests.importers.golden import CASES, LIBFM
+from tests.server.stores import put_live
 from tests.servers import Server
 from tests.support import need_shared, run_fmserve
 
@@ -34,6 +36,12 @@ def server(store):
         yield running
 
 
+def serve(model, server, store):
+    """These models have no fields in common, so `publish` would store them and not activate them."""
+    put_live(model, store)
+    assert server.reload() == model.version
+
+
 def scores(server, bodies):
     """Post the bodies in turn on one connection. httpx would take several times as long over thousands."""
     p_click = []
@@ -48,10 +56,24 @@ def scores(server, bodies):
 
 @pytest.mark.parametrize("case", CASES.values(), ids=str)
 def test_golden_models_match_their_trainers(case, server, store):
-    assert publish(case.model(), store) == server.reload()
+    serve(case.model(), server, store)
     rows, expected = case.requests(), case.expected()
     np.testing.assert_allclose(scores(server, [{"candidates": rows}]), expected, rtol=0, atol=case.tolerance)
     np.testing.assert_allclose(one_by_one(server, rows[ODD_ROWS]), expected[ODD_ROWS], rtol=0, atol=case.tolerance)
+
+
+@pytest.mark.parametrize(
+    "case", [case for name, case in CASES.items() if re.search("ffm|torchfm|deepctr", name)], ids=str
+)
+def test_networks_and_field_aware_models_match_however_a_row_is_split(case, server, store):
+    serve(case.model(), server, store)
+    random, bodies = np.random.default_rng(0), []
+    for row in case.requests():
+        shared, own = [], []
+        for item in row.items() if isinstance(row, dict) else row:
+            (shared if random.random() < 0.5 else own).append(item)
+        bodies.append({"features": type(row)(shared), "candidates": [type(row)(own)]})
+    np.testing.assert_allclose(scores(server, bodies), case.expected(), rtol=0, atol=case.tolerance)
 
 
 def one_by_one(server, rows):
@@ -100,5 +122,5 @@ def test_real_avazu_rows_match_libfm(send, avazu_model, server, store):
     with gzip.open(folder / "test.csv.gz", "rt", newline="") as log:
         rows = list(csv.DictReader(log))
     assert len(rows) == 5850
-    assert publish(avazu_model, store) == server.reload()
+    serve(Model.load(avazu_model), server, store)
     np.testing.assert_allclose(send(server, rows), np.loadtxt(folder / "libfm-expected.txt"), rtol=0, atol=1e-5)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from fmserve.cli.arguments import check_output
+from fmserve.cli.model import entry_form
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
 from fmserve.errors import InputError
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
 
 def import_(
     format_name: Annotated[
-        str, typer.Argument(metavar="FORMAT", help="libfm, xlearn, alphafm, spark, torchfm or npz (fastFM too).")
+        str,
+        typer.Argument(
+            metavar="FORMAT", help="libfm, libffm, xlearn, alphafm, spark, torchfm, deepctr or npz (fastFM too)."
+        ),
     ],
     path: Annotated[
         Path, typer.Argument(metavar="PATH", help="The trainer's file, gzipped or not, or Spark's folder.")
@@ -32,11 +36,29 @@ def import_(
     ] = None,
     normalize: Annotated[
         bool | None,
-        typer.Option("--normalize/--no-normalize", help="Needed for xLearn's FM, which normalises unless told not to."),
+        typer.Option("--normalize/--no-normalize", help="Needed for xLearn, which normalises unless told not to."),
     ] = None,
     field_sizes: Annotated[
         str | None, typer.Option(metavar="90,70,…", help="Needed for torchfm: the model's field_dims, in order.")
     ] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--kind", metavar="KIND", help="torchfm's fm, deepfm, wd, fnn, nfm or ffm; DeepCTR's deepfm or wd."
+        ),
+    ] = None,
+    fields: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B,…",
+            help="In the trainer's order: DeepCTR's one-valued fields, torchfm's names, or those of an FFM.",
+        ),
+    ] = "",
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=mean|sum", help="One of DeepCTR's lists. Give each, in the model's order."),
+    ] = None,
+    numeric: Annotated[str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers, in the model's order.")] = "",
     negative_rate: Annotated[
         float,
         typer.Option(metavar="R", help="The share of non-clicks that training kept. Scores are corrected for it."),
@@ -55,12 +77,28 @@ def import_(
     sizes = None if field_sizes is None else _sizes(field_sizes)
     check_output(output, "-o", *[source for source in (path, vocabulary, *(check or ())) if source])
 
-    from fmserve.importers.convert import Options, import_model
+    from fmserve.importers.convert import import_model
+    from fmserve.importers.options import Options
 
-    options = Options(vocabulary, link, normalize, sizes, negative_rate, check)
+    options = Options(
+        vocabulary,
+        link,
+        normalize,
+        sizes,
+        negative_rate,
+        check,
+        kind and kind.lower(),
+        _names(fields),
+        pool or (),
+        _names(numeric),
+    )
     imported = import_model(format_name, path, options, lambda title: progress_bar(f"{title:<19}"))
     imported.model.save(output)
     _report(imported, output)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _sizes(text: str) -> list[int]:
@@ -72,15 +110,17 @@ def _sizes(text: str) -> list[int]:
 
 def _report(imported: "Imported", output: Path) -> None:
     model, comparison, notes = imported
-    rows, k = model.V.shape
+    rows, k = model.row_count, model.factors
     normalised = ", normalised rows" if model.normalize else ""
     say(f"Wrote {output}, version {model.version}: {rows:,} rows, k = {k}, {model.link} link{normalised}.")
+    if model.family.name != "fm":
+        say(f"It is a {model.family.title}.")
     if model.has_vocabulary:
         count = len(model.vocabulary.fields)
         shown = ", ".join(repr(field.name) for field in model.fields(8)) + (", …" if count > 8 else "")
         say(f"Requests give its {count:,} field(s) by name: {shown}.")
     else:
-        say("It has no vocabulary, so requests give [row, x] pairs.")
+        say(f"It has no vocabulary, so requests give {entry_form(model)}.")
     if model.negative_rate == 1:
         say("Negative rate 1: training is assumed to have kept every non-click. If it did not, give --negative-rate.")
     else:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
@@ -10,6 +10,9 @@ from rich.filesize import decimal
 from fmserve.cli.arguments import ModelArgument, NameOption
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.store import DEFAULT_NAME
+
+if TYPE_CHECKING:
+    from fmserve.models.model import Model
 
 _MOST_FIELDS = 200
 
@@ -29,14 +32,15 @@ def inspect(source: ModelArgument, name: NameOption = DEFAULT_NAME) -> None:
     facts = {
         "version": model.version,
         "size": decimal(len(model.container.mapping or b"")),
-        "rows": f"{len(model.w):,}",
-        "factors": model.V.shape[1],
+        "family": model.family.title,
+        "rows": f"{model.row_count:,}",
+        "factors": model.factors,
         "w0": f"{model.w0:.6g}",
         "link": model.link,
-        "normalisation": "xLearn's" if model.normalize else "none",
+        "normalisation": "by the row's length" if model.normalize else "none",
         "negative rate": f"{model.negative_rate:g}",
         "about": _plain(json.dumps(model.about, ensure_ascii=False)),
-        "fields": f"{len(vocabulary.fields):,}" if model.has_vocabulary else "none: it takes [row, x] pairs",
+        "fields": f"{len(vocabulary.fields):,}" if model.has_vocabulary else f"none: it takes {entry_form(model)}",
     }
     for title, fact in facts.items():
         print(f"{title:<15} {fact}")
@@ -62,6 +66,11 @@ def export(
     with progress_bar("Exporting") as progress:
         count = export_embeddings(model, output, progress)
     say(f"Wrote {count:,} vectors to embeddings.npz, vectors.tsv and metadata.tsv in {output}.")
+
+
+def entry_form(model: "Model") -> str:
+    """How a request gives the entries of a model that has no vocabulary."""
+    return "[field, row, x] triples" if model.family.numbered_fields else "[row, x] pairs"
 
 
 def _plain(text: str) -> str:

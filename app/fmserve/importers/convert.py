@@ -1,31 +1,38 @@
 """From a trainer's file, and what the user says of it, to a model. Nothing that changes a score is guessed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fmserve.errors import InputError, quote
-from fmserve.features.vocabulary import Vocabulary
-from fmserve.files import Progress, Stage, opened, unwatched
-from fmserve.importers import alphafm, libfm, names, npz, rows, torchfm, xlearn
+import numpy as np
+
+from fmserve.errors import InputError, faults_in, listed, quote
+from fmserve.features.vocabulary import NO_VOCABULARY, Vocabulary
+from fmserve.files import Progress, Stage, Stream, opened, unwatched
+from fmserve.importers import alphafm, deepctr, libffm, libfm, names, npz, rows, torchfm, xlearn
+from fmserve.importers.id_fields import expect_same_fields, vocabulary_of_ids
+from fmserve.importers.id_rows import IdRows
+from fmserve.importers.options import Options
 from fmserve.importers.recognise import expect_format
 from fmserve.importers.replay import Comparison, replay
-from fmserve.importers.weights import FIELD_AWARE, ImportedWeights
+from fmserve.importers.weights import ImportedWeights
+from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
+from fmserve.models.network.building import network_model
+from fmserve.models.network.reference import PADDING_ROW
 
-_FILE_READERS = {
+_FILE_READERS: dict[str, Callable[[Stream], ImportedWeights]] = {
     "libfm": libfm.read,
+    "libffm": libffm.read,
     "xlearn": xlearn.read,
     "alphafm": alphafm.read,
-    "torchfm": torchfm.read,
     "npz": npz.read,
 }
-FORMATS = (*_FILE_READERS, "spark")
+_STATE_DICT_READERS = {"torchfm": torchfm.read, "deepctr": deepctr.read}
+FORMATS = (*_FILE_READERS, *_STATE_DICT_READERS, "spark")
 _NOT_FORMATS = {
-    "libffm": f"a libffm file {FIELD_AWARE}",
     "myfm": npz.MYFM,
     "fastfm": "use `fmserve import npz`, after numpy.savez(path, w0_=fm.w0_, w_=fm.w_, V_=fm.V_)",
 }
@@ -34,6 +41,7 @@ _ROW_PARSERS: dict[str, rows.RowParser] = {
     "Spark": rows.libsvm_from_one,
     "fastFM": rows.libsvm_summed,
 }
+_ORDER_OPTIONS = {"torchfm": "--field-sizes", "DeepCTR": "--fields, --pool and --numeric, and how each list is pooled"}
 _NEEDS_LINK = (
     "a libFM file does not record its link. "
     "Give --link logistic if it was trained with `-method sgd` or `sgda`, or --link probit for `-method als`"
@@ -42,19 +50,10 @@ _NEEDS_NORMALIZE = (
     "an xLearn file does not record whether rows were normalised. "
     "Give --no-normalize if it was trained with `--no-norm`, or else --normalize"
 )
-_NEEDS_FIELD_SIZES = (
-    "a torchfm file does not record its fields. Give the model's field_dims in order, as in --field-sizes 90,70,50"
+_NEEDS_KIND = (
+    "DeepFM and Wide&Deep have the same keys, so the file does not record which it is. "
+    "Give --kind deepfm, or --kind wd for a model without the FM's pairs"
 )
-
-
-@dataclass(frozen=True)
-class Options:
-    vocabulary: Path | None = None
-    link: LinkName | None = None
-    normalize: bool | None = None
-    field_sizes: Sequence[int] | None = None
-    negative_rate: float = 1.0
-    check: tuple[Path, Path] | None = None
 
 
 class Imported(NamedTuple):
@@ -66,6 +65,12 @@ class Imported(NamedTuple):
 class _Setting(NamedTuple):
     link: LinkName
     normalize: bool
+    has_pairs: bool  # Of a network.
+
+
+class _Naming(NamedTuple):
+    vocabulary: Vocabulary
+    field_numbers: Sequence[int]  # Of a field-aware model: for each field of the vocabulary.
 
 
 def import_model(
@@ -81,17 +86,17 @@ def import_model(
             f"not {options.negative_rate:g}"
         )
     # Names come first, so that the scratch memory for indexing them is free again before the weights arrive.
-    given = names.read(options.vocabulary, stage) if options.vocabulary and format_name != "alphafm" else None
+    names_rows = options.vocabulary and format_name not in ("alphafm", "deepctr")
+    given = names.read(options.vocabulary, stage) if options.vocabulary and names_rows else None
     with stage("Reading the weights") as progress:
         weights = _read(format_name, path, options, progress)
-    vocabulary = given.fitted(len(weights.w)) if given else weights.vocabulary
-    if weights.trainer == "torchfm":
-        sizes = _field_sizes(options.field_sizes, len(weights.w))
-        vocabulary = vocabulary or torchfm.fields(sizes)
+    if options.vocabulary and format_name == "deepctr":
+        given = names.read_ids(options.vocabulary, weights.id_fields, stage)
+    naming = _users_naming(weights, given, options) if given else _trainers_naming(weights)
 
     setting, comparison = _settle(weights, options, stage)
     with stage("Building the model") as progress:
-        model = _build(weights, vocabulary, setting, options.negative_rate)
+        model = _build(weights, naming, setting, options.negative_rate)
         progress(1, 1)
     return Imported(model, comparison, list(_notes(weights, options)))
 
@@ -109,32 +114,64 @@ def _read(format_name: str, path: Path, options: Options, progress: Progress) ->
             raise InputError("expected the folder that Spark's `model.save` wrote, found a file")
         if format_name == "libfm" and not (options.link or options.check):  # known before a long read
             raise InputError(_NEEDS_LINK)
+        if format_name in _STATE_DICT_READERS:
+            return _STATE_DICT_READERS[format_name](stream, options)
         return _FILE_READERS[format_name](stream)
 
 
-def _field_sizes(sizes: Sequence[int] | None, row_count: int) -> Sequence[int]:
-    if not sizes:
-        raise InputError(f"{_NEEDS_FIELD_SIZES}. They add up to {row_count:,}")
-    if sum(sizes) != row_count:
-        raise InputError(f"--field-sizes adds up to {sum(sizes):,}, but the model has {row_count:,} rows")
-    return sizes
+def _trainers_naming(weights: ImportedWeights) -> _Naming:
+    if weights.id_fields:
+        return _Naming(vocabulary_of_ids(weights.id_fields), range(len(weights.id_fields)))
+    return _Naming(weights.vocabulary or NO_VOCABULARY, ())
+
+
+def _users_naming(weights: ImportedWeights, given: names.Names, options: Options) -> _Naming:
+    vocabulary = given.fitted(len(weights.w))
+    if not weights.network and not weights.is_field_aware:
+        return _Naming(vocabulary, ())
+    if not weights.id_fields:
+        return _Naming(vocabulary, _field_numbers(vocabulary, options.fields, weights.V.shape[1]))
+    with faults_in(given.path):
+        expect_same_fields(vocabulary, weights.id_fields)
+    return _Naming(vocabulary, range(len(weights.id_fields)))
+
+
+def _field_numbers(vocabulary: Vocabulary, fields: Sequence[str], count: int) -> list[int]:
+    """Each of `fields` is NAME=NUMBER, or a name whose number is its place in the list."""
+    numbers: dict[str, int] = {}
+    for place, field in enumerate(fields):
+        name, _, number = field.partition("=")
+        number = number or str(place)
+        if name in numbers or not (number.isdecimal() and len(number) < 10 and int(number) < count):
+            raise InputError(f"--fields must give {quote(name)} one number, from 0 to {count - 1}")
+        numbers[name] = int(number)
+    known = [vocabulary.field_name(field) for field in range(len(vocabulary.fields))]
+    if unnumbered := [name for name in known if name not in numbers]:
+        raise InputError(
+            f"a field-aware file does not record which number each field had in training, and {listed(unnumbered)} "
+            "need one. Give --fields A,B,… in the order of their numbers from 0, or as A=0,B=3"
+        )
+    return [numbers[name] for name in known]
 
 
 def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_Setting, Comparison | None]:
-    """The link and the normalisation, as the file and the user give them, checked if there are rows to check."""
+    """The setting as the file and the user give it, checked if there are rows to check."""
     if weights.link_is_fixed and options.link not in (None, weights.link):
         raise InputError(
             f"{weights.trainer} always predicts with the {weights.link} link, "
             f"so --link {options.link} would change every score. Leave it out"
         )
+    if weights.trainer == "libffm" and options.normalize not in (None, weights.normalize):
+        trained = "with" if weights.normalize else "without"
+        raise InputError(f"this file records that it was trained {trained} normalisation. Leave the option out")
     link = options.link or weights.link
-    normalize = options.normalize if weights.may_normalize else False
-    if link is None or normalize is None:
-        missing = _NEEDS_LINK if link is None else _NEEDS_NORMALIZE
+    normalize = options.normalize if weights.normalize is None else weights.normalize
+    if link is None or normalize is None or (weights.may_have_pairs and not options.kind):
+        missing = _NEEDS_LINK if link is None else _NEEDS_NORMALIZE if normalize is None else _NEEDS_KIND
         matching = options.check and _matching_option(weights, options, None, stage)
         raise InputError(f"{missing}. The checked rows match with {matching}" if matching else missing)
 
-    setting = _Setting(link, normalize)
+    setting = _Setting(link, normalize, options.kind == "deepfm")
     if not options.check:
         return setting, None
     comparison = _compare(weights, options, setting, stage)
@@ -142,7 +179,7 @@ def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_
         if matching := _matching_option(weights, options, setting, stage):
             advice = f"They all match with {matching}."
         else:
-            order = " Check the order of --field-sizes." if weights.trainer == "torchfm" else ""
+            order = f" Check the order of {_ORDER_OPTIONS[weights.trainer]}." if weights.id_fields else ""
             advice = (
                 f"{weights.caveat} No other setting matches.{order} "
                 "The predictions must be this very model's, for these rows, with no negative-rate correction."
@@ -155,11 +192,13 @@ def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_
 
 
 def _matching_option(weights: ImportedWeights, options: Options, tried: _Setting | None, stage: Stage) -> str | None:
-    choices = {}
-    if weights.may_normalize:
-        choices = {"--normalize": _Setting("logistic", True), "--no-normalize": _Setting("logistic", False)}
+    plain, choices = _Setting("logistic", False, False), {}
+    if weights.normalize is None:
+        choices = {"--normalize": plain._replace(normalize=True), "--no-normalize": plain}
     elif not weights.link_is_fixed:
-        choices = {"--link logistic": _Setting("logistic", False), "--link probit": _Setting("probit", False)}
+        choices = {"--link logistic": plain, "--link probit": plain._replace(link="probit")}
+    elif weights.may_have_pairs:
+        choices = {"--kind deepfm": plain._replace(has_pairs=True), "--kind wd": plain}
     matching = [
         option
         for option, setting in choices.items()
@@ -170,36 +209,55 @@ def _matching_option(weights: ImportedWeights, options: Options, tried: _Setting
 
 def _compare(weights: ImportedWeights, options: Options, setting: _Setting, stage: Stage) -> Comparison:
     assert options.check
-    parse = _ROW_PARSERS.get(weights.trainer, rows.libsvm)
-    if weights.trainer == "torchfm" and options.field_sizes:
-        parse = rows.field_ids(options.field_sizes)
+    parse = rows.libffm if weights.is_field_aware else _ROW_PARSERS.get(weights.trainer, rows.libsvm)
+    if weights.id_fields:
+        parse = IdRows(weights.id_fields, by_name=weights.trainer == "DeepCTR").parse
     with stage("Replaying the rows") as progress:
         # The model as its trainer knew it: without the user's names, and without the correction.
-        return replay(_build(weights, weights.vocabulary, setting, 1.0), *options.check, parse, progress)
+        return replay(_build(weights, _trainers_naming(weights), setting, 1.0), *options.check, parse, progress)
 
 
-def _build(weights: ImportedWeights, vocabulary: Vocabulary | None, setting: _Setting, negative_rate: float) -> Model:
-    return Model.build(
-        weights.w0,
-        weights.w,
-        weights.V,
-        vocabulary,
+def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negative_rate: float) -> Model:
+    about = {"imported_from": weights.trainer}
+    if weights.network:
+        network = weights.network._replace(has_pairs=setting.has_pairs)
+        return network_model(Model, network, naming.vocabulary, negative_rate, about)
+    return Model.of_family(
+        "ffm" if weights.is_field_aware else "fm",
+        float(weights.w0),
+        {"w": weights.w, "V": weights.V, "field_numbers": np.array(naming.field_numbers)},
+        naming.vocabulary,
         link=setting.link,
         normalize=setting.normalize,
-        negative_rate=negative_rate,
-        about={"imported_from": weights.trainer},
-        copy=False,
+        negative_rate=float(negative_rate),
+        about=about,
     )
 
 
 def _notes(weights: ImportedWeights, options: Options) -> Iterator[str]:
-    if options.normalize and not weights.may_normalize:
-        yield "--normalize has no effect: only xLearn's FM normalises its rows."
-    if options.field_sizes and weights.trainer != "torchfm":
-        yield "--field-sizes has no effect: only torchfm's models need it."
+    takes_fields = weights.id_fields or (weights.is_field_aware and options.vocabulary)
+    for option, is_idle in {
+        "--normalize": options.normalize and weights.normalize is False,
+        "--field-sizes": options.field_sizes and weights.trainer != "torchfm",
+        "--kind": options.kind and not weights.id_fields,
+        "--fields": options.fields and not takes_fields,
+        "--pool": options.pools and weights.trainer != "DeepCTR",
+        "--numeric": options.numeric and weights.trainer != "DeepCTR",
+    }.items():
+        if is_idle:
+            yield f"{option} has no effect on this {weights.trainer} model."
     if options.vocabulary and weights.vocabulary:
         yield f"--vocabulary has no effect: {weights.trainer}'s file names its features."
     if weights.trainer == "Spark" and not options.vocabulary:
         yield "Rows count from 0: index i of a Spark libsvm file is row i − 1 in a request."
     if weights.caveat and not options.check:
         yield f"{weights.caveat} --check can tell."
+    elif weights.caveat and weights.network:
+        yield weights.caveat
+    if weights.network and (weights.network.pooling[:, PADDING_ROW] != ABSENT).any():
+        yield "Id 0 in a list is padding. For a list with a length_name, use --pool NAME=mean:length or sum:length."
+    if weights.network:
+        yield (
+            "A missing or unseen value gets a vector of zeros, which the network never met in training, "
+            "unless --vocabulary names a row for it: `field=` or `field=(rare)`."
+        )

@@ -1,19 +1,21 @@
 """Vocabulary files: lines of `name<TAB>row`. A block of lines is split as arrays, with no Python object a line."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, faults_in, quote
+from fmserve.errors import InputError, faults_in, listed, quote
 from fmserve.features.growing import Growing, GrowingTexts
 from fmserve.features.spellings import with_composed_names
 from fmserve.features.texts import Texts
 from fmserve.features.values import parse_numbers
 from fmserve.features.vocabulary import MAX_ROWS, Vocabulary, from_names
 from fmserve.files import Stage, Stream, blocks, opened
+from fmserve.importers.id_fields import IdField, first_rows
 
 # A header is known by its second cell, so that a first entry with a damaged row is never dropped for one.
 # Lines of one cell above it are a title.
@@ -49,6 +51,33 @@ class Names(NamedTuple):
 def read(path: Path, stage: Stage) -> Names:
     with stage("Reading the names") as progress, opened(path, progress) as stream:
         texts, rows, lines = _entries(stream)
+    return _indexed(path, texts, rows, lines, stage)
+
+
+def read_ids(path: Path, fields: Sequence[IdField], stage: Stage) -> Names:
+    """Lines of `name<TAB>id`, counted within the name's own field. A field that no line names keeps its ids."""
+    starts = {field.name: (field, start) for field, start in zip(fields, first_rows(fields), strict=False)}
+    with stage("Reading the names") as progress, opened(path, progress) as stream:
+        texts, rows, lines = _entries(stream)
+        tables, unnamed = [field.name for field in fields if not field.is_number], dict(starts)
+        for index in range(texts.count):
+            name = texts.at(index).partition("=")[0]
+            if name not in starts or starts[name][0].is_number:
+                raise InputError(f"line {lines[index]}: the model has ids for {listed(tables)}, not for {quote(name)}")
+            field, start = starts[name]
+            if rows[index] >= field.size:
+                raise InputError(f"line {lines[index]}: {name} has ids from 0 to {field.size - 1}, not {rows[index]}")
+            rows[index] += start
+            unnamed.pop(name, None)
+    names = GrowingTexts()
+    names.add(texts)
+    for field, start in unnamed.values():
+        names.add(Texts.of(field.name if field.is_number else f"{field.name}={id_}" for id_ in range(field.size)))
+        rows = np.append(rows, start + np.arange(field.size))
+    return _indexed(path, names.texts(), rows, np.pad(lines, (0, len(rows) - len(lines))), stage)
+
+
+def _indexed(path: Path, texts: Texts, rows: NDArray[np.int64], lines: NDArray[np.int64], stage: Stage) -> Names:
     with stage("Indexing the names") as progress, faults_in(path):
         spelt, origins = with_composed_names(texts)
         vocabulary = from_names(spelt, rows[origins], lambda index: f"line {lines[origins[index]]}")

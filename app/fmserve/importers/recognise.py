@@ -4,16 +4,18 @@ import re
 
 from fmserve.errors import InputError
 from fmserve.files import Stream
-from fmserve.importers.weights import FIELD_AWARE
 
 PYTORCH_PICKLE = (
-    "this is a PyTorch pickle, and loading a pickle can run code. Save it with "
-    "safetensors.torch.save_file(model.state_dict(), 'model.safetensors'), and use `fmserve import torchfm`"
+    "this is a PyTorch pickle, and loading a pickle can run code. Where you trust it, convert it with these lines, "
+    "and give the result to `fmserve import torchfm` or `deepctr`:\n"
+    "    import torch, safetensors.torch\n"
+    "    saved = torch.load(PATH, map_location='cpu', weights_only=False)\n"
+    "    state = saved.state_dict() if isinstance(saved, torch.nn.Module) else saved\n"
+    "    safetensors.torch.save_file({key: value.clone() for key, value in state.items()}, 'model.safetensors')"
 )
-_LIBFFM = f"this looks like a libffm file, which {FIELD_AWARE}"
 _PICKLE = (
     "this is a pickle, and loading a pickle can run code. Where you trust it, load it yourself, save its weights "
-    "with numpy.savez(path, w0=w0, w=w, V=V), and use `fmserve import npz`. For torchfm, save safetensors"
+    "with numpy.savez(path, w0=w0, w=w, V=V), and use `fmserve import npz`"
 )
 
 # The first pattern that matches decides. Each leads to a format or to a refusal.
@@ -21,14 +23,15 @@ _FORMATS = {
     rb"(\xef\xbb\xbf)?#(global bias|unary interactions|pairwise interactions)": "libfm",
     rb"(\xef\xbb\xbf)?bias: |[\x02\x03\x06]\0{7}(fm|ffm|linear)": "xlearn",
     rb"(\xef\xbb\xbf)?bias [-\d]|\x01\0{7}[\x04\x08]\0{7}": "alphafm",
-    rb".{3}\0{5}\{\"": "torchfm",
+    rb".{3}\0{5}\{\"": "torchfm",  # Or DeepCTR's: each reader knows the other's keys.
     rb"PK\x03\x04(?!.{26}[\w .-]*/data\.pkl)": "npz",
+    # libffm has no magic number: n, then few fields, a small k and a flag, none of the counts 0.
+    rb"(?!\0{4}).{4}(?!\0\0)..\0\0(?!\0\0).[\0-\x0f]\0\0[\0\x01]": "libffm",
 }
 _REFUSALS = {
     rb"\Z": "byte 0: the file is empty",
-    rb"PK\x03\x04": PYTORCH_PICKLE,
-    # libffm has no magic number: n, then few fields, a small k and a flag, none of the counts 0.
-    rb"(?!\0{4}).{4}(?!\0\0)..\0\0(?!\0\0).[\0-\x0f]\0\0[\0\x01]": _LIBFFM,
+    rb"PK\x03\x04|\x80\x02\x8a\x0al\xfc\x9cF": PYTORCH_PICKLE,
+    rb"\x89HDF": "this is an HDF5 file, as Keras saves. Of DeepCTR's models, only DeepCTR-Torch's are imported",
     rb"\x80[\x02-\x05]|\([dl]p\d|c[\w.]+\n\w+\n": _PICKLE,
     rb"PAR1": "this is a Parquet file. Give `fmserve import spark` the whole folder that Spark saved",
     rb"\x93NUMPY": "this is a single array. Save all three with numpy.savez(path, w0=w0, w=w, V=V)",
@@ -40,8 +43,9 @@ def expect_format(stream: Stream, expected: str) -> None:
     head = stream.peek(512)[:512]
     for pattern, found in _FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
-            if found != expected:
-                raise InputError(f"this file is in the format {found}, not {expected}. Use `fmserve import {found}`")
+            if found != expected and (found, expected) != ("torchfm", "deepctr"):
+                command = f"`fmserve import {found}`" + (" or `deepctr`" if found == "torchfm" else "")
+                raise InputError(f"this file is in the format {found}, not {expected}. Use {command}")
             return
     for pattern, refusal in _REFUSALS.items():
         if re.match(pattern, head, re.DOTALL):

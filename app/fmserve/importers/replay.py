@@ -39,7 +39,8 @@ class Comparison:
 def replay(model: Model, rows: Path, predictions: Path, parse: RowParser, progress: Progress) -> Comparison:
     comparison = Comparison()
     # A request of unknown features alone is refused, where a trainer scores it. A known one with x = 0 adds nothing.
-    nothing = (model.fields(1)[0].name if model.has_vocabulary else 0, 0.0)
+    feature = [model.fields(1)[0].name] if model.has_vocabulary else [0, 0] if model.family.numbered_fields else [0]
+    nothing = (*feature, 0.0)
     with closing(_cases(rows, predictions, parse, progress)) as cases:
         while batch := list(islice(cases, _ROWS_AT_ONCE)):
             try:
@@ -78,5 +79,5 @@ def _cases(rows: Path, predictions: Path, parse: RowParser, progress: Progress) 
                 )
             if not math.isnan(prediction[1]):
                 yield _Case(row[0], row[1], prediction[1])
-            elif any(x for _, x in row[1]):  # only a row of zeros, which xLearn cannot normalise, excuses NaN
+            elif any(entry[-1] for entry in row[1]):  # only a row of zeros, which xLearn cannot normalise, excuses NaN
                 raise InputError(f"{predictions}: line {prediction[0]}: expected a probability, found NaN")

@@ -1,38 +1,38 @@
 """A trainer's own input rows and predictions, read as that trainer means them."""
 
 import math
-import re
-from collections.abc import Callable, Generator, Sequence
-from itertools import accumulate
+from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fmserve.errors import InputError, quote
 from fmserve.features.libsvm import split_libsvm
 from fmserve.features.texts import Texts
 from fmserve.files import Progress, numbered_lines, unwatched
 
-Pairs = list[tuple[int | str, float]]
-RowParser = Callable[[str], Pairs]
+Pairs = list[tuple[Any, ...]]  # Each is (feature, x), or (field, row, x).
+RowParser = Callable[[str], Pairs | None]  # None stands for a header.
 Parsed = TypeVar("Parsed")
 
 
 def parsed_lines(
-    path: Path, parse: Callable[[str], Parsed], progress: Progress = unwatched
+    path: Path, parse: Callable[[str], Parsed | None], progress: Progress = unwatched
 ) -> Generator[tuple[int, Parsed], None, None]:
-    for number, text in numbered_lines(path, progress):
+    for line, text in numbered_lines(path, progress):
         if text.strip(" \t,;") and not text.startswith("#"):
             try:
-                yield number, parse(text.strip(" \t"))
+                parsed = parse(text.strip(" "))
             except InputError as error:
-                raise InputError(f"{path}: line {number}: {error}") from None
+                raise InputError(f"{path}: line {line}: {error}") from None
+            if parsed is not None:
+                yield line, parsed
 
 
 def named(text: str) -> Pairs:
     """`label name:x name:x …`, as alphaFM reads it."""
     row = split_libsvm(Texts.of([text]))
     if label := row.labels.at(0):
-        _number(label)
+        number(label)
     xs = row.x.tolist()
     for index, x in enumerate(xs):
         if math.isnan(x):
@@ -42,7 +42,7 @@ def named(text: str) -> Pairs:
 
 def libsvm(text: str) -> Pairs:
     """`label row:x row:x …`, in which a repeated row stays two entries."""
-    return [(_whole(str(name)), x) for name, x in named(text.partition("#")[0])]
+    return [(whole(str(name)), x) for name, x in named(text.partition("#")[0])]
 
 
 def libsvm_summed(text: str) -> Pairs:
@@ -60,20 +60,17 @@ def libsvm_from_one(text: str) -> Pairs:
     return pairs
 
 
-def field_ids(sizes: Sequence[int]) -> RowParser:
-    """torchfm's rows: one id a field, counted from 0 within it."""
-    first_rows = [0, *accumulate(sizes)]
-
-    def parse(text: str) -> Pairs:
-        ids = [_id(cell.strip('" ')) for cell in re.split("[,;\t]", text.rstrip(",;"))]
-        if len(ids) != len(sizes):
-            raise InputError(f"found {len(ids)} ids, and --field-sizes gives {len(sizes)} fields")
-        for field, (id_, size) in enumerate(zip(ids, sizes, strict=True)):
-            if id_ >= size:
-                raise InputError(f"f{field} has the id {id_}, and --field-sizes gives it ids from 0 to {size - 1}")
-        return [(first + id_, 1.0) for first, id_ in zip(first_rows, ids, strict=False)]
-
-    return parse
+def libffm(text: str) -> Pairs:
+    """`label field:row:x field:row:x …`, with or without the label."""
+    words = text.partition("#")[0].split()
+    if ":" not in words[0]:
+        number(words.pop(0))
+    entries: Pairs = []
+    for word in words:
+        if len(parts := word.split(":")) != 3:
+            raise InputError(f"expected field:row:number, found {quote(word)}")
+        entries.append((whole(parts[0]), whole(parts[1]), number(parts[2])))
+    return entries
 
 
 def probability(text: str) -> float:
@@ -81,7 +78,7 @@ def probability(text: str) -> float:
     words = text.split()
     if len(words) not in (1, 2):
         raise InputError(f"expected a probability, found {quote(text)}")
-    p = _number(words[-1])
+    p = number(words[-1])
     if p < 0 or p > 1:
         raise InputError(
             f"{quote(words[-1])} is no probability. xLearn writes raw scores without `--sigmoid`, "
@@ -90,20 +87,14 @@ def probability(text: str) -> float:
     return p
 
 
-def _number(word: str) -> float:
+def number(word: str) -> float:
     try:
         return float(word)
     except ValueError:
         raise InputError(f"expected a number, found {quote(word)}") from None
 
 
-def _id(cell: str) -> int:
-    """`numpy.savetxt` writes ids as floats."""
-    number = _number(cell)
-    return _whole(str(int(number)) if number.is_integer() else cell)
-
-
-def _whole(word: str) -> int:
+def whole(word: str) -> int:
     if not (word.isascii() and word.isdigit() and len(word) <= 20):
         raise InputError(f"expected a whole number from 0 up, found {quote(word)}")
     return int(word)

@@ -1,5 +1,6 @@
 """What every format is read into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,16 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.vocabulary import Vocabulary
+from fmserve.importers.id_fields import IdField
 from fmserve.models.link import LinkName
+from fmserve.models.network.reference import Network
 
 # A larger k in a header is damage, and must not decide how much is allocated.
 MAX_FACTORS = 4096
 NOT_A_WEIGHT = "not a finite number that float32 can hold"
 ONLY_CLASSIFIERS = "is a regression model, whose output is no probability"
-FIELD_AWARE = (
-    "is a field-aware model (FFM), which has one vector for each feature and field, and fmserve serves plain "
-    "factorization machines. Train one with `xlearn_train -s 1` or `fmserve train`"
-)
 
 
 @dataclass(frozen=True)
@@ -26,12 +25,19 @@ class ImportedWeights:
     trainer: str
     w0: float
     w: NDArray[np.float32]
-    V: NDArray[np.float32]
+    V: NDArray[np.float32]  # [n, k], or [n, fields, k] in a field-aware model
     vocabulary: Vocabulary | None = None
     link: LinkName | None = "logistic"  # None: the user must say
     link_is_fixed: bool = True
-    may_normalize: bool = False  # True: the user must say whether it does
+    normalize: bool | None = False  # None: the user must say
+    id_fields: Sequence[IdField] = ()
+    network: Network | None = None
+    may_have_pairs: bool = False  # True: the user must say whether the network does
     caveat: str = ""  # a way in which the file may differ from the trainer's model, and cannot show it
+
+    @property
+    def is_field_aware(self) -> bool:
+        return self.V.ndim == 3
 
 
 def first_unfit(numbers: NDArray[Any]) -> int | None:

@@ -27,14 +27,6 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     input: NetInput
 
 
-def as_stored(network: Network) -> tuple[Arrays, dict[str, Any]]:
-    """Its arrays and its settings, for `Model.of_family`."""
-    widths = [network.layers[0][0].shape[1], *(len(b) for _, b in network.layers)]
-    flat = np.concatenate([array.reshape(-1) for layer in network.layers for array in layer])
-    arrays = {"w": network.w, "V": network.V, "pooling": network.pooling, "widths": np.array(widths), "layers": flat}
-    return arrays, msgspec.structs.asdict(_Settings(network.has_pairs, network.net_input))
-
-
 class NetworkFamily:
     name: ClassVar[str] = "network"
     layout: ClassVar[Layout] = {

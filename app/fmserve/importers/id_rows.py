@@ -1,0 +1,60 @@
+"""The rows that a PyTorch model was given, as CSV: an id, a list of ids or a number for each field."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+
+from fmserve.errors import InputError, listed, quote
+from fmserve.importers.id_fields import IdField
+from fmserve.importers.rows import Pairs, number, whole
+
+
+class IdRows:
+    """Reads one file. Its columns are the fields in order, under any header or none, unless they go `by_name`."""
+
+    def __init__(self, fields: Sequence[IdField], by_name: bool) -> None:
+        self._fields, self._by_name = fields, by_name
+        self._separator = ""
+        self._columns: Sequence[int] = range(len(fields))
+        self._width = len(fields)
+
+    def parse(self, line: str) -> Pairs | None:
+        """None for the header."""
+        is_first = not self._separator
+        self._separator = self._separator or max(",;\t", key=line.count)
+        try:
+            cells = [
+                cell.strip() for cell in next(csv.reader([line], delimiter=self._separator, skipinitialspace=True))
+            ]
+        except csv.Error as error:
+            raise InputError(str(error)) from None
+        if is_first and self._by_name:
+            self._read_header(cells)
+            return None
+        if is_first and not any(re.match(r"[-+.]?\d", cell) for cell in cells):
+            if len(cells) < self._width:
+                raise InputError(f"expected {self._width} ids, or a header of as many names, found {quote(line)}")
+            return None
+        if len(cells) < self._width or any(cells[self._width :]):
+            expected = "the header has" if self._by_name else "--field-sizes gives"
+            raise InputError(f"found {len(cells)} ids, and {expected} {self._width} fields")
+        placed = zip(self._fields, self._columns, strict=True)
+        return [pair for field, column in placed for pair in self._pairs(field, cells[column])]
+
+    def _read_header(self, cells: list[str]) -> None:
+        if absent := [field.name for field in self._fields if field.name not in cells]:
+            raise InputError(f"expected a header that names every field, and {listed(cells)} lacks {listed(absent)}")
+        self._columns = [cells.index(field.name) for field in self._fields]
+        self._width = max(index for index, cell in enumerate(cells) if cell) + 1
+
+    def _pairs(self, field: IdField, cell: str) -> Iterator[tuple[str, float]]:
+        if field.is_number:
+            yield field.name, number(cell)
+            return
+        for word in re.findall(r"[^\s|,\[\]]+", cell) if field.is_list else [cell]:
+            value = number(word)  # `numpy.savetxt` writes ids as floats.
+            id_ = whole(str(int(value)) if value.is_integer() else word)
+            if id_ >= field.size:
+                source = "its table" if self._by_name else "--field-sizes"
+                raise InputError(f"{field.name} has the id {id_}, and {source} gives it ids from 0 to {field.size - 1}")
+            yield f"{field.name}={id_}", 1.0
