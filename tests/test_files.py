@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from fmserve.files import save_atomically
+from fmserve.files import compression_of, save_atomically
 
 KILLED_WHILE_SAVING = """
 import os, sys
@@ -42,3 +42,7 @@ def test_the_next_save_removes_what_a_killed_one_left_but_not_a_running_ones_fil
         "first.fm": b"first",
         "second.fm": b"second",
     }
+
+
+def test_the_length_of_a_safetensors_header_is_no_compression():
+    assert compression_of((0x9C78).to_bytes(8, "little") + b'{"a') is None

@@ -29,7 +29,7 @@ _COMPRESSIONS = {
     "xz": rb"\xfd7zXZ\x00",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "lz4": rb"\x04\x22\x4d\x18",
-    "deflate": rb"\x78\x9c",
+    "deflate": rb"(?s)\x78\x9c(?!..\x00{4})",  # Not the length that a safetensors file starts with.
 }
 # Patterns for the files that mark a folder as a table which keeps its deleted and replaced rows.
 HISTORY_MARKERS = {"_delta_log/*": "Delta Lake", ".hoodie/*": "Hudi", "metadata/*.metadata.json": "Iceberg"}

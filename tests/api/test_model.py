@@ -67,6 +67,8 @@ def test_a_fault_in_a_data_frame_is_placed(model):
         model.score(pd.DataFrame({"price": [1, "free"]}))
     with pytest.raises(fmserve.FmserveError, match="column 'ad' holds a value of the type set"):
         model.score(pd.DataFrame({"ad": [{1}]}))
+    with pytest.raises(fmserve.FmserveError, match="not this Series"):
+        model.score(pd.Series([7]))
     with pytest.warns(IgnoredWarning, match="lacks these fields"):
         model.score(pd.DataFrame({"ad": [7]}))
 

@@ -25,6 +25,8 @@ def rows_of(values, **options):
         (["Sa\u0303o"], "S\u00e3o"),
         (["S\u00e3o"], "Sa\u0303o"),
         (["shoes  "], "shoes"),
+        (["New\u00a0York"], "New York"),
+        (["01:02:00.000000"], "01:02:00"),
         (["07", "23"], "7"),
         (["t", "f"], "true"),
         (["1", "0"], "true"),

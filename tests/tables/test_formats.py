@@ -6,6 +6,8 @@ import lzma
 import zlib
 from decimal import Decimal
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -164,6 +166,11 @@ def test_numbers_booleans_and_lists_go_by_the_value_table(save):
     columns = {"n": [7.0, 1e-7], "flag": [True, None], "tags": [[1, 2], None], "price": [Decimal("0.50"), None]}
     assert read(save(parquet_bytes(**columns))) == expected
     assert read(save(parquet_bytes(n=[float("nan")]))) == [{"n": ""}]
+
+
+def test_types_that_json_lacks_are_their_usual_text():
+    frame = pd.DataFrame({"month": pd.period_range("2020-01", periods=1, freq="M"), "band": pd.cut([1], [0, 2])})
+    assert read(frame.assign(half=np.float16(0.1))) == [{"month": "2020-01", "band": "(0, 2]", "half": "0.1"}]
 
 
 def test_a_column_as_texts_refuses_lists(save):

@@ -39,6 +39,11 @@ def test_a_map_is_an_object(tmp_path):
     assert read(pa.table({"f": maps}).slice(2)) == [{"f.geo": "NO"}]
 
 
+def test_integers_keep_every_digit():
+    for number in (2**63 - 1, 2**63, -(2**64), 10**30):
+        assert flatten_json([b'{"id": %d}' % number, b"{}"]).column("id").to_pylist() == [str(number), ""]
+
+
 def test_a_dotted_key_and_a_nested_one_are_one_column():
     columns = flatten_json([b'{"a.b": 1, "a": {"b": 2.50}}', b'{"a": 7}', b'{"a": {"b": true}}'])
     assert columns.column("a.b").to_pylist() == [["1", "2.5"], [], ["true"]]

@@ -2,7 +2,8 @@
 
 from typing import Any, Self
 
-from fmserve.api.tables import is_frame, require_train_extra
+from fmserve.api.tables import require_train_extra
+from fmserve.features.python_rows import is_frame
 from fmserve.ranking import catalog
 from fmserve.ranking.records import Separators
 

@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.api.tables import frame_rows, is_frame, require_train_extra
+from fmserve.api.tables import frame_rows, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
-from fmserve.features.python_rows import to_json
+from fmserve.features.python_rows import is_frame, to_json
 from fmserve.models import explanation, model
 from fmserve.registry.publishing import load_model, scratch_file
 from fmserve.store import DEFAULT_NAME

@@ -12,10 +12,6 @@ def require_train_extra() -> None:
         raise InputError("Tables need the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")
 
 
-def is_frame(value: object) -> bool:
-    return hasattr(value, "__arrow_c_stream__") and (hasattr(value, "columns") or hasattr(value, "schema"))
-
-
 def frame_rows(frame: Any, wanted: Collection[str] | None = None) -> list[dict[str, Any]]:
     """Each row as a request would hold it. A column that is not `wanted` is left unread, and is None."""
     require_train_extra()

@@ -29,6 +29,11 @@ def to_json(value: object) -> bytes:
         raise RequestError(f"a row holds what JSON cannot: {error}") from None
 
 
+def is_frame(value: object) -> bool:
+    """Whether it is a pandas, Polars or Arrow table. None of those need be installed."""
+    return hasattr(value, "__arrow_c_stream__") and (hasattr(value, "columns") or hasattr(value, "schema"))
+
+
 def widen(narrow: NDArray[np.floating]) -> NDArray[np.float64]:
     """A float16 or float32 means itself if it is whole, as an id is, and otherwise its shortest decimal."""
     is_whole = (narrow == np.trunc(narrow)) & (np.abs(narrow) < np.float64(2**53))

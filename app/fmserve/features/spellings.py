@@ -25,6 +25,7 @@ _BOOLEANS = (("true", "false"), ("1", "0"), ("t", "f"))
 # Without its point or its sign, `623049e6` is more likely a hexadecimal id.
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?)?", re.ASCII)
+_TIME_OF_DAY = re.compile(r"(\d\d:\d\d:\d\d)\.0+")
 # A value that has none of these bytes is written one way. Finding that takes no Python object.
 _TELLING_BYTES = np.array([byte in b" .+-" or byte > 127 for byte in range(256)])
 
@@ -102,9 +103,11 @@ def _spellings_in_field(values: Texts) -> Iterator[tuple[int, str]]:
 
 def _plainest(value: str) -> str:
     """What a program most likely sends: a JSON number, an ISO time, composed Unicode, and no padding."""
-    value = value.strip(" ")
+    value = value.replace("\N{NO-BREAK SPACE}", " ").strip(" ")
     if _DECIMAL.fullmatch(value):
         return number_category(value)
+    if whole_seconds := _TIME_OF_DAY.fullmatch(value):
+        return whole_seconds[1]
     if moment := _read_time(value):
         return moment.isoformat() if ":" in value else value
     return unicodedata.normalize("NFC", value)

@@ -1,6 +1,7 @@
 """A typed value becomes the text that the same value means in a request. A missing one is empty."""
 
 import functools
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +35,7 @@ def text_of_array(values: Array, column: str) -> Array:
 
 def _text_of_array(values: Array) -> Array:
     if values.type == pa.float16():
-        values = values.cast(pa.float32())
+        values = pa.array(widen(values.to_numpy(zero_copy_only=False)))
     if pa.types.is_integer(values.type) or _has_fractions(values):
         values = values.dictionary_encode()
     if not pa.types.is_dictionary(values.type):
@@ -62,6 +63,9 @@ def text_of_values(values: list[Any], column: str) -> Array:
     kinds = set(map(type, values)) - {type(None)}
     if strange := [kind for kind in kinds if not issubclass(kind, str | int | float)]:
         raise InputError(f"column {quote(column)} holds a value of the type {strange[0].__name__}. {_EXPECTED}")
+    if kinds == {int}:
+        with suppress(OverflowError):
+            return pa.array(values, pa.int64()).cast(TEXT).fill_null("")
     try:
         if kinds <= {str}:
             return pa.array(values, TEXT).fill_null("")

@@ -1,5 +1,6 @@
 """A pandas, Polars or Arrow table in memory. NaN is missing. Neither pandas nor Polars is imported."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -53,13 +54,13 @@ class FrameTable(Table):
 
 def _values_of_series(series: Any) -> Values:
     """Arrow would refuse or round a column of Python objects that mixes types, as 7 and "7" do."""
-    if series.dtype != object and "interval" not in repr(series.dtype).lower():
+    if series.dtype != object and not re.search("interval|period", repr(series.dtype)):
         try:
             return pa.array(series, from_pandas=True)
         except (pa.ArrowException, TypeError):
             pass
-    # `pandas.cut` gives intervals, which a CSV file would hold as their text.
-    values = [str(value) if type(value).__name__ == "Interval" else value for value in series]
+    # Periods, and the intervals of `pandas.cut`, are their text, as in a CSV file.
+    values = [str(value) if type(value).__name__ in ("Interval", "Period") else value for value in series]
     return _as_json_values(values)
 
 

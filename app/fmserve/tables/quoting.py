@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from enum import Enum
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from fmserve.errors import InputError, quote
 from fmserve.files import MAX_LINE_LENGTH, count_line_breaks, opened
 
@@ -13,11 +15,14 @@ _REST_OF_LINE = re.compile(r"[^\r\n]*")
 
 
 class Quoting(Enum):
-    """Each value is the pattern of what stands between a cell's quotes, with room for more excluded characters."""
+    """Each value is the pattern of a piece between a cell's quotes, with room for more excluded characters."""
 
-    DOUBLED = r'(?:[^"{}]++|"")*+'  # RFC 4180
-    BACKSLASH = r'(?:[^"\\{}]++|\\[^\r\n]|\\)*+'  # Spark
+    DOUBLED = r'(?:[^"{}]+|"")'  # RFC 4180
+    BACKSLASH = r'(?:[^"\\{}]+|\\[^\r\n])'  # Spark
     NONE = ""  # A quote is a character like any other.
+
+    def piece(self, excluded: str = "") -> str:
+        return str(self.value.format(excluded))
 
 
 def has_quotes(path: Path) -> bool:
@@ -33,12 +38,15 @@ def whole_rows(
         yield from blocks
         return
     edge = rf"[^{separator}\r\n]"
-    inside_line, inside = quoting.value.format(r"\r\n"), quoting.value.format("")
+    inside_line, inside = quoting.piece(r"\r\n"), quoting.piece()
+    cell_in_line = rf'(?:"{inside_line}*" *|[^"{separator}\r\n]{edge}*|)'
+    rows_of_one_line = rf"^(?:{cell_in_line}[{separator}\r\n])*{cell_in_line}$"
     # It stops at a quote that opens a cell, unless that cell ends properly on the same line.
-    plain = re.compile(rf'(?:[^"]++|(?<={edge})"|"{inside_line}" *(?!{edge}))*+')
-    quoted = re.compile(rf'"{inside}(" *(?!{edge}))?')
+    plain = re.compile(rf'(?:[^"]++|(?<={edge})"|"{inside_line}*+" *(?!{edge}))*+')
+    quoted = re.compile(rf'"{inside}*+(" *(?!{edge}))?')
     for line, text in blocks:
-        at = 0
+        # Arrow passes the usual block several times faster, but cannot say where an unusual one is.
+        at = len(text) if pc.match_substring_regex(text.encode(), rows_of_one_line).as_py() else 0
         while (at := _end_of(plain, text, at)) < len(text):
             cell = quoted.match(text, at)
             assert cell is not None
@@ -65,7 +73,7 @@ def double_the_quotes(text: str, separator: str) -> str:
             re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), cell[0]) if "\\" in cell[0] else cell[0]
         )
 
-    return re.sub(rf'(?<![^{separator}\r\n])"{Quoting.BACKSLASH.value.format("")}"', rewrite, text)
+    return re.sub(rf'(?<![^{separator}\r\n])"{Quoting.BACKSLASH.piece()}*+"', rewrite, text)
 
 
 def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from fmserve.errors import InputError
+from fmserve.features.python_rows import is_frame
 from fmserve.tables.formats import open_file
 from fmserve.tables.frames import FrameTable
 from fmserve.tables.parts import PartsTable, find_files, natural_order
@@ -34,7 +35,7 @@ def open_table(
     `columns` names the cells of files that have no header. Without it, the first of `usual_columns` that has a file's
     width does, unless the file turns out to have a header.
     """
-    if hasattr(source, "__arrow_c_stream__"):
+    if is_frame(source):
         if columns is not None:
             raise InputError("a data frame names its own columns, so leave out `columns`")
         return FrameTable(source)
