@@ -9,7 +9,7 @@ import logging
 import os
 import random
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,11 @@ from loadtest.options import MODEL, SCENARIO, SCENARIOS, SHARED, TOKEN_VARIABLE
 from loadtest.processes import FMSERVE_COMMAND, output_of
 from loadtest.rows import drawn_rows, logged_rows
 
-KINDS = {"single": ("single",), "auction": ("auction",), "mix": ("single", "auction")}
+KINDS = {"single": ("single",), "auction": ("auction",), "mix": ("single", "auction"), "models": ("models",)}
 RELOAD = "reload"
+HEADERS = {"Content-Type": "application/json"}
+if callers_token := os.environ.get("FMSERVE_TOKEN"):
+    HEADERS["Authorization"] = f"Bearer {callers_token}"
 logger = logging.getLogger("loadtest")
 
 
@@ -49,6 +52,11 @@ def _models(source: str, swap_with: str) -> list[Model]:
 
 
 @cache
+def _named_models(source: str) -> dict[str, list[Model]]:
+    return traffic.read_named_models(source)
+
+
+@cache
 def _requests(
     kind: str, source: str, swap_with: str, log: str, columns: str, candidates: int, ad_fields: str
 ) -> list[traffic.Request]:
@@ -59,6 +67,8 @@ def _requests(
         rows = drawn_rows(models[0], traffic.ROWS)
     if kind == "single":
         return traffic.singles(models, rows)
+    if kind == "models":
+        models = [model for served in _named_models(source).values() for model in served]
     return traffic.auctions(models, rows, candidates, _names(ad_fields))
 
 
@@ -102,9 +112,13 @@ class Caller(FastHttpUser):
     @task
     def predict(self) -> None:
         kind = random.choice(list(self.requests))
-        request, headers = random.choice(self.requests[kind]), {"Content-Type": "application/json"}
-        with self.client.post("/predict", request.body, name=kind, headers=headers, catch_response=True) as reply:
-            if fault := _refusal(reply) or request.fault(reply.content):
+        request = random.choice(self.requests[kind])
+        body, find_fault = request.body, request.fault
+        if kind == "models":
+            names = list(_named_models(self.environment.parsed_options.model))
+            body, find_fault = request.body_for(names), partial(request.fault_for, names)
+        with self.client.post("/predict", body, name=kind, headers=HEADERS, catch_response=True) as reply:
+            if fault := _refusal(reply) or find_fault(reply.content):
                 reply.failure(fault)
 
 

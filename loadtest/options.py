@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from loadtest.processes import positive
 
-SCENARIOS = ("single", "auction", "mix")
+SCENARIOS = ("single", "auction", "mix", "models")
 TOKEN_VARIABLE = "FMSERVE_ADMIN_TOKEN"
 
 

@@ -65,12 +65,20 @@ def own_server(options: argparse.Namespace) -> Iterator[dict[str, str]]:
             normalize=model.normalize,
             negative_rate=model.negative_rate,
         )
-        with open_store(location) as store:
-            for each in (model, twin):
-                with tempfile.TemporaryFile() as file:
-                    each.write(file)
-                    store.publish(file, each.version, negative_rate=each.negative_rate, activate=each is model)
-        settings = {TOKEN_VARIABLE: token, "FMSERVE_WORKERS": str(options.workers)}
+        # The second name has the same two models the other way round, and a trial.
+        for name, live, other in (("default", model, twin), ("second", twin, model)):
+            with open_store(location, "models", name) as store:
+                for each in (live, other):
+                    with tempfile.TemporaryFile() as file:
+                        each.write(file)
+                        store.publish(file, each.version, negative_rate=each.negative_rate, activate=each is live)
+                if name == "second":
+                    store.start_trial(other.version, 0.5)
+        settings = {
+            TOKEN_VARIABLE: token,
+            "FMSERVE_WORKERS": str(options.workers),
+            "FMSERVE_LOG_DIR": str(Path(folder, "predictions")),
+        }
         with running_fmserve(location, (), **settings) as server:
             yield {
                 "LOCUST_HOST": f"http://{LOOPBACK}:{server.port}",

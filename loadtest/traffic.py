@@ -1,6 +1,8 @@
 """The requests of a load test, and what makes a reply to one right."""
 
+import random
 import tempfile
+import uuid
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,17 +15,22 @@ from numpy.typing import NDArray
 
 from fmserve.errors import IgnoredWarning, InputError
 from fmserve.models.model import Model
-from fmserve.store import open_store
+from fmserve.store import DEFAULT_NAME, open_store
 from loadtest.rows import Row
 
 ROWS = 2_000
 AUCTIONS = 200
+UNITS = 10_000
 TOLERANCE = 1e-6
 
 
 class Reply(msgspec.Struct):
     version: str
     p_click: list[Annotated[float, msgspec.Meta(ge=0, le=1)]]
+
+
+class Replies(msgspec.Struct):
+    models: dict[str, Reply]
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,23 @@ class Request:
             reply = msgspec.json.decode(content, type=Reply)
         except msgspec.DecodeError as error:
             return f"the reply is not valid: {error}"
+        return self._fault_of_scores(reply)
+
+    def body_for(self, names: Sequence[str]) -> bytes:
+        """The same request for several models, with a unit and an id of its own."""
+        keys = {"models": names, "unit": f"user-{random.randrange(UNITS)}", "id": f"loadtest-{uuid.uuid4()}"}
+        return msgspec.json.encode(keys)[:-1] + b"," + self.body[1:]
+
+    def fault_for(self, names: Sequence[str], content: bytes) -> str | None:
+        try:
+            replies = msgspec.json.decode(content, type=Replies).models
+        except msgspec.DecodeError as error:
+            return f"the reply is not valid: {error}"
+        if replies.keys() != set(names):
+            return f"expected the scores of {list(names)}, and got those of {list(replies)}"
+        return next(filter(None, map(self._fault_of_scores, replies.values())), None)
+
+    def _fault_of_scores(self, reply: Reply) -> str | None:
         if len(reply.p_click) != self.size:
             return f"expected {self.size} scores, and got {len(reply.p_click)}"
         scores = np.array(reply.p_click)
@@ -76,11 +100,23 @@ def _split(row: Row, ad_fields: Sequence[str]) -> tuple[Row, Row]:
     return {field: value for field, value in row.items() if field not in ad}, ad
 
 
-def read_model(source: str, version: str | None = None) -> Model:
+def read_named_models(source: str) -> dict[str, list[Model]]:
+    """Each name's live version, and the one on trial."""
+    if Path(source).is_file():
+        return {DEFAULT_NAME: [Model.load(source)]}
+    with open_store(source) as store:
+        states = {name: state for name, state in store.snapshot().models.items() if state.live}
+    return {
+        name: [read_model(source, served.version, name) for served in (state.live, state.trial) if served]
+        for name, state in states.items()
+    }
+
+
+def read_model(source: str, version: str | None = None, name: str = DEFAULT_NAME) -> Model:
     """A model file; or from a store, the live model or the given version."""
     if Path(source).is_file() and version is None:
         return Model.load(source)
-    with open_store(source) as store, tempfile.TemporaryFile() as copy:
+    with open_store(source, "models", name) as store, tempfile.TemporaryFile() as copy:
         release = store.state().find(version) if version else store.state().live
         if release is None:
             wanted = f"the version {version!r}" if version else "a live model"

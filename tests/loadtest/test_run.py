@@ -46,11 +46,11 @@ def host(model):
         yield f"http://127.0.0.1:{server.port}"
 
 
-def test_the_mix_passes_while_models_are_swapped(model, tmp_path):
+def test_the_mix_passes_while_models_are_swapped_and_so_do_several_models(model, tmp_path):
     timing = ["--seconds", 3, "--reload-seconds", 1, "--p99-ms", 60_000]
-    status, output = run("mix", "--model", model, "--users", 4, "--reports", tmp_path, *timing)
+    status, output = run("mix", "models", "--model", model, "--users", 4, "--reports", tmp_path, *timing)
     assert status == 0, output
-    for name in ("single", "auction", "reload"):
+    for name in ("single", "auction", "reload", "models"):
         requests, failures = counts(output, name)
         assert requests >= 2
         assert failures == 0
