@@ -152,6 +152,18 @@ tests:
           - {labels: '{alertname="FmserveCatalogUnsuited"}', value: 1}
           - {labels: '{alertname="FmserveTrialScoresDiffer"}', value: 1}
 
+  - name: a prediction log on a full disk
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'fmserve_log_records_total{job="fmserve", result="written"}', values: 0+600x10}
+      - {series: 'fmserve_log_records_total{job="fmserve", result="failed"}', values: 0x8 5 9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="FmservePredictionLogLosing"}', value: 1}
+
   - name: scores that triple or halve, and a field that is recoded or dropped
     interval: 1m
     input_series:

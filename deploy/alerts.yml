@@ -139,6 +139,12 @@ groups:
             The version of {{ $labels.model }} that is on trial scores {{ printf "%.2f" $value }} times the live one.
             fmserve trial --stop ends it.
 
+      - alert: FmservePredictionLogLosing
+        expr: increase(fmserve_log_records_total{result=~"too_slow|failed"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops records of its prediction log. Its disk is too slow, or full."
+
       # These two compare the last minutes with earlier hours, so they clear by themselves once the change is old.
       - alert: FmserveScoresShifted
         expr: >-

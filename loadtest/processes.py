@@ -39,9 +39,12 @@ class Server:
     port: int
     process: psutil.Process
 
-    def post(self, path: str, body: bytes) -> Any:
+    def get(self, path: str) -> Any:
+        return self.post(path, None)
+
+    def post(self, path: str, body: bytes | None) -> Any:
         with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
-            connection.request("POST", path, body, {"Content-Type": "application/json"})
+            connection.request("GET" if body is None else "POST", path, body, {"Content-Type": "application/json"})
             reply = connection.getresponse()
             if reply.status != 200:
                 raise LoadTestError(f"{self.name} answered {path} with {reply.status}: {reply.read()[:300]!r}")

@@ -7,6 +7,7 @@ import typer
 from fmserve.cli import (
     catalog,
     demo,
+    demo_traffic,
     evaluating,
     importing,
     join,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.command()(demo.demo)
+app.command("demo-traffic")(demo_traffic.demo_traffic)
 app.command()(join.join)
 app.command()(training.train)
 app.command()(evaluating.evaluate)

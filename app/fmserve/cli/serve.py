@@ -10,7 +10,7 @@ def serve(
     store: Annotated[
         str | None,
         typer.Option(
-            metavar="STORE|MODEL", show_default="model_store", help="A folder, a Redis URL, or one model file."
+            metavar="STORE|MODEL", show_default="model_store", help="A folder, a Redis or S3 URL, or one model file."
         ),
     ] = None,
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1", help="The address to listen on.")] = None,
@@ -21,11 +21,26 @@ def serve(
         Path | None,
         typer.Option(metavar="DIR", show_default="~/.cache/fmserve", help="For private copies of what is served."),
     ] = None,
+    log_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep a prediction log here, of the requests that have an `id`.")
+    ] = None,
+    log_share: Annotated[
+        float | None, typer.Option(metavar="S", show_default="1", help="The share of ids to log.")
+    ] = None,
 ) -> None:
     """Serve the store's live model, and follow it as it changes. Each option is also an FMSERVE_* variable."""
     from fmserve.serving.settings import Settings
 
-    settings = Settings.from_flags(store=store, host=host, port=port, workers=workers, pin=pin, cache_dir=cache_dir)
+    settings = Settings.from_flags(
+        store=store,
+        host=host,
+        port=port,
+        workers=workers,
+        pin=pin,
+        cache_dir=cache_dir,
+        log_dir=log_dir,
+        log_share=log_share,
+    )
 
     from fmserve.server.supervisor import main as supervisor
 

@@ -15,6 +15,8 @@ from prometheus_client.registry import Collector
 from fmserve.features.tally import MISSING, SCORE_EDGES, UNSEEN
 from fmserve.serving.counters import (
     BATCH_EDGES,
+    LOG_FILES_DELETED,
+    LOG_RESULTS,
     PREDICT_ROUTE,
     RANK_ROUTE,
     ROUTES,
@@ -44,6 +46,16 @@ class Metrics(Collector):
         yield from self._scores()
         yield from _served(self._status)
         yield from self._server()
+        yield from self._prediction_log()
+
+    def _prediction_log(self) -> Iterator[Metric]:
+        counts = self._counters.total("log").tolist()
+        records = CounterMetricFamily("fmserve_log_records", "Records for the prediction log.", labels=["result"])
+        for result, count in zip(LOG_RESULTS, counts, strict=False):
+            records.add_metric([result], count)
+        yield records
+        meaning = "Files of the prediction log that were deleted to keep within its limit."
+        yield CounterMetricFamily("fmserve_log_files_deleted", meaning, counts[LOG_FILES_DELETED])
 
     def _traffic(self) -> Iterator[Metric]:
         total = self._counters.total

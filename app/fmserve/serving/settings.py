@@ -36,6 +36,10 @@ class Settings(BaseSettings):
     idle_seconds: int = Field(620, ge=1)
     request_seconds: float = Field(10, gt=0)
     access_log: bool = False
+    log_dir: Path | None = None
+    log_share: float = Field(1, gt=0, le=1)
+    log_max_mb: float = Field(10_000, ge=1, le=1e9)
+    log_file_seconds: float = Field(300, gt=0)
 
     @field_validator("port", mode="before")
     @classmethod

@@ -82,8 +82,8 @@ def demo_ads() -> list[dict[str, str | float]]:
     ]
 
 
-def draw_clicks(count: int = ROWS) -> DemoLog:
-    random = np.random.default_rng(_SEED)
+def draw_clicks(count: int = ROWS, seed: int = _SEED) -> DemoLog:
+    random = np.random.default_rng(seed)
     columns: dict[str, NDArray[np.str_] | NDArray[np.int64]] = {}
     vectors = []
     for field, tastes in _PEOPLE.items():
@@ -97,9 +97,9 @@ def draw_clicks(count: int = ROWS) -> DemoLog:
     columns["age"] = age
     vectors.append(np.outer(age - 40, _APPEAL_PER_YEAR))
 
-    ads = demo_ads()
-    appeals = np.array([_CATEGORIES[str(ad["category"])][0] for ad in ads]) + random.normal(0, 0.2, (len(ads), 4))
-    weights = np.array([_SIZES[str(ad["size"])] for ad in ads]) + random.normal(0, 0.2, len(ads))
+    ads, world = demo_ads(), np.random.default_rng(_SEED + 1)  # The ads are the same whatever the seed.
+    appeals = np.array([_CATEGORIES[str(ad["category"])][0] for ad in ads]) + world.normal(0, 0.2, (len(ads), 4))
+    weights = np.array([_SIZES[str(ad["size"])] for ad in ads]) + world.normal(0, 0.2, len(ads))
     appeals = np.array([_OWN_APPEALS.get(str(ad["ad"]), appeal) for ad, appeal in zip(ads, appeals, strict=True)])
     shown = random.integers(len(ads), size=count)
     columns |= {field: np.array([ad[field] for ad in ads])[shown] for field in ("ad", "category", "size")}

@@ -89,10 +89,18 @@ class WorkersInfo(BaseModel):
     behind: int = Field(description="Those that may still answer with something else.")
 
 
+class LogInfo(BaseModel):
+    folder: str
+    share: float
+    written: int = Field(description="Records, since the server started.")
+    dropped: int = Field(description="Records lost to a slow or full disk.")
+
+
 class ServerInfo(BaseModel):
     models: dict[str, NamedModelInfo]
     store: StoreInfo
     workers: WorkersInfo
+    log: LogInfo | None
     problems: list[ProblemInfo]
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from fmserve.server.http import schemas
 from fmserve.server.http.description import describe
-from fmserve.serving.counters import SharedCounters
+from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route
 from fmserve.serving.state import WorkerState
@@ -39,7 +39,20 @@ def server_info(state: WorkerState) -> schemas.ServerInfo:
             pinned=state.settings.pin,
         ),
         workers=schemas.WorkersInfo(**asdict(status.workers)),
+        log=_log_info(state),
         problems=[schemas.ProblemInfo(**asdict(problem)) for problem in status.problems],
+    )
+
+
+def _log_info(state: WorkerState) -> schemas.LogInfo | None:
+    if state.settings.log_dir is None:
+        return None
+    counts = state.counters.total("log")
+    return schemas.LogInfo(
+        folder=str(state.settings.log_dir),
+        share=state.settings.log_share,
+        written=int(counts[LOG_WRITTEN]),
+        dropped=int(counts[LOG_TOO_SLOW] + counts[LOG_FAILED]),
     )
 
 

@@ -18,6 +18,7 @@ from fmserve.server.ports import reserve_port, shared_descriptor
 from fmserve.server.supervisor.follower import Follower
 from fmserve.server.supervisor.pool import Pool, Ticket
 from fmserve.serving.counters import SharedCounters, create_shared_file
+from fmserve.serving.prediction_log.folder import prepare_folder
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import RouteStatus, Status
 from fmserve.store import DEFAULT_NAME
@@ -32,6 +33,8 @@ def serve(settings: Settings) -> None:
     with suppress(ValueError, OSError):
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    if settings.log_dir:
+        prepare_folder(settings.log_dir)
     with reserve_port(settings.host, settings.port) as reservation:
         settings = settings.model_copy(update={"port": reservation.getsockname()[1]})
         Supervisor(settings, shared_descriptor(reservation)).run()

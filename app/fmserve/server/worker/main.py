@@ -18,6 +18,7 @@ from fmserve.server.worker.heartbeat import Heartbeat
 from fmserve.server.worker.updater import Updater
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import SharedCounters
+from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.settings import Settings
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
@@ -45,7 +46,11 @@ async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
     listener = listen(settings.host, settings.port, start.listener_fd)
     channel.send(Applied())
     threading.Thread(target=updater.follow, daemon=True).start()
+    if settings.log_dir:
+        state.recorder = recorder = Recorder(settings.log_dir, settings, state.counters.on_loop)
     await server.serve([listener])
+    if settings.log_dir:
+        recorder.close()
 
 
 def main(channel: Channel, heartbeat: Heartbeat) -> None:

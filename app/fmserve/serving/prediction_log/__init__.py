@@ -1,0 +1,1 @@
+"""The prediction log: what was asked and what was answered, for `fmserve join` to learn from."""

@@ -1,0 +1,86 @@
+"""The log's folder, which any number of workers and servers may share. Everything here waits for the disk."""
+
+import fcntl
+import os
+import secrets
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fmserve.errors import InputError
+from fmserve.prediction_files import FINISHED, UNFINISHED, finished_name, whole_frames, zstd
+
+# A file is locked just after it is made, so a younger one that is empty and not locked may still have a living writer.
+_ABANDONED_AFTER_SECONDS = 2
+
+
+def prepare_folder(folder: Path) -> None:
+    """Fail at the start, and not with the first record."""
+    try:
+        OpenFile(folder).finish()
+    except OSError as error:
+        raise InputError(f"cannot write the prediction log to {folder}: {error.strerror}. See --log-dir") from None
+
+
+class OpenFile:
+    """Hidden until it is finished, and locked for as long as its writer lives."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        stem = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}"
+        self._path = folder / UNFINISHED.replace("*", stem)
+        self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self.size = 0  # Of its whole frames.
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        except OSError:
+            self.finish()
+            raise
+
+    def append(self, frame: bytes) -> None:
+        written = 0
+        while written < len(frame):
+            written += os.pwrite(self._descriptor, memoryview(frame)[written:], self.size + written)
+        self.size += written
+
+    def finish(self) -> None:
+        try:
+            _finish(self._path, self._descriptor, self.size)
+        finally:
+            os.close(self._descriptor)
+
+
+def finish_abandoned(folder: Path) -> None:
+    """Keep all the whole frames of writers that were killed."""
+    for path in folder.glob(UNFINISHED):
+        with suppress(OSError), path.open("r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            status, whole = path.stat(), 0
+            if status.st_size or time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+                with suppress(zstd.ZstdError):  # A machine that lost its power may leave any bytes at the end.
+                    for _, end in whole_frames(file, status.st_size):
+                        whole = end
+                _finish(path, file.fileno(), whole)
+
+
+def delete_oldest(folder: Path, most_bytes: int, open_file_bytes: int) -> int:
+    """Leave room for each unfinished file to reach its full size. Returns how many files were deleted."""
+    room = most_bytes - open_file_bytes * len(list(folder.glob(UNFINISHED)))
+    deleted = 0
+    for path in sorted(folder.glob(FINISHED), reverse=True):  # A name starts with its time.
+        with suppress(FileNotFoundError):  # Another worker, or whatever ships the files, came first.
+            room -= path.stat().st_size
+            if room < 0:
+                path.unlink()
+                deleted += 1
+    return deleted
+
+
+def _finish(path: Path, descriptor: int, size: int) -> None:
+    if size == 0:
+        path.unlink()
+        return
+    os.ftruncate(descriptor, size)
+    os.fsync(descriptor)
+    path.rename(path.with_name(finished_name(path.name)))

@@ -1,0 +1,98 @@
+"""The thread that compresses the log and writes it, so that no request waits for the disk."""
+
+import queue
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fmserve.logger import logger
+from fmserve.prediction_files import zstd
+from fmserve.serving.counters import LOG_FAILED, LOG_FILES_DELETED, LOG_WRITTEN, Counters
+from fmserve.serving.prediction_log.folder import OpenFile, delete_oldest, finish_abandoned
+
+# The first makes files a third the size of the second's, at over twice the CPU. It is used while that is a few percent
+# of a core.
+_TIGHT_LEVEL, _FAST_LEVEL = 1, -10
+_TIGHT_BYTES_A_SECOND = 16e6
+_TIDY_SECONDS = 30
+
+
+class Chunk(NamedTuple):
+    """Whole lines. One without records ends its file."""
+
+    file_number: int
+    lines: bytearray
+    records: int
+    seconds: float  # That it took to gather.
+
+
+class Writer:
+    def __init__(self, folder: Path, most_bytes: int, file_bytes: int, counters: Counters) -> None:
+        self._folder, self._most_bytes, self._file_bytes, self._counts = folder, most_bytes, file_bytes, counters.log
+        self._chunks: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()
+        self._file: OpenFile | None = None
+        self._failure: str | None = None
+        self._tight, self._fast = _compressor(_TIGHT_LEVEL), _compressor(_FAST_LEVEL)
+        # The event loop reads these two, and only the thread changes them.
+        self.done_bytes = 0
+        self.failed_file_number = -1
+        self._thread = threading.Thread(target=self._run, name="prediction-log", daemon=True)
+        self._thread.start()
+
+    def put(self, chunk: Chunk) -> None:
+        self._chunks.put(chunk)
+
+    def close(self) -> None:
+        """Return once all that was put is in finished files."""
+        self._chunks.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        tidy_at = 0.0
+        while True:
+            if time.monotonic() >= tidy_at:
+                finish_abandoned(self._folder)
+                tidy_at = time.monotonic() + _TIDY_SECONDS
+            with suppress(queue.Empty):
+                if (chunk := self._chunks.get(timeout=_TIDY_SECONDS)) is None:
+                    return
+                self._take(chunk)
+                self.done_bytes += len(chunk.lines)
+
+    def _take(self, chunk: Chunk) -> None:
+        try:
+            if not chunk.records:
+                self._finish_file()
+            elif chunk.file_number == self.failed_file_number:  # It may refer to ads in the chunk that was lost.
+                self._counts[LOG_FAILED] += chunk.records
+            else:
+                self._write(chunk)
+        except OSError as error:
+            self._counts[LOG_FAILED] += chunk.records
+            self.failed_file_number = chunk.file_number
+            if error.strerror != self._failure:
+                logger.error("the prediction log loses records: cannot write to %s: %s", self._folder, error.strerror)
+            self._failure = error.strerror
+
+    def _write(self, chunk: Chunk) -> None:
+        if self._file is None:
+            self._file = OpenFile(self._folder)
+            self._counts[LOG_FILES_DELETED] += delete_oldest(self._folder, self._most_bytes, self._file_bytes)
+        compressor = self._tight if len(chunk.lines) < _TIGHT_BYTES_A_SECOND * chunk.seconds else self._fast
+        self._file.append(compressor.compress(chunk.lines, compressor.FLUSH_FRAME))
+        self._counts[LOG_WRITTEN] += chunk.records
+        if self._failure:
+            logger.info("the prediction log is being written again")
+            self._failure = None
+
+    def _finish_file(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.finish()
+
+
+def _compressor(level: int) -> zstd.ZstdCompressor:
+    option = zstd.CompressionParameter
+    return zstd.ZstdCompressor(options={option.compression_level: level, option.checksum_flag: 1})

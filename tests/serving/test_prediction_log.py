@@ -1,0 +1,127 @@
+import asyncio
+import json
+import os
+import resource
+import signal
+import stat
+import threading
+
+import msgspec
+import pytest
+
+import fmserve
+from fmserve.prediction_files import zstd
+from fmserve.serving.counters import LOG_FILES_DELETED, LOG_TOO_SLOW, LOG_WRITTEN, Counters
+from fmserve.serving.prediction_log import folder as log_folder
+from fmserve.serving.prediction_log import recorder as recording
+from fmserve.serving.requests import PredictRequest, Scores
+from fmserve.serving.settings import Settings
+from tests import plain
+from tests.prediction_logs import logged
+from tests.servers import Server
+from tests.support import run_fmserve, wait_until
+
+SCORES = Scores("default", "v1", None, None, [0.5], ())
+
+
+def record(folder, count, each=lambda recorder: None, **settings):
+    """In this process, with 1 KB that does not compress in each record."""
+    counters = Counters.unshared()
+
+    async def record_all():
+        recorder = recording.Recorder(folder, Settings(**settings), counters)
+        for number in range(count):
+            body = json.dumps({"id": number, "features": {"noise": os.urandom(500).hex()}}, indent=1)
+            recorder(msgspec.json.decode(body, type=PredictRequest), [(None, SCORES)])
+            await asyncio.sleep(each(recorder) or 0)
+        recorder.close()
+
+    asyncio.run(record_all())
+    return counters.log
+
+
+def test_a_share_of_the_ids_is_kept_and_a_larger_share_keeps_those_too():
+    tenth, half = ({n for n in range(20_000) if recording.is_sampled(f"auction-{n}", share)} for share in (0.1, 0.5))
+    assert (len(tenth), len(half)) == pytest.approx((2000, 10_000), abs=200)
+    assert tenth < half
+
+
+def test_files_are_private_rotated_by_size_and_bounded_in_total(tmp_path):
+    counts = record(tmp_path / "log", 3000, log_max_mb=1)
+    files = list((tmp_path / "log").iterdir())
+    assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "log", *files)} == {0o700, 0o600}
+    assert len(files) > 3 and 0.5e6 < sum(path.stat().st_size for path in files) <= 1e6
+    assert counts[LOG_WRITTEN] == 3000 and counts[LOG_FILES_DELETED] > 0
+    kept = sorted(int(line["id"]) for line in logged(tmp_path / "log"))
+    assert kept == list(range(kept[0], 3000)), "the oldest go first"
+
+
+def test_files_are_rotated_by_time(tmp_path):
+    record(tmp_path, 3, lambda _: 0.5, log_file_seconds=0.1)
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_stalled_disk_costs_records_and_never_makes_a_request_wait(tmp_path, monkeypatch):
+    disk_is_back, append, seen = threading.Event(), log_folder.OpenFile.append, []
+    monkeypatch.setattr(log_folder.OpenFile, "append", lambda *arguments: (disk_is_back.wait(60), append(*arguments)))
+    monkeypatch.setattr(recording, "_MOST_WAITING_BYTES", 100_000)
+
+    def mend_the_disk_at_the_end(_):
+        seen.append(None)
+        if len(seen) == 1000:
+            disk_is_back.set()
+
+    counts = record(tmp_path, 1000, mend_the_disk_at_the_end)
+    assert counts[LOG_WRITTEN] == len(logged(tmp_path)) == 1000 - counts[LOG_TOO_SLOW] < 500
+
+
+def test_a_killed_writers_whole_frames_are_kept(tmp_path):
+    whole = zstd.compress(b'{"type": "prediction", "id": "1"}\n')
+    (path := tmp_path / ".predictions-1.jsonl.zst.open").write_bytes(whole + whole[:-4])
+    os.utime(path, (0, 0))
+    living = log_folder.OpenFile(tmp_path)
+    living.append(whole)
+    for unfinished in tmp_path.iterdir():
+        os.utime(unfinished, (0, 0))
+    log_folder.finish_abandoned(tmp_path)
+    assert [line["id"] for line in logged(tmp_path)] == ["1"]
+    living.finish()
+    assert len(logged(tmp_path)) == len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_folder_that_cannot_be_written_stops_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    result = run_fmserve("serve", "--port", 0, "--log-dir", tmp_path / "file", check=False, cwd=tmp_path)
+    assert (result.returncode, "cannot write the prediction log" in result.stderr) == (1, True)
+
+
+def test_a_full_disk_a_killed_worker_and_sigterm(tmp_path):
+    store, folder = tmp_path / "store", tmp_path / "log"
+    fmserve.publish(plain.make_model(), store)
+    with Server(store, "--log-dir", folder) as server:
+
+        def count(result):
+            return server.metric("fmserve_log_records_total", result=result)
+
+        (worker,) = server.workers
+        server.predict(features={"city": "no id"})
+        assert server.post("/predict", json={"id": "refused", "features": {"price": "x"}}).status_code == 422
+        server.predict(id="first", features={})
+        wait_until(lambda: count("written") == 1, "a record is written")
+
+        worker.rlimit(resource.RLIMIT_FSIZE, (5000, resource.RLIM_INFINITY))
+        server.predict(id="lost", features={"city": os.urandom(10_000).hex()})
+        wait_until(lambda: count("failed") == 1, "the loss is counted")
+        assert server.get("/model").json()["log"]["dropped"] == 1
+        worker.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+        wait_until(lambda: logged(folder), "the file that failed is finished")
+        server.predict(id="killed", features={})
+        wait_until(lambda: count("written") == 2, "the log goes on")
+        worker.kill()
+        wait_until(lambda: server.workers != [worker] and server.answers("/health/ready"), "it is replaced")
+        server.predict(id="last", features={})
+        server.process.send_signal(signal.SIGTERM)
+        assert server.process.wait(60) == 0
+    assert [line["id"] for line in logged(folder)] == ["first", "killed", "last"]
+    assert not list(folder.glob(".*"))
