@@ -36,7 +36,7 @@ _BATCH_REQUESTS = 256
 CAPACITY = Capacity(_BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * _BATCH_REQUESTS, 1 << 16, _LARGE_BYTES + _BATCH_BYTES)
 # Faster than any machine scores. A request that would be late even at this pace is not worth starting.
 _LEAST_SECONDS_A_BYTE = 1e-9
-_TURN_SECONDS = 0.0005
+_TURN_SECONDS = 0.001
 _LONGEST_TURN_SECONDS = 0.02
 
 
@@ -73,9 +73,10 @@ class Batcher:
 
     def _take_turn(self) -> None:
         try:
-            # Scoring gets as long as reading and writing just took, so that a flood cannot starve it.
+            # A turn keeps new requests waiting in their sockets, so it is short. But it grows with the time that
+            # reading and writing just took, so that a flood cannot starve it.
             now = monotonic()
-            length = min(max(now - (self._turn_due_since or now), _TURN_SECONDS), _LONGEST_TURN_SECONDS)
+            length = min(max((now - (self._turn_due_since or now)) / 3, _TURN_SECONDS), _LONGEST_TURN_SECONDS)
             if (data_plane := self._state.data_plane) is None:
                 for backlog in (self._predictions, self._searches):
                     while backlog:

@@ -27,7 +27,7 @@ from fmserve.server.http.shared import Shared
 
 _REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
-_SHED_AGAIN_SECONDS = 0.5
+_SHED_AGAIN_SECONDS = 1
 _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
 
 

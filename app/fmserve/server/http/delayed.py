@@ -10,7 +10,7 @@ from time import monotonic
 
 from fmserve.serving.batcher import Batcher
 
-_DELAY_SECONDS = 0.05, 0.35  # By chance between these, or callers who were shed together would all return together.
+_DELAY_SECONDS = 0.05, 0.5  # By chance between these, or callers who were shed together would all return together.
 _STEP_SECONDS = 0.001
 _EARLY_A_STEP = 4
 
