@@ -3,22 +3,25 @@
 import io
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fmserve.api.tables import frame_rows, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
 from fmserve.features.python_rows import is_frame, to_json
 from fmserve.models import explanation, model
+from fmserve.models.network import building
 from fmserve.registry.publishing import load_model, scratch_file
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
-    from fmserve.tables import Source
+    from fmserve.tables import Source, TableRows
+    from fmserve.training.scoring import LogScorer
 
 
 class Model(model.Model):
@@ -44,15 +47,35 @@ class Model(model.Model):
 
     def score(self, table: "Source", columns: Sequence[str] | None = None) -> NDArray[np.float64]:
         """Each row's click probability, as `fmserve score` gives it. Warns of fields that the table lacks."""
+        with self._reading(table, columns) as (scorer, batches):
+            return np.concatenate([np.empty(0), *map(scorer.score, batches)])
+
+    def embed(self, table: "Source", columns: Sequence[str] | None = None) -> NDArray[np.float32]:
+        """[rows, fields · k]: each row's vectors end to end, in the order of `fields()`. A network takes these."""
+        building.expect_field_vectors(self)
+        no_rows = np.empty((0, len(self.vocabulary.fields) * self.factors), np.float32)
+        with self._reading(table, columns) as (scorer, batches):
+            return np.concatenate([no_rows, *map(scorer.embed, batches)])
+
+    def with_network(self, layers: Sequence[tuple[ArrayLike, ArrayLike]], negative_rate: float | None = None) -> Self:
+        """A new model: these (W, b) on what `embed` gives, with ReLU between them and the logistic link after.
+
+        `negative_rate` is the share of non-clicks that the layers were fitted on. It is needed if this model has one.
+        """
+        return building.with_network(self, layers, negative_rate)
+
+    @contextmanager
+    def _reading(
+        self, table: "Source", columns: Sequence[str] | None
+    ) -> Iterator[tuple["LogScorer", Iterable["TableRows"]]]:
         require_train_extra()
         from fmserve.training.scoring import LogScorer, open_log
 
         opened = open_log(table, columns, self)
         scorer = LogScorer(self, opened)
-        scores = np.concatenate([np.empty(0), *map(scorer.score, opened.batches())])
+        yield scorer, opened.batches()
         for remark in scorer.remarks():
-            warnings.warn(remark, IgnoredWarning, stacklevel=2)
-        return scores
+            warnings.warn(remark, IgnoredWarning, stacklevel=4)
 
     def explain(self, features: Any) -> explanation.Explanation:
         """What `POST /explain` gives for one row."""

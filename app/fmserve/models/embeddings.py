@@ -7,9 +7,10 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
-from fmserve.errors import RequestError, TooLargeError
+from fmserve.errors import RequestError, TooLargeError, quote
 from fmserve.features.limits import MAX_ROW_ENTRIES
-from fmserve.kernels.hash_table import ABSENT, GROUP_AT, NUMBER_AT
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.feature_names import Features, find_feature
 from fmserve.models.model import Model
 from fmserve.models.row_entries import KnownAd, read_entries
 
@@ -30,85 +31,61 @@ class Embedding:
 class Neighbour:
     feature: str
     dot: float
-    angle: float  # In degrees. A vector of zeros is taken to be at 90 to all.
+    angle: float  # In degrees.
 
 
 @dataclass(frozen=True)
 class Neighbours:
     version: str
-    feature: str
+    feature: str  # As the model spells it.
     neighbours: list[Neighbour]
 
 
-class Features:
-    """Every named row of V. A name is made only when it is asked for. Without a vocabulary, it is the row's number."""
-
-    def __init__(self, model: Model) -> None:
-        self._vocabulary = vocabulary = model.vocabulary
-        self._offsets = vocabulary.values.offsets()
-        others = [(field, *other) for field in range(len(vocabulary.fields)) for other in vocabulary.other_rows(field)]
-        self._other_names = [name for _, name, _ in others]
-        self.rows = np.append(vocabulary.values.column(self._offsets, NUMBER_AT), _ints([row for *_, row in others]))
-        self.fields = np.append(
-            vocabulary.values.column(self._offsets, GROUP_AT), _ints([field for field, *_ in others])
-        )
-        if not model.has_vocabulary:
-            self.rows, self.fields = np.arange(len(model.w), dtype=np.int32), np.full(len(model.w), ABSENT, np.int32)
-
-    def name(self, index: int) -> str:
-        if index < len(self._offsets):
-            return self._vocabulary.value_name(int(self._offsets[index]))
-        return self._other_names[index - len(self._offsets)] if self._other_names else str(index)
-
-
 def embed(model: Model, features: Raw, ad: KnownAd | None = None) -> Embedding:
-    """Σ vx for each of the model's fields, in the model's order. Without a vocabulary, vx for each pair, as sent."""
+    """The vector of each of the model's fields, in its order. Without a vocabulary, vx for each pair, as sent."""
     if len(model.vocabulary.fields) > MAX_ROW_ENTRIES:
         raise TooLargeError(f"the model has more than the limit of {MAX_ROW_ENTRIES:,} fields in an embedding")
     entries = read_entries(model, features, ad)
-    ignored, ad_fields = list(entries.ignored), ad.fields if ad else None
-    if not model.has_vocabulary:
-        return Embedding(model.version, entries.fields.tolist(), entries.vectors(model).tolist(), ignored, ad_fields)
-    vectors = np.zeros((len(model.vocabulary.fields), model.V.shape[1]))
-    np.add.at(vectors, entries.fields, entries.vectors(model))
-    return Embedding(model.version, [field.name for field in model.fields()], vectors.tolist(), ignored, ad_fields)
+    labels: list[str | int] = [field.name for field in model.fields()] or entries.fields.tolist()
+    groups = entries.fields.astype(np.intp) if model.has_vocabulary else np.arange(len(labels))
+    vectors = model.family.embed(entries.items, groups, len(labels))
+    return Embedding(model.version, labels, vectors.tolist(), list(entries.ignored), ad.fields if ad else None)
 
 
 def similar(model: Model, feature: str, field: str | None = None, top: int = 10, by: Closeness = "angle") -> Neighbours:
-    """Compares `feature` with every other one, or with every one of `field`."""
-    if not model.V.shape[1]:
-        raise RequestError("this model has no factors, so its features have no neighbours")
-    row = _row_of(model, feature)
+    """Compares `feature` with every other one, or with every one of `field`, except those whose vectors are zeros."""
+    if lack := why_no_embeddings(model):
+        raise RequestError(f"{lack}, so its features have no neighbours")
     features = Features(model)
+    feature, row = find_feature(model, features, feature)
+    if not model.V[row].any():
+        raise RequestError(f"the vector of {quote(feature)} is all zeros, so it has no interactions and no neighbours")
     chosen = features.rows != row
     if field is not None:
         if (index := model.vocabulary.names.find(field)) == ABSENT:
             raise RequestError(f"the model has no field {field!r}", ["field"])
         chosen &= features.fields == index
-    indices = np.flatnonzero(chosen)
+    indices = features.one_for_each_row(np.flatnonzero(chosen))
 
     vector = model.V[row].astype(np.float64)
-    dots, cosines = np.zeros(len(indices)), np.zeros(len(indices))
+    dots, cosines = np.zeros(len(indices)), np.full(len(indices), np.nan)
     for start in range(0, len(indices), _CHUNK_ROWS):
         chunk = slice(start, start + _CHUNK_ROWS)
         others = model.V[features.rows[indices[chunk]]].astype(np.float64)
         dots[chunk] = others @ vector
         lengths = np.linalg.norm(others, axis=1) * np.linalg.norm(vector)
         np.divide(dots[chunk], lengths, out=cosines[chunk], where=lengths > 0)
-    best = _largest(dots if by == "dot" else cosines, top)
+    with_angle = np.flatnonzero(~np.isnan(cosines))
+    best = with_angle[_largest((dots if by == "dot" else cosines)[with_angle], top)]
     angles = np.degrees(np.arccos(np.clip(cosines[best], -1, 1)))
     found = zip(indices[best].tolist(), dots[best].tolist(), angles.tolist(), strict=True)
     return Neighbours(model.version, feature, [Neighbour(features.name(index), *rest) for index, *rest in found])
 
 
-def _row_of(model: Model, feature: str) -> int:
-    if model.has_vocabulary:
-        if (row := model.vocabulary.find(feature)) == ABSENT:
-            raise RequestError(f"the model has no feature {feature!r}. A name is field=value, or field", ["feature"])
-        return row
-    if not (feature.isdecimal() and len(feature) < 20 and int(feature) < len(model.w)):
-        raise RequestError(f"the model has no vocabulary, so a feature is a row below {len(model.w):,}", ["feature"])
-    return int(feature)
+def why_no_embeddings(model: Model) -> str | None:
+    if model.V.ndim > 2:
+        return "a field-aware model has a vector for each feature and field, and no one embedding of a feature"
+    return None if model.factors else "this model has no factors"
 
 
 def _largest(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
@@ -116,7 +93,3 @@ def _largest(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
     least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
     contenders = np.flatnonzero(values >= least)
     return contenders[np.argsort(-values[contenders], kind="stable")[:count]]
-
-
-def _ints(values: list[int]) -> NDArray[np.int32]:
-    return np.array(values, np.int32)

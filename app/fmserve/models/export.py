@@ -11,7 +11,8 @@ from numpy.lib import format as npy
 
 from fmserve.errors import ModelError
 from fmserve.files import save_atomically
-from fmserve.models.embeddings import Features
+from fmserve.models.embeddings import why_no_embeddings
+from fmserve.models.feature_names import Features
 from fmserve.models.model import Model
 
 _CHUNK_ROWS = 1 << 13
@@ -19,8 +20,8 @@ _CHUNK_ROWS = 1 << 13
 
 def export_embeddings(model: Model, folder: Path, progress: Callable[[int, int], None]) -> int:
     """Write embeddings.npz, vectors.tsv and metadata.tsv, in the order of V's rows. Returns how many features."""
-    if not model.V.shape[1]:
-        raise ModelError("this model has no factors, so it has no embeddings")
+    if lack := why_no_embeddings(model):
+        raise ModelError(f"{lack}, so there are no embeddings to export")
     features = Features(model)
     order = np.argsort(features.rows, kind="stable")
     rows = features.rows[order]

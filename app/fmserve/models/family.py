@@ -1,5 +1,6 @@
 """Family: what a kind of model must provide. `model.py` registers each one."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
@@ -100,6 +101,7 @@ def check_finite(name: str, array: NDArray[np.float32]) -> None:
 
 def sum_groups(values: NDArray[np.float64], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
     """The sum of `values[i]` over each group's i."""
-    sums = np.zeros((count, *values.shape[1:]))
-    np.add.at(sums, groups, values)
-    return sums
+    width = math.prod(values.shape[1:])
+    places = groups[:, None] * width + np.arange(width)
+    sums = np.bincount(places.reshape(-1), values.reshape(-1), count * width)
+    return sums.astype(np.float64).reshape(count, *values.shape[1:])

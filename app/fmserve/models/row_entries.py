@@ -10,6 +10,7 @@ from fmserve.errors import RequestError
 from fmserve.features.encoder import Ignored
 from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.values import SPARE
+from fmserve.models.as_sent import values_as_sent
 from fmserve.models.model import Model
 
 
@@ -22,16 +23,13 @@ class KnownAd(NamedTuple):
 
 
 class RowEntries(NamedTuple):
-    """The entries that have a row of V. In a model without a vocabulary, each row number is a field of its own."""
+    """The entries that have a row of V. In a model that has no fields, each row number stands as one."""
 
     fields: NDArray[np.int32]
     items: NDArray[np.void]
     square_sum: float  # N, which counts the other entries too.
     unseen: list[tuple[str, str]]
     ignored: Ignored
-
-    def vectors(self, model: Model) -> NDArray[np.float64]:
-        return np.asarray(model.V[self.items["row"]] * self.items["x"][:, None])
 
 
 def read_entries(model: Model, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
@@ -45,18 +43,14 @@ def read_entries(model: Model, features: msgspec.Raw, ad: KnownAd | None = None)
     if isinstance(outcome, RequestError):
         raise outcome
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]
-    unseen, as_sent = [], None
+    unseen, sent = [], None
     for field, start, length in entries[entries["unseen"]][["field", "start", "length"]].tolist():
         name = model.vocabulary.field_name(field)
         if start < len(encoder.text) - SPARE:
             unseen.append((name, encoder.text[start : start + length].decode()))
         else:  # A number with an exponent was spelt out in the spare room, which has since been reused.
-            as_sent = as_sent or msgspec.json.decode(features, type=dict[str, msgspec.Raw])
-            unseen.append((name, bytes(as_sent[name])[:100].decode(errors="ignore")))
+            sent = sent or values_as_sent(features, {field.name for field in model.fields()})
+            unseen.append((name, ", ".join(sent[name][:20])[:100]))
     known = entries[entries["row"] >= 0]
-    fields = known["row"] if not model.has_vocabulary else known["field"]
+    fields = known["field"] if model.has_vocabulary or model.family.numbered_fields else known["row"]
     return RowEntries(fields, known, float(np.square(entries["x"]).sum()), unseen, outcome[1])
-
-
-def field_label(model: Model, field: int) -> str | int:
-    return field if not model.has_vocabulary else model.vocabulary.field_name(field)

@@ -115,6 +115,25 @@ class LogScorer:
             p[start:end] = outcome[0]
         return p
 
+    def embed(self, batch: TableRows) -> NDArray[np.float32]:
+        """Each row's vectors for the model's fields, end to end."""
+        model, cells, field_count = self._model, self._cells(batch), len(self._fields)
+        capacity = capacity_for_cells(cells, self._rows_at_once, model.vocabulary)
+        encoder = ColumnEncoder(model.vocabulary, model.row_count, capacity)
+        vectors = np.empty((len(batch), field_count * model.factors), np.float32)
+        for start in range(0, len(batch), self._rows_at_once):
+            count = min(self._rows_at_once, len(batch) - start)
+            (outcome,) = encoder.encode([cells._replace(first=start, end=start + count)], 1)
+            if isinstance(outcome, RequestError):
+                raise self._blame(outcome, batch, start)
+            starts = encoder.entries.part_starts[1 : count + 2]
+            entries = encoder.entries.items[starts[0] : starts[-1]]
+            groups = np.repeat(np.arange(count), np.diff(starts)) * field_count + entries["field"]
+            has_row = entries["row"] != ABSENT
+            found = model.family.embed(entries[has_row], groups[has_row], count * field_count)
+            vectors[start : start + count] = found.reshape(count, -1)
+        return vectors
+
     def _cells(self, batch: TableRows) -> Cells:
         vocabulary = self._model.vocabulary
         if batch.pairs is None:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from fmserve.errors import ModelError
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.embeddings import why_no_embeddings
 from fmserve.models.model import Model
 from fmserve.models.network.reference import Layer, Network, Pooling
 
@@ -36,12 +37,16 @@ def network_model(
     )
 
 
+def expect_field_vectors(model: Model) -> None:
+    if lack := why_no_embeddings(model) or (not model.has_vocabulary and "this model has no vocabulary"):
+        raise ModelError(f"a network's input is one vector for each field, but {lack}")
+
+
 def with_network(
     model: AnyModel, layers: Sequence[tuple[ArrayLike, ArrayLike]], negative_rate: float | None
 ) -> AnyModel:
     """An FNN on the model's embeddings: its margin is the last layer's output, and nothing else."""
-    if not model.has_vocabulary or model.V.ndim != 2 or not model.factors:
-        raise ModelError("a network is built on one vector for each named field, and this model does not have those")
+    expect_field_vectors(model)
     if negative_rate is None and model.negative_rate != 1:
         raise ModelError(
             f"this model was trained on {model.negative_rate:g} of the non-clicks. Give negative_rate: "

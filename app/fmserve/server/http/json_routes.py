@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from fmserve.errors import UnavailableError
 from fmserve.models.embeddings import Embedding, embed
-from fmserve.models.explanation import Explanation, explain
+from fmserve.models.explanation import Explanation, explain_as_json
 from fmserve.models.model import Model
 from fmserve.models.row_entries import KnownAd
 from fmserve.ranking.one_ad import find_ad
@@ -72,7 +72,7 @@ _EXPLAIN = _documentation(
     "explain_score",
     RowRequest,
     Explanation,
-    "The bias, each field's weight and each pair of fields' interaction, which add up to the margin.",
+    "The bias, each field's weight, each pair's interaction and a network's share, which add up to the margin.",
 )
 _EMBED = _documentation(
     "embed_row", RowRequest, Embedding, "A vector for each of the model's fields, in the order of `/model`."
@@ -106,7 +106,7 @@ def inquiry_routes(inquiries: SideThread) -> APIRouter:
 
     @router.post("/explain", **_EXPLAIN)
     async def explain_score(request: Request) -> Response:
-        return await inquire(request, explain)
+        return await inquire(request, explain_as_json)
 
     @router.post("/embed", **_EMBED)
     async def embed_row(request: Request) -> Response:
