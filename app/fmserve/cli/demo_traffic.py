@@ -26,6 +26,7 @@ def demo_traffic(
         str, typer.Option(help="A server of the demo, or of a model trained on its fields.")
     ] = "http://127.0.0.1:8000",
     auctions: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to send.")] = 20_000,
+    weather: Annotated[bool, typer.Option("--weather", help="Also send a field that the demo lacks.")] = False,
 ) -> None:
     """Act as an ad server: send made-up auctions, and write which ad was shown and whether it was clicked."""
     check_output(output, "-o")
@@ -36,7 +37,7 @@ def demo_traffic(
         fields = {field["name"] for field in _wait_for_model(connection, url)["fields"]}
         if not fields >= {"occupation", "city", "ad"}:
             raise InputError(f"{url} does not serve the demo's fields, and made-up auctions would spoil its log")
-        for auction in draw_auctions(auctions):
+        for auction in draw_auctions(auctions, weather):
             _ask(connection, url, "/predict", json.dumps(auction.request))
             lines.append(f"{auction.request['id']},{auction.shown},{auction.clicked:d}\n")
             progress(len(lines) - 1, auctions)

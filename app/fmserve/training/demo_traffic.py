@@ -19,7 +19,7 @@ class Auction(NamedTuple):
     clicked: bool
 
 
-def draw_auctions(count: int) -> Iterator[Auction]:
+def draw_auctions(count: int, tell_weather: bool) -> Iterator[Auction]:
     """Each call gives other people and other ids."""
     seed = secrets.randbits(48)
     clicks, random = draw_clicks(count, seed), np.random.default_rng(seed + 1)
@@ -28,7 +28,9 @@ def draw_auctions(count: int) -> Iterator[Auction]:
     weathers = random.choice(list(_CLICKS_KEPT), count).tolist()
     rivals, positions = random.integers(len(ads), size=(count, _CANDIDATES)), random.integers(_CANDIDATES, size=count)
     for row, (weather, shown) in enumerate(zip(weathers, positions.tolist(), strict=True)):
-        features = {name: cells[row] for name, cells in columns.items()} | {"weather": weather}
+        features = {name: cells[row] for name, cells in columns.items()}
+        if tell_weather:
+            features["weather"] = weather
         candidates = [ads[rival] for rival in rivals[row]]
         candidates[shown] = {field: features.pop(field) for field in _AD_FIELDS}
         names = {"id": f"auction-{seed:x}-{row}", "unit": f"user-{seed:x}-{row}"}
