@@ -168,13 +168,14 @@ def test_every_family_scores_ads_as_written_out_and_ranks_them_exactly(make_mode
     ]
     ranker, ids = make_ranker(model, ads), [ad["id"] for ad in ads]
     contexts = [{}, {"f0": "v1", "f3": ["v2"] * 9999}, {"f4": "v6", "f3": "v0"}]
-    searches = [start(ranker, features=features, top=30, by="value", where={"odd": 1}) for features in contexts]
+    where = {"odd": 1, "id": {"not": ids[400:]}}
+    searches = [start(ranker, features=features, top=30, by="value", where=where) for features in contexts]
     rankings = take_turns(searches, lambda: score(ranker, {"features": {"f0": "v5"}, "ads": ids[:2]}))
     outcomes = score(ranker, {"ads": 7}, *({"features": features, "ads": ["gone", *ids]} for features in contexts))
     for features, ranking, ((unknown, *p), *_) in zip(contexts, rankings, outcomes[1:], strict=True):
         assert unknown is None
         assert p[:50] == pytest.approx(model.predict(features, written[:50]), abs=1e-6)
-        best = sorted(range(1, len(ads), 2), key=lambda ad: -p[ad] * ads[ad]["bid"])[:30]
+        best = sorted(range(1, 400, 2), key=lambda ad: -p[ad] * ads[ad]["bid"])[:30]
         assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
 
 

@@ -67,6 +67,7 @@ def test_any_run_of_edits_leaves_the_ads_that_a_dict_would(tmp_path):
             update_catalog(Catalog.of_records([change], "id", None if expected else "bid"), tmp_path)
             expected[ad] = expected.get(ad, {}) | change
         assert list(live_ads(tmp_path).items()) == list(expected.items())
+        assert ("geo" in live(tmp_path).columns()) == any(record["geo"] for record in expected.values())
         ranking = finish(start(ranker_of(model, live(tmp_path)), features={}, by="value", where={"geo": ["US", None]}))
         bids = {ad: float(record["bid"]) for ad, record in expected.items() if record["geo"] != "CA"}
         assert dict(zip(ranking.ads, ranking.bid, strict=True)) == bids

@@ -1,17 +1,16 @@
 """The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, Self
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, ModelError, RequestError, listed, quote
-from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
+from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, parse_numbers, working_text
-from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Categories, Vocabulary, from_fields
+from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Vocabulary
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.hash_table import (
     ABSENT,
@@ -21,17 +20,16 @@ from fmserve.kernels.hash_table import (
     Keys,
     RepeatedKeyError,
     build_hash_table,
-    number_distinct,
 )
 from fmserve.models.container import Container, map_file, pack, read_facts
 from fmserve.ranking.lookup import find_texts
+from fmserve.ranking.numbering import AdLocator, AdValues, number_values, read_values
 from fmserve.ranking.records import Record, Separators, check_separators, record_of, split_cells
 from fmserve.ranking.summary_rows import refuse_summary_rows
 
 MAX_ADS = 20_000_000
 MAX_COLUMNS = 1000
 MAX_BID = 1e15
-_CHUNK_ADS = 1000
 _LAYOUT: Layout = {
     "ad_json": (np.uint8, 1),  # Each ad as a JSON object, with a comma after it.
     "ad_offsets": (np.int64, 1),
@@ -47,8 +45,6 @@ _LAYOUT: Layout = {
 _PAUSED_LAYOUT: Layout = {"paused_text": (np.uint8, 1), "paused_offsets": (np.int64, 1)}
 _NO_TEXTS = Texts.of([])
 _decode_record = msgspec.json.Decoder(Record).decode
-
-AdLocator = Callable[[int], str]
 
 
 class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -83,7 +79,7 @@ class Catalog:
     def build(
         cls,
         ids: Texts,
-        ads: Sequence[bytes],
+        ads: Texts,
         columns: Sequence[str],
         bids: NDArray[np.float64],
         place: AdLocator,
@@ -91,27 +87,29 @@ class Catalog:
         separators: Separators,
         demo: bool = False,
         paused: Texts = _NO_TEXTS,
+        values: AdValues | None = None,
     ) -> Self:
-        """Ad i is `ads[i]`, the JSON of a Record. `place(i)` says where it came from. `bids` may be empty."""
-        if not (ads or paused.count) or len(ads) > MAX_ADS or len(columns) > MAX_COLUMNS:
+        """`ads` are `joined` Records, and `place(i)` says where ad i came from. `bids` may be empty.
+
+        A caller that knows the ads' `values` saves the time of reading them.
+        """
+        if not (ads.count or paused.count) or ads.count > MAX_ADS or len(columns) > MAX_COLUMNS:
             raise InputError(
                 f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, "
-                f"not {len(ads):,} and {len(columns):,}"
+                f"not {ads.count:,} and {len(columns):,}"
             )
-        index = _index_ids(ids, place)
-        offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
-        packed = Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
-        vocabulary, code_count, codes, code_starts = _number_values(packed, columns, place)
+        index, values = _index_ids(ids, place), values or read_values(ads, columns, place)
+        vocabulary, code_count, codes = number_values(values, columns)
         arrays: Arrays = {
-            "ad_json": packed.data,
-            "ad_offsets": packed.offsets,
+            "ad_json": ads.data,
+            "ad_offsets": ads.offsets,
             "id_text": ids.data,
             "id_offsets": ids.offsets,
             "id_slots": index.slots,
             "id_records": index.records,
             "bids": bids,
             "codes": codes,
-            "code_starts": code_starts,
+            "code_starts": values.starts,
             "paused_text": paused.data,
             "paused_offsets": paused.offsets,
             **vocabulary.arrays(),
@@ -132,10 +130,10 @@ class Catalog:
         has_header: bool,
         demo: bool = False,
     ) -> Self:
-        """As `build`, from rows as a user saved them, which need not all be ads."""
+        """From the JSON of each row as a user saved it. Refuses a row that is no ad."""
         numbers = np.empty(0) if bids is None else read_bids(bids, place)
         refuse_summary_rows(ids, numbers, lambda ad: _decode_record(ads[ad]), place)
-        catalog = cls.build(ids, ads, columns, numbers, place, separators=separators, demo=demo)
+        catalog = cls.build(ids, joined(ads), columns, numbers, place, separators=separators, demo=demo)
         catalog.has_header = has_header
         return catalog
 
@@ -231,40 +229,18 @@ class Catalog:
         return self.ids.count
 
 
+def joined(ads: Sequence[bytes]) -> Texts:
+    """Ads as a catalog holds them, from each one's JSON."""
+    offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
+    return Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
+
+
 def read_bids(cells: Texts, place: AdLocator) -> NDArray[np.float64]:
     bids = parse_numbers(cells)
     if (bad := np.flatnonzero(~((bids >= 0) & (bids <= MAX_BID)))).size:
         cell = quote(cells.at(int(bad[0])))
         raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell}")
     return bids
-
-
-def encode_ads(
-    ads: Texts, vocabulary: Vocabulary, row_count: int, place: AdLocator, filled: NDArray[np.int32] | None = None
-) -> Iterator[tuple[slice, JsonEncoder]]:
-    """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's entries."""
-    encoder, capacity = None, 0
-    for start in range(0, ads.count, _CHUNK_ADS):
-        end = min(start + _CHUNK_ADS, ads.count)
-        text = b"[" + ads.data[ads.offsets[start] : ads.offsets[end] - 1].tobytes() + b"]"
-        if encoder is None or len(text) > capacity:
-            capacity = 2 * len(text)
-            encoder = JsonEncoder(vocabulary, row_count, capacity_for(capacity, vocabulary))
-            encoder.workspace = encoder.workspace._replace(beside_ads=True)
-            if filled is not None:
-                encoder.workspace = encoder.workspace._replace(filled_fields=filled)
-        try:
-            checked = msgspec.json.decode(text.decode(), type=msgspec.Raw)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{place(start)}, or an ad soon after it, is not valid JSON: {error}") from None
-        (outcome,) = encoder.encode([JsonRows(candidates=checked)], 1)
-        if isinstance(outcome, RequestError):
-            ad = int(outcome.place[1]) if outcome.place[1:] else 0
-            column = f", column {outcome.place[2]!r}" if outcome.place[2:] else ""
-            raise InputError(f"{place(start + ad)}{column}: {outcome.cause}")
-        if outcome[0] != end - start:
-            raise InputError(f"{place(start)}, or an ad soon after it, is not one JSON object")
-        yield slice(start, end), encoder
 
 
 def _layout(facts: _Facts) -> Layout:
@@ -285,30 +261,6 @@ def _index_ids(ids: Texts, place: AdLocator) -> HashTable:
     except RepeatedKeyError as repeat:
         cause = f"the id {ids.at(repeat.later)!r} is repeated; it is also at {place(repeat.earlier)}"
         raise InputError(f"{place(repeat.later)}: {cause}") from None
-
-
-def _number_values(
-    ads: Texts, columns: Sequence[str], place: AdLocator
-) -> tuple[Vocabulary, int, NDArray[np.int32], NDArray[np.int64]]:
-    """A vocabulary of all the ads' values, its size, each value's number, and where each ad's values start."""
-    # Against a vocabulary with no values, the encoder leaves every value's category in its text.
-    bare = from_fields([Categories(name, Texts.of([]), 0) for name in columns])
-    texts, spans, counts, offset = [], [np.empty((3, 0), np.int64)], [np.zeros(1, np.int32)], 0
-    for run, encoder in encode_ads(ads, bare, 0, place):
-        part_starts = encoder.workspace.part_starts[1 : run.stop - run.start + 2]
-        entries = encoder.workspace.entries[: part_starts[-1]]
-        spans.append(np.stack([entries["start"] + np.int64(offset), entries["length"], entries["field"]]))
-        counts.append(np.diff(part_starts))
-        texts.append(encoder.text)
-        offset += len(encoder.text)
-    text = np.frombuffer(b"".join(texts), np.uint8)
-    starts, lengths, groups = np.concatenate(spans, axis=1)
-    codes, first = number_distinct(Keys(text, starts, starts + lengths, groups.astype(np.int32)))
-
-    used, fields = np.unique(groups[first], return_inverse=True)
-    values = build_hash_table(Keys(text, starts[first], starts[first] + lengths[first], fields.astype(np.int32)))
-    vocabulary = from_fields([Categories(columns[field], Texts.of([]), 0) for field in used])._replace(values=values)
-    return vocabulary, len(first), codes, np.concatenate(counts).cumsum(dtype=np.int64)
 
 
 def _covers(starts: NDArray[np.int64], count: int) -> bool:

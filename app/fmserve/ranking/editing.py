@@ -1,5 +1,7 @@
 """A catalog with some of its ads changed or taken out. The others keep their order. Nothing here touches a store."""
 
+from typing import Any
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -7,11 +9,12 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, listed, quote
 from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, parse_numbers
-from fmserve.kernels.hash_table import ABSENT
-from fmserve.ranking.catalog import AdLocator, Catalog, read_bids
+from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, TEXT_AT, Keys
+from fmserve.ranking.catalog import Catalog, joined, read_bids
+from fmserve.ranking.numbering import AdLocator, AdValues
 from fmserve.ranking.records import Record, split_cells, values_in
 
-_SAMPLED_ADS = 500
+_SAMPLED_ADS = 200
 
 
 def without_ads(catalog: Catalog, ids: Texts) -> Catalog:
@@ -19,16 +22,7 @@ def without_ads(catalog: Catalog, ids: Texts) -> Catalog:
     found = catalog.find(ids)
     kept = np.delete(np.arange(len(catalog)), found[found != ABSENT])
     paused = dict.fromkeys(_strings(catalog.paused) + _strings(canonical(ids)))
-    return Catalog.build(
-        Texts.of(catalog.ids.some(kept.tolist())),
-        _json_of(catalog, kept),
-        catalog.all_columns(),
-        catalog.bids[kept] if len(catalog.bids) else catalog.bids,
-        catalog.place,
-        separators=catalog.separators,
-        demo=catalog.demo,
-        paused=Texts.of(paused),
-    )
+    return _assemble([catalog], kept, catalog.all_columns(), Texts.of(paused))
 
 
 def completed(changes: Catalog, live: Catalog, place: AdLocator) -> Catalog:
@@ -51,7 +45,7 @@ def completed(changes: Catalog, live: Catalog, place: AdLocator) -> Catalog:
     cells = Texts.of(str(record.get(bid_column, "")) for record in records) if bid_column else None
     return Catalog.build(
         changes.ids,
-        [*map(msgspec.json.encode, records)],
+        joined([*map(msgspec.json.encode, records)]),
         _joined_columns(changes, live),
         np.empty(0) if cells is None else read_bids(cells, place),
         place,
@@ -65,18 +59,53 @@ def with_ads(catalog: Catalog, changed: Catalog) -> Catalog:
     found, theirs = catalog.find(changed.ids), len(catalog) + np.arange(len(changed))
     order = np.append(np.arange(len(catalog)), theirs[found == ABSENT])  # Among the ads of both, one after the other.
     order[found[found != ABSENT]] = theirs[found != ABSENT]
-    ids = _strings(catalog.ids) + _strings(changed.ids)
-    ads = _json_of(catalog, np.arange(len(catalog))) + _json_of(changed, np.arange(len(changed)))
+    paused = catalog.paused.some(np.flatnonzero(changed.find(catalog.paused) == ABSENT).tolist())
+    return _assemble([catalog, changed], order, _joined_columns(changed, catalog), Texts.of(paused))
+
+
+def _assemble(sources: list[Catalog], order: NDArray[np.integer], columns: list[str], paused: Texts) -> Catalog:
+    """A catalog of ads from others, none of which is read again. It has the last source's settings."""
+    keys, first_keys = _keys_of(sources, columns)
+    ids = Texts(*_take([(source.ids.data, source.ids.offsets) for source in sources], order))
+    ads = Texts(*_take([(source.ads.data, source.ads.offsets) for source in sources], order))
+    indices = [(source.codes + first, source.code_starts) for source, first in zip(sources, first_keys, strict=True)]
+    bids = np.concatenate([source.bids for source in sources])
     return Catalog.build(
-        Texts.of(ids[ad] for ad in order.tolist()),
-        [ads[ad] for ad in order.tolist()],
-        _joined_columns(changed, catalog),
-        np.append(catalog.bids, changed.bids)[order] if len(changed.bids) else changed.bids,
-        lambda ad: f"ad {ids[order[ad]]!r}",
-        separators=changed.separators,
-        demo=changed.demo,
-        paused=Texts.of(catalog.paused.some(np.flatnonzero(changed.find(catalog.paused) == ABSENT).tolist())),
+        ids,
+        ads,
+        columns,
+        bids[order] if len(bids) else bids,
+        lambda ad: f"ad {ids.at(ad)!r}",
+        separators=sources[-1].separators,
+        demo=sources[-1].demo,
+        paused=paused,
+        values=AdValues(keys, *_take(indices, order)),
     )
+
+
+def _keys_of(sources: list[Catalog], columns: list[str]) -> tuple[Keys, list[int]]:
+    """Every source's distinct values, which its table holds in the order of their codes, and where each's start."""
+    pieces, first_keys, key_count, size = [], [], 0, 0
+    for source in sources:
+        table = source.vocabulary.values
+        offsets, column_of = table.offsets(), np.array([*map(columns.index, source.columns())], np.int32)
+        starts, groups = size + offsets + TEXT_AT, column_of[table.column(offsets, GROUP_AT)]
+        pieces.append((table.records, starts, starts + table.column(offsets, LENGTH_AT), groups))
+        first_keys.append(key_count)
+        key_count, size = key_count + len(offsets), size + len(table.records)
+    return Keys._make(map(np.concatenate, zip(*pieces, strict=True))), first_keys
+
+
+def _take(
+    sources: list[tuple[NDArray[Any], NDArray[np.int64]]], order: NDArray[np.integer]
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Each source is its ads' items, and where each ad's start. Gives the same for the ads in `order`."""
+    items = np.concatenate([items for items, _ in sources])
+    sizes = np.concatenate([np.diff(starts) for _, starts in sources])
+    starts = np.append(0, sizes.cumsum())
+    runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1) if len(order) else []
+    taken = [items[starts[run[0]] : starts[run[-1] + 1]] for run in runs]
+    return np.concatenate([items[:0], *taken]), np.append(0, sizes[order].cumsum())
 
 
 def _laid_over(old: Record, change: Record) -> Record:
@@ -143,8 +172,3 @@ def _filled_columns(catalog: Catalog) -> list[str]:
 
 def _strings(texts: Texts) -> list[str]:
     return texts.some(range(texts.count))
-
-
-def _json_of(catalog: Catalog, ads: NDArray[np.integer]) -> list[bytes]:
-    text, offsets = catalog.ads.data.tobytes(), catalog.ads.offsets
-    return [text[start : end - 1] for start, end in zip(offsets[ads].tolist(), offsets[ads + 1].tolist(), strict=True)]

@@ -12,7 +12,8 @@ from fmserve.features.workspace import Capacity
 from fmserve.kernels.compiling import read_only
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import AdLocator, Catalog, encode_ads
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.numbering import AdLocator, encode_ads
 
 _MOST_FIELDS_COMPARED = 10_000
 

@@ -15,8 +15,9 @@ from fmserve.errors import InputError, ModelError, StoreError, listed
 from fmserve.features.texts import Texts
 from fmserve.features.values import canonical
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.ranking.catalog import AdLocator, Catalog
+from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.editing import completed, with_ads, without_ads
+from fmserve.ranking.numbering import AdLocator
 from fmserve.ranking.records import record_of, values_in
 from fmserve.registry.catalog_publishing import check_fit, load_catalog, write_catalog
 from fmserve.store import DEFAULT_STORE, LiveChangedError, Release, Snapshot, Store, open_store

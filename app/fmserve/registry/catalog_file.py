@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError
 from fmserve.files import Progress
-from fmserve.ranking.catalog import AdLocator, Catalog
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.numbering import AdLocator
 from fmserve.ranking.records import Record, Separators, check_separators, split_cells
 from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import to_texts

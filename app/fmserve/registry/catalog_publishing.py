@@ -10,7 +10,8 @@ from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import AdLocator, Catalog
+from fmserve.ranking.catalog import Catalog
+from fmserve.ranking.numbering import AdLocator
 from fmserve.ranking.suiting import encode_for_model
 from fmserve.registry.publishing import NotActivatedError, fetched, scratch_file
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, PublishResult, Release, Snapshot, Store, open_store
