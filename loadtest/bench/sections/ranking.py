@@ -1,10 +1,10 @@
-"""The top 10 of a catalog against NumPy, and an auction of 100 ids against the floor."""
+"""The top 10 of a catalog against NumPy and under filters, 100 ids against the floor, and an edit of one ad."""
 
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +14,14 @@ from loadtest.bench.peer_servers import FLOOR
 from loadtest.bench.peers import numpy_top
 from loadtest.bench.report import Target, idle_warning, ratios, spread, table, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
-from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Shape, Workload, encode, value_names
-from loadtest.processes import FMSERVE_COMMAND, LoadTestError, Server, output_of
+from loadtest.bench.sections.targeting import TOP, Catalog, draw_targeting, measure_filters
+from loadtest.bench.workloads import CHECKED_REQUESTS, Market, Shape, Workload, encode, value_names
+from loadtest.processes import FMSERVE_COMMAND, LoadTestError, output_of
 
-TOP = 10
 SIZES = (100_000, 1_000_000)
 CONTEXTS = 2_000
 IDS_AN_AUCTION = 100
-
-
-@dataclass(frozen=True)
-class Catalog:
-    market: Market
-    ids: list[str]
-    sides: tuple[Floats, Floats]
-    server: Server
+EDIT_PATIENCE_SECONDS = 60
 
 
 def measure(rig: Rig) -> Iterator[str]:
@@ -45,8 +38,11 @@ def measure(rig: Rig) -> Iterator[str]:
                         for how, ours in (("flat out", busy), ("a lone round trip", lone))
                     ]
                 if market is rig.market and size == SIZES[0]:
-                    by_ids = _auctions_of_ids(rig, catalog)
+                    by_ids, edits = _auctions_of_ids(rig, catalog), _edits(rig, catalog)
+                if market is rig.market and size == SIZES[1]:
+                    filters, of_filters = measure_filters(rig, catalog)
     yield table([f"Top {TOP} of", "Over HTTP, flat out, µs", "A lone round trip, µs", "NumPy alone, µs"], rows)
+    yield filters
     header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second", "CPU µs a request"]
     rates = {name: [run.rate for run in runs] for name, runs in by_ids.items()}
     yield table(
@@ -54,22 +50,29 @@ def measure(rig: Rig) -> Iterator[str]:
     )
     yield idle_warning(by_ids)
     targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.8))
-    yield verdicts(targets)
+    targets += [
+        Target(f"`catalog {how}` of one ad in {SIZES[0]:,}, until served", seconds, "≤", 3, " s")
+        for how, seconds in edits.items()
+    ]
+    yield verdicts(targets + of_filters)
 
 
 @contextmanager
 def _served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
     ads, ids = market.draw(market.ad, size), [f"ad{number:06}" for number in range(size)]
+    sides = market.side(ads)
+    targeting = draw_targeting(sides[1]) if market is rig.market else {}
     with tempfile.TemporaryDirectory(dir=rig.folder) as folder:
         csv, store = Path(folder, "ads.csv"), Path(folder, "store")
         with csv.open("wb") as file:
-            file.write(",".join(["id", *market.fields[market.ad]]).encode() + b"\n")
-            cells = np.column_stack([np.array(ids, np.bytes_), value_names(ads)])
+            file.write(",".join(["id", *market.fields[market.ad], *targeting]).encode() + b"\n")
+            numbers = [np.where(column < 0, b"", column.astype("S5")) for column in targeting.values()]
+            cells = np.column_stack([np.array(ids, np.bytes_), value_names(ads), *numbers])
             file.writelines(b",".join(row.tolist()) + b"\n" for row in cells)
         output_of([*FMSERVE_COMMAND, "publish", rig.model_file(market), "--store", store])
         output_of([*FMSERVE_COMMAND, "catalog", csv, "--id", "id", "--store", store])
         with rig.fmserve(store) as server:
-            yield Catalog(market, ids, market.side(ads), server)
+            yield Catalog(market, ids, sides, targeting, store, server)
 
 
 def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float], list[float]]:
@@ -111,3 +114,25 @@ def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[Throughput]]:
     with rig.servers([FLOOR]) as floor:
         servers = {catalog.server.name: catalog.server, **floor}
         return rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds))
+
+
+def _edits(rig: Rig, catalog: Catalog) -> dict[str, list[float]]:
+    """Seconds from starting each command until a search shows its change."""
+    changes, unchanged = rig.folder / "changes.csv", iter(catalog.ids)
+
+    def seconds(how: str) -> float:
+        ad = next(unchanged)
+        changes.write_text(f"id,country\n{ad},moved\n")
+        arguments = [changes, "--id", "id", how] if how == "--update" else [how, ad]
+        (body,) = encode([{"features": {}, "where": {"id": [ad], "country": {"not": ["moved"]}}}])
+        if catalog.server.post("/rank", body)["ads"] != [ad]:
+            raise LoadTestError(f"{ad} is not served before its edit")
+        started = time.monotonic()
+        output_of([*FMSERVE_COMMAND, "catalog", *arguments, "--store", catalog.store])
+        while catalog.server.post("/rank", body)["ads"]:
+            if time.monotonic() > started + EDIT_PATIENCE_SECONDS:
+                raise LoadTestError(f"`catalog {how}` was not served within {EDIT_PATIENCE_SECONDS} s")
+            time.sleep(0.02)
+        return time.monotonic() - started
+
+    return rig.interleaved(["--update", "--remove"], seconds)
