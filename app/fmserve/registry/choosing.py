@@ -132,7 +132,8 @@ class _Chooser:
         self._name, self._last, self._files = name, last, files
         self._state, self._catalogs = intent.models[name], intent.catalogs
         self._wanted = wanted(name, self._state, pin)
-        self._urgency = Urgency.ROLLBACK if self._state.held else Urgency.NORMAL
+        has_arrived = last and self._wanted.live and last.live.model.version == self._wanted.live.version
+        self._urgency = Urgency.ROLLBACK if self._state.held and not has_arrived else Urgency.NORMAL
         self.needs: list[Need] = []
 
     def choose(self) -> Choice | None:

@@ -171,6 +171,8 @@ def test_names_come_and_go_and_a_broken_one_stands_alone(start, folder, tmp_path
     assert (problem.model, problem.message.endswith("Serving nothing as 'cvr'")) == ("cvr", True)
     assert server.look().ready
     put_live(OTHER, folder, "cvr")
+    wait_until(lambda: server.look().generation == open_store(folder).snapshot().generation, "it sees the repair")
+    assert not server.follower.status.problems  # Or `publish --wait` would take the old refusal for its own.
     put_live(NEXT, folder, "video")
     server.serves(default=BAD, cvr=OTHER, video=NEXT)
     open_store(folder, name="cvr").retire()

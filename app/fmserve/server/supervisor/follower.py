@@ -11,7 +11,7 @@ import msgspec
 
 from fmserve.errors import StoreError
 from fmserve.logger import logger
-from fmserve.registry.choosing import FileKey, FileState, Need, Plan, Urgency, choose, follow, wanted, wanted_files
+from fmserve.registry.choosing import FileKey, Need, Plan, Urgency, choose, follow, wanted, wanted_files
 from fmserve.server.supervisor import problems
 from fmserve.server.supervisor.cache import Cache
 from fmserve.server.supervisor.copier import Copier, cached_name, copy_model_file
@@ -76,14 +76,13 @@ class Follower:
         """Waits for nothing but the store's index."""
         if time.monotonic() >= self.next_read_at:
             self._read_store()
-        states = self._loader.states()
-        plan, self._needs = choose(self._intent, self._pin, self._last, states)
+        plan, self._needs = choose(self._intent, self._pin, self._last, self._loader.states())
         self._loader.load(self._needs, self._watched, is_serving=self.status.ready, in_haste=self.is_reloading)
         self.is_reloading &= self._loader.is_busy
         self._last = {name: choice for name, choice in (self._last | plan).items() if name in self._intent.models}
         self._routes.update(plan, self._intent)
         self.files = {key: self._loader.file(key) for key in _keys_of(plan)}
-        self._report(plan, states)
+        self._report(plan)
 
     def tidy(self, mapped: Collection[BinaryIO]) -> None:
         """Let go of what is no longer needed, and note what is served for the next start. `mapped` files stay open."""
@@ -113,6 +112,7 @@ class Follower:
                 self._why_stale, self._stale_asked_at = store.why_stale(), now
         except StoreError as error:
             self._store_problems, self._watched = [problems.of_failure(error)], set()
+            self.next_read_at = time.monotonic() + store.poll_seconds  # A timeout must leave time for other work.
             return
         if any(problem.kind == "unreachable" for problem in self._store_problems):
             self._loader.ask_again()
@@ -122,14 +122,14 @@ class Follower:
         if self._why_stale:
             self._store_problems.append(Problem("behind", self._why_stale))
 
-    def _report(self, plan: Plan, states: dict[FileKey, FileState]) -> None:
+    def _report(self, plan: Plan) -> None:
         was = self.status
         needs = [need for need in self._needs if need.urgency is not Urgency.STANDBY]
-        needed = {need.key for need in needs}
+        needed, awaited = {need.key for need in needs}, self._loader.awaited()
         faults = {key: fault for key, fault in self._loader.faults().items() if key in needed}
         found = [*self._store_problems, *problems.of_files(needs, faults, self._intent)]
         served = {name: [pair.key for pair in choice if pair] for name, choice in plan.items()}
-        loading = {need.name for need in needs if states.get(need.key) not in (FileState.READY, FileState.FAILED)}
+        loading = {need.name for need in needs if need.key in awaited}
         models = {}
         for name, state in self._intent.models.items():
             live, _, pin = wanted(name, state, self._pin)

@@ -77,6 +77,9 @@ class Loader:
     def faults(self) -> dict[FileKey, Fault]:
         return {key: item.fault for key, item in self._items.items() if item.fault}
 
+    def awaited(self) -> set[FileKey]:
+        return {key for key, item in self._items.items() if item.is_awaited}
+
     def states(self) -> dict[FileKey, FileState]:
         """As of now, with the results of the tasks that have ended."""
         for item in self._items.values():
@@ -105,8 +108,9 @@ class Loader:
         for key, need in most_urgent.items():
             if (item := self._items.get(key)) is None:
                 item = self._items[key] = _Item(need, now + (_spread(need) if is_serving and not in_haste else 0))
-            elif need != item.need and (item.fault or need.urgency > item.need.urgency):
-                item.due_at, item.needed_since, item.failures = 0.0, now, 0
+            elif need != item.need and not item.is_final and (item.fault or need.urgency > item.need.urgency):
+                # Its history has changed, perhaps to repair it, so an earlier failure says nothing any more.
+                item.due_at, item.needed_since, item.fault, item.failures = 0.0, now, None, 0
             item.need = need
             if item.copy and key not in watched:
                 item.fault = None
