@@ -14,7 +14,7 @@ from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 from loadtest.bench.peer_servers import pinned_versions
 from loadtest.bench.rig import SERVERS, Rig
-from loadtest.bench.sections import batching, latency, loop, models, overload, peers, ranking, scaling, swap
+from loadtest.bench.sections import batching, latency, loop, models, networks, overload, peers, ranking, scaling, swap
 from loadtest.processes import REPORTS, exit_with, positive
 
 SECTIONS = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "scaling": ("Ten times the job", scaling.measure),
     "swap": ("Swapping a model under load", swap.measure),
     "ranking": ("Ranking", ranking.measure),
+    "networks": ("Networks and field-aware models", networks.measure),
     "logging": ("The prediction log", loop.measure_logging),
     "join": ("Joining", loop.measure_join),
 }

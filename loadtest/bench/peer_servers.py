@@ -20,23 +20,26 @@ UVICORN_OPTIONS = (
 )
 
 
-def running_peer(name: str, weights: Path, launcher: Command) -> AbstractContextManager[Server]:
+def running_peer(
+    name: str, weights: Path, launcher: Command, scorer: str = "scorer:Scorer"
+) -> AbstractContextManager[Server]:
+    """`scorer` is the class in `peers/` that mosec calls."""
     port = free_port()
-    settings = {"PEER_WEIGHTS": str(weights)}
+    settings = {"PEER_WEIGHTS": str(weights), "PEER_SCORER": f"{PACKAGE}.{scorer}"}
     ready_path = None
     command: Command
     if name in (FLOOR, FASTAPI):
         app = f"{PACKAGE}.{'floor' if name == FLOOR else 'plain_fastapi'}:app"
         command = [sys.executable, "-m", "uvicorn", app, "--host", LOOPBACK, "--port", port, *UVICORN_OPTIONS]
     elif name == MLSERVER:
-        command = [_installed("mlserver"), "start", weights.parent]
+        command = [installed("mlserver"), "start", weights.parent]
         settings |= _mlserver_settings(port, weights.parent)
         ready_path = "/v2/models/clicks/ready"
     else:
         # mosec opens its port before its worker is ready, so the first request needs a long time-out.
         options: Command = ("--address", LOOPBACK, "--port", port, "--timeout", 60_000, "--log-level", "error")
         command = [
-            _installed("python"),
+            installed("python"),
             "-m",
             f"{PACKAGE}.mosec_server",
             "--path",
@@ -49,7 +52,7 @@ def running_peer(name: str, weights: Path, launcher: Command) -> AbstractContext
 
 def pinned_versions() -> list[str]:
     lines = REQUIREMENTS.read_text().splitlines()
-    return [line.replace("==", " ") for line in lines if line.startswith(("mosec", "mlserver"))]
+    return [line.replace("==", " ") for line in lines if line.startswith(("mosec", "mlserver", "onnxruntime"))]
 
 
 def _mlserver_settings(port: int, scratch: Path) -> dict[str, str]:
@@ -68,11 +71,11 @@ def _mlserver_settings(port: int, scratch: Path) -> dict[str, str]:
     }
 
 
-def _installed(program: str) -> Path:
+def installed(program: str) -> Path:
     """A program of the peers' environment, which is made anew whenever the requirements have changed."""
     receipt = ENVIRONMENT / REQUIREMENTS.name
     if not receipt.exists() or receipt.read_text() != REQUIREMENTS.read_text():
-        say(f"Installing mosec and MLServer in {ENVIRONMENT.name}")
+        say(f"Installing the peers in {ENVIRONMENT.name}")
         output_of([sys.executable, "-m", "venv", "--clear", ENVIRONMENT])
         output_of([ENVIRONMENT / "bin" / "pip", "install", "--requirement", REQUIREMENTS])
         shutil.copyfile(REQUIREMENTS, receipt)

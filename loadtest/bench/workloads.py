@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.texts import Texts
-from fmserve.features.vocabulary import Categories, from_fields
+from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
 from fmserve.models.model import Model
 from loadtest.processes import LoadTestError, Server
 
@@ -77,16 +77,19 @@ class Market:
         self.w = random.standard_normal(shape.features, np.float32)
         self.w *= (variance / len(spread)) ** 0.5 if shape.linear_weights else 0
 
-    def model(self) -> Model:
+    def vocabulary(self) -> Vocabulary:
         fields = []
         for field, (start, stop) in zip(self.fields, pairwise(self.bounds.tolist()), strict=True):
             text = value_names(np.arange(start, stop)).view(np.uint8)
             fields.append(Categories(field, Texts(text, np.arange(0, len(text) + 1, NAME_BYTES)), start))
-        return Model.build(self.w0, self.w, self.V, from_fields(fields))
+        return from_fields(fields)
 
-    def save_for_peers(self, path: Path) -> None:
+    def model(self) -> Model:
+        return Model.build(self.w0, self.w, self.V, self.vocabulary())
+
+    def save_for_peers(self, path: Path, **others: Any) -> None:
         values = value_names(np.arange(len(self.w)))
-        np.savez(path, w0=self.w0, w=self.w, V=self.V, fields=self.fields, bounds=self.bounds, values=values)
+        np.savez(path, w0=self.w0, w=self.w, V=self.V, fields=self.fields, bounds=self.bounds, values=values, **others)
 
     def draw(self, fields: slice, *counts: int) -> Rows:
         """Rows by Zipf's law, with the popular ones scattered over V."""

@@ -1,18 +1,17 @@
-"""mosec with one worker, orjson at both ends, and batches of up to PEER_BATCH requests."""
+"""mosec with one worker, orjson at both ends, batches of up to PEER_BATCH requests, and the class PEER_SCORER."""
 
 import os
+import pkgutil
 
 import numpy as np
 import orjson
 from mosec import Server, Worker
 
-from loadtest.bench.peers.scorer import Scorer
-
 
 class Predict(Worker):
     def __init__(self) -> None:
         super().__init__()
-        self.scorer = Scorer()
+        self.scorer = pkgutil.resolve_name(os.environ["PEER_SCORER"])()
 
     def deserialize(self, data: bytes) -> dict:
         return orjson.loads(data)

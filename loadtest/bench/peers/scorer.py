@@ -15,16 +15,35 @@ import numpy as np
 Row = dict[str, str]
 
 
-class Scorer:
+class Lookup:
+    """From values to rows. An unseen value gets the row after the last."""
+
     def __init__(self) -> None:
         with np.load(os.environ["PEER_WEIGHTS"]) as saved:
-            V, w, values = saved["V"], saved["w"], saved["values"].astype(str).tolist()
-            self.w0 = np.float32(saved["w0"])
+            values = saved["values"].astype(str).tolist()
             spans = zip(saved["fields"].tolist(), pairwise(saved["bounds"].tolist()), strict=True)
         self.rows_by_field = {
             field: dict(zip(values[start:stop], range(start, stop), strict=True)) for field, (start, stop) in spans
         }
-        self.unseen = len(w)
+        self.unseen = len(values)
+
+    def indices(self, rows: list[Row]) -> np.ndarray:
+        """[fields, rows]. The rows must have the same fields."""
+        first, unseen = rows[0], repeat(self.unseen)
+        found: Iterable[int]
+        if len(rows) == 1:
+            found = map(dict.get, map(self.rows_by_field.__getitem__, first), first.values(), unseen)
+        else:
+            columns = [map(self.rows_by_field[field].get, map(itemgetter(field), rows), unseen) for field in first]
+            found = chain.from_iterable(columns)
+        return np.fromiter(found, np.intp, len(first) * len(rows)).reshape(len(first), len(rows))
+
+
+class Scorer(Lookup):
+    def __init__(self) -> None:
+        super().__init__()
+        with np.load(os.environ["PEER_WEIGHTS"]) as saved:
+            V, w, self.w0 = saved["V"], saved["w"], np.float32(saved["w0"])
         self.table = np.zeros((len(w) + 1, V.shape[1] + 1), np.float32)
         self.table[:-1] = np.column_stack([V, w - 0.5 * (V * V).sum(axis=1)])
 
@@ -39,16 +58,8 @@ class Scorer:
         return list(self._probabilities(self._sums([request["features"] for request in requests]))[:, None])
 
     def _sums(self, rows: list[Row]) -> np.ndarray:
-        """[Σv | Σb] of each row. The rows must have the same fields."""
-        first, unseen = rows[0], repeat(self.unseen)
-        found: Iterable[int]
-        if len(rows) == 1:
-            found = map(dict.get, map(self.rows_by_field.__getitem__, first), first.values(), unseen)
-        else:
-            columns = [map(self.rows_by_field[field].get, map(itemgetter(field), rows), unseen) for field in first]
-            found = chain.from_iterable(columns)
-        indices = np.fromiter(found, np.intp, len(first) * len(rows)).reshape(len(first), len(rows))
-        return self.table.take(indices, axis=0).sum(axis=0)
+        """[Σv | Σb] of each row."""
+        return self.table.take(self.indices(rows), axis=0).sum(axis=0)
 
     def _probabilities(self, sums: np.ndarray) -> np.ndarray:
         s = sums[:, :-1]
