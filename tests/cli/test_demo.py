@@ -34,9 +34,9 @@ def test_the_demo_needs_no_extra_and_can_run_twice(tmp_path):
     assert len(scores_of(model, log)) == ROWS
 
 
-@pytest.mark.parametrize("activate", [True, False])
-def test_a_store_that_holds_another_model_is_left_alone(tmp_path, activate):
-    version = publish(Model.build(0, [1], [[1]]), tmp_path, activate=activate)
+@pytest.mark.parametrize("options", [{}, {"activate": False}, {"name": "cvr"}])
+def test_a_store_that_holds_another_model_is_left_alone(tmp_path, options):
+    version = publish(Model.build(0, [1], [[1]]), tmp_path, **options)
     before = state_of(tmp_path)
     with pytest.raises(StoreError, match=f"holds the model {version}, which is not a demo"):
         demo(str(tmp_path))

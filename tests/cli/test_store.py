@@ -52,15 +52,15 @@ def test_versions_marks_what_an_operator_must_know(tmp_path, capsys):
     assert "The store is held" in shown.err
 
 
-def test_catalogs_are_managed_without_numba_or_redis(tmp_path):
+def test_versions_are_managed_without_numba_or_redis(tmp_path):
     for version in "ab":
-        publish(open_store(str(tmp_path), "catalogs"), version)
+        publish(open_store(str(tmp_path)), version)
     environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     for command, shown in (["rollback"], "a\n"), (["versions"], "live, held"), (["activate", "b"], "b\n"):
-        result = run_fmserve(*command, "--catalog", "--store", tmp_path, env=environment)
+        result = run_fmserve(*command, "--store", tmp_path, env=environment)
         imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
         assert shown in result.stdout
-        assert imported & {"typer", "numba", "redis"} == {"typer"}
+        assert imported & {"typer", "numba", "redis", "obstore"} == {"typer"}
 
 
 def test_versions_tells_models_and_trials_apart(store, capsys):

@@ -73,3 +73,13 @@ def test_minio_is_frozen_and_then_killed_during_a_publish(models):
         publish_cut_short(models[2], location, minio.stop)
         minio.start()
         assert_stands_and_recovers(server, location, models)
+
+
+def test_a_folder_that_has_vanished_is_unreachable_even_after_a_restart(tmp_path, models):
+    version = fmserve.publish(models[0], tmp_path / "store")
+    with Server(tmp_path / "store", cache_dir=tmp_path / "cache") as server:
+        (tmp_path / "store").rename(tmp_path / "away")
+        wait_until(lambda: server.metric("fmserve_store_up") == 0, "the server says that the store is away")
+    with Server(tmp_path / "store", cache_dir=tmp_path / "cache") as server:
+        shown = server.get("/model").json()
+        assert (shown["version"], [problem["kind"] for problem in shown["problems"]]) == (version, ["unreachable"])

@@ -106,6 +106,6 @@ def test_a_folder_that_has_vanished_is_unreachable_until_it_is_back(tmp_path, mo
     if mount_point_stays:
         (tmp_path / "store").mkdir()
     with pytest.raises(StoreUnreachableError, match="has vanished"):
-        store.snapshot()
+        store.snapshot(has_existed=True)
     (tmp_path / "away").replace(tmp_path / "store")
-    assert store.snapshot() == seen
+    assert store.snapshot(has_existed=True) == seen

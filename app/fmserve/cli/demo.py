@@ -11,7 +11,7 @@ from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.training import say_quality
 from fmserve.errors import StoreError
-from fmserve.store import DEFAULT_STORE, Section, open_store
+from fmserve.store import DEFAULT_STORE, open_store
 
 
 def demo(
@@ -50,13 +50,12 @@ def _refuse_real_store(store: str) -> None:
     from fmserve.ranking.catalog import Catalog
     from fmserve.registry.publishing import fetched
 
-    kinds: dict[Section, type[Model | Catalog]] = {"models": Model, "catalogs": Catalog}
-    for section, kind in kinds.items():
-        with open_store(store, section) as opened:
-            for release in opened.state().releases:
-                with fetched(opened, release) as file:
-                    if not kind.map(file).demo:
-                        raise StoreError(
-                            f"{opened.name} holds the {kind.__name__.lower()} {release.version}, which is not a demo. "
-                            "Give the demo another --store"
-                        )
+    with open_store(store) as opened:
+        for series, release in opened.snapshot().files():
+            kind = Catalog if series.section == "catalogs" else Model
+            with fetched(opened.of(*series), release) as file:
+                if not kind.map(file).demo:
+                    raise StoreError(
+                        f"{opened.name} holds the {kind.__name__.lower()} {release.version}, which is not a demo. "
+                        "Give the demo another --store"
+                    )

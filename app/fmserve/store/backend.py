@@ -50,6 +50,9 @@ class Backend(Protocol):
     def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
         """The index or its spare copy, or None if there is none. Only format 1 has an index of the catalogs."""
 
+    def has_vanished(self) -> bool:
+        """Whether the place itself is gone, rather than emptied. False where reading it would fail then."""
+
     def why_stale(self) -> str | None: ...
 
     def read(self, file: StoredFile) -> Iterator[bytes]:

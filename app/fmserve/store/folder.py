@@ -28,18 +28,15 @@ class FolderBackend:
         # Links are left unresolved: one that is later pointed elsewhere is still the same store to its servers.
         self.identity = os.path.abspath(root)  # noqa: PTH100
         self._root = root.absolute()
-        self._has_seen_index = False
 
     def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
-        with self._reading():
-            with suppress(FileNotFoundError):
-                stored = self._index_path(section, spare).read_bytes()
-                self._has_seen_index = True
-                return stored
-            # A volume that is unmounted leaves an empty folder behind.
-            if self._has_seen_index and not any((self._root / part).exists() for part in ("models", "catalogs")):
-                raise StoreUnreachableError(f"{self.name} has vanished: the folder is gone, or no longer mounted")
+        with self._reading(), suppress(FileNotFoundError):
+            return self._index_path(section, spare).read_bytes()
         return None
+
+    def has_vanished(self) -> bool:
+        with self._reading():  # A volume that is unmounted leaves an empty folder behind.
+            return not any((self._root / section).exists() for section in ("models", "catalogs"))
 
     def why_stale(self) -> None:
         """A folder has no replicas."""

@@ -57,6 +57,9 @@ class RedisBackend:
     def read_index(self, section: Section = "models", *, spare: bool = False) -> bytes | None:
         return self._get(self._index_key(section, spare))
 
+    def has_vanished(self) -> bool:
+        return False
+
     def why_stale(self) -> str | None:
         with self._talking():
             if _info(self._clients.reader, "replication").get("master_link_status", "up") == "up":

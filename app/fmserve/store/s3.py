@@ -58,6 +58,9 @@ class S3Backend:
             return stored
         return None
 
+    def has_vanished(self) -> bool:
+        return False
+
     def why_stale(self) -> None:
         """S3 answers a read with the last write."""
 

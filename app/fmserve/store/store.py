@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import BinaryIO, Self
 
-from fmserve.errors import StoreError, quote
+from fmserve.errors import StoreError, StoreUnreachableError, quote
 from fmserve.files import Progress
 from fmserve.store import policy, transfer
 from fmserve.store.backend import Backend, Commit, DamagedError, NotReplicatedError
@@ -74,9 +74,12 @@ class Store:
         flag = "--catalog" if self.series.section == "catalogs" else name
         return " ".join(filter(None, ("fmserve", words, flag, self._store_option)))
 
-    def snapshot(self) -> Snapshot:
-        """One consistent picture of all series. A store that does not exist yet is empty."""
-        return read_snapshot(self._backend)
+    def snapshot(self, *, has_existed: bool = False) -> Snapshot:
+        """One consistent picture of all series. A store that does not exist is empty, unless it `has_existed`."""
+        snapshot = read_snapshot(self._backend)
+        if has_existed and not snapshot.generation and self._backend.has_vanished():
+            raise StoreUnreachableError(f"{self.name} has vanished: the folder is gone, or no longer mounted")
+        return snapshot
 
     def state(self) -> State:
         return self.snapshot().state(self.series)

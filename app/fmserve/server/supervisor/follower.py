@@ -107,7 +107,7 @@ class Follower:
         if store is None:
             return
         try:
-            seen = store.snapshot()
+            seen = store.snapshot(has_existed=self._intent.generation > 0)
             if now >= self._stale_asked_at + _STALENESS_SECONDS or self.is_reloading:
                 self._why_stale, self._stale_asked_at = store.why_stale(), now
         except StoreError as error:
