@@ -3,6 +3,7 @@
 import gzip
 import json
 import socket
+import struct
 import zlib
 from contextlib import ExitStack
 
@@ -122,6 +123,18 @@ def test_nothing_is_answered_after_a_request_to_close(server):
         connection.sendall(request(BODY, headers="Connection: close\r\n") + request(BODY))
         assert read_reply(stream)[1]["connection"] == "close"
         assert stream.read() == b""
+
+
+@EVERY_WAY_IN
+def test_a_caller_that_resets_before_its_reply_is_no_error(server, path):
+    for body in (BODY, LARGE) * 10:
+        with server.connect() as connection:
+            connection.sendall(request(BODY, path) + request(body, path))
+            connection.recv(1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    with server.connect() as connection:
+        assert p_click(exchange(connection, request(LARGE, path))) == GOOD_P
+    assert "ERROR" not in server.log
 
 
 def test_a_key_that_is_null_is_absent(server):

@@ -23,7 +23,7 @@ from fmserve.server.http.headers import (
 )
 from fmserve.server.http.reader import RequestReader
 from fmserve.server.http.replies import HttpError, Reply
-from fmserve.server.http.shared import Shared
+from fmserve.server.http.shared import SharedByConnections
 
 _REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
@@ -32,7 +32,7 @@ _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than 
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: SharedByConnections) -> None:
         self._shared = shared
         self._reader: RequestReader | None = RequestReader(self)  # None once no more requests will be read.
         self._incoming: Exchange | None = None  # While its body is still coming.

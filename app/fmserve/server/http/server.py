@@ -13,7 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from fmserve.server.http.connection import Connection
-from fmserve.server.http.shared import Shared
+from fmserve.server.http.shared import SharedByConnections
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import CONNECTIONS
 from fmserve.serving.state import WorkerState
@@ -37,7 +37,7 @@ class HttpServer(uvicorn.Server):
         )
         config.load()
         super().__init__(config)
-        self._state, self._shared = state, Shared(state, batcher, app, self.server_state)
+        self._state, self._shared = state, SharedByConnections(state, batcher, app, self.server_state)
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -65,7 +65,7 @@ class HttpServer(uvicorn.Server):
 class Acceptor:
     """The event loop's own accepts one connection a turn, which starves new callers just when turns are long."""
 
-    def __init__(self, listener: socket.socket, shared: Shared) -> None:
+    def __init__(self, listener: socket.socket, shared: SharedByConnections) -> None:
         self._listener, self._shared = listener, shared
         self._most_connections = _most_connections()
         self._opening = 0  # Accepted, and not yet among the connections.

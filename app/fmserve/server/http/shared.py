@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import httptools
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.server import ServerState
@@ -27,7 +27,7 @@ MAX_HELD_BYTES = 256 << 20
 _SMALL_BYTES = 64 << 10
 
 
-class Shared:
+class SharedByConnections:
     def __init__(self, state: WorkerState, batcher: Batcher, app: ASGIApp, server_state: ServerState) -> None:
         self.state, self.batcher, self._app, self._server_state = state, batcher, app, server_state
         self.connections: set[Any] = server_state.connections
@@ -90,4 +90,13 @@ class Shared:
         )
         cycle.more_body = False  # Routes take the body from the exchange.
         cycle.message_event.set()
-        self.run(cycle.run_asgi(self._app))  # type: ignore[arg-type]
+
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            async def send_unless_gone(message: Message) -> None:
+                await flow.drain()
+                cycle.disconnected = transport.is_closing()
+                await send(message)
+
+            await self._app(scope, receive, send_unless_gone)
+
+        self.run(cycle.run_asgi(answer))  # type: ignore[arg-type]
