@@ -12,8 +12,9 @@ from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
 from fmserve.registry.catalog_publishing import load_catalog
 from fmserve.registry.publishing import load_model
-from fmserve.server.http.json_protocol import RANK
+from fmserve.server.http.json_protocol import read_body
 from fmserve.serving.batcher import CAPACITY
+from fmserve.serving.requests import RankRequest
 from fmserve.store import open_store
 from loadtest.bench.report import Target, figure, ratios, spread, table
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
@@ -139,7 +140,7 @@ def _longest_slice(ranker: Ranker, body: bytes) -> float:
 def _pauses(ranker: Ranker, body: bytes) -> Iterator[float]:
     """The clock at the start, at each pause and at the end. The first slice includes decoding the body."""
     yield time.thread_time()
-    request = RANK.decode(body)
+    request = read_body(body, RankRequest)
     for _ in ranker.rank(request.features, request.top, False, request.exclude, request.where):
         yield time.thread_time()
     yield time.thread_time()

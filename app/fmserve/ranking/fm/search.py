@@ -59,7 +59,7 @@ _WORK_A_BLOCK, _WORK_A_FACTOR, _WORK_A_CEILING, _WORK_A_SURVIVOR, _WORK_A_KEPT_A
 
 class Ads(NamedTuple):
     sides: DoubleMatrix  # In the catalog's order.
-    index: ValueIndex
+    values: ValueIndex
     blocks: Blocks
 
 
@@ -174,7 +174,7 @@ def _score_survivors(
 ) -> int:
     """`survivors` holds positions, and then their ads. Returns the work that it took."""
     for at in range(len(survivors)):
-        survivors[at] = ads.index.order[survivors[at]]
+        survivors[at] = ads.values.order[survivors[at]]
         prefetch_side(ads.sides, survivors[at])
         prefetch(bids, 8 * survivors[at] if len(bids) else 0)
     kept = 0
@@ -232,7 +232,7 @@ def search_slice(
 
         words, count = scratch.words[: end_word - first_word], 0
         for word in range(len(words)):
-            words[word], of_word = qualifying_word(ads.index, qualifying, first_word + word)
+            words[word], of_word = qualifying_word(ads.values, qualifying, first_word + word)
             count, work = count + count_bits(words[word]), work + of_word
         P += error_in_steps * bounds[STEP]
         if count > _FEW:
@@ -254,6 +254,6 @@ def search_slice(
                     too_low = ceiling
                 elif not (by_value and _cannot_enter(link, ceiling, ads.blocks.terms[block, BID, at], heap)):
                     scratch.survivors[waiting], waiting = BLOCK * block + at, waiting + 1
-                    prefetch(ads.index.order, 4 * (BLOCK * block + at))
+                    prefetch(ads.values.order, 4 * (BLOCK * block + at))
     _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
     return next_block
