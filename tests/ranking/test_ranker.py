@@ -105,7 +105,7 @@ def draw_targeted_ads(draw, count):
         {
             **ad,
             "geo.country": [int(draw.paretovariate(0.5)) for _ in range(draw.choice([0, 1, 1, 3]))],
-            "campaign": draw.randrange(count // 3 + 1),
+            "campaign": draw.choice([None, *[draw.randrange(count // 3 + 1)] * 9]),
             "is_video": draw.choice([True, False, False, None]),
         }
         for ad in make_ads(count)

@@ -49,6 +49,9 @@ INDEX_LAYOUT: Layout = {
     "word_starts": (np.int64, 2),
     "word_codes": (np.int32, 1),
     "word_bits": (np.uint8, 1),
+    "field_starts": (np.int64, 1),
+    "field_codes": (np.int32, 1),
+    "is_single": (np.uint8, 1),
 }
 
 
@@ -64,6 +67,9 @@ class ValueIndex(NamedTuple):
     word_starts: Annotated[NDArray[np.int64], array_type(np.int64, 2)]  # [field, word]
     word_codes: Ints
     word_bits: Bytes
+    field_starts: Longs
+    field_codes: Ints  # Each field's codes, in rising order.
+    is_single: Bytes  # For each field, whether no ad has several values.
 
 
 def build_index(
@@ -87,7 +93,12 @@ def build_index(
     bitmaps, lists = np.zeros((is_common.sum(), words), np.uint64), np.empty(list_starts[-1], np.int32)
     _fill_by_value(word_starts, word_codes, word_bits, bitmap_of, bitmaps, list_starts.copy(), lists)
     by_value, by_word = (bitmap_of, bitmaps, list_starts, lists), (word_starts, word_codes, word_bits)
-    return ValueIndex(order, position_of, every_ad, with_a_value, *by_value, *by_word)
+
+    field_starts = np.append(0, np.bincount(field_of_code, minlength=fields).cumsum())
+    field_codes = np.argsort(field_of_code, kind="stable").astype(np.int32)
+    is_single = (np.bitwise_count(with_a_value).sum(axis=1, dtype=np.int64) == in_field).astype(np.uint8)
+    of_fields = field_starts, field_codes, is_single
+    return ValueIndex(order, position_of, every_ad, with_a_value, *by_value, *by_word, *of_fields)
 
 
 @inline

@@ -15,7 +15,7 @@ from fmserve.kernels.intrinsics import prefetch, trailing_zeros
 from fmserve.ranking.index import WORD_BITS, ValueIndex, bit_at, set_bit, without_lowest_bit
 
 FIELD, TAKES_NO_VALUE, IS_NEGATED = range(3)
-_CODES_AHEAD = 8
+_CODES_AHEAD = 16
 # What one call does before it returns, in units of about a nanosecond.
 _WORK_A_SLICE, _WORK_A_CODE, _WORK_A_POSITION = 70_000, 40, 2
 
@@ -58,8 +58,21 @@ def count_positions(index: ValueIndex, codes: Ints) -> int:
     """How many ads the rare ones among some codes list."""
     positions = 0
     for at in range(len(codes)):
+        prefetch(index.list_starts, 8 * codes[min(at + 2 * _CODES_AHEAD, len(codes) - 1)])
         positions += index.list_starts[codes[at] + 1] - index.list_starts[codes[at]]
     return positions
+
+
+@kernel
+def other_codes(every: Ints, some: Ints, others: WritableInts) -> int:
+    """Write those of `every` that are not among `some`, and return their count. Both are sorted."""
+    count, at = 0, 0
+    for number in range(len(every)):
+        while at < len(some) and some[at] < every[number]:
+            at += 1
+        others[count] = every[number]
+        count += at == len(some) or some[at] != every[number]
+    return count
 
 
 @kernel

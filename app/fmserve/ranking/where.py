@@ -3,7 +3,7 @@
 These generators pause after each small step, as the search does, however long the lists are.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -21,12 +21,12 @@ from fmserve.kernels.hash_table import HashTable
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.index import WORD_BITS, Bitmap, ValueIndex
 from fmserve.ranking.lookup import BAD_ID, NO_VALUE, NOT_A_LIST, TOO_MANY, find_items
-from fmserve.ranking.qualifying import Qualifying, count_positions, mark_ads, mark_codes, mark_values
+from fmserve.ranking.qualifying import Qualifying, count_positions, mark_ads, mark_codes, mark_values, other_codes
 
 MAX_CLAUSES = 60
 MAX_VALUES = 10_000  # Of all the clauses together.
 _ITEMS_A_STEP = 1000
-_DEFERRED_FROM = 10  # A clause is deferred if its rare values list more than one ad in so many.
+_COSTLY_FROM = 10  # A clause is costly to read by value if its rare values list more than one ad in so many.
 _NULL = Raw(b"null")
 _NOT_VALUES = 'expected a string, a number, true, false, null, a flat list of those, or {"not": [...]}'
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -36,6 +36,15 @@ class _Clause(NamedTuple):
     field: str
     values: Raw
     is_negated: bool
+
+
+class _Condition(NamedTuple):
+    """A clause in the catalog's numbers. It starts as a row of `Qualifying.deferred` does."""
+
+    field: int
+    takes_no_value: bool
+    is_negated: bool
+    codes: NDArray[np.int32]  # Sorted.
 
 
 class AdFilter:
@@ -50,36 +59,47 @@ class AdFilter:
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
 
     def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, Qualifying]:
-        allowed, listed_codes = self._everything.bitmap, self._everything.listed
-        deferred: dict[int, tuple[int, bool, bool]] = {}
         has_exclude, has_where = (bool(piece) and piece != _NULL for piece in (exclude, where))
         if not (has_exclude or has_where):
             return self._everything
+        allowed, listed_codes = self._everything.bitmap, self._everything.listed
         if has_exclude:
             excluded = yield from self._excluded(exclude)
             allowed = np.bitwise_and(allowed, np.invert(excluded, out=excluded), out=excluded)
-        if has_where and not _starts_with(where, OPEN_OBJECT):
+        conditions = (yield from self._read(where)) if has_where else []
+        deferred: dict[int, _Condition] = {}
+        for as_sent in conditions:
+            condition, is_costly = as_sent, self._is_costly(as_sent)
+            if is_costly and (opposite := self._by_other_values(condition)):
+                yield
+                condition, is_costly = opposite, self._is_costly(opposite)
+            if is_costly and condition.field not in deferred:
+                if not deferred:
+                    listed_codes = np.zeros(self._catalog.code_count // WORD_BITS + 1, np.uint64)
+                mark_codes(condition.codes, listed_codes)
+                deferred[condition.field] = condition
+            else:
+                meeting = yield from self._meeting(condition)
+                allowed = np.bitwise_and(allowed, meeting, out=meeting)
+            yield
+        return _as_qualifying(allowed, deferred.values(), listed_codes)
+
+    def _read(self, where: Raw) -> Generator[None, None, list[_Condition]]:
+        if not _starts_with(where, OPEN_OBJECT):
             raise RequestError("expected an object that gives a list of values for each field", ["where"])
-        members, room = _decode_object(where) if has_where else {}, MAX_VALUES
         yield
-        for number, clause in enumerate(self._clauses(members, "")):
-            if number == MAX_CLAUSES:
+        members, room = _decode_object(where), MAX_VALUES
+        conditions: list[_Condition] = []
+        yield
+        for clause in self._clauses(members, ""):
+            if len(conditions) == MAX_CLAUSES:
                 raise TooLargeError(f"more than the limit of {MAX_CLAUSES} fields", ["where"], "too_long")
             found = yield from self._codes(clause, room)
             field, room, takes_no_value = self._fields[clause.field], room - len(found), NO_VALUE in found
             codes = np.append(found, self._null_markers(field)) if takes_no_value else found
-            codes = codes[codes >= 0]
-            if field not in deferred and count_positions(self._index, codes) * _DEFERRED_FROM > len(self._catalog):
-                if not deferred:
-                    listed_codes = np.zeros(self._catalog.code_count // WORD_BITS + 1, np.uint64)
-                mark_codes(codes, listed_codes)
-                deferred[field] = field, takes_no_value, clause.is_negated
-            else:
-                matched = yield from self._having(codes, field, takes_no_value)
-                if clause.is_negated:
-                    np.invert(matched, out=matched)
-                allowed = np.bitwise_and(allowed, matched, out=matched)
-        return _as_qualifying(allowed, list(deferred.values()), listed_codes)
+            conditions.append(_Condition(field, takes_no_value, clause.is_negated, np.sort(codes[codes >= 0])))
+            yield
+        return conditions
 
     def _clauses(self, members: dict[str, Raw], parent: str) -> Iterator[_Clause]:
         for key, value in members.items():
@@ -107,18 +127,31 @@ class AdFilter:
             raise TooLargeError(f"more than the limit of {MAX_VALUES:,} values", ["where"], "too_long")
         raise RequestError(_NOT_VALUES, ["where", clause.field])
 
-    def _having(self, codes: NDArray[np.int32], field: int, takes_no_value: bool) -> Generator[None, None, Bitmap]:
-        if not takes_no_value:
+    def _is_costly(self, condition: _Condition) -> bool:
+        return count_positions(self._index, condition.codes) * _COSTLY_FROM > len(self._catalog)
+
+    def _by_other_values(self, condition: _Condition) -> _Condition | None:
+        """The same condition by the values that it does not list, if those are fewer and no ad has two values."""
+        field, takes_no_value, is_negated, codes = condition
+        of_field = self._index.field_codes[self._index.field_starts[field] : self._index.field_starts[field + 1]]
+        if not self._index.is_single[field] or 2 * len(codes) <= len(of_field):
+            return None
+        others = np.empty(len(of_field), np.int32)
+        return _Condition(field, not takes_no_value, not is_negated, others[: other_codes(of_field, codes, others)])
+
+    def _meeting(self, condition: _Condition) -> Generator[None, None, Bitmap]:
+        """Its bits past the last position mean nothing."""
+        if not condition.takes_no_value:
             matched = np.zeros(len(self._index.every_ad), np.uint64)
-        elif field < len(self._index.with_a_value):
-            matched = ~self._index.with_a_value[field]
+        elif condition.field < len(self._index.with_a_value):
+            matched = ~self._index.with_a_value[condition.field]
         else:
             matched = self._index.every_ad.copy()
-        codes, at = np.sort(codes), 0
-        while at < len(codes):
+        at = 0
+        while at < len(condition.codes):
             yield
-            at = mark_values(self._index, codes, at, matched)
-        return matched
+            at = mark_values(self._index, condition.codes, at, matched)
+        return np.invert(matched, out=matched) if condition.is_negated else matched
 
     def _null_markers(self, field: int) -> NDArray[np.int32]:
         """The codes of the texts, such as NULL, that databases write for no value."""
@@ -149,8 +182,8 @@ def list_error(count: int, key: str) -> RequestError:
     return RequestError("expected an ad's id: a string or a number", [key, BAD_ID - count])
 
 
-def _as_qualifying(bitmap: Bitmap, deferred: list[tuple[int, bool, bool]], listed_codes: Bitmap) -> Qualifying:
-    clauses = read_only(np.array(deferred).reshape(-1, 3), np.int32)
+def _as_qualifying(bitmap: Bitmap, deferred: Iterable[_Condition], listed_codes: Bitmap) -> Qualifying:
+    clauses = read_only(np.array([condition[:3] for condition in deferred]).reshape(-1, 3), np.int32)
     return Qualifying(read_only(bitmap, np.uint64), clauses, read_only(listed_codes, np.uint64))
 
 
