@@ -8,8 +8,8 @@ import fmserve
 from fmserve import Catalog, Model, NotActivatedError, clear_catalog, publish_catalog, remove_ads, update_catalog
 from fmserve.errors import InputError, StoreError
 from fmserve.registry.catalog_editing import roll_back_catalog
-from fmserve.registry.catalog_publishing import load_catalog, store_catalog
-from fmserve.registry.publishing import scratch_file
+from fmserve.registry.catalog_publishing import store_catalog
+from fmserve.registry.publishing import load_release, scratch_file
 from fmserve.store import open_store
 from tests import plain
 from tests.ranking.rankers import finish, ranker_of, start
@@ -27,7 +27,7 @@ def changes(*ads):
 
 def live(store):
     catalogs = open_store(str(store), "catalogs")
-    return load_catalog(catalogs, catalogs.state().live)
+    return load_release(Catalog, catalogs, catalogs.state().live)
 
 
 def live_ads(store):

@@ -26,7 +26,7 @@ from fmserve.ranking.qualifying import Qualifying, count_positions, mark_ads, ma
 MAX_CLAUSES = 60
 MAX_VALUES = 10_000  # Of all the clauses together.
 _ITEMS_A_STEP = 1000
-_COSTLY_FROM = 10  # A clause is costly to read by value if its rare values list more than one ad in so many.
+_COSTLY_FROM = 8  # A clause is costly to read by value if its rare values list more than one ad in so many.
 _NULL = Raw(b"null")
 _NOT_VALUES = 'expected a string, a number, true, false, null, a flat list of those, or {"not": [...]}'
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode

@@ -19,7 +19,8 @@ from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.editing import completed, with_ads, without_ads
 from fmserve.ranking.numbering import AdLocator
 from fmserve.ranking.records import record_of, values_in
-from fmserve.registry.catalog_publishing import check_fit, load_catalog, write_catalog
+from fmserve.registry.catalog_publishing import check_fit, write_catalog
+from fmserve.registry.publishing import load_release
 from fmserve.store import DEFAULT_STORE, LiveChangedError, Release, Snapshot, Store, open_store
 from fmserve.store.backend import DamagedError
 
@@ -106,7 +107,7 @@ def roll_back_catalog(catalogs: Store, say: Callable[[str], None]) -> Release:
         previous = state.get(state.history[1]) if live and len(state.history) > 1 else None
         if previous is None or not (paused := _paused_in_live(catalogs, snapshot, say)).count:
             return catalogs.rollback(if_live=live)
-        new = without_ads(load_catalog(catalogs, previous), paused)
+        new = without_ads(load_release(Catalog, catalogs, previous), paused)
         write_catalog(new, catalogs, if_live=live, through_hold=True, replaces=2, hold=True)
         say(f"{new.version} is {previous.version} without the {paused.count:,} ad(s) that were removed since.")
         return catalogs.state().get(new.version) or previous
@@ -129,7 +130,7 @@ def _until_no_rival(catalogs: Store, change: Callable[[Snapshot], Result]) -> Re
 def _load_live(catalogs: Store, snapshot: Snapshot) -> Catalog:
     if snapshot.catalogs.live is None:
         raise StoreError(f"{catalogs.name} has no live catalog to edit. Publish a whole one first")
-    return load_catalog(catalogs, snapshot.catalogs.live)
+    return load_release(Catalog, catalogs, snapshot.catalogs.live)
 
 
 def _paused_in_live(catalogs: Store, snapshot: Snapshot, say: Callable[[str], None]) -> Texts:

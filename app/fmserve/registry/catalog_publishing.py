@@ -13,7 +13,7 @@ from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.numbering import AdLocator
 from fmserve.ranking.suiting import encode_for_model
-from fmserve.registry.publishing import NotActivatedError, fetched, scratch_file
+from fmserve.registry.publishing import NotActivatedError, fetched, load_release, scratch_file
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, PublishResult, Release, Snapshot, Store, open_store
 from fmserve.store.backend import DamagedError
 
@@ -49,7 +49,7 @@ def store_catalog(
     release = snapshot.catalogs.live
     if release and release.version != catalog.version and not release.demo:
         try:
-            live = load_catalog(catalogs, release)
+            live = load_release(Catalog, catalogs, release)
         except (DamagedError, ModelError) as error:  # Publishing is how such a catalog is mended.
             notes.append(f"The live catalog cannot be read, so this one was not compared with it: {error}.")
         else:
@@ -65,11 +65,6 @@ def write_catalog(catalog: Catalog, catalogs: Store, **options: Any) -> PublishR
     with scratch_file() as file:
         catalog.container.write(file)
         return catalogs.publish(file, catalog.version, demo=catalog.demo, **options)
-
-
-def load_catalog(catalogs: Store, release: Release) -> Catalog:
-    with fetched(catalogs, release) as file:
-        return Catalog.map(file).checked()
 
 
 def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocator | None) -> Fit:

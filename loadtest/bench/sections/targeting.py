@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.ranking import catalog as catalog_file
 from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
-from fmserve.registry.catalog_publishing import load_catalog
-from fmserve.registry.publishing import load_model
+from fmserve.registry.publishing import load_model, load_release
 from fmserve.server.http.json_protocol import read_body
 from fmserve.serving.batcher import CAPACITY
 from fmserve.serving.requests import RankRequest
@@ -127,7 +127,7 @@ def _ranker_of(store: Path) -> Ranker:
     with open_store(str(store), "catalogs") as catalogs:
         if (live := catalogs.state().live) is None:
             raise LoadTestError(f"{store} has no live catalog")
-        model, catalog = load_model(store), load_catalog(catalogs, live)
+        model, catalog = load_model(store), load_release(catalog_file.Catalog, catalogs, live)
     return Ranker(model, catalog, AdTable.of(build_table(model, catalog)), CAPACITY, model.new_tally())
 
 

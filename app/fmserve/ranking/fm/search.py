@@ -48,6 +48,7 @@ from fmserve.ranking.qualifying import Qualifying, qualifying_word
 
 _BLOCK_WORDS = BLOCK // WORD_BITS
 _FEW = 48  # To bound so many ads one by one costs about as much as to bound a whole block's at once.
+_BLOCKS_AHEAD = 3
 _SURVIVORS_AT_ONCE = 16  # They wait for memory together.
 # Bounds are widened by these shares of what went into them, which covers rounding many times over.
 _FLOAT64_SLACK = 1e-12
@@ -129,6 +130,17 @@ def _coarse_dot(coarse: NDArray[np.int8], direction: WritableFloats) -> float:
 
 
 @inline
+def _prefetch_some(blocks: Blocks, block: int, words: Words) -> None:
+    """Ask for what `_find_some_ceilings` will read of a block, if it will be called on for these words."""
+    for word in range(len(words)):
+        left = words[word] if count_bits(words[word]) * _BLOCK_WORDS <= 2 * _FEW else np.uint64(0)
+        while left:
+            at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
+            prefetch(blocks.coarse_by_ad, (BLOCK * block + at) * blocks.coarse_by_ad.shape[2])
+            prefetch(blocks.terms, 8 * ((blocks.terms.shape[1] * block + PAIRS) * BLOCK + at))
+
+
+@inline
 def _find_some_ceilings(
     weights: FmWeights,
     blocks: Blocks,
@@ -142,12 +154,6 @@ def _find_some_ceilings(
 ) -> None:
     """As `_find_all_ceilings`, for only the ads that are marked in the block's words."""
     coarse, terms, unit = blocks.coarse_by_ad[block], blocks.terms[block], norm * blocks.bounds[block, STEP]
-    for word in range(len(words)):
-        left = words[word]
-        while left:
-            at, left = WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
-            prefetch(coarse, at * coarse.shape[1])
-            prefetch(terms, 8 * (PAIRS * BLOCK + at))
     for word in range(len(words)):
         left = words[word]
         while left:
@@ -240,6 +246,10 @@ def search_slice(
             _find_all_ceilings(weights, ads.blocks, block, L, P, N, norm, scratch)
         else:
             work += count * (_WORK_A_CEILING + len(s_c))
+            # Blocks of like bounds stand together, so the search will most likely need the next ones too.
+            later = qualifying.bitmap[first_word + _BLOCKS_AHEAD * _BLOCK_WORDS :][:_BLOCK_WORDS]
+            _prefetch_some(ads.blocks, block, words)
+            _prefetch_some(ads.blocks, block + _BLOCKS_AHEAD, later)
             _find_some_ceilings(weights, ads.blocks, block, L, P, N, norm, words, scratch)
 
         for word in range(len(words)):
