@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
-from fmserve.errors import InputError, ModelError
+from fmserve.errors import FmserveError, InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.logger import logger
 from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.table import build_table
@@ -21,8 +22,18 @@ class Copy(NamedTuple):
     file: BinaryIO
     fingerprint: str | None = None  # Of the stored bytes, when they were last known to be sound.
 
+    def close(self) -> None:
+        with suppress(OSError):  # Nothing in it is needed any more.
+            self.file.close()
 
-class AbandonedError(Exception):
+
+class Fault(NamedTuple):
+    cause: str
+    is_unreachable: bool = False
+    is_final: bool = False  # Another try would fail alike.
+
+
+class AbandonedError(FmserveError):
     """Nothing needs the file any more."""
 
 
@@ -44,20 +55,38 @@ def cached_name(key: FileKey) -> str:
 
 
 class Copier:
-    """Any number of threads may use it. Each step raises FmserveError or OSError if it fails."""
+    """Any number of threads may use it. Each step raises an error if it fails, and `attempt` puts that into words."""
 
     def __init__(self, cache: Cache, store_of: Callable[[Need], Store]) -> None:
-        self.cache, self._store_of = cache, store_of
+        self._cache, self._store_of = cache, store_of
+
+    def attempt(self, key: FileKey, step: Callable[[], Copy]) -> Copy | Fault:
+        """The error itself goes no further, since its frames would keep a refused file mapped."""
+        is_table = key.kind == "table"
+        what = f"the table of catalog {key.catalog}" if is_table else f"{key.kind} {key.model or key.catalog}"
+        try:
+            return step()
+        except StoreError as error:
+            return Fault(str(error), is_unreachable=isinstance(error, StoreUnreachableError))
+        except OSError as error:
+            return Fault(f"cannot {'write' if is_table else 'copy'} {what} to {self._cache.folder}: {error.strerror}")
+        except FmserveError as error:
+            if is_table:
+                return Fault(f"catalog {key.catalog} does not suit model {key.model}: {error}", is_final=True)
+            return Fault(f"{what} was refused: {error}")
+        except Exception as error:
+            logger.exception("loading %s failed", what)
+            return Fault(f"loading {what} failed with {type(error).__name__}")
 
     def copy(self, need: Need, abandoned: threading.Event) -> Copy:
         """From the cache if it has a sound one, and otherwise from the store."""
         assert need.release
-        with suppress(ModelError, OSError), self.cache.open(cached_name(need.key)) as cached:
+        with suppress(ModelError, OSError), self._cache.open(cached_name(need.key)) as cached:
             _check(need.key, cached)
             return Copy(os.fdopen(os.dup(cached.fileno()), "rb"))
         store = self._store_of(need)
         fingerprint = store.fingerprint(need.release)
-        with self.cache.new_file(cached_name(need.key)) as file:
+        with self._cache.new_file(cached_name(need.key)) as file:
             store.fetch(need.release, cast(BinaryIO, _Destination(file, abandoned)))
             file.flush()
             _check(need.key, file)
@@ -78,7 +107,7 @@ class Copier:
     def table(self, model: BinaryIO, catalog: BinaryIO) -> Copy:
         """Raises InputError if the catalog does not suit the model."""
         table = build_table(Model.map(model), Catalog.map(catalog))
-        with self.cache.new_file() as file:
+        with self._cache.new_file() as file:
             table.write(file)
         return Copy(file)
 

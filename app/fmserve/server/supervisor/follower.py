@@ -14,8 +14,8 @@ from fmserve.logger import logger
 from fmserve.registry.choosing import FileKey, Need, Plan, Urgency, choose, follow, wanted, wanted_files
 from fmserve.server.supervisor import problems
 from fmserve.server.supervisor.cache import Cache
-from fmserve.server.supervisor.copier import Copier, cached_name, copy_model_file
-from fmserve.server.supervisor.loader import Fault, Loader
+from fmserve.server.supervisor.copier import Copier, Fault, cached_name, copy_model_file
+from fmserve.server.supervisor.loader import Loader
 from fmserve.server.supervisor.routes import Routes
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings

@@ -11,12 +11,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, TypeVar
 
-from fmserve.errors import FmserveError, InputError, StoreError, StoreUnreachableError
-from fmserve.logger import logger
 from fmserve.registry.choosing import FileKey, FileState, Need, Urgency
-from fmserve.server.supervisor.copier import AbandonedError, Copier, Copy
+from fmserve.server.supervisor.copier import Copier, Copy, Fault
 
 _MOST_AT_ONCE = 4  # Rollbacks are not counted, and never wait.
 _SLOW_SECONDS = 2
@@ -30,11 +28,6 @@ _LOADING_NICENESS = 10
 Result = TypeVar("Result")
 
 
-class Fault(NamedTuple):
-    cause: str
-    is_unreachable: bool = False
-
-
 @dataclass(eq=False)
 class _Item:
     """A file that is needed. One that has a copy can still have a fault: its stored bytes are damaged."""
@@ -46,7 +39,7 @@ class _Item:
     failures: int = 0
     is_final: bool = False  # No further task could change anything.
     is_asked_for: bool = False  # A reload waits for its next task.
-    task: Future[Copy] | None = None
+    task: Future[Copy | Fault] | None = None
     inputs: Sequence[BinaryIO] = ()  # Of the task.
     abandoned: threading.Event = field(default_factory=threading.Event)
     needed_since: float = field(default_factory=time.monotonic)
@@ -126,7 +119,7 @@ class Loader:
             if item.task is None and not (item.copy and item.copy.file in in_use):
                 self._dropped.remove(item)
                 if item.copy:  # The kernel takes a while to free a large file.
-                    _in_thread(item.copy.file.close, yields=True)
+                    _in_thread(item.copy.close, yields=True)
 
     def _has_work(self, item: _Item) -> bool:
         key = item.need.key
@@ -151,39 +144,22 @@ class Loader:
             work = partial(self._copier.inspect, item.need, item.copy, item.abandoned)
         else:
             work = partial(self._copier.copy, item.need, item.abandoned)
-        item.task, item.due_at = _in_thread(work, yields=yields), math.inf
+        item.task, item.due_at = _in_thread(partial(self._copier.attempt, key, work), yields=yields), math.inf
         item.task.add_done_callback(lambda _: self._wake())
 
     def _finish(self, item: _Item) -> None:
         assert item.task
-        task, item.task, item.inputs = item.task, None, ()
+        result, item.task, item.inputs = item.task.result(), None, ()
         size = item.need.release.size if item.need.release else 0
-        error, pause = task.exception(), max(1, size / _INSPECTED_BYTES_A_SECOND)
-        if error is None:
-            item.copy, item.fault, item.failures = task.result(), None, 0
-        elif not (item.copy and isinstance(error, StoreUnreachableError)):
-            item.fault = Fault(self._explain(item.need.key, error), isinstance(error, StoreUnreachableError))
-            item.is_final = item.need.key.kind == "table" and isinstance(error, InputError)
+        pause = max(1, size / _INSPECTED_BYTES_A_SECOND)
+        if isinstance(result, Copy):
+            item.copy, item.fault, item.failures = result, None, 0
+        elif not (item.copy and result.is_unreachable):
+            item.fault, item.is_final = result, result.is_final
             pause = max(min(2**item.failures, _LONGEST_BACK_OFF_SECONDS), size / _RETRIED_BYTES_A_SECOND)
             item.failures += 1
         item.is_asked_for &= item.due_at == 0  # It was asked for while this task ran.
         item.due_at = min(item.due_at, time.monotonic() + pause)
-
-    def _explain(self, key: FileKey, error: BaseException) -> str:
-        what = (
-            f"the table of catalog {key.catalog}" if key.kind == "table" else f"{key.kind} {key.model or key.catalog}"
-        )
-        if isinstance(error, OSError):
-            verb = "write" if key.kind == "table" else "copy"
-            return f"cannot {verb} {what} to {self._copier.cache.folder}: {error.strerror}"
-        if isinstance(error, StoreError):
-            return str(error)
-        if key.kind == "table" and isinstance(error, InputError):
-            return f"catalog {key.catalog} does not suit model {key.model}: {error}"
-        if isinstance(error, FmserveError | AbandonedError):
-            return f"{what} was refused: {error}"
-        logger.error("loading %s failed", what, exc_info=error)
-        return f"loading {what} failed with {type(error).__name__}"
 
 
 def _state_of(item: _Item) -> FileState:
@@ -200,17 +176,17 @@ def _spread(need: Need) -> float:
 
 
 def _in_thread(work: Callable[[], Result], *, yields: bool) -> Future[Result]:
-    """A thread that `yields` lets requests have the processor first. None keeps the process from ending."""
+    """For work that raises nothing. A thread that `yields` lets requests have the processor first.
+
+    Unlike an executor's, it does not keep the process from ending while a store hangs.
+    """
     future: Future[Result] = Future()
 
     def run() -> None:
         if yields and sys.platform == "linux":  # Only there does it apply to this thread alone.
             with suppress(OSError):
                 os.nice(_LOADING_NICENESS)
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
+        future.set_result(work())
 
     threading.Thread(target=run, daemon=True).start()
     return future

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fmserve.errors import StoreError, StoreUnreachableError, quote
 from fmserve.registry.choosing import FileKey, Need, Plan, is_lost, wanted
-from fmserve.server.supervisor.loader import Fault
+from fmserve.server.supervisor.copier import Fault
 from fmserve.serving.status import Problem, ProblemKind
 from fmserve.store import DEFAULT_NAME, Snapshot, Store
 
