@@ -14,7 +14,7 @@ from fmserve.store import DEFAULT_STORE, Store, open_store
 
 def catalog(
     ads: Annotated[
-        str | None, typer.Argument(metavar="[ADS]", help="One ad a row: CSV, TSV, JSON Lines or Parquet.")
+        str | None, typer.Argument(metavar="ADS", help="One ad a row: CSV, TSV, JSON Lines or Parquet.")
     ] = None,
     id_column: Annotated[str | None, typer.Option("--id", metavar="COL", help="The column of the ads' ids.")] = None,
     bid: Annotated[str | None, typer.Option(metavar="COL", help="The column of their bids, to rank by value.")] = None,
