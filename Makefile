@@ -20,10 +20,10 @@ test: $(VENV)/.dev
 	"$(BIN)/lint-imports" --no-cache
 	@# Compile once, not in each of the processes that the tests start.
 	"$(BIN)/python" -m compileall -q app
-	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo"
+	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo; fmserve.models.model.load_families()"
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
 	@# A kernel that reads past an array seldom fails by itself.
-	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/models/test_scorer.py tests/ranking/test_ranker.py
+	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/models/test_scorer.py tests/models/test_families.py tests/ranking/test_ranker.py
 
 # The tests of swaps, on the oldest and the newest Python that the package claims.
 test-pythons: $(VENV)/.dev

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from fmserve import Model
 from fmserve.serving.settings import Settings
 from tests.servers import Server
 from tests.support import ROOT, need_program, run_fmserve
@@ -64,6 +65,14 @@ def test_the_readme_goes_from_a_log_to_a_live_model(tmp_path):
     (script,) = [block for block in blocks(PAGES[0], "sh") if "fmserve train" in block]
     shell(script.replace(". .venv/bin/activate", ""), tmp_path)
     assert len(run_fmserve("versions", cwd=tmp_path).stdout.splitlines()) == 3
+
+
+def test_the_example_of_a_network_on_an_fm(tmp_path):
+    (script,) = blocks(ROOT / "docs/networks.md", "python")
+    printed = subprocess.check_output([sys.executable, "-W", "error", "-c", script], cwd=tmp_path, timeout=240)
+    fm_loss, network_loss = map(float, printed.split())
+    assert network_loss == pytest.approx(fm_loss, abs=0.02)
+    assert Model.load(tmp_path / "my_store").family.name == "network"
 
 
 def test_the_python_example(tmp_path):

@@ -1,5 +1,7 @@
 """What a release stored must open in every later one. formats/N is a store in format N, and is never rewritten."""
 
+import json
+
 import pytest
 
 from fmserve import Model
@@ -19,3 +21,11 @@ def test_a_store_of_format_1_is_served_whole():
         assert server.post("/rank", json={"features": {}, "by": "value", "where": {"标签": ["y"]}}).json()["ads"] == [
             "a-long-id-for-an-ad"
         ]
+
+
+@pytest.mark.parametrize("name", ["separator", "deepfm", "nfm", "ffm", "ffm-numbered"])
+def test_a_model_of_format_2_scores_as_it_did(name):
+    model = Model.load(ROOT / f"tests/formats/2/{name}.fm")
+    recorded = json.loads((ROOT / "tests/formats/2/scores.json").read_text())[name]
+    assert model.container.format == 2
+    assert model.predict(candidates=recorded["rows"]) == pytest.approx(recorded["p_click"], abs=1e-6)

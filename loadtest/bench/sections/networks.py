@@ -1,5 +1,6 @@
 """A DeepFM against ONNX Runtime, and a field-aware model against NumPy, in the usual auction."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -21,6 +22,7 @@ GOALS = {(256, 128): (2.5, 4), (400, 400, 400): (1.5, None)}
 OURS, BY_IDS, GENERIC = "fmserve", "fmserve, by ids", "fmserve, NUMBA_CPU_NAME=generic"
 BARE, BARE_SPLIT = "ONNX Runtime, bare", "ONNX Runtime, bare, split by hand"
 MOSEC_ONNX, MOSEC_SPLIT, MOSEC_NUMPY = "mosec and ONNX Runtime", "mosec and the split graph", "mosec and NumPy"
+_COMPILE = "import fmserve.server.worker.main; fmserve.models.model.load_families()"
 
 Rates = Mapping[str, list[float]]  # Auctions a second, in each round.
 
@@ -36,6 +38,8 @@ def measure(rig: Rig) -> Iterator[str]:
     ads = [{"id": place, **ad} for place, ad in enumerate(rig.market.written_out(rig.market.ad, catalog))]
     fmserve.publish_catalog(fmserve.Catalog.of_records(ads, "id"), store)
 
+    # Compiling for another processor can take longer than a server is given to start.
+    output_of([sys.executable, "-c", _COMPILE], NUMBA_CPU_NAME="generic")
     targets = []
     with rig.fmserve(store) as ours, rig.fmserve(store, NUMBA_CPU_NAME="generic") as generic:
         for network, (goal, goal_by_ids) in zip(networks, GOALS.values(), strict=True):
