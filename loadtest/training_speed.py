@@ -1,7 +1,7 @@
-"""How fast an epoch is beside xLearn's, and how much memory `fmserve train` takes. The clicks are made up.
+"""How fast an epoch is beside xLearn's, and what `fmserve train` costs from scratch and warm. The clicks are made up.
 
 python loadtest/training_speed.py epoch --xlearn PATH/TO/xlearn_train
-python loadtest/training_speed.py memory
+python loadtest/training_speed.py warm
 """
 
 import argparse
@@ -30,10 +30,11 @@ EPOCHS = 5
 SETTINGS = Hyperparameters(w_penalty=10.0, v_penalty=30.0, w_step=0.1, v_step=0.2)
 
 
-def draw_chunks(row_count):
-    """Yield clicks [n] and values [39, n] from a planted factorization machine."""
+def draw_chunks(row_count, seed=1):
+    """Yield clicks [n] and values [39, n] from a planted factorization machine, which is the same for any seed."""
     random = np.random.default_rng(0)
     w, V = random.normal(0, 0.15, PLANTED_ROWS), random.normal(0, 0.1, (PLANTED_ROWS, PLANTED_K))
+    random = np.random.default_rng(seed)
     for start in range(0, row_count, CHUNK_ROWS):
         count = min(CHUNK_ROWS, row_count - start)
         values = ((FIELD_SIZES[:, None] + 1) ** random.random((len(FIELD_SIZES), count))).astype(np.int64) - 1
@@ -43,11 +44,11 @@ def draw_chunks(row_count):
         yield random.random(count) < 1 / (1 + np.exp(2 - w[planted].sum(axis=0) - pairs)), values
 
 
-def write_csv(path, row_count):
+def write_csv(path, row_count, seed):
     """Each value is written as nine digits, about as long as Criteo's hashes."""
     names = ["click", *(f"f{field}" for field in range(len(FIELD_SIZES)))]
     with pyarrow.csv.CSVWriter(path, pa.schema((name, pa.int64()) for name in names)) as writer:
-        for clicks, values in draw_chunks(row_count):
+        for clicks, values in draw_chunks(row_count, seed):
             writer.write(pa.table([clicks.astype(np.int64), *(values + 100_000_000)], names))
 
 
@@ -103,12 +104,21 @@ def compare_epochs(folder, program, row_count):
         print(f"k = {k:<2}  fmserve {ours:.2f}  xLearn {theirs:.2f}  {theirs / ours:.1f}× as fast", flush=True)
 
 
-def measure_memory(folder, row_count):
-    write_csv(log := folder / "clicks.csv", row_count)
-    usage = usage_of([sys.executable, "-m", "fmserve", "train", log, "-o", folder / "model.fm"])
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{row_count:,} rows of {len(FIELD_SIZES)} fields, {log.stat().st_size / 1e9:.1f} GB of CSV")
-    print(f"peak resident memory {peak / 1e9:.2f} GB, {usage.ru_utime + usage.ru_stime:.0f} CPU seconds")
+def cost_of_training(folder, name, row_count, seed, *options):
+    """CPU seconds, and the peak of resident memory in GB."""
+    write_csv(log := folder / "clicks.csv", row_count, seed)
+    usage = usage_of([sys.executable, "-m", "fmserve", "train", log, "-o", folder / f"{name}.fm", *options])
+    seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    size = f"{row_count:,} rows of {len(FIELD_SIZES)} fields, {log.stat().st_size / 1e9:.1f} GB of CSV"
+    print(f"{name}: {size}: {seconds:.0f} CPU seconds, peak resident memory {peak:.2f} GB", flush=True)
+    return seconds, peak
+
+
+def compare_warm_start(folder, row_count):
+    scratch_seconds, _ = cost_of_training(folder, "scratch", row_count, 1)
+    seconds, peak = cost_of_training(folder, "warm", row_count // 10, 2, "--init", folder / "scratch.fm")
+    for what, figure, goal in (("share of the CPU", seconds / scratch_seconds, 0.1), ("peak in GB", peak, 1.5)):
+        print(f"the warm start's {what}: {figure:.3f}, goal at most {goal}: {'met' if figure <= goal else 'MISSED'}")
 
 
 def main():
@@ -117,13 +127,15 @@ def main():
     epoch = commands.add_parser("epoch")
     epoch.add_argument("--xlearn", type=Path, required=True, help="xLearn's xlearn_train program")
     epoch.add_argument("--rows", type=int, default=1_000_000)
-    commands.add_parser("memory").add_argument("--rows", type=int, default=10_000_000)
+    warm = commands.add_parser("warm")
+    warm.add_argument("--rows", type=int, default=10_000_000, help="from scratch; the warm start gets a tenth as many")
+    warm.add_argument("--keep", type=Path, help="a folder in which to leave the two models and the last log")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.command == "epoch":
             compare_epochs(Path(folder), arguments.xlearn.resolve(), arguments.rows)
         else:
-            measure_memory(Path(folder), arguments.rows)
+            compare_warm_start(arguments.keep or Path(folder), arguments.rows)
 
 
 if __name__ == "__main__":

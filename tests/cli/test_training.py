@@ -38,7 +38,7 @@ def test_another_process_trains_the_same_bytes_and_says_what_it_did(log, model, 
     result = run_fmserve("train", log, "-o", tmp_path / "again.fm", "--numeric", "price", "--label", "click")
     assert (tmp_path / "again.fm").read_bytes() == model.read_bytes()
     assert result.stdout == ""
-    for words in ("2,000 rows", "categories: 10", "buckets", "Negative rate 1", "last 300 rows", "logistic regression"):
+    for words in ("2,000 rows", "categories: 10", "buckets", "Negative rate 1", "last 600 rows", "logistic regression"):
         assert words in result.stderr
 
 
@@ -49,6 +49,16 @@ def test_evaluate_agrees_with_score_and_draws(log, model, tmp_path):
     assert figures["log_loss"] == pytest.approx(-np.log(np.where(clicks, p, 1 - p)).mean())
     assert f"{figures['auc']:.4f}" in run("evaluate", model, log).stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_several_logs_go_on_from_a_store_and_are_measured_by_a_column(model, tmp_path):
+    publish(model, tmp_path / "store")
+    logs = [write_csv(tmp_path / f"{seed}.csv", planted_rows(300, seed)) for seed in (1, 2)]
+    said = run("train", *logs, "-o", tmp_path / "next.fm", "--init", tmp_path / "store").stderr
+    for words in ("600 rows", "has learnt none", "0 new, 0 forgotten", "new model", "previous model", "as before"):
+        assert words in said
+    shown = run("evaluate", tmp_path / "next.fm", *logs, "--by", "user").stdout
+    assert all(f'"u{user}"' in shown for user in range(10))
 
 
 def test_the_label_and_columns_default_to_those_of_training(tmp_path):

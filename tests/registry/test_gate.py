@@ -71,3 +71,14 @@ def test_the_model_that_mends_a_drift_passes(log):
 def test_a_first_model_must_beat_the_average(log):
     assert objection(model(), None, log) is None
     assert "the average's" in objection(model(-0.3), None, log)
+
+
+def test_a_first_model_that_ranks_well_must_still_be_roughly_calibrated(log):
+    assert "calibration" in objection(model(-1.35), None, log)
+
+
+def test_a_model_of_counted_rows_is_judged_by_their_counts(tmp_path):
+    rows = [{"won": round(5000 / (1 + np.exp(2 - W[ad]))), "shown": 5000, "ad": ad} for ad in range(8)]
+    log, about = write_csv(tmp_path / "log", rows), {"label": "won", "impressions": "shown"}
+    assert objection(model(about=about), model(w=0.5 * W, about=about), log) is None
+    assert "log loss" in objection(model(w=0.5 * W, about=about), model(about=about), log)

@@ -3,7 +3,6 @@
 import csv
 
 import numpy as np
-import pyarrow as pa
 
 from fmserve.tables import open_table
 from fmserve.training.evaluation import evaluate
@@ -31,10 +30,6 @@ def write_csv(path, rows, header=True):
             writer.writeheader()
         writer.writerows(rows)
     return path
-
-
-def frame(**columns):
-    return pa.table(columns)
 
 
 def prepared(log, init=None, **options):

@@ -54,7 +54,7 @@ def test_descent_ends_where_the_penalised_log_loss_is_flat(kind):
     if kind == "warm":
         w, V = random.normal(0, 1, FEATURES).astype("f4"), random.normal(0, 1, (FEATURES, 2)).astype("f4")
         evidence, kept, curvatures = (random.random(shape, "f4") for shape in (FEATURES, FEATURES, (FEATURES, 2)))
-        past = Past(Weights(0, w, V), 5 * evidence, kept, curvatures, np.empty(0, int), np.full(60, 0.3))
+        past = Past(Weights(0, w, V), 5 * evidence, kept, curvatures, np.zeros(FEATURES, bool), 0, np.full(60, 0.3))
         of_w, of_V = parabolas(past, settings)
         penalties, centres = (
             (of_w.penalties, of_V.penalties[:, None]),

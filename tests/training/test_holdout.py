@@ -34,11 +34,11 @@ RATED_AT = column("timestamp", np.random.default_rng(0).integers(83e7, 153e7, 50
 )
 def test_a_log_in_time_order_holds_out_its_last_rows(columns):
     split = split_rows(Outcomes.of(CLICKS), columns)
-    assert (split.fitted.rows.tolist(), split.held.rows.tolist()) == (list(range(850)), list(range(850, 1000)))
+    assert (split.fitted.rows.tolist(), split.held.rows.tolist()) == (list(range(700)), list(range(700, 1000)))
 
 
 def test_a_log_with_its_newest_rows_first_holds_those_out():
-    assert split_rows(Outcomes.of(CLICKS), [column("at", 1700000000 - ROWS)]).held.rows.tolist() == list(range(150))
+    assert split_rows(Outcomes.of(CLICKS), [column("at", 1700000000 - ROWS)]).held.rows.tolist() == list(range(300))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_log_in_another_order_holds_out_random_rows_of_both_kinds(clicks, colu
 
 def test_counted_rows_hold_out_a_share_of_each_rows_impressions():
     split = split_rows(Outcomes(np.full(10, 100.0), np.full(10, 900.0), np.ones(10)))
-    assert split.held.outcomes.impressions == pytest.approx(150, abs=40)
+    assert split.held.outcomes.impressions == pytest.approx(300, abs=50)
     assert (split.held.outcomes.clicks + split.fitted.outcomes.clicks == 100).all()
 
 

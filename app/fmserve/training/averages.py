@@ -15,6 +15,7 @@ from fmserve.training.fitting import Sample
 from fmserve.training.metrics import logistic, shift_to_rate
 from fmserve.training.prior import Past, Weights
 
+_ENOUGH_CURVATURE = 5
 _MOST_ROWS = 50_000
 _MOST_FACTORS = 8_000_000  # Of all the sample's entries together.
 
@@ -32,13 +33,11 @@ def move_to_averages(
     rows: Examples,
     fields: Sequence[FieldRows],
     whole: Sample,
-    unlearnt: NDArray[np.float64],
+    curvatures: NDArray[np.float64],
+    penalty: float,
     past: Past | None,
 ) -> None:
-    """Change `weights` in place. `unlearnt[row]` is the share of a row that its penalty decided, rather than the log.
-
-    That share was drawn to zero, or to the row in `past`, and is now drawn to the average instead.
-    """
+    """Change `weights` in place. A row's curvature says how much the logs know of it, in about a click a unit."""
     w0, w, V = weights
     entries_per_row = len(rows.features) / len(whole.rows)
     sample = whole.at_most(int(np.clip(_MOST_FACTORS / entries_per_row / max(V.shape[1], 8), 200, _MOST_ROWS)))
@@ -68,11 +67,25 @@ def move_to_averages(
         # A missing list stands for a whole one, and an unseen value for one of its items.
         for row, share in ((field.missing, 1.0), (field.unseen, len(given) / len(entries))):
             if row is not None:
-                w[row] += unlearnt[row] * (share * mean_w - (past.weights.w[row] if past else 0))
-                V[row] += unlearnt[row] * share * mean_v
+                average, centre = share * np.append(mean_w, mean_v), np.zeros(1 + V.shape[1])
                 if past:
-                    known_k = min(V.shape[1], past.weights.V.shape[1])
-                    V[row, :known_k] -= unlearnt[row] * past.weights.V[row, :known_k]
+                    before = np.append(past.weights.w[row], past.weights.V[row])[: len(centre)]
+                    centre[: len(before)] = before
+                moved = _towards(average, np.append(w[row], V[row]), centre, curvatures[row], penalty)
+                w[row], V[row] = moved[0], moved[1:]
+
+
+def _towards(
+    average: NDArray[np.float64],
+    learnt: NDArray[np.float32],
+    centre: NDArray[np.float64],
+    curvature: float,
+    penalty: float,
+) -> NDArray[np.float64]:
+    """What would have been learnt, had the penalty drawn the row to `average` and not to `centre`."""
+    redrawn = learnt + penalty / (penalty + curvature) * (average - centre)
+    # A weak penalty would let a handful of impressions set the bid for every request that lacks the field.
+    return average + min(1, curvature / _ENOUGH_CURVATURE) * (redrawn - average)
 
 
 def _sums(

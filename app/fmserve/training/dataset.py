@@ -22,6 +22,7 @@ from fmserve.training.prior import Past
 from fmserve.training.times import is_time_of_logging
 
 _PIECE_ENTRIES = 1 << 22
+_TOY_IMPRESSIONS = 1000  # In a smaller log of one field, that field is the whole point, however much it tells.
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,9 @@ class Dataset:
     split: Split
     summaries: dict[str, str]  # What was made of each column.
     ends: LogEnds | None
-    # For a warm start: the previous model, how many rows it has learnt already, and how many others it remembers.
+    # For a warm start: the previous model, and how many of the rows it has learnt already.
     past: Past | None
     seen_rows: int
-    past_impressions: float
     # For columns.
     vocabulary: Vocabulary | None = None
     fields: tuple[FieldRows, ...] = ()
@@ -70,13 +70,14 @@ def from_columns(
         is_new_field = bool(memory and encoded.field and not known)
         summaries[column.name] = "a new field of " * is_new_field + encoded.summary
         if encoded.field:
-            if column.name not in trusted and (reason := why_leaky(encoded, feature_count, outcomes)):
+            if column.name not in trusted and (reason := why_leaky(column, encoded, outcomes)):
                 leaks.append(f"column {quote(column.name)} gives the label away: {reason}")
             unseen = encoded.field.rare_row if isinstance(encoded.field, Categories) else None
             fields.append(FieldRows(feature_count, encoded.field.missing_row, unseen))
             kept.append(encoded)
             feature_count += len(encoded.old_rows)
-    if leaks:
+    is_toy = len(kept) == 1 and impressions.sum() < _TOY_IMPRESSIONS
+    if leaks and not is_toy:
         raise InputError(
             f"{'; '.join(leaks[:5])}. What is known only after the impression belongs in --ignore. "
             "If requests really have it, name it in --trust"
@@ -88,10 +89,9 @@ def from_columns(
     rows, old_rows = interleave(kept, len(impressions)), np.concatenate([encoded.old_rows for encoded in kept])
     vocabulary = from_fields([encoded.field for encoded in kept if encoded.field])
     del kept
-    stand_ins = np.array([row for field in fields for row in (field.missing, field.unseen) if row is not None])
-    past = memory.past(rows, old_rows, stand_ins) if memory else None
-    earlier = seen.stop - seen.start, memory.impressions if memory else 0
-    return Dataset(rows, outcomes, feature_count, split, summaries, ends, past, *earlier, vocabulary, tuple(fields))
+    past = memory.past(rows, old_rows, fields) if memory else None
+    seen_count = seen.stop - seen.start
+    return Dataset(rows, outcomes, feature_count, split, summaries, ends, past, seen_count, vocabulary, tuple(fields))
 
 
 def from_pairs(
@@ -130,9 +130,8 @@ def from_pairs(
         split_rows(outcomes, seen=seen),
         {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"},
         log_ends(last_features, outcomes),
-        memory.past(rows, old_rows, np.empty(0, np.int64), scales) if memory else None,
+        memory.past(rows, old_rows, scales=scales) if memory else None,
         seen.stop - seen.start,
-        memory.impressions if memory else 0,
         row_numbers=row_numbers,
         scales=scales,
     )

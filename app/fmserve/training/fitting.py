@@ -31,12 +31,12 @@ _SEED = 20100
 _START_SCALE = 0.03
 _FLOOR = 1e-12
 _FADED = 1e-8  # What is left of a factor below this is the floor's doing, and would only lend it a false direction.
-# The weights that count are an average of those after each stretch of rows, in which the t-th counts t² times. That
-# takes out the noise of long steps, and with it most of what the seed decides.
+# The weights that count are an average of those after each stretch of rows, where the t-th counts about t² times.
+# That takes out the noise of long steps, and with it most of what the seed decides.
 _LONGEST_STRETCH = 2_000_000
 _FEWEST_STRETCHES = 4
-_C = 3
-_G0 = 1.0
+_FEWEST_STEPS = 20_000  # In an epoch, if the rows count that many impressions. A weight gets only so far in one step.
+_STANDARD_ERRORS = 1.5
 
 
 class Sample(NamedTuple):
@@ -56,7 +56,9 @@ class Problem:
     """What all fits to the same rows share. The rows must hold a click and a non-click."""
 
     def __init__(self, rows: Examples, feature_count: int, sample: Sample, past: Past | None = None) -> None:
-        self.rows, self.feature_count, self.chosen, self.past = rows, feature_count, sample.rows, past
+        self.rows, self.feature_count, self.past = rows, feature_count, past
+        passes = max(1, int(min(sample.outcomes.impressions.sum(), _FEWEST_STEPS) / len(sample.rows)))
+        self.epoch_rows = np.tile(sample.rows, passes)
         targets = np.zeros((len(rows.starts) - 1, 2), np.float32)
         targets[sample.rows, 0] = sample.outcomes.weighted_impressions
         targets[sample.rows, 1] = sample.outcomes.weighted_clicks
@@ -65,11 +67,13 @@ class Problem:
         self.click_rate = sample.outcomes.click_rate()
         self.first_w0 = float(logit(self.click_rate))
         if past:
-            # A short log's rate is mostly noise, and every bid would follow it. Follow only what noise cannot explain.
+            # A short log's rate is mostly noise, and every bid would follow it. Where noise can explain
+            # the previous model's error, this log counts only for its share of all that is remembered.
             p = past.p[sample.rows]
             error = calibration(p, sample.outcomes) - 1
-            explained_by_noise = min(1, click_noise(sample.outcomes) ** 2 / max(error**2, 1e-12))
-            self.click_rate *= 1 + explained_by_noise * error
+            share_of_past = past.impressions / (past.impressions + sample.outcomes.weighted_impressions.sum())
+            share_of_noise = (_STANDARD_ERRORS * click_noise(sample.outcomes)) ** 2 / max(error**2, 1e-12)
+            self.click_rate *= 1 + min(share_of_past, share_of_noise) * error
             shift = shift_to_rate(logit(p), sample.outcomes.weighted_impressions, self.click_rate)
             self.first_w0 = past.weights.w0 + shift
 
@@ -87,7 +91,7 @@ class Fit:
 
     def __init__(self, problem: Problem, k: int, settings: Hyperparameters) -> None:
         self._problem, self._k = problem, k
-        self._order = problem.chosen.copy()
+        self._order = problem.epoch_rows.copy()
         self._random = np.random.default_rng(_SEED)
         self._stretches = 0
         self._latest, self._average = _zeros(problem.feature_count, k), _zeros(problem.feature_count, k)
@@ -120,9 +124,9 @@ class Fit:
         shares = 1 / np.maximum(counts, 1)
         linear[:, W_PULL], linear[:, V_PULL] = of_w.penalties * shares, of_V.penalties * shares
         # Steps begin as short as they had become, or the first ones would scatter what was learnt.
-        linear[:, W_G] += _G0 * (of_w.penalties - settings.w_penalty)
-        blocks[:, :, VECTOR_WIDTH:] += _G0 * (of_V.penalties - settings.v_penalty)[:, None, None]
-        self._latest.bias[1] += _G0 * linear[:, W_G].max()
+        linear[:, W_G] += of_w.penalties - settings.w_penalty
+        blocks[:, :, VECTOR_WIDTH:] += (of_V.penalties - settings.v_penalty)[:, None, None]
+        self._latest.bias[1] += linear[:, W_G].max()
 
         w_centres, v_centres = w * of_w.shrinkage, np.zeros((len(w), len(self._latest.sums)), np.float32)
         known_k, is_known = min(self._k, V.shape[1]), past.evidence[:, None] > 0
@@ -130,7 +134,8 @@ class Fit:
         linear[:, W] = np.where(counts > 0, w, w_centres)
         for block, first in enumerate(range(0, known_k, VECTOR_WIDTH)):
             end = min(first + VECTOR_WIDTH, known_k)
-            np.copyto(blocks[:, block, : end - first], V[:, first:end], where=is_known)
+            blocks[:, block, : end - first] *= ~is_known
+            blocks[:, block, : end - first] += V[:, first:end]
             np.copyto(blocks[:, block, : end - first], v_centres[:, first:end], where=counts[:, None] == 0)
         self._objective = self._objective._replace(
             w_centres=read_only(w_centres, np.float32), v_centres=read_only(v_centres.reshape(-1), np.float32)
@@ -143,7 +148,7 @@ class Fit:
         for stretch in np.array_split(self._order, min(count, len(self._order))):
             descend(self._problem.rows, stretch, self._objective, self._latest)
             self._stretches += 1
-            share = _C / (self._stretches + _C - 1)
+            share = 3 / (self._stretches + 2)
             self._average.bias[0] += share * (self._latest.bias[0] - self._average.bias[0])
             blend(self._average.linear, self._latest.linear, share)
             blend(self._average.factors, self._latest.factors, share)

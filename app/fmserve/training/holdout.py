@@ -15,7 +15,8 @@ from fmserve.training.fitting import Sample
 from fmserve.training.outcomes import Outcomes
 from fmserve.training.times import direction_in_time, is_sort_key
 
-_HELD_SHARE = 0.15
+_HELD_SHARES = 0.15, 0.3  # The larger is for a short log.
+_ENOUGH_HELD = 3000
 _MOST_HELD_ROWS = 500_000
 _SEED = 1
 
@@ -45,7 +46,7 @@ def split_rows(
     direction = 1 if in_time_order else next(filter(None, map(direction_in_time, columns)), 0)
     if not direction and outcomes.impressions.max() > 1:
         return _split_counts(outcomes, new, "each row counts several")
-    count = int(np.clip(_HELD_SHARE * len(new), 1, _MOST_HELD_ROWS))
+    count = max(1, round(_held_share(outcomes, new) * len(new)))
     earlier, latest = (new[count:], new[:count]) if direction < 0 else (new[:-count], new[-count:])
     if not direction and (key := next(filter(is_sort_key, columns), None)):
         return _split_counts(outcomes, new, f"the log is sorted by {key.name!r}, not by time")
@@ -56,6 +57,11 @@ def split_rows(
     return Split(Sample(fitted, outcomes.at(fitted)), Sample(latest, outcomes.at(latest)), description)
 
 
+def _held_share(outcomes: Outcomes, new: NDArray[np.int64]) -> float:
+    share = float(np.clip(_ENOUGH_HELD / outcomes.impressions[new].sum(), *_HELD_SHARES))
+    return min(share, _MOST_HELD_ROWS / len(new))
+
+
 def _are_alike(rate: float, other: float) -> bool:
     odds = rate * (1 - other), other * (1 - rate)
     return min(odds) > max(odds) / 3
@@ -63,7 +69,7 @@ def _are_alike(rate: float, other: float) -> bool:
 
 def _split_counts(outcomes: Outcomes, new: NDArray[np.int64], reason: str) -> Split:
     """Hold out a share of the clicks and of the non-clicks of the `new` rows. A counted row may be split."""
-    random, share = np.random.default_rng(_SEED), min(_HELD_SHARE, _MOST_HELD_ROWS / len(new))
+    random, share = np.random.default_rng(_SEED), _held_share(outcomes, new)
     clicks, non_clicks = np.zeros((2, len(outcomes.clicks)))
     for held_counts, counts in ((clicks, outcomes.clicks[new]), (non_clicks, outcomes.non_clicks[new])):
         drawn = random.binomial(counts.astype(np.int64), share)

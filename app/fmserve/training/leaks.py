@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.training.columns import for_each_value
+from fmserve.training.columns import Column, Numeric, for_each_value
 from fmserve.training.encoding import Encoded
 from fmserve.training.metrics import entropy, row_losses
 from fmserve.training.outcomes import Outcomes
@@ -13,17 +13,17 @@ from fmserve.training.outcomes import Outcomes
 # The strongest honest column that we know, Frappe's `item`, leaves about half of the log loss.
 _LEAST_LOSS_LEFT = 0.15
 _FEWEST_OF_A_KIND = 20
+_QUANTILES = 9
 _MOST_USUAL_VALUES = 2  # Such as 0, and an empty cell.
 _MOST_NON_CLICKS_LEFT = 0.05  # Among a leak's other values, as a share of what chance would put there.
 _LEAST_SURPRISE = math.log(1e6)
 
 
-def why_leaky(column: Encoded, first_row: int, outcomes: Outcomes) -> str | None:
-    """What is too good to be true about a column whose rows start at `first_row`, if anything is."""
+def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes) -> str | None:
+    """What is too good to be true about a column, if anything is."""
+    codes = _ranges(column, outcomes) if isinstance(column, Numeric) else encoded.features - encoded.features.min()
     clicks, non_clicks = (
-        np.bincount(column.features - first_row, for_each_value(counts, column.starts), len(column.old_rows)).astype(
-            float
-        )
+        np.bincount(codes, for_each_value(counts, encoded.starts)).astype(float)
         for counts in (outcomes.clicks, outcomes.non_clicks)
     )
     if min(clicks.sum(), non_clicks.sum()) >= _FEWEST_OF_A_KIND and _loss_left(clicks, non_clicks) < _LEAST_LOSS_LEFT:
@@ -39,6 +39,17 @@ def why_leaky(column: Encoded, first_row: int, outcomes: Outcomes) -> str | None
             values = "its usual value" if count == 1 else "its two usual values"
             return f"of the {hits + misses:,.0f} impressions without {values}, {hits:,.0f} are clicks"
     return None
+
+
+def _ranges(column: Numeric, outcomes: Outcomes) -> NDArray[np.intp]:
+    """Each row's range of numbers. The field's own buckets may straddle the place where clicks part from the rest."""
+    edges = [np.inf]  # Past it lies only NaN.
+    for counts in (outcomes.clicks, outcomes.non_clicks):
+        numbers = column.numbers[(counts > 0) & ~np.isnan(column.numbers)]
+        if len(numbers):
+            edges.extend(np.quantile(numbers, np.linspace(0, 1, _QUANTILES), method="nearest"))
+    # A number that is an edge, as a heap of zeros is, gets a range to itself.
+    return np.searchsorted(np.union1d(edges, np.nextafter(edges, np.inf)), column.numbers, "right")
 
 
 def _loss_left(clicks: NDArray[np.float64], non_clicks: NDArray[np.float64]) -> float:

@@ -14,10 +14,9 @@ from fmserve.training.previous import Previous
 
 DEFAULT_FACTORS = 8
 MOST_FACTORS = 256
-DEFAULT_SEPARATOR = "|"
+_LONGEST_SEPARATOR = 4
 JOIN_COLUMNS = ("_id", "_time", "_model", "_version", "_p_click")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
-_LONGEST_SEPARATOR = 4
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,10 @@ def make_plan(options: Options, table: Table, previous: Previous | None) -> Plan
         if name is not None:
             _check_name(table, option, name, roles)
             roles[name] = f"in {option}"
-    separators = dict(_list_option(text, table) for text in options.lists)
+    separators = dict(map(table.list_option, options.lists))
+    for text in separators.values():
+        if not 1 <= len(text.encode(errors="replace")) <= _LONGEST_SEPARATOR:
+            raise InputError(f"--list takes COL or COL:SEP, with a SEP of 1 to 4 bytes, not {quote(text)}")
     for option, names in (("--ignore", options.ignore), ("--numeric", options.numeric)):
         for name in names:
             is_pattern = name not in table.columns and any(fnmatchcase(column, name) for column in table.columns)
@@ -149,18 +151,6 @@ def _check_name(table: Table, option: str, name: str, roles: Mapping[str, str]) 
     table.require(name, option)
     if name in roles:
         raise InputError(f"{option} names {quote(name)}, which is {roles[name]}")
-
-
-def _list_option(text: str, table: Table) -> tuple[str, str]:
-    """A column's name may hold a colon, and so may a separator."""
-    names = [name for name in table.columns if text == name or text.startswith(f"{name}:")]
-    name = max(names, key=len, default=text.partition(":")[0])
-    separator = DEFAULT_SEPARATOR if text == name else text[len(name) + 1 :]
-    if not 1 <= len(separator.encode(errors="replace")) <= _LONGEST_SEPARATOR:
-        raise InputError(
-            f"--list takes COL or COL:SEP, with a SEP of 1 to {_LONGEST_SEPARATOR} bytes, not {quote(text)}"
-        )
-    return name, separator
 
 
 def _united(*lists: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The model that a warm start begins from: what it recorded, its fields, and how much of it has faded."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -15,6 +16,7 @@ from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_
 from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, NUMBER_AT, TEXT_AT
 from fmserve.models.model import Model
 from fmserve.tables.arrow import TEXT, Array, from_texts
+from fmserve.training.averages import FieldRows
 from fmserve.training.descent import Examples, add_curvatures
 from fmserve.training.evidence import read_evidence
 from fmserve.training.fitting import total_by_feature
@@ -24,7 +26,7 @@ from fmserve.training.overlap import LogEnds
 from fmserve.training.prior import Hyperparameters, Past, Weights
 
 # A model remembers as many impressions as it began with, or those of ten logs if that is more.
-_FASTEST_FADING = 0.9
+_LOGS_REMEMBERED = 10
 # With less, a value is forgotten. One that was seen three times then outlasts 23 logs without it, as in a day of hours.
 _LEAST_EVIDENCE = 0.25
 _USUAL_EVIDENCE = 3  # The least that a value needs for a row.
@@ -121,8 +123,10 @@ class Memory:
         model, recorded = start.previous.model, start.previous.recorded
         total, seen_total = outcomes.weighted_impressions.sum(), outcomes.at(seen).weighted_impressions.sum()
         self._remembered = recorded.remembered_impressions or recorded.log_rows or total
-        self._fading = max(_FASTEST_FADING, 1 - (total - seen_total) / self._remembered)
-        self.impressions = max(0.0, self._fading * self._remembered - seen_total)  # Outside the new log.
+        new = total - seen_total
+        room = max(self._remembered, _LOGS_REMEMBERED * new) - new
+        self._fading = min(1.0, room / self._remembered)
+        self._impressions = max(0.0, self._fading * self._remembered - seen_total)
         self._evidence = read_evidence(model.w) if recorded.remembered_impressions else None
         self.is_remembered = (
             model.w != 0 if self._evidence is None else self._fading * self._evidence >= _LEAST_EVIDENCE
@@ -151,7 +155,7 @@ class Memory:
         self,
         rows: Examples,
         old_rows: NDArray[np.int64],
-        stand_ins: NDArray[np.int64],
+        fields: Sequence[FieldRows] = (),
         scales: NDArray[np.float32] | None = None,
     ) -> Past:
         """Feature j had the row `old_rows[j]`, or is new. Its x is divided by `scales[j]`."""
@@ -160,6 +164,14 @@ class Memory:
         factor = is_old.astype(np.float32) if scales is None else is_old * scales
         w0 = model.w0 + math.log(model.negative_rate / self._start.negative_rate)
         weights = Weights(w0, model.w[old_rows] * factor, model.V[old_rows, : previous.factors] * factor[:, None])
+
+        is_anchored = np.zeros(len(old_rows), bool)
+        for first, missing, unseen in fields:
+            is_anchored[missing] = True
+            if unseen is not None:  # The other weights count on a new value to act as it has so far, as a rare one.
+                new = first + np.flatnonzero(~is_old[first:unseen])
+                weights.w[new], weights.V[new] = weights.w[unseen], weights.V[unseen]
+                is_anchored[new] = is_anchored[unseen] = True
 
         counts = total_by_feature(rows, len(old_rows), every_row, impressions)
         if self._evidence is None:  # Take the log that the model learnt to have been like this one.
@@ -174,5 +186,11 @@ class Memory:
         add_curvatures(rows, impressions * p * (1 - p), weights.V, np.empty(previous.factors), totals)
         curvatures = (totals + totals.sum(axis=0) / counts.sum()) / (counts[:, None] + 1)
         return Past(
-            weights, evidence.astype(np.float32), kept.astype(np.float32), curvatures.astype(np.float32), stand_ins, p
+            weights,
+            evidence.astype(np.float32),
+            kept.astype(np.float32),
+            curvatures.astype(np.float32),
+            is_anchored,
+            self._impressions,
+            p,
         )

@@ -28,13 +28,14 @@ class Weights(NamedTuple):
 
 
 class Past(NamedTuple):
-    """The model that a warm start begins from, laid out for the new one's features. A new feature has zeros."""
+    """The model that a warm start begins from, laid out for the new one's features. A new field has zeros."""
 
     weights: Weights
     evidence: NDArray[np.float32]  # How many impressions stand behind each feature's weights.
     kept: NDArray[np.float32]  # The share of those that has not faded, and is not in the new log again.
     curvatures: NDArray[np.float32]  # Of one impression, along each feature's w and along its v.
-    stand_ins: NDArray[np.int64]  # The rows for missing and unseen values, whose penalty does not pull to zero.
+    is_anchored: NDArray[np.bool_]  # Whether its penalty pulls it to these weights, and not to zero.
+    impressions: float  # How many it still remembers that are not in the new log.
     p: Probabilities  # What that model predicts for each row of the new log, as the log was sampled.
 
 
@@ -50,6 +51,6 @@ def parabolas(past: Past, settings: Hyperparameters) -> tuple[Parabolas, Parabol
         firmness = np.float32(settings.inertia) * past.evidence * curvatures
         penalties = np.float32(penalty) + past.kept * firmness
         shrinkage = past.kept * (np.float32(penalty) + firmness) / np.maximum(penalties, np.float32(1e-9))
-        shrinkage[past.stand_ins] = 1
+        shrinkage[past.is_anchored] = 1
         found.append(Parabolas(penalties, shrinkage))
     return found[0], found[1]

@@ -11,7 +11,7 @@ from fmserve.features.texts import Texts
 from fmserve.features.values import parse_numbers
 from fmserve.tables import TableRows
 from fmserve.tables.arrow import flatten
-from fmserve.training.options import DEFAULT_SEPARATOR
+from fmserve.tables.table import DEFAULT_SEPARATOR
 from fmserve.training.times import is_unix_time
 
 _SAMPLE_CELLS = 1000

@@ -16,7 +16,7 @@ from fmserve.training.fitting import Fit, Problem, Sample, total_by_feature
 from fmserve.training.metrics import Probabilities, auc, calibration, excess_loss, log_loss
 from fmserve.training.options import DEFAULT_FACTORS
 from fmserve.training.prior import Hyperparameters, Weights
-from fmserve.training.tuning import FIRST_SETTINGS, Attempt, Tuner
+from fmserve.training.tuning import CLEAR_GAIN, Attempt, Tuner
 
 _MOST_FACTORS = 1 << 30
 _STEPS = 1000
@@ -69,13 +69,13 @@ def train(
         return Quality(auc(p, held.outcomes), log_loss(p, held.outcomes), calibration(p, held.outcomes))
 
     tuner = Tuner(dataset, lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > known_k])))
-    chosen = tuner.resumed(known_k, settings) if settings else tuner.linear(FIRST_SETTINGS)
+    chosen = tuner.resumed(known_k, settings) if settings else tuner.linear()
     factorized, linear, factors_pay = None, None if past else quality(chosen.p), False
     if k > known_k:
         attempt = tuner.factorized(k, chosen)
         gain = excess_loss(chosen.p, attempt.p, held.outcomes)
-        factorized, factors_pay = quality(attempt.p), gain.mean > max(2 * gain.standard_error, 1e-3 * chosen.loss)
-        chosen = attempt if gain.mean > -gain.standard_error else chosen
+        factorized, factors_pay = quality(attempt.p), gain.mean > 2 * gain.standard_error
+        chosen = attempt if tuner.beats(attempt, chosen, CLEAR_GAIN) else chosen
     del tuner
 
     (w0, w, V), evidence = _fit_all(
@@ -88,7 +88,7 @@ def train(
         "log_rows": len(outcomes.clicks),
         "log_ends": msgspec.to_builtins(dataset.ends),
         "click_rate": float(f"{outcomes._replace(negative_rate=negative_rate).click_rate():.6g}"),
-        "remembered_impressions": round(dataset.past_impressions + outcomes.weighted_impressions.sum()),
+        "remembered_impressions": round(outcomes.weighted_impressions.sum() + (past.impressions if past else 0)),
         "epochs": chosen.epochs,
         **{name: round(value, 4) for name, value in chosen.settings._asdict().items()},
         "held_out_auc": round(figures.auc, 4),
@@ -120,10 +120,9 @@ def _fit_all(
     counts = total_by_feature(dataset.rows, dataset.feature_count, whole.rows, outcomes.weighted_impressions)
     earlier = past.kept * past.evidence if past else 0
     if dataset.fields:
-        rate, penalty = outcomes.click_rate(), chosen.settings.w_penalty
-        unlearnt = penalty / (penalty + (counts + chosen.settings.inertia * earlier) * rate * (1 - rate))
+        curvatures = (counts + earlier) * outcomes.click_rate() * (1 - outcomes.click_rate())
         traffic = whole._replace(outcomes=outcomes._replace(negative_rate=negative_rate))
-        move_to_averages(weights, dataset.rows, dataset.fields, traffic, unlearnt, past)
+        move_to_averages(weights, dataset.rows, dataset.fields, traffic, curvatures, chosen.settings.w_penalty, past)
     return weights, counts + earlier
 
 

@@ -1,0 +1,212 @@
+import itertools
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fmserve.errors import InputError
+from fmserve.models.model import Model
+from fmserve.tables import open_table
+from fmserve.training.evidence import read_evidence, with_evidence
+from tests.families import random_ffm, random_network
+from tests.support import need_shared
+from tests.training.clicks import figures_of, model_of, planted_rows, prepared
+from tests.training.test_trainer import CRITEO, NUMBERS
+
+
+def planted(count, seed=0):
+    return pa.Table.from_pylist(planted_rows(count, seed))
+
+
+def without_non_clicks(table, kept):
+    return table.filter((table["click"].to_numpy() == 1) | (np.arange(len(table)) % kept == 0))
+
+
+LATER = planted(4000, seed=9)
+
+
+@pytest.fixture(scope="module")
+def first():
+    return model_of(planted(3000))
+
+
+def test_evidence_rides_in_the_weights_and_hardly_moves_them():
+    w, evidence = np.linspace(-3, 3, 1001, dtype=np.float32), np.geomspace(0.25, 1e11, 1001)
+    stored = with_evidence(w, evidence)
+    assert stored == pytest.approx(w, rel=1.3e-4, abs=1e-19)
+    assert read_evidence(stored) == pytest.approx(evidence, rel=0.03)
+    assert read_evidence(with_evidence(w, np.full(1001, 99.0))).mean() == pytest.approx(99, rel=0.002)
+    assert not with_evidence(0 * w[-5:], np.zeros(5)).any()
+
+
+def test_a_short_log_keeps_what_the_model_knew_and_both_are_reported(first):
+    hour = planted(300, seed=1)
+    trained = prepared(hour, first).train()
+    losses = [figures_of(model, LATER).log_loss for model in (trained.model, first, model_of(hour))]
+    assert losses[0] < 1.005 * losses[1] < 0.9 * losses[2]
+    assert trained.previous.log_loss == pytest.approx(figures_of(first, hour[-90:]).log_loss)
+    assert trained.model.vocabulary.edges.tolist() == first.vocabulary.edges.tolist()
+
+
+def test_a_risen_click_rate_is_followed_at_once(first):
+    risen = without_non_clicks(planted(6000, seed=1), 4)
+    assert figures_of(model_of(risen, init=first), risen).predicted_over_observed == pytest.approx(1, abs=0.02)
+
+
+def test_new_values_and_a_new_field_are_learnt(first):
+    hour = planted(3000, seed=1)
+    clicks, random = hour["click"].to_numpy(), np.random.default_rng(0)
+    slots = np.where(random.random(3000) < 0.3 + 0.4 * clicks, "top", "side")
+    users = np.where(random.random(3000) < 0.02 + 0.2 * clicks, "eager", hour["user"])
+    model = model_of(
+        hour.drop_columns("user").append_column("user", [users]).append_column("slot", [slots]), init=first
+    )
+    top, side, eager, unseen = model.predict(
+        {"ad": 1, "price": 5}, [{"slot": "top"}, {"slot": "side"}, {"user": "eager"}, {"user": "nobody"}]
+    )
+    assert top > 1.5 * side
+    assert eager > 1.5 * unseen
+
+
+def test_a_field_that_one_log_lacks_is_kept(first):
+    lacking = prepared(planted(500, seed=1).drop_columns("price"), first)
+    assert "'price'" in lacking.notes[0]
+    assert figures_of(lacking.train().model, LATER).log_loss < 1.02 * figures_of(first, LATER).log_loss
+
+
+def test_every_step_inherits_the_options():
+    def hour(seed):
+        table = without_non_clicks(planted(2000, seed), 2)
+        tags = np.random.default_rng(seed).choice(["a;b", "b;c", "c"], len(table))
+        table = table.append_column("tags", [tags]).append_column("post_won", table["click"])
+        return table.rename_columns({"click": "won"}).append_column("click", [np.arange(len(table)) % 2])
+
+    model = model_of(hour(0), 2, label="won", negative_rate=0.5, lists=["tags:;"], ignore=["post_*", "click"])
+    for seed in (1, 2):
+        model = model_of(hour(seed), init=model)
+    assert (model.about["label"], model.negative_rate, model.factors) == ("won", 0.5, 2)
+    assert dict(model.fields()) == {"user": "category", "ad": "category", "price": "buckets", "tags": "category"}
+    assert model.predict({"tags": "a;b"}) == model.predict({"tags": ["a", "b"]})
+    with pytest.raises(InputError, match="no column 'won', which is the label of the model"):
+        prepared(hour(3).drop_columns("won"), model)
+
+
+def test_a_log_that_may_be_sampled_otherwise_needs_its_rate():
+    sampled, whole = model_of(without_non_clicks(planted(6000), 5), negative_rate=0.2), planted(2000, seed=1)
+    with pytest.raises(InputError, match="--negative-rate 1 if this log kept every non-click"):
+        prepared(whole, sampled)
+    model = model_of(whole, init=sampled, negative_rate=1)
+    assert figures_of(model, LATER).predicted_over_observed == pytest.approx(1, abs=0.06)
+
+
+def test_a_log_that_lost_its_weights_is_refused():
+    log = without_non_clicks(planted(4000), 5)
+    model = model_of(log.append_column("w", [5 - 4 * log["click"].to_numpy()]), weight="w")
+    with pytest.raises(InputError, match="lacks that model's weights, 'w'"):
+        prepared(without_non_clicks(planted(4000, seed=1), 5), model)
+    assert prepared(planted(1000, seed=1), model).plan.weight == "w"
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_rows_that_the_model_has_learnt_are_neither_held_out_nor_counted_twice(newest_first):
+    log = planted(3300)
+    earlier, window = (log[300:], log[:3000]) if newest_first else (log[:3000], log[300:])
+    again = prepared(window, model_of(earlier, 0))
+    new = np.arange(300) if newest_first else np.arange(2700, 3000)
+    assert again.dataset.seen_rows == 2700
+    assert np.isin(again.dataset.split.held.rows, new).all()
+    assert again.train().model.about["remembered_impressions"] == 3000
+
+
+def test_the_same_log_again_changes_little(first):
+    again = model_of(planted(3000), init=first)
+    assert figures_of(again, LATER).log_loss == pytest.approx(figures_of(first, LATER).log_loss, rel=0.01)
+
+
+def test_a_model_without_factors_gains_them_once_they_pay():
+    short = model_of(planted(25))
+    assert short.factors == 0
+    assert model_of(planted(3000, seed=1), init=short).factors == 8
+    linear = model_of(planted(1000), 0)
+    assert [model_of(planted(2000, seed=1), k, init=linear).factors for k in (None, 4)] == [0, 4]
+
+
+def test_libsvm_rows_keep_the_features_that_the_new_log_lacks(tmp_path):
+    def write(rows):
+        lines = (f"{r['click']} {r['user'][1:]}:1 {100 + r['ad']}:1 500:{100 * r['price']}\n" for r in rows)
+        (tmp_path / "log").write_text("".join(lines))
+        return tmp_path / "log"
+
+    old = model_of(write(planted_rows(3000)))
+    new = model_of(write(row for row in planted_rows(500, seed=1) if row["ad"] < 4), init=old)
+    later = write(planted_rows(3000, seed=2))
+    assert figures_of(new, later).log_loss < 1.01 * figures_of(old, later).log_loss
+
+
+def test_a_model_that_recorded_less_asks_about_other_columns(first):
+    """Release 0.1.0 recorded no evidence, and not what it ignored."""
+    keys = "trainer", "label", "log_rows", "epochs", "w_penalty", "v_penalty", "w_step", "v_step"
+    old = Model.build(first.w0, first.w, first.V, first.vocabulary, about={key: first.about[key] for key in keys})
+    hour = planted(300, seed=1).append_column("slot", [np.arange(300) % 3])
+    with pytest.raises(InputError, match=r"no field for 'slot'.*--ignore.*--trust"):
+        prepared(hour, old)
+    model = model_of(hour, init=old, ignore=["slot"])
+    assert figures_of(model, LATER).log_loss < 1.01 * figures_of(first, LATER).log_loss
+    assert ("slot", "category") in model_of(hour, init=old, trust=["slot"]).fields()
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (random_network, "trains only plain factorization machines"),
+        (random_ffm, "field-aware"),
+        (lambda: Model.build(0, [1], [[1]], ["ad=1"], link="probit"), "probit"),
+        (lambda: Model.build(0, [1], [[1]], ["price"]), "'price' multiplies a weight"),
+        (lambda: Model.build(0, [1], [[1]], ["site=a"]), "none of the fields"),
+        (lambda: Model.build(0, [1], [[1]], ["ad=1"], about={"epochs": "many"}), "epochs"),
+    ],
+)
+def test_a_model_that_cannot_be_continued_says_why(make, reason):
+    with pytest.raises(InputError, match=reason):
+        prepared(planted(100), make())
+
+
+def drifting_hours(count, rows=1000):
+    """Sites change their appeal, and each hour three ads start and three that have run for ten hours end."""
+    random = np.random.default_rng(0)
+    sites, ads = random.normal(0, 0.6, 20), random.normal(0, 0.8, 3 * count + 30)
+    for hour in range(count):
+        sites = 0.97 * sites + random.normal(0, 0.15, 20)
+        site, ad = random.integers(20, size=rows), 3 * hour + random.integers(30, size=rows)
+        click = random.random(rows) < 1 / (1 + np.exp(1 - sites[site] - ads[ad]))
+        yield pa.table({"click": click, "site": site, "ad": ad})
+
+
+def test_under_drift_the_chain_beats_one_training_and_its_size_levels_off():
+    hours = list(drifting_hours(102))
+    once = model = model_of(hours[0], 0)
+    sizes, losses = [], []
+    for hour, following in itertools.pairwise(hours[1:]):
+        model = model_of(hour, init=model)
+        sizes.append(model.row_count)
+        losses.append([figures_of(each, following).log_loss for each in (model, once)])
+    chained, stale = np.mean(losses, axis=0)
+    assert chained < 0.92 * stale
+    assert sizes[-1] <= 1.02 * sizes[-21], "60 ads have started since"
+    assert model.vocabulary.find("ad=40") < 0 <= model.vocabulary.find("ad=240")
+
+
+@pytest.mark.parametrize(
+    ("name", "growing", "most"), [("avazu", False, 1.005), ("criteo", False, 1.01), ("frappe", True, 1.02)]
+)
+def test_four_quarters_of_a_real_log_come_close_to_one_training_on_it_all(name, growing, most):
+    def read(part):
+        (path,) = need_shared(f"clicks/{name}").glob(f"{part}.*")
+        table = open_table(path, CRITEO if name == "criteo" else None)
+        return pa.concat_tables(pa.table({c: batch.column(c) for c in table.columns}) for batch in table.batches())
+
+    log, test, numeric = read("train"), read("test"), NUMBERS if name == "criteo" else []
+    model = None
+    for start, end in itertools.pairwise(len(log) * quarter // 4 for quarter in range(5)):
+        model = model_of(log[0 if growing else start : end], init=model, numeric=numeric)
+    assert figures_of(model, test).log_loss <= most * figures_of(model_of(log, numeric=numeric), test).log_loss
