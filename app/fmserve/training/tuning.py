@@ -27,7 +27,7 @@ _LEAST_GAIN = 1e-4
 # What factors, or other steps, must gain. Either adds noise, which wins less than this by luck.
 CLEAR_GAIN = 1e-3
 # How many standard errors a gain must be. A warm start asks more, since it makes the same choices again every hour.
-_CERTAINTY, _WARM_CERTAINTY = 0.5, 1.5
+_CERTAINTY, _WARM_CERTAINTY = 0.5, 2.5
 
 
 class Attempt(NamedTuple):
