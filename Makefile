@@ -12,7 +12,7 @@ run: $(VENV)/.train
 	    [ -f "$$store" ] || [ -n "$$("$(BIN)/fmserve" versions 2>/dev/null)" ] || "$(BIN)/fmserve" demo;; esac
 	@exec "$(BIN)/fmserve" serve $(ARGS)
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev .venv-clients/installed
 	@scripts/get-programs "$(BIN)" redis-server minio promtool chromium wrk cc curl openssl git docker-compose
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
@@ -23,7 +23,7 @@ test: $(VENV)/.dev
 	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo; fmserve.models.model.load_families()"
 	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
 	@# A kernel that reads past an array seldom fails by itself.
-	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/models/test_scorer.py tests/models/test_families.py tests/ranking/test_ranker.py
+	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/kernels/test_decimals.py tests/models/test_scorer.py tests/models/test_families.py tests/ranking/test_ranker.py
 
 # The tests of swaps, on the oldest and the newest Python that the package claims.
 test-pythons: $(VENV)/.dev
@@ -40,6 +40,12 @@ bench: $(VENV)/.dev
 examples: $(VENV)/.dev
 	@scripts/get-programs "$(BIN)" go javac gson
 	"$(BIN)/pytest" examples $(ARGS)
+
+# Triton's and KServe's clients have an environment of their own, since KServe pins a server's worth of packages.
+.venv-clients/installed: tests/clients/requirements.txt
+	$(PYTHON) -m venv --clear .venv-clients
+	.venv-clients/bin/pip install --quiet --no-compile --requirement $<
+	@touch "$@"
 
 $(VENV)/.train $(VENV)/.dev: $(VENV)/.%: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fmserve needs Python 3.11 or later: set PYTHON")'

@@ -22,8 +22,8 @@ groups:
 
       - alert: FmserveFailingRequests
         expr: >-
-          sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank", status=~"5.."}[5m]))
-          / sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank"}[5m])) > 0.01
+          sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank|/v2/.*", status=~"5.."}[5m]))
+          / sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank|/v2/.*"}[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -31,8 +31,8 @@ groups:
 
       - alert: FmserveBadRequests
         expr: >-
-          sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank", status=~"4.."}[5m]))
-          / sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank"}[5m])) > 0.01
+          sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank|/v2/.*", status=~"4.."}[5m]))
+          / sum by (job) (rate(fmserve_requests_total{route=~"/predict|/rank|/v2/.*"}[5m])) > 0.01
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -42,9 +42,10 @@ class Server:
     def get(self, path: str) -> Any:
         return self.post(path, None)
 
-    def post(self, path: str, body: bytes | None) -> Any:
+    def post(self, path: str, body: bytes | None, headers: dict[str, str] | None = None) -> Any:
         with closing(http.client.HTTPConnection(LOOPBACK, self.port, timeout=60)) as connection:
-            connection.request("GET" if body is None else "POST", path, body, {"Content-Type": "application/json"})
+            headers = {"Content-Type": "application/json", **(headers or {})}
+            connection.request("GET" if body is None else "POST", path, body, headers)
             reply = connection.getresponse()
             if reply.status != 200:
                 raise LoadTestError(f"{self.name} answered {path} with {reply.status}: {reply.read()[:300]!r}")

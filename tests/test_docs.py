@@ -81,6 +81,14 @@ def test_the_python_example(tmp_path):
     assert (tmp_path / "my_store/catalogs").is_dir()
 
 
+def test_the_example_of_tritons_client(server):
+    python = need_program(ROOT / ".venv-clients/bin/python", "make .venv-clients/installed")
+    (script,) = blocks(ROOT / "docs/inference-protocol.md", "python")
+    command = [python, "-c", script.replace("8000", str(server.port))]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True, timeout=240).stdout
+    assert len(re.findall(r"0\.\d+", printed)) == 2
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_a_file_and_a_heading(page):
     for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -34,7 +34,7 @@ def running_peer(
     elif name == MLSERVER:
         command = [installed("mlserver"), "start", weights.parent]
         settings |= _mlserver_settings(port, weights.parent)
-        ready_path = "/v2/models/clicks/ready"
+        ready_path = "/v2/models/default/ready"
     else:
         # mosec opens its port before its worker is ready, so the first request needs a long time-out.
         options: Command = ("--address", LOOPBACK, "--port", port, "--timeout", 60_000, "--log-level", "error")
@@ -57,7 +57,7 @@ def pinned_versions() -> list[str]:
 
 def _mlserver_settings(port: int, scratch: Path) -> dict[str, str]:
     return {
-        "MLSERVER_MODEL_NAME": "clicks",
+        "MLSERVER_MODEL_NAME": "default",
         "MLSERVER_MODEL_IMPLEMENTATION": f"{PACKAGE}.mlserver_model.Clicks",
         "MLSERVER_HOST": LOOPBACK,
         "MLSERVER_HTTP_PORT": str(port),

@@ -40,10 +40,12 @@ class Workload:
     bodies: list[bytes]
     answers: list[Floats]  # The right `p_click` for the first bodies.
     headers: str = ""  # Further whole lines, which only the generators send.
+    json_length: int | None = None  # Of every body, if binary tensors follow its JSON.
 
     def check(self, server: Server, tolerance: float) -> None:
         for number, (body, right) in enumerate(zip(self.bodies, self.answers, strict=False)):
-            scores = np.array(server.post(self.path, body)["p_click"], np.float64)
+            reply = server.post(self.path, body, self._tensor_headers())
+            scores = np.array(reply["outputs"][0]["data"] if "outputs" in reply else reply["p_click"], np.float64)
             if scores.shape != right.shape or not np.allclose(scores, right, rtol=0, atol=tolerance):
                 raise LoadTestError(f"{server.name} scored {self.name} {number} as {scores}, and not as {right}")
 
@@ -51,10 +53,14 @@ class Workload:
         """Whole HTTP requests, each after its length, so that a generator has nothing left to build."""
         head = f"POST {self.path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
         head += self.headers.encode()
+        head += "".join(f"{name}: {value}\r\n" for name, value in self._tensor_headers().items()).encode()
         with path.open("wb") as file:
             for body in self.bodies:
                 request = b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body)
                 file.write(b"%08d%s" % (len(request), request))
+
+    def _tensor_headers(self) -> dict[str, str]:
+        return {} if self.json_length is None else {"Inference-Header-Content-Length": str(self.json_length)}
 
 
 class Market:

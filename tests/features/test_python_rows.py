@@ -28,6 +28,15 @@ def test_what_python_values_mean(value, meaning):
     assert json.loads(to_json(value)) == meaning
 
 
+def test_candidates_may_be_a_dict_of_columns():
+    model, rows = make_model(), [{"slot": 7, "price": 0.1}, {"slot": 0}]
+    columns = {"slot": [7, 0], "price": np.array([0.1, np.nan], np.float32)}
+    assert model.predict(candidates=columns).tolist() == model.predict(candidates=rows).tolist()
+    for wrong in ([1], "70", 7):
+        with pytest.raises(RequestError, match="every column"):
+            model.predict(candidates=columns | {"slot": wrong})
+
+
 def test_a_field_that_the_model_lacks_may_hold_any_number():
     model = make_model()
     assert model.predict({"city": "x", "a": float("nan"), "b": float("-inf")}) == model.predict({"city": "x"})

@@ -226,11 +226,11 @@ def test_a_batch_is_capped_in_rows():
     assert [len(score_bodies(make_model(), *bodies, most_rows=cap)) for cap in (1, 3, 4, 100)] == [1, 1, 2, 5]
 
 
-def test_a_request_that_does_not_fit_fails_alone():
+def test_a_request_that_does_not_fit_fails_alone_and_ends_its_batch():
     small, large = {"features": {"city": "x"}}, {"candidates": [{}] * 50}
     outcomes = score_bodies(make_model(), small, large, small, room=CAPACITY._replace(entries=40))
-    assert isinstance(outcomes[1], CapacityError)
-    assert outcomes[0] == outcomes[2] == score_bodies(make_model(), small)[0]
+    assert [type(outcome) for outcome in outcomes[1:]] == [CapacityError]
+    assert outcomes[0] == score_bodies(make_model(), small)[0]
 
 
 def test_hundreds_of_ignored_fields_are_each_listed_once():

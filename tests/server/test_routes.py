@@ -62,7 +62,7 @@ def test_every_form_of_request(server, path):
         ({"features": "city"}, 422, ["features"], "expected an object"),
         ({**GOOD, "candidates": 7}, 422, ["candidates"], "expected a list"),
         ({"candidates": [{}, 7]}, 422, ["candidates", 1], "expected an object"),
-        ({"candidates": [{"city": {"a": 1}}]}, 422, ["candidates", 0, "city"], "expected a string"),
+        ({"candidates": [{"city": {"a": 1}}]}, 422, [], "none of these fields: 'city.a'"),
         ({"features": {"price": True}}, 422, ["features", "price"], "finite number"),
         ({"features": {"age": [1, "x"]}}, 422, ["features", "age"], "finite number"),
         ({"features": {"price": "nan"}}, 422, ["features", "price"], "finite number"),
@@ -200,7 +200,7 @@ def test_the_examples_in_the_schema_work(server):
     assert "swagger" in server.get("/docs").text
     for path, operations in server.get("/openapi.json").json()["paths"].items():
         if body := operations.get("post", {}).get("requestBody"):
-            reply = server.post(path, json=body["content"]["application/json"]["example"])
+            reply = server.post(path.format(model="default"), json=body["content"]["application/json"]["example"])
             assert reply.status_code == 200
             assert not reply.json().get("ignored")
 

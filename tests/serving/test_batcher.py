@@ -49,6 +49,22 @@ def test_a_bad_or_abandoned_request_costs_the_others_nothing(state):
     assert batches(state) == (1, 2)
 
 
+def test_a_body_that_skimming_misreads_is_decoded_again(state):
+    padded = {"city": "x" * 3000}
+    bodies = [
+        {"candidates": {"slot": [7, 0]}, "features": padded | {"mobile": [True]}},  # Its last `]}` is not the columns'.
+        {"features": padded, "candidates": [{"price": 1}, {"price": "x"}]},
+        {"features": padded, "candidates": [{"price": 1}, {"price": float("nan")}]},
+        {"features": padded, "candidates": [{}], "model": "other"},
+    ]
+    run(state, callers := [Caller(body) for body in bodies])
+    scored, invalid, malformed, unknown = (json.loads(caller.reply.content) for caller in callers)
+    assert scored["p_click"] == MODEL.predict(bodies[0]["features"], bodies[0]["candidates"]).tolist()
+    assert invalid["detail"][0]["loc"] == ["body", "candidates", 1, "price"]
+    assert malformed["detail"][0]["type"] == "json_invalid"
+    assert "no model 'other'" in unknown["detail"]
+
+
 def test_an_exception_fails_one_request_and_not_the_batcher(state, monkeypatch, caplog):
     predict = Predictor.predict
 

@@ -24,7 +24,7 @@ from fmserve.features.vocabulary import (
     separator_of,
 )
 from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, Fault, Workspace
-from fmserve.kernels.compiling import WritableBytes, inline
+from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, find, find_in, hash_of, prefetch_bucket, word_of
 from fmserve.kernels.intrinsics import byte_at, int32_at
 
@@ -64,15 +64,26 @@ def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool) -
     return _append(workspace, given)
 
 
-@inline
-def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
-    entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
+@subroutine
+def _look_up_respelt(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
+    start, end = category_of_text(text, np.int64(entry.start), np.int64(entry.start + entry.length))  # type: ignore[arg-type]
+    if end - start != entry.length or word_of(text, start, end - start) != entry.word:
+        entry.start, entry.length = start, end - start
+        entry.row = find(vocabulary.values, text, start, end - start, np.int64(entry.field))  # type: ignore[arg-type]
     if entry.row == ABSENT:
         entry.row, entry.unseen = vocabulary.fields[entry.field, RARE_ROW], True
 
 
 @inline
-def _write_category(
+def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
+    """A vocabulary holds each category in its one spelling, so only a text that is not found may need respelling."""
+    entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
+    if entry.row == ABSENT:
+        _look_up_respelt(text, vocabulary, entry)
+
+
+@inline
+def write_category(
     text: WritableBytes, start: int, end: int, field: int, x: float, vocabulary: Vocabulary, entry: Any
 ) -> None:
     """Its row is left PENDING while its bucket comes from memory."""
@@ -80,12 +91,6 @@ def _write_category(
     entry.field, entry.row, entry.x, entry.unseen = field, PENDING, x, False
     entry.start, entry.length, entry.word = start, end - start, word
     entry.bucket = prefetch_bucket(vocabulary.values, word, end - start, field)
-
-
-@inline
-def is_spelt_out(text: WritableBytes, entry: Any) -> bool:
-    """Whether its category is in the spare room, where the next number may overwrite it before it is looked up."""
-    return bool(entry.row == PENDING and entry.start >= len(text) - SPARE)
 
 
 @inline
@@ -103,18 +108,28 @@ def _write_number(value: float, field: int, vocabulary: Vocabulary, entry: Any) 
     return Fault.NONE
 
 
+@subroutine
+def _write_numeral(text: WritableBytes, start: int, end: int, field: int, vocabulary: Vocabulary, entry: Any) -> Fault:
+    if vocabulary.fields[field, KIND] != CATEGORY:
+        return _write_number(parse_number(text, start, end), field, vocabulary, entry)
+    start, end = category_of_number(text, start, end)
+    if start < 0:
+        return Fault.EXPONENT_TOO_LARGE
+    write_category(text, start, end, field, 1.0, vocabulary, entry)
+    if start >= len(text) - SPARE:  # It was spelt out in the spare room, where the next number may overwrite it.
+        look_up(text, vocabulary, entry)
+    return Fault.NONE
+
+
 @inline
 def write_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, entry: Any
 ) -> Fault:
     """The span is not empty. It holds a number as JSON writes one, or else any text."""
-    if vocabulary.fields[field, KIND] != CATEGORY:
-        return _write_number(parse_number(text, start, end), field, vocabulary, entry)
-    start, end = category_of_number(text, start, end) if is_number else category_of_text(text, start, end)
-    if start < 0:
-        return Fault.EXPONENT_TOO_LARGE
-    _write_category(text, start, end, field, 1.0, vocabulary, entry)
-    return Fault.NONE
+    if vocabulary.fields[field, KIND] == CATEGORY and (not is_number or skip_digits(text, start, end) == end):
+        write_category(text, start, end, field, 1.0, vocabulary, entry)
+        return Fault.NONE
+    return _write_numeral(text, start, end, field, vocabulary, entry)
 
 
 @inline
@@ -142,8 +157,6 @@ def add_value(
         entry = _next_entry(workspace)
         fault = write_value(text, start, piece_end, is_number, field, vocabulary, entry)
         if fault == Fault.NONE:
-            if is_number and is_spelt_out(text, entry):
-                look_up(text, vocabulary, entry)
             fault = _append(workspace, True)
         elif fault == Fault.NOT_A_NUMBER and find(vocabulary.values, text, start, piece_end - start, field) != ABSENT:
             continue
@@ -158,7 +171,7 @@ def add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Work
     return _append(workspace, True) if fault == Fault.NONE else fault
 
 
-@inline
+@subroutine
 def ignore(text: WritableBytes, start: int, end: int, is_row_number: bool, workspace: Workspace) -> Fault:
     """List a name for the reply, unless it is there already or the list is full."""
     cursor, last_slot = workspace.cursor[0], len(workspace.listed) - 1
@@ -215,8 +228,7 @@ def _add_name(
     if field_end + 1 == end:
         row = vocabulary.fields[field, MISSING_ROW]
         return add_row(workspace, field, row, x, True) if row != ABSENT else Fault.NONE
-    start, end = category_of_text(text, min(field_end + 1, end), end)
-    _write_category(text, start, end, field, x, vocabulary, _next_entry(workspace))
+    write_category(text, min(field_end + 1, end), end, field, x, vocabulary, _next_entry(workspace))
     return _append(workspace, True)
 
 

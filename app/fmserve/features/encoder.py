@@ -8,7 +8,7 @@ from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import Entries
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import END_OF_PIECE, ROW_NUMBER_MARK, Capacity, Fault, new_workspace
+from fmserve.features.workspace import ALL_CANDIDATES, END_OF_PIECE, ROW_NUMBER_MARK, Capacity, Fault, new_workspace
 from fmserve.kernels.hash_table import ABSENT
 
 Ignored = Sequence[str | int]
@@ -17,7 +17,10 @@ Request = TypeVar("Request")
 
 _CAUSES = {
     Fault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
-    Fault.NOT_A_LIST: "expected a list of rows",
+    Fault.NOT_A_LIST: "expected a list of rows, or an object of columns",
+    Fault.NOT_A_COLUMN: "expected every column to be a list, with a value for each candidate",
+    Fault.UNEQUAL_COLUMNS: "expected every column to have the length of the first",
+    Fault.NOT_JSON: "expected valid JSON",
     Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number. Only a field-aware model without a "
     "vocabulary takes [field, row, x]",
     Fault.PATH_TOO_LONG: f"a nested field's name is past the limit of {limits.MAX_PATH_BYTES:,} bytes",
@@ -74,7 +77,7 @@ class Encoder(ABC, Generic[Request]):
         if fault == Fault.NOTHING_KNOWN:
             return RequestError(self._nothing_known(ignored))
         place: list[str | int] = ["features"] if candidate == ABSENT else ["candidates", candidate]
-        if fault in (Fault.NOT_A_LIST, Fault.TOO_MANY_CANDIDATES):
+        if fault in (Fault.NOT_A_LIST, Fault.TOO_MANY_CANDIDATES) or candidate == ALL_CANDIDATES:
             place = ["candidates"]
         if fault in _LIMITS:
             return TooLargeError(_LIMITS[fault], place, "too_long")

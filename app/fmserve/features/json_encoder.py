@@ -19,7 +19,10 @@ _SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
 
 
 class JsonRequest(Protocol):
-    """Two pieces of valid JSON in valid UTF-8, with no space before them. An absent piece is empty."""
+    """Two pieces of JSON in valid UTF-8, with no space around them. An absent piece is empty.
+
+    `features` is valid JSON. So is `candidates` if it holds a backslash, and otherwise the encoder checks it.
+    """
 
     @property
     def features(self) -> Raw: ...
@@ -35,7 +38,7 @@ class JsonRows(NamedTuple):
 
 def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any one request of this size that is within the limits."""
-    parts = min(text_bytes // 3, limits.MAX_CANDIDATES) + 2
+    parts = min(text_bytes // 2, limits.MAX_CANDIDATES) + 2
     entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
     # A row number such as 1e19 grows when it is listed as ignored, and so does a nested key.
     ignored = 4 * text_bytes + min(text_bytes, limits.MAX_IGNORED) * limits.MAX_PATH_BYTES

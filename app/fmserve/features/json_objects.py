@@ -9,13 +9,16 @@ import numpy as np
 
 from fmserve.features.adding import ignore
 from fmserve.features.json_text import (
-    CLOSE_LIST,
     CLOSE_OBJECT,
+    COLON,
+    MALFORMED,
     NULL,
     OPEN_LIST,
     OPEN_OBJECT,
     QUOTE,
+    is_closing,
     next_item,
+    next_unquotable,
     read_string,
     read_value,
     skip_space,
@@ -25,9 +28,12 @@ from fmserve.features.limits import MAX_DEPTH, MAX_PATH_BYTES, MAX_ROW_ENTRIES
 from fmserve.features.values import POINT
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import Fault, Workspace
-from fmserve.kernels.compiling import WritableBytes, inline
+from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, find, hash_of, same_text, word_of
-from fmserve.kernels.intrinsics import byte_at
+from fmserve.kernels.intrinsics import byte_at, int32_at
+
+_IN_COLUMN = 2  # The depth of a column's items.
+_BETWEEN_STRINGS = int.from_bytes(b'","', "little")
 
 
 @inline
@@ -86,7 +92,9 @@ def _read_key(
         return at, Fault.ROW_TOO_LONG
     key = workspace.keys[cursor.keys]
     key.start, key.object, key.parent, key.first_value, key.listed = at + 1, first_key, parent, cursor.values, False
-    key.end, at = read_string(text, at)
+    key.end, at = read_string(text, at) if byte_at(text, at) == QUOTE else (MALFORMED, MALFORMED)
+    if at == MALFORMED or byte_at(text, skip_space(text, at)) != COLON:
+        return at, Fault.NOT_JSON
     key.path_length = key.end - key.start
     if parent != ABSENT:
         key.path_length += workspace.keys[parent].path_length + 1
@@ -97,55 +105,93 @@ def _read_key(
     key.field = find(vocabulary.names, path, start, np.int64(key.path_length), 0)  # type: ignore[arg-type]
     _replace_earlier(text, cursor.keys, workspace)
     cursor.keys += 1
-    cursor.known |= key.field != ABSENT
-    return skip_space(text, skip_space(text, at) + 1), Fault.NONE
+    at = skip_space(text, skip_space(text, at) + 1)
+    return at, Fault.NOT_JSON if is_closing(byte_at(text, at)) else Fault.NONE
 
 
 @inline
-def _keep_value(text: WritableBytes, start: int, end: int, field: int, workspace: Workspace) -> Fault:
-    cursor, opening = workspace.cursor[0], byte_at(text, start)
-    if opening == NULL:
-        return Fault.NONE
-    if cursor.values == MAX_ROW_ENTRIES:
-        return Fault.ROW_TOO_LONG
-    value = workspace.values[cursor.values]
-    value.field, value.start, value.end = field, start + (opening == QUOTE), end
-    value.is_number = starts_number(opening)
-    cursor.values += 1
-    return Fault.NONE
+def _keep(start: int, end: int, is_number: bool, field: int, candidate: int, value: Any) -> None:
+    value.field, value.start, value.end, value.is_number, value.candidate = field, start, end, is_number, candidate
 
 
 @inline
-def find_values(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, int, Fault]:
-    """Fill `workspace.values` from the object that opens here. Returns its end, and how many keys were ignored."""
+def _keep_strings(text: WritableBytes, at: int, field: int, candidate: int, workspace: Workspace) -> tuple[int, int]:
+    """A shortcut through a column, for as long as another string follows at once. Returns `at` and `candidate`."""
+    count = workspace.cursor[0].values
+    while count < len(workspace.values):
+        end = next_unquotable(text, at + 1)
+        if int32_at(text, end) & 0xFFFFFF != _BETWEEN_STRINGS:
+            break
+        _keep(at + 1, end, False, field, candidate, workspace.values[count])
+        count, candidate, at = count + 1, candidate + 1, end + 2
+    workspace.cursor[0].values = count
+    return at, candidate
+
+
+@inline
+def _read_leaf(
+    text: WritableBytes, at: int, field: int, candidate: int, as_columns: bool, workspace: Workspace
+) -> tuple[int, Fault]:
+    """Returns where the next item starts."""
+    cursor, opening = workspace.cursor[0], byte_at(text, at)
+    end, following = read_value(text, at)
+    if end == MALFORMED:
+        return at, Fault.NOT_JSON
+    if field != ABSENT and opening != NULL:
+        if cursor.values == (len(workspace.values) if as_columns else MAX_ROW_ENTRIES):
+            return at, Fault.OVER_CAPACITY if as_columns else Fault.ROW_TOO_LONG
+        _keep(at + (opening == QUOTE), end, starts_number(opening), field, candidate, workspace.values[cursor.values])
+        cursor.values += 1
+    return next_item(text, following), Fault.NONE
+
+
+@subroutine
+def find_values(
+    text: WritableBytes, at: int, as_columns: bool, vocabulary: Vocabulary, workspace: Workspace
+) -> tuple[int, int, Fault]:
+    """Fill `workspace.keys` and `values` from the object that opens here. Returns its end, and the keys ignored.
+
+    `as_columns` says that each of its own keys has a list, with an item for each candidate.
+    """
     cursor = workspace.cursor[0]
-    cursor.keys = cursor.values = depth = ignored = 0
+    cursor.keys = cursor.values = depth = ignored = candidate = 0
     key, first_key = ABSENT, ABSENT  # The key that this value is under, and its object's first one. A list has none.
     while True:
         byte, fault, is_leaf = byte_at(text, at), Fault.NONE, False
-        if byte in (OPEN_LIST, OPEN_OBJECT):
-            if depth > MAX_DEPTH:
-                cursor.field = workspace.keys[workspace.levels[1].key].field
-                return at, ignored, Fault.TOO_DEEP
-            workspace.levels[depth].key, workspace.levels[depth].object = key, first_key
-            depth, first_key, at = depth + 1, cursor.keys if byte == OPEN_OBJECT else ABSENT, skip_space(text, at + 1)
-            is_leaf = key != ABSENT and byte_at(text, at) in (CLOSE_LIST, CLOSE_OBJECT)
-        elif byte in (CLOSE_LIST, CLOSE_OBJECT):
+        if is_closing(byte):
+            if (byte == CLOSE_OBJECT) != (first_key != ABSENT):
+                return at, ignored, Fault.NOT_JSON
             if depth == 1:
                 return at + 1, ignored, Fault.NONE
             depth, at = depth - 1, next_item(text, at + 1)
             key, first_key = workspace.levels[depth].key, workspace.levels[depth].object
+            workspace.keys[key].candidates = candidate
+            candidate = 0 if depth == 1 else candidate + (depth == _IN_COLUMN)
+        elif as_columns and depth == 1 and byte != OPEN_LIST:
+            cursor.field, fault = workspace.keys[key].field, Fault.NOT_A_COLUMN
+        elif byte in (OPEN_LIST, OPEN_OBJECT):
+            if depth > MAX_DEPTH + as_columns:
+                cursor.field = workspace.keys[workspace.levels[1].key].field
+                return at, ignored, Fault.TOO_DEEP
+            workspace.levels[depth].key, workspace.levels[depth].object = key, first_key
+            depth, first_key, at = depth + 1, cursor.keys if byte == OPEN_OBJECT else ABSENT, skip_space(text, at + 1)
+            is_leaf = key != ABSENT and is_closing(byte_at(text, at))
         else:
-            end, following = read_value(text, at)
-            if workspace.keys[key].field != ABSENT:
-                fault = _keep_value(text, at, end, workspace.keys[key].field, workspace)
-            is_leaf, at = True, next_item(text, following)
+            field = workspace.keys[key].field
+            if as_columns and depth == _IN_COLUMN and byte == QUOTE and field != ABSENT:
+                at, candidate = _keep_strings(text, at, field, candidate, workspace)
+            at, fault = _read_leaf(text, at, field, candidate, as_columns, workspace)
+            is_leaf, candidate = fault == Fault.NONE, candidate + (depth == _IN_COLUMN)
 
-        if is_leaf and workspace.keys[key].field == ABSENT and not workspace.keys[key].listed:
+        if at == MALFORMED:
+            return at, ignored, Fault.NOT_JSON
+        if is_leaf and workspace.keys[key].field != ABSENT:
+            cursor.known = True
+        elif is_leaf and not workspace.keys[key].listed:
             path, start = _path_of(text, workspace.keys[key], workspace)
             fault = ignore(path, start, start + workspace.keys[key].path_length, False, workspace)
             workspace.keys[key].listed, ignored = True, ignored + 1
-        if fault == Fault.NONE and first_key != ABSENT and byte_at(text, at) != CLOSE_OBJECT:
+        if fault == Fault.NONE and first_key != ABSENT and not is_closing(byte_at(text, at)):
             key = cursor.keys
             at, fault = _read_key(text, at, first_key, workspace.levels[depth - 1].key, vocabulary, workspace)
         if fault != Fault.NONE:

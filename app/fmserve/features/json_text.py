@@ -1,18 +1,20 @@
-"""Steps through JSON in a working text. msgspec has already accepted its syntax, so nothing here checks it."""
+"""Steps through JSON in a working text. A step returns MALFORMED, in place of a position, if the syntax is not JSON's.
+
+Two things are not checked, and must be known already: that the text is UTF-8, and that its escapes are valid.
+"""
 
 import numpy as np
 
-from fmserve.features.values import LOWER_CASE_BIT, MINUS, SPACE, ZERO, is_digit
-from fmserve.kernels.compiling import Bytes, WritableBytes, inline
-from fmserve.kernels.intrinsics import byte_at, trailing_zeros, word_at
+from fmserve.features.values import LOWER_CASE_BIT, LOWER_E, MINUS, PLUS, POINT, SPACE, ZERO, is_digit, skip_digits
+from fmserve.kernels.compiling import Bytes, WritableBytes, inline, subroutine
+from fmserve.kernels.intrinsics import byte_at, int32_at, trailing_zeros, unquotable_bits
 
-QUOTE, BACKSLASH, COMMA, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL, TRUE, FALSE = b'"\\,[]{}ntf'
+QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL = b'"\\,:[]{}n'
+MALFORMED = -1
 
 _REWRITTEN = 0xFE  # Follows a string whose escapes were undone, so that it can never pass for untouched JSON.
-_LOWER_A, _LOWER_U = b"au"
-_LOW_BITS = np.uint64(0x0101010101010101)
-_HIGH_BITS = np.uint64(0x8080808080808080)
-_QUOTES, _BACKSLASHES = _LOW_BITS * np.uint64(QUOTE), _LOW_BITS * np.uint64(BACKSLASH)
+_LOWER_A, _LOWER_U, _TAB, _NEWLINE, _RETURN = b"au\t\n\r"
+_TRUE, _NULL, _FALS = (int.from_bytes(word, "little") for word in (b"true", b"null", b"fals"))
 _ESCAPED = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 
 
@@ -22,28 +24,35 @@ def starts_number(byte: int) -> bool:
 
 
 @inline
+def is_closing(byte: int) -> bool:
+    return byte | LOWER_CASE_BIT == CLOSE_OBJECT  # The two brackets differ in that bit alone.
+
+
+@inline
 def skip_space(text: Bytes, at: int) -> int:
-    while byte_at(text, at) <= SPACE:
+    while byte_at(text, at) <= SPACE and byte_at(text, at) in (SPACE, _NEWLINE, _TAB, _RETURN):
         at += 1
     return at
 
 
 @inline
 def next_item(text: Bytes, at: int) -> int:
-    """From the end of an item to the start of the next, or to the closing bracket."""
+    """From the end of an item to the start of the next, or to a closing bracket."""
     at = skip_space(text, at)
-    return skip_space(text, at + 1) if byte_at(text, at) == COMMA else at
+    if byte_at(text, at) != COMMA:
+        return at if is_closing(byte_at(text, at)) else MALFORMED
+    at = skip_space(text, at + 1)
+    return MALFORMED if is_closing(byte_at(text, at)) else at
 
 
 @inline
-def next_quote_or_backslash(text: Bytes, at: int) -> int:
+def next_unquotable(text: Bytes, at: int) -> int:
+    """The next byte that cannot stand for itself in a string. The end of a piece is one."""
     while True:
-        # A matching byte becomes zero, and taking one from each byte sets the high bit of the first zero.
-        quotes, backslashes = word_at(text, at) ^ _QUOTES, word_at(text, at) ^ _BACKSLASHES
-        found = ((quotes - _LOW_BITS) & ~quotes | (backslashes - _LOW_BITS) & ~backslashes) & _HIGH_BITS
+        found = unquotable_bits(text, at)
         if found:
-            return at + (trailing_zeros(found) >> 3)
-        at += 8
+            return at + trailing_zeros(found)
+        at += 16
 
 
 @inline
@@ -64,7 +73,7 @@ def _write_utf8(text: WritableBytes, at: int, code: int) -> int:
     return at + following + 1
 
 
-@inline
+@subroutine
 def _unescape(text: WritableBytes, at: int) -> tuple[int, int]:
     end = at
     while byte_at(text, at) != QUOTE:
@@ -86,16 +95,33 @@ def _unescape(text: WritableBytes, at: int) -> tuple[int, int]:
 @inline
 def read_string(text: WritableBytes, quote: int) -> tuple[int, int]:
     """Undo a string's escapes in place, once. Returns where its content now ends, and where the JSON goes on."""
-    at = next_quote_or_backslash(text, quote + 1)
-    return (at, at + 1) if byte_at(text, at) == QUOTE else _unescape(text, at)
+    at = next_unquotable(text, quote + 1)
+    if byte_at(text, at) == QUOTE:
+        return at, at + 1
+    return _unescape(text, at) if byte_at(text, at) == BACKSLASH else (MALFORMED, MALFORMED)
+
+
+@inline
+def skip_number(text: Bytes, at: int) -> int:
+    first = at + (byte_at(text, at) == MINUS)
+    at = first + 1 if byte_at(text, first) == ZERO else skip_digits(text, first, len(text))
+    if at > first and byte_at(text, at) == POINT:
+        first = at + 1
+        at = skip_digits(text, first, len(text))
+    if at > first and byte_at(text, at) | LOWER_CASE_BIT == LOWER_E:
+        first = at + 1 + (byte_at(text, at + 1) in (PLUS, MINUS))
+        at = skip_digits(text, first, len(text))
+    return at if at > first else MALFORMED
 
 
 @inline
 def skip_word(text: Bytes, at: int) -> int:
     """Past a number, true, false or null."""
-    while byte_at(text, at) > SPACE and byte_at(text, at) not in (COMMA, CLOSE_LIST, CLOSE_OBJECT):
-        at += 1
-    return at
+    if starts_number(byte_at(text, at)):
+        return skip_number(text, at)
+    if int32_at(text, at) in (_TRUE, _NULL):
+        return at + 4
+    return at + 5 if int32_at(text, at) == _FALS and byte_at(text, at + 4) == LOWER_E else MALFORMED
 
 
 @inline

@@ -3,7 +3,7 @@
 from fmserve.features.adding import add_row, look_up
 from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
 from fmserve.features.workspace import PENDING, Fault, Workspace
-from fmserve.kernels.compiling import WritableBytes, inline
+from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, SHORT, prefetch_record
 
 # Late enough that what was prefetched has come, and soon enough that it is still at hand.
@@ -25,10 +25,14 @@ def begin_request(workspace: Workspace, index: int) -> None:
 def end_part(vocabulary: Vocabulary, workspace: Workspace, fill_missing: bool) -> Fault:
     """`fill_missing` adds the missing row of each field that neither this part nor `features` gave."""
     cursor = workspace.cursor[0]
-    for index in range(len(workspace.filled_fields) if fill_missing else 0):
-        field = workspace.filled_fields[index]
-        state = workspace.fields[field]
-        is_missing = state.given_in != cursor.serial and state.shared_in != cursor.context
+    if cursor.serial == cursor.context:
+        cursor.unshared_fields = 0
+        for index in range(len(workspace.filled_fields)):
+            field = workspace.unshared_fields[cursor.unshared_fields] = workspace.filled_fields[index]
+            cursor.unshared_fields += workspace.fields[field].shared_in != cursor.context
+    for index in range(cursor.unshared_fields if fill_missing else 0):
+        field = workspace.unshared_fields[index]
+        is_missing = workspace.fields[field].given_in != cursor.serial
         if is_missing and add_row(workspace, field, vocabulary.fields[field, MISSING_ROW], 1.0, False) != Fault.NONE:
             return Fault.OVER_CAPACITY
     if cursor.parts + 1 == len(workspace.part_starts):
@@ -50,14 +54,16 @@ def end_request(workspace: Workspace, index: int, count: int, fault: Fault) -> N
         cursor.parts, cursor.entries = request.first_part, workspace.part_starts[request.first_part]
 
 
-@inline
+@subroutine
 def look_up_from(text: WritableBytes, vocabulary: Vocabulary, workspace: Workspace, first: int) -> int:
     """Find the rows that are PENDING. Returns where the entries end."""
     end: int = workspace.cursor[0].entries
     for index in range(first, end):
+        entry = workspace.entries[index]
+        if entry.row != PENDING:
+            continue
         ahead = workspace.entries[min(index + _RECORDS_AHEAD, end - 1)]
         if ahead.length > SHORT and ahead.row == PENDING:
             prefetch_record(vocabulary.values, ahead.bucket, ahead.word, ahead.length, ahead.field)
-        if workspace.entries[index].row == PENDING:
-            look_up(text, vocabulary, workspace.entries[index])
+        look_up(text, vocabulary, entry)
     return end

@@ -34,6 +34,15 @@ def is_frame(value: object) -> bool:
     return hasattr(value, "__arrow_c_stream__") and (hasattr(value, "columns") or hasattr(value, "schema"))
 
 
+def rows_of_columns(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    try:
+        if not any(isinstance(column, str | bytes | Mapping) for column in columns.values()):
+            return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    except (TypeError, ValueError):
+        pass
+    raise RequestError("expected every column to be a list, and all to have one length", ["candidates"])
+
+
 def widen(narrow: NDArray[np.floating]) -> NDArray[np.float64]:
     """A float16 or float32 means itself if it is whole, as an id is, and otherwise its shortest decimal."""
     is_whole = (narrow == np.trunc(narrow)) & (np.abs(narrow) < np.float64(2**53))

@@ -17,6 +17,7 @@ END_OF_PIECE = 0xFF
 # Starts a row number among the ignored names, each of which ends with END_OF_PIECE. UTF-8 never holds it either.
 ROW_NUMBER_MARK = 0xFE
 PENDING = -2
+ALL_CANDIDATES = -2  # In place of the candidate at fault.
 
 
 class Fault(IntEnum):
@@ -37,6 +38,9 @@ class Fault(IntEnum):
     TOO_MANY_CANDIDATES = 14
     ROW_TOO_LONG = 15
     OVER_CAPACITY = 16
+    NOT_A_COLUMN = 17
+    UNEQUAL_COLUMNS = 18
+    NOT_JSON = 19
 
 
 # A key in a row's JSON. `object` is the index of the first key beside it, and `parent` that of the key above it.
@@ -49,22 +53,27 @@ KEY = record(
     field="i4",
     path_length="i4",
     first_value="i4",
+    candidates="i4",  # The length of a column.
     listed="?",
 )
-# A string, number or boolean of one of the model's fields, with its span in the text, less its quotes.
-VALUE = record(field="i4", start="i4", end="i4", is_number="?")
+# A string, number or boolean of one of the model's fields, with its span in the text, less its quotes. `candidate`
+# counts only in columns, and the last two only in a pattern.
+VALUE = record(field="i4", start="i4", end="i4", candidate="i4", is_number="?", is_category_text="?", opens_field="?")
+# The values of one column that are yet to be added.
+COLUMN = record(next="i4", end="i4")
 # Where to go on once a list or an object closes.
 LEVEL = record(key="i4", object="i4")
 # Every part gets a new serial number, so marks made with one never need clearing. `context` is that of `features`.
 LISTED = record(hash="u8", context="i8")
 FIELD_STATE = record(given_in="i8", shared_in="i8", given_rows="i8", in_catalog="?")
 CURSOR = record(
-    entries="i8",  # Each of these six says how much is in use of the workspace's array of that name.
+    entries="i8",  # Each of these seven says how much is in use of the workspace's array of that name.
     parts="i8",
     ignored="i8",
     listed="i8",
     keys="i8",
     values="i8",
+    unshared_fields="i8",
     serial="i8",
     context="i8",
     known="?",  # Whether the request has named anything that the model has.
@@ -81,14 +90,16 @@ class Workspace(NamedTuple):
     requests: RequestArray
     ignored: WritableBytes
     listed: Annotated[NDArray[np.void], array_type(LISTED, writable=True)]  # A hash set of the ignored names.
-    keys: Annotated[NDArray[np.void], array_type(KEY, writable=True)]  # These five hold the row being read as JSON.
+    keys: Annotated[NDArray[np.void], array_type(KEY, writable=True)]  # These six hold the JSON object being read.
     key_slots: WritableInts  # A hash table of the indices of `keys`.
     values: Annotated[NDArray[np.void], array_type(VALUE, writable=True)]
     levels: Annotated[NDArray[np.void], array_type(LEVEL, writable=True)]
     path: WritableBytes
+    columns: Annotated[NDArray[np.void], array_type(COLUMN, writable=True)]
     fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
     cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
     filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
+    unshared_fields: WritableInts  # Those of them that `features` lacks.
     row_count: int  # The model's.
     numbered_fields: int  # If the model takes [field, row, x], how many fields it has. Otherwise 0.
     beside_ads: bool  # Whether the rest of each row comes from the catalog.
@@ -113,12 +124,14 @@ def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity, nu
         listed=np.zeros(2 << MAX_IGNORED.bit_length(), LISTED),
         keys=np.empty(MAX_ROW_ENTRIES, KEY),
         key_slots=np.empty(1 << MAX_ROW_ENTRIES.bit_length(), np.int32),
-        values=np.empty(MAX_ROW_ENTRIES, VALUE),
-        levels=np.empty(MAX_DEPTH + 1, LEVEL),
+        values=np.empty(max(capacity.entries, MAX_ROW_ENTRIES), VALUE),
+        levels=np.empty(MAX_DEPTH + 2, LEVEL),  # A column's list is no part of its values.
         path=np.empty(MAX_PATH_BYTES + 8, np.uint8),
+        columns=np.empty(MAX_ROW_ENTRIES, COLUMN),
         fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
         cursor=np.zeros(1, CURSOR),
         filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
+        unshared_fields=np.empty(len(vocabulary.fields), np.int32),
         row_count=row_count,
         numbered_fields=numbered_fields,
         beside_ads=False,

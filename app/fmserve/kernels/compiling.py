@@ -19,6 +19,8 @@ import numpy as np
 from numba import types
 from numpy.typing import DTypeLike, NDArray
 
+from fmserve.kernels.part_compiler import PartCompiler
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Scalar = TypeVar("Scalar", bound=np.generic)
 
@@ -68,7 +70,16 @@ def read_only(array: NDArray[Any], dtype: type[Scalar]) -> NDArray[Scalar]:
 
 def inline(function: Function) -> Function:
     """A part of a kernel, compiled into each of its callers. Python cannot call it."""
-    part = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _part(function, is_inline=True)
+
+
+def subroutine(function: Function) -> Function:
+    """As `inline`, for a large part: its callers share one copy, and so compile much sooner."""
+    return _part(function, is_inline=False)
+
+
+def _part(function: Function, *, is_inline: bool) -> Function:
+    part = numba.njit(forceinline=is_inline, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)(function)
     # Numba would compile it anew for each constant that it is called with.
     resolve = part.get_call_template
     part.get_call_template = lambda arguments, keywords: resolve(tuple(map(types.unliteral, arguments)), keywords)

@@ -1,6 +1,6 @@
 """The few machine operations that Numba has no spelling for. Only kernels can call them.
 
-Those that read check bounds only under NUMBA_BOUNDSCHECK=1. Words are little-endian, as on every processor that
+Bounds are checked only under NUMBA_BOUNDSCHECK=1. Words are little-endian, as on every processor that
 Numba supports.
 """
 
@@ -69,6 +69,36 @@ def _trailing_zeros(_: Any, word: Any) -> Any:
     return types.int64(types.uint64), generate
 
 
+def _store_word(_: Any, array: Any, offset: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = _address(context, builder, signature, arguments, _INT64(8))
+        builder.store(arguments[2], builder.bitcast(address, _INT64.as_pointer()), align=1)
+
+    return types.none(array, types.int64, types.uint64), generate
+
+
+def _high_product(_: Any, one: Any, other: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(arguments[0], wide), builder.zext(arguments[1], wide))
+        return builder.trunc(builder.lshr(product, wide(64)), _INT64)
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+def _unquotable_bits(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        each = ir.VectorType(_BYTE, 16)
+        address = _address(context, builder, signature, arguments, _INT64(each.count))
+        text = builder.load(builder.bitcast(address, each.as_pointer()), align=1)
+        is_control_or_ff = builder.icmp_unsigned("<=", builder.add(text, each(1)), each(ord(" ")))
+        is_quote, is_backslash = (builder.icmp_unsigned("==", text, each(byte)) for byte in b'"\\')
+        found = builder.or_(is_control_or_ff, builder.or_(is_quote, is_backslash))
+        return builder.zext(builder.bitcast(found, ir.IntType(each.count)), _INT64)
+
+    return types.uint64(array, types.int64), generate
+
+
 def _strtod(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments, _INT64(1))
@@ -81,7 +111,13 @@ def _strtod(_: Any, array: Any, offset: Any) -> Any:
 byte_at: Callable[[NDArray[Any], int], int] = _loader(types.uint8, types.int64)
 int32_at: Callable[[NDArray[Any], int], int] = _loader(types.int32, types.int64)
 word_at: Callable[[NDArray[Any], int], np.uint64] = _loader(types.uint64, types.uint64)
+float32_at: Callable[[NDArray[Any], int], float] = _loader(types.float32, types.float64)
+float64_at: Callable[[NDArray[Any], int], float] = _loader(types.float64, types.float64)
+store_word: Callable[[NDArray[Any], int, np.uint64], None] = intrinsic(_store_word)
+# Bit i says whether byte i of the next 16 is a quote, a backslash, a control character or 0xFF.
+unquotable_bits: Callable[[NDArray[Any], int], np.uint64] = intrinsic(_unquotable_bits)
 prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
 strtod: Callable[[NDArray[Any], int], float] = intrinsic(_strtod)
 
 trailing_zeros: Callable[[np.uint64], int] = intrinsic(_trailing_zeros)
+high_product: Callable[[np.uint64, np.uint64], np.uint64] = intrinsic(_high_product)  # The upper 64 of its 128 bits.

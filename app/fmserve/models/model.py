@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fmserve.errors import IgnoredWarning, ModelError, RequestError
 from fmserve.features.json_encoder import JsonRows, capacity_for
 from fmserve.features.limits import MAX_CANDIDATES, MAX_REQUEST_ENTRIES
-from fmserve.features.python_rows import to_json
+from fmserve.features.python_rows import rows_of_columns, to_json
 from fmserve.features.tally import Tally
 from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
@@ -185,12 +185,16 @@ class Model:
         """Counts for a Scorer to add to, with a row of `values` for each field."""
         return Tally.of_fields(len(self.vocabulary.fields))
 
-    def predict(self, features: Row | None = None, candidates: Sequence[Row] | None = None) -> NDArray[np.float64]:
+    def predict(
+        self, features: Row | None = None, candidates: Sequence[Row] | Mapping[str, Any] | None = None
+    ) -> NDArray[np.float64]:
         """The `p_click` that `POST /predict` gives, for any number of candidates. Warns of what is `ignored`."""
         if features is None and candidates is None:
             raise RequestError("give `features`, `candidates` or both")
+        if isinstance(candidates, Mapping):
+            candidates = rows_of_columns(candidates)
         if not isinstance(candidates, Sequence | np.ndarray | None):
-            raise RequestError("expected a list of rows", ["candidates"])
+            raise RequestError("expected a list of rows, or a dict of columns", ["candidates"])
         # Without candidates, one that adds nothing stands in for them.
         rows = [[]] if candidates is None else candidates
         p, ignored = _score_rows(self.family, self.link_function, self.vocabulary, features, rows)

@@ -13,11 +13,12 @@ from fmserve.features.json_encoder import JsonEncoder, JsonRequest
 from fmserve.features.tally import Tally, count_batch
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import Capacity
+from fmserve.kernels.decimals import Numbers, kept
 from fmserve.models.family import Family
 from fmserve.models.link import Link, to_probabilities
 
 # A request's probabilities, the names that the model lacks and the ids that the catalog lacks; or its fault.
-Scored = tuple[Sequence[float | None], Ignored, Sequence[Raw]] | RequestError
+Scored = tuple[Numbers, Ignored, Sequence[Raw]] | RequestError
 
 
 class Scorer:
@@ -43,13 +44,12 @@ class Scorer:
         to_probabilities(self._link, self._p, rows)
         if self._tally is not None:
             count_batch(self._tally, self._encoder.workspace, len(encoded), self._p, rows)
-        p = self._p[:rows].tolist()
         outcomes: list[Scored] = []
         start = 0
         for outcome in encoded:
             if isinstance(outcome, RequestError):
                 outcomes.append(outcome)
             else:
-                outcomes.append((p[start : start + outcome[0]], outcome[1], ()))
+                outcomes.append((kept(self._p[start : start + outcome[0]]), outcome[1], ()))
                 start += outcome[0]
         return outcomes

@@ -13,6 +13,7 @@ from fmserve.features.encoder import CapacityError, Ignored
 from fmserve.features.json_encoder import JsonRequest, JsonRows, join_pieces
 from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
+from fmserve.kernels.decimals import Numbers, kept
 from fmserve.models.model import Model
 from fmserve.ranking.best import NO_AD, new_heap, sort_worst
 from fmserve.ranking.catalog import Catalog
@@ -27,7 +28,7 @@ _NO_ADS, _NO_BIDS = np.zeros(1, np.int32), np.empty(0)
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 # As the Scorer's, and then each ad's place in the catalog, which is ABSENT for an unknown id.
-ScoredAds = tuple[Sequence[float | None], Ignored, Sequence[Raw], NDArray[np.int32]] | RequestError
+ScoredAds = tuple[Numbers, Ignored, Sequence[Raw], NDArray[np.int32]] | RequestError
 
 
 class ListedAds(JsonRequest, Protocol):
@@ -72,7 +73,6 @@ class Ranker:
         counts, scores = counts[: len(encoded)], np.empty(rows)
         self._known_ads.find_margins(encoder.entries, counts, ads, scores)
         any_unknown = link_and_count(self._link, encoder.workspace, self._tally, counts, ads, scores)
-        p = scores.tolist()
 
         outcomes: list[ScoredAds] = []
         end = 0
@@ -82,11 +82,11 @@ class Ranker:
                 outcomes.append(outcome)
             elif count < 0:
                 outcomes.append(list_error(count, "ads"))
-            elif any_unknown and UNKNOWN_AD in p[start:end]:
-                known = [None if score == UNKNOWN_AD else score for score in p[start:end]]
+            elif any_unknown and UNKNOWN_AD in scores[start:end]:
+                known = [None if score == UNKNOWN_AD else score for score in scores[start:end].tolist()]
                 outcomes.append((known, self._ignored(outcome[1]), _unknown(known, request.ads), ads[start:end]))
             else:
-                outcomes.append((p[start:end], self._ignored(outcome[1]), (), ads[start:end]))
+                outcomes.append((kept(scores[start:end]), self._ignored(outcome[1]), (), ads[start:end]))
         return outcomes
 
     def rank(self, features: Raw, top: int, by_value: bool, exclude: Raw, where: Raw) -> Generator[None, None, Ranking]:

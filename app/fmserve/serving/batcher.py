@@ -23,7 +23,7 @@ from fmserve.serving.counters import DEADLINE, Counters
 from fmserve.serving.data_plane import DataPlane, Predictor, Search
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import FAILED, TOO_LATE, Backlog, Codec, Job
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores, SkimmedRequest
 from fmserve.serving.routing import Routing
 from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
@@ -109,10 +109,11 @@ class Batcher:
     def _begin(self, data_plane: DataPlane, job: Job) -> bool:
         """Decode the job and choose its predictors. If that fails, it has been answered."""
         try:
-            request = job.request = job.request or job.codec.decode(job)
+            skim = job.codec.skim
+            request = job.request = job.request or (skim and skim(job)) or job.codec.decode(job)
             job.predictors = data_plane.deal(request)
         except RequestError as error:
-            self._refuse(job, error)
+            self._refuse_or_answer_alone(job, error)
             return False
         except Exception:
             self._fail(job)
@@ -212,7 +213,11 @@ class Batcher:
         self._refuse(job, FAILED)
 
     def _refuse_or_answer_alone(self, job: Job, error: RequestError) -> None:
-        if isinstance(error, CapacityError):
+        if isinstance(job.request, SkimmedRequest):  # The fault may lie in the skimming, so it is decoded in full.
+            job.forget_work()
+            job.request, job.codec = None, job.codec._replace(skim=None)
+            self._predictions.put_back(job)
+        elif isinstance(error, CapacityError):
             self._leave_to_side_thread(job)
         else:
             self._refuse(job, _of_its_model(job, error))

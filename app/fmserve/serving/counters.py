@@ -22,8 +22,9 @@ from fmserve.serving.requests import Scores
 from fmserve.serving.status import ScoreTotal
 from fmserve.store import MAX_MODELS
 
-ROUTES = ("/predict", "/rank", "/explain", "/embed", "/similar", "/admin/reload", "other")
-PREDICT_ROUTE, RANK_ROUTE, OTHER_ROUTE = 0, 1, len(ROUTES) - 1
+SCORING_ROUTES = ("/predict", "/rank", "/v2/models/{model}/infer", "/v2/models/{model}/versions/{version}/infer")
+ROUTES = (*SCORING_ROUTES, "/explain", "/embed", "/similar", "/admin/reload", "other")
+OTHER_ROUTE = len(ROUTES) - 1
 STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 431, 500, 501, 503)
 SHED_REASONS = ("overload", "deadline", "memory", "connections")
 OVERLOAD, DEADLINE, MEMORY, CONNECTIONS = range(4)

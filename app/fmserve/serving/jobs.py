@@ -34,6 +34,7 @@ class Codec(NamedTuple):
     decode: Callable[[Any], Any]  # From its transport's Job to a PredictRequest, or a RankRequest if it `is_search`.
     encode: Callable[[Any, Sequence[Scores]], Any]  # From that request, and the Scores of each model that it named.
     is_search: bool = False
+    skim: Callable[[Any], Any] | None = None  # A shortcut for `decode`, which gives a SkimmedRequest or None.
 
 
 class Job:

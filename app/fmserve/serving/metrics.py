@@ -17,9 +17,8 @@ from fmserve.serving.counters import (
     BATCH_EDGES,
     LOG_FILES_DELETED,
     LOG_RESULTS,
-    PREDICT_ROUTE,
-    RANK_ROUTE,
     ROUTES,
+    SCORING_ROUTES,
     SECONDS_EDGES,
     SHED_REASONS,
     STATUSES,
@@ -31,7 +30,7 @@ Samples = Mapping[Any, float]  # By a tuple of label values.
 
 # Exported from the start, as zeros, so that the first failure shows as an increase.
 _ALWAYS = [
-    (route, STATUSES.index(status)) for route in (PREDICT_ROUTE, RANK_ROUTE) for status in (200, 413, 422, 500, 503)
+    (route, STATUSES.index(status)) for route in range(len(SCORING_ROUTES)) for status in (200, 413, 422, 500, 503)
 ]
 
 
@@ -69,7 +68,7 @@ class Metrics(Collector):
         seconds = HistogramMetricFamily(
             "fmserve_request_seconds", "From first byte to a reply of 200.", labels=["route"]
         )
-        for route in (PREDICT_ROUTE, RANK_ROUTE):
+        for route in range(len(SCORING_ROUTES)):
             seconds.add_metric([ROUTES[route]], *_buckets(SECONDS_EDGES, total("seconds")[route]))
         yield seconds
         yield _histogram("fmserve_batch_rows", "Rows scored together.", BATCH_EDGES, total("batch_rows"))

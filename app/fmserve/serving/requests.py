@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
 from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.kernels.decimals import Numbers
 
 MAX_ID_CHARACTERS = 256
 MAX_MODELS = 64  # In one request.
@@ -24,13 +25,16 @@ def _json(description: str, **schema: Any) -> Meta:
 _VALUE = {"type": ["string", "number", "boolean", "null"]}
 _VALUES = {"type": "array", "items": _VALUE}
 _ID = {"type": ["string", "integer"]}
-_PAIR = {"type": "array", "prefixItems": [_ID, {"type": "number"}], "minItems": 2, "maxItems": 2}
+_PAIR = {"type": "array", "prefixItems": [_ID, {"type": "number"}], "minItems": 2, "maxItems": 3}
 _ROW = [
-    {"title": "Fields", "type": "object", "additionalProperties": {"anyOf": [_VALUE, _VALUES]}},
+    {"title": "Fields, which may be nested", "type": "object"},
     {"title": "Pairs of a feature and its x", "type": "array", "items": _PAIR},
 ]
+_ROWS = {"title": "Rows", "type": "array", "items": {"anyOf": _ROW}, "maxItems": MAX_CANDIDATES}
+_COLUMN = {"type": "array", "maxItems": MAX_CANDIDATES}
+_COLUMNS = {"title": "Columns of equal length", "type": "object", "additionalProperties": _COLUMN}
 Features = Annotated[Raw, _json("The impression, or the part that all candidates share.", anyOf=_ROW)]
-Candidates = Annotated[Raw, _json("A row for each ad.", type="array", items={"anyOf": _ROW}, maxItems=MAX_CANDIDATES)]
+Candidates = Annotated[Raw, _json("A row for each ad, or a column for each field.", anyOf=[_ROWS, _COLUMNS])]
 AdIds = Annotated[Raw, _json("Ids of the catalog's ads.", type="array", items=_ID, maxItems=MAX_CANDIDATES)]
 _NONE_OF = {"type": "object", "properties": {"not": _VALUES}}
 Where = Annotated[
@@ -65,10 +69,6 @@ class RowRequest(Request, kw_only=False):
 class ScoringRequest(Request, kw_only=True):
     id: RequestId = None
 
-    def as_json(self) -> "ScoringRequest":
-        """The same request with its rows as JSON. A protocol whose rows are not JSON overrides this."""
-        return self
-
     def check_id(self) -> None:
         """A codec calls this if `id` is not None."""
         if self.id == "":
@@ -82,6 +82,14 @@ class PredictRequest(ScoringRequest, kw_only=False):
     candidates: Candidates = Raw()
     ads: AdIds = Raw()
     models: Names = None
+
+
+class SkimmedRequest(PredictRequest):
+    """Where its `candidates` end was guessed, and the encoder is the first to read them. Trust none of its faults."""
+
+
+class VersionedRequest(PredictRequest):
+    version: str | None = None  # If it is given, this one of the model's served versions scores the request.
 
 
 class RankRequest(ScoringRequest, kw_only=False):
@@ -104,7 +112,7 @@ class Scores(Struct, gc=False):
     version: str
     trial: TrialSide | None
     catalog: str | None  # Its version, if the ads came from it.
-    p_click: Sequence[float | None]
+    p_click: Numbers  # Write them with `encode_json`.
     ignored: Sequence[str | int]
     unknown_ads: Sequence[Raw] = ()
     ad_numbers: NDArray[np.int32] | None = None  # Each ad's place in the catalog, or ABSENT for an unknown id.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fmserve.errors import NotFoundError, RequestError, UnavailableError, listed, quote
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit
+from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit, VersionedRequest
 from fmserve.store import DEFAULT_NAME
 
 
@@ -39,6 +39,14 @@ class Route:
         position = random.random() if unit is None or unit == "" else unit_position(unit, self.salt)
         return self.sides[1 if position < self.share else 0]
 
+    def side_of(self, version: str) -> Side:
+        versions = [side.deployment.model.version for side in self.sides]
+        if version not in versions:
+            raise NotFoundError(
+                f"the version {quote(version)} is not served. {self.live.name!r} has {listed(versions)}"
+            )
+        return self.sides[versions.index(version)]
+
 
 def unit_position(unit: str | int, salt: str) -> float:
     """A point in [0, 1) that depends on nothing else, so a growing share only ever takes more units.
@@ -67,6 +75,8 @@ class Routing:
         """A side of each model that the request names. Deal once, since chance decides for one that has no unit."""
         if isinstance(request, PredictRequest) and request.models:
             return [self.route(name, "models").deal(request.unit) for name in request.models]
+        if isinstance(request, VersionedRequest) and request.version is not None:
+            return [self.route(request.model).side_of(request.version)]
         return [self.route(request.model).deal(request.unit)]
 
     def _not_served(self, name: str, key: str) -> RequestError:

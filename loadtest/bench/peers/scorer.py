@@ -51,6 +51,10 @@ class Scorer(Lookup):
         sums = self._sums([features])
         return self._probabilities(sums + self._sums(candidates) if candidates else sums)
 
+    def score_indices(self, features: Row, indices: np.ndarray) -> np.ndarray:
+        """For candidates that have been looked up: [fields, candidates]."""
+        return self._probabilities(self._sums([features]) + self.table.take(indices, axis=0).sum(axis=0))
+
     def score_batch(self, requests: list[dict]) -> list[np.ndarray]:
         # An auction already fills NumPy's loops, and joining several was no faster than scoring each.
         if any("candidates" in request for request in requests):

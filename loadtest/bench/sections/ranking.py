@@ -1,4 +1,4 @@
-"""The top 10 of a catalog against NumPy and under filters, 100 ids against the floor, and an edit of one ad."""
+"""The top 10 of a catalog against NumPy and under filters, and an edit of one ad."""
 
 import sys
 import tempfile
@@ -9,10 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from loadtest.bench.generators import Throughput
-from loadtest.bench.peer_servers import FLOOR
 from loadtest.bench.peers import numpy_top
-from loadtest.bench.report import Target, idle_warning, ratios, spread, table, verdicts
+from loadtest.bench.report import Target, ratios, spread, table, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
 from loadtest.bench.sections.targeting import TOP, Catalog, draw_targeting, measure_filters
 from loadtest.bench.workloads import CHECKED_REQUESTS, Market, Shape, Workload, encode, value_names
@@ -20,7 +18,6 @@ from loadtest.processes import FMSERVE_COMMAND, LoadTestError, output_of
 
 SIZES = (100_000, 1_000_000)
 CONTEXTS = 2_000
-IDS_AN_AUCTION = 100
 EDIT_PATIENCE_SECONDS = 60
 
 
@@ -29,7 +26,7 @@ def measure(rig: Rig) -> Iterator[str]:
     # Without linear weights the ads differ little but in direction, so a bound rules few of them out.
     for market, kind in ((rig.market, "ads"), (Market(Shape(linear_weights=False)), "ads, no linear weights")):
         for size in SIZES:
-            with _served_catalog(rig, market, size) as catalog:
+            with served_catalog(rig, market, size) as catalog:
                 busy, lone, numpy = _top_ten(rig, catalog)
                 rows.append([f"{size:,} {kind}", spread(busy), spread(lone), spread(numpy)])
                 if market is rig.market:
@@ -38,18 +35,11 @@ def measure(rig: Rig) -> Iterator[str]:
                         for how, ours in (("flat out", busy), ("a lone round trip", lone))
                     ]
                 if market is rig.market and size == SIZES[0]:
-                    by_ids, edits = _auctions_of_ids(rig, catalog), _edits(rig, catalog)
+                    edits = _edits(rig, catalog)
                 if market is rig.market and size == SIZES[1]:
                     filters, of_filters = measure_filters(rig, catalog)
     yield table([f"Top {TOP} of", "Over HTTP, flat out, µs", "A lone round trip, µs", "NumPy alone, µs"], rows)
     yield filters
-    header = [f"{IDS_AN_AUCTION} ids of {SIZES[0]:,}", "Requests a second", "CPU µs a request"]
-    rates = {name: [run.rate for run in runs] for name, runs in by_ids.items()}
-    yield table(
-        header, [[name, spread(rates[name]), spread(run.cpu_microseconds for run in by_ids[name])] for name in rates]
-    )
-    yield idle_warning(by_ids)
-    targets.append(Target(f"an auction of {IDS_AN_AUCTION} ids against the floor", ratios(*rates.values()), "≥", 0.8))
     targets += [
         Target(f"`catalog {how}` of one ad in {SIZES[0]:,}, until served", seconds, "≤", 3, " s")
         for how, seconds in edits.items()
@@ -58,7 +48,7 @@ def measure(rig: Rig) -> Iterator[str]:
 
 
 @contextmanager
-def _served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
+def served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
     ads, ids = market.draw(market.ad, size), [f"ad{number:06}" for number in range(size)]
     sides = market.side(ads)
     targeting = draw_targeting(sides[1]) if market is rig.market else {}
@@ -97,23 +87,6 @@ def _top_ten(rig: Rig, catalog: Catalog) -> tuple[list[float], list[float], list
         lone.append(rig.generators.lone_microseconds(catalog.server, workload, rig.seconds / 4))
         numpy.append(float(output_of(baseline, OPENBLAS_NUM_THREADS="1")))
     return busy, lone, numpy
-
-
-def _auctions_of_ids(rig: Rig, catalog: Catalog) -> dict[str, list[Throughput]]:
-    """Each round's throughput: ours, and the floor's for the same bodies."""
-    market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, CONTEXTS)
-    random = np.random.default_rng(0)
-    picks = [random.choice(len(catalog.ids), IDS_AN_AUCTION, replace=False) for _ in contexts]
-    requests = [
-        {"features": features, "ads": [catalog.ids[ad] for ad in ads]}
-        for features, ads in zip(market.written_out(market.shared, contexts), picks, strict=True)
-    ]
-    answers = [market.p_click(contexts[at], catalog.sides)[picks[at]] for at in range(CHECKED_REQUESTS)]
-    workload = Workload("auction of ids", "/predict", encode(requests), answers)
-    rig.warm_up(catalog.server, workload)
-    with rig.servers([FLOOR]) as floor:
-        servers = {catalog.server.name: catalog.server, **floor}
-        return rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds))
 
 
 def _edits(rig: Rig, catalog: Catalog) -> dict[str, list[float]]:

@@ -15,6 +15,7 @@ from fmserve.server.http.api_page import api_page_routes
 from fmserve.server.http.awaited import AwaitedJob, to_response
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.description import example_request
+from fmserve.server.http.inference.routes import INFER_PATH, example_inference
 from fmserve.server.http.json_routes import inquiry_routes
 from fmserve.server.http.protocols import PROTOCOLS, protocol_of
 from fmserve.server.http.replies import HttpError
@@ -86,6 +87,7 @@ def _with_examples(schema: dict[str, Any], state: WorkerState) -> dict[str, Any]
         "/rank": {"features": context, "top": 10},
         "/explain": {"features": row},
         "/embed": {"features": row},
+        INFER_PATH: example_inference(row if isinstance(row, dict) else {}),
     }
     for path, body in bodies.items():
         schema["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"] = body

@@ -25,7 +25,7 @@ class AwaitedJob(HttpJob):
         super().__init__()
         exchange: HttpJob = request.state.exchange  # The connection has read all of it.
         self.body, self.headers, self.deadline = exchange.body, exchange.headers, exchange.deadline
-        self.model = request.path_params.get("model")
+        self.model, self.version = request.path_params.get("model"), request.path_params.get("version")
         self._refusal = request.state.exchange.refusal
         self._reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 

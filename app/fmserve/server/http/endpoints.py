@@ -15,13 +15,13 @@ from fmserve.serving.state import WorkerState
 class Endpoint(NamedTuple):
     """A path whose POST requests go to the batcher."""
 
-    path: str  # It may hold `{model}`, which becomes the job's `model`. The metrics' ROUTES must list it.
+    path: str  # It may hold `{model}` and `{version}`, which the job is given. The metrics' ROUTES must list it.
     codec: Codec
     documentation: Mapping[str, Any] = {}  # Options of FastAPI's `add_api_route`, for /docs.
 
     def url_pattern(self) -> re.Pattern[bytes]:
         """Matches the URLs that need no decoding and have no query."""
-        return re.compile(re.escape(self.path).replace(r"\{model\}", r"([\w.-]+)").encode())
+        return re.compile(re.sub(r"\\{(\w+)\\}", r"(?P<\1>[\\w.-]+)", re.escape(self.path)).encode())
 
 
 class HttpProtocol(NamedTuple):

@@ -20,7 +20,8 @@ class Exchange(HttpJob):
     def __init__(self, connection: Replier, head: Head, began_at: float) -> None:
         HttpJob.__init__(self)
         self.connection, self.head, self.began_at = connection, head, began_at
-        self.headers, self.model, self.keep_alive = head.headers, head.model, head.keep_alive
+        self.headers, self.keep_alive = head.headers, head.keep_alive
+        self.model, self.version = head.model, head.version
         self.held_bytes = 0  # Its part of the worker's budget of memory.
         self.budget = math.inf  # X-Deadline-Ms, in seconds.
         self.compression: bytes | None = None

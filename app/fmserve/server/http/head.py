@@ -25,10 +25,17 @@ class Head:
         self.method, self.url, self.headers, self.keep_alive = method, url, headers, keep_alive
         self.is_plain = _RARE_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= MAX_BODY_BYTES
         self.codec: Codec | None = None
-        self.model: str | None = None  # The name in the path, if its endpoint has one there.
+        self.model: str | None = None  # These two are from the path, if its endpoint has them there.
+        self.version: str | None = None
         for pattern, route, codec in _ENDPOINTS:
             if method == b"POST" and (match := pattern.fullmatch(url)):
-                self.route, self.codec, self.model = route, codec, match[1].decode() if match.lastindex else None
+                names = {key: name.decode() for key, name in match.groupdict().items()}
+                self.route, self.codec, self.model, self.version = (
+                    route,
+                    codec,
+                    names.get("model"),
+                    names.get("version"),
+                )
                 break
         else:
             self.route = ROUTES.index(self.path) if self.path in ROUTES else OTHER_ROUTE

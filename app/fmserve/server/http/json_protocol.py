@@ -1,6 +1,11 @@
-"""The JSON codec. msgspec checks a body's syntax and its top level, and leaves the rows as bytes."""
+"""The JSON codec. msgspec checks a body's syntax and its top level, and leaves the rows as bytes.
+
+An auction's `candidates` are most of its body, and the encoder checks their syntax as it reads them. So a large body is
+first only skimmed: msgspec sees it with a stand-in in their place.
+"""
 
 import re
+import secrets
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -8,18 +13,29 @@ import msgspec
 from msgspec import Raw
 
 from fmserve.errors import RequestError
+from fmserve.features.json_text import BACKSLASH
 from fmserve.features.limits import MAX_DEPTH
-from fmserve.server.http.replies import HttpJob, Reply, catalog_headers, encode
+from fmserve.kernels.decimals import Numbers, encode_json
+from fmserve.server.http.replies import HttpJob, Reply, catalog_headers
 from fmserve.serving.jobs import Codec
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores, SkimmedRequest
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 _NULL, _ABSENT = Raw(b"null"), Raw()
+# No caller can know it, so where it is decoded proves where the text that it replaced was.
+STAND_IN_TEXT = secrets.token_hex(12)
+STAND_IN = msgspec.json.encode(STAND_IN_TEXT)
+_RAW_STAND_IN = Raw(STAND_IN)
+_SKIMMED_BYTES = 2048  # msgspec scans a smaller body about as fast as it can be cut.
+_CANDIDATES = re.compile(rb'"candidates": ?(?=[\[{])')
+_ENDINGS = {ord("["): b"}]", ord("{"): b"]}"}  # Of rows, and of columns.
+_GZIP = b"\x1f\x8b"
+_decode_skimmed = msgspec.json.Decoder(SkimmedRequest).decode
 
 
 class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
-    p_click: Sequence[float | None]
+    p_click: Numbers
     ignored: Sequence[str | int] = ()
     unknown_ads: Sequence[Raw] = ()
 
@@ -27,7 +43,7 @@ class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
 class _RankingBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
     ads: Sequence[str]
-    p_click: Sequence[float | None]
+    p_click: Numbers
     bid: Sequence[float] | None = None
     value: Sequence[float] | None = None
     ignored: Sequence[str | int] = ()
@@ -39,6 +55,8 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
             body.decode()
         return msgspec.json.decode(body, type=body_type)
     except UnicodeDecodeError as error:
+        if body.startswith(_GZIP):
+            raise RequestError("the body looks gzipped: send `Content-Encoding: gzip`", (), "json_invalid") from None
         raise RequestError(f"the body is not valid UTF-8 (byte {error.start})", (), "json_invalid") from None
     except RecursionError:
         raise RequestError(f"the body is nested past the limit of {MAX_DEPTH} levels", (), "json_invalid") from None
@@ -52,8 +70,37 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 
+def is_utf8(text: bytes) -> bool:
+    try:
+        return text.isascii() or bool(text.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _skim_predict(job: HttpJob) -> PredictRequest | None:
+    """Guess that `candidates` ends where the body's last list of objects, or object of lists, does."""
+    body = job.body
+    if len(body) < _SKIMMED_BYTES or not (key := _CANDIDATES.search(body)):
+        return None
+    start = key.end()
+    end = body.rfind(_ENDINGS[body[start]], start) + 2
+    if end < start or body.find(BACKSLASH, start, end) >= 0 or not is_utf8(body):
+        return None
+    try:
+        request = _decode_skimmed(body[:start] + STAND_IN + body[end:])
+        if request.candidates != _RAW_STAND_IN:
+            return None
+        request.candidates = Raw(memoryview(body)[start:end])
+        return _checked(request)
+    except (msgspec.DecodeError, RecursionError, RequestError):
+        return None
+
+
 def _read_predict(job: HttpJob) -> PredictRequest:
-    request = read_body(job.body, PredictRequest)
+    return _checked(read_body(job.body, PredictRequest))
+
+
+def _checked(request: PredictRequest) -> PredictRequest:
     # Many clients write a key that they do not use as null.
     if request.features == _NULL:
         request.features = _ABSENT
@@ -103,9 +150,9 @@ def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
 
 def _reply(body: object, scores: Scores) -> Reply:
     if scores.catalog is None:
-        return Reply(200, encode(body))
-    return Reply(200, encode(body), catalog_headers(scores.catalog))
+        return Reply(200, encode_json(body))
+    return Reply(200, encode_json(body), catalog_headers(scores.catalog))
 
 
-PREDICT = Codec(_read_predict, _write_scores)
+PREDICT = Codec(_read_predict, _write_scores, skim=_skim_predict)
 RANK = Codec(_read_rank, _write_ranking, is_search=True)

@@ -24,7 +24,8 @@ def catalog_headers(version: str) -> bytes:
 
 class HttpJob(Job):
     headers: Mapping[bytes, bytes]  # Names are in lower case.
-    model: str | None = None  # The name in the path, if its endpoint has one there.
+    model: str | None = None  # These two are from the path, if its endpoint has them there.
+    version: str | None = None
 
 
 class HttpError(RequestError):

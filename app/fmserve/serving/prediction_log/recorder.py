@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from fmserve.kernels.decimals import encode_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
 from fmserve.ranking.catalog import Catalog
 from fmserve.serving.counters import LOG_TOO_SLOW, Counters
@@ -56,7 +57,6 @@ class Recorder:
         deployment, first = results[0]
         unit = None if request.unit is None else str(request.unit)
         line = Prediction(request_id, time.time(), [_model_scores(scores) for _, scores in results], unit)
-        request = request.as_json()
         if isinstance(request, RankRequest):
             line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
         elif isinstance(request, PredictRequest):
@@ -119,7 +119,7 @@ class Recorder:
 
 
 def _model_scores(scores: Scores) -> ModelScores:
-    logged = ModelScores(scores.name, scores.version, Raw(_encoder.encode(scores.p_click)))
+    logged = ModelScores(scores.name, scores.version, Raw(encode_json(scores.p_click)))
     if scores.trial:
         logged.trial, logged.is_challenger = scores.trial.salt, scores.trial.is_challenger
     return logged

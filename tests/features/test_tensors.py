@@ -1,0 +1,156 @@
+"""The two readers of tensors. These tests also run with bounds checks on."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from fmserve.errors import RequestError
+from fmserve.server.http.inference.codec import read_any_form, read_usual_form
+from fmserve.server.http.inference.tensors import DATATYPES
+
+
+def request_of(tensors, **rest):
+    """A body and the length of its JSON, from each input's name, array and whether it is binary."""
+    inputs, binary = [], b""
+    for name, array, is_binary in tensors:
+        datatype = next(name for name, dtype in DATATYPES.items() if dtype == array.dtype)
+        inputs.append({"name": name, "shape": array.shape, "datatype": datatype})
+        if not is_binary:
+            inputs[-1]["data"] = [None if value != value else value for value in array.ravel().tolist()]
+            continue
+        data = array.tobytes()
+        if datatype == "BYTES":
+            data = b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, array.flat))
+        inputs[-1]["parameters"], binary = {"binary_data_size": len(data)}, binary + data
+    head = json.dumps({"inputs": inputs, **rest}, separators=(",", ":"), ensure_ascii=False).encode()
+    return head + binary, len(head)
+
+
+def parsed(reading):
+    envelope, features, candidates = reading
+    return envelope.id, envelope.parameters, json.loads(features), json.loads(candidates or "null")
+
+
+def is_usual(body, length):
+    """If the shortcut takes it, the plain reader must too, with the same result."""
+    usual = read_usual_form(body, length)
+    try:
+        plain = read_any_form(body, length)
+    except RequestError:
+        assert usual is None, body
+        return False
+    assert usual is None or parsed(usual) == parsed(plain), body
+    return usual is not None
+
+
+def meaning(value):
+    if not isinstance(value, np.floating):
+        return value.item() if isinstance(value, np.generic) else value
+    return (
+        None if np.isnan(value) else float(value) if value % 1 == 0 and abs(float(value)) < 2**53 else float(str(value))
+    )
+
+
+@st.composite
+def tensors(draw, count):
+    dtype = draw(st.sampled_from([DATATYPES["BYTES"], DATATYPES["FP32"], *DATATYPES.values()]))
+    shape = (draw(st.sampled_from([1, count])), *draw(st.sampled_from([(), (), (1,), (3,)])))
+    if dtype.kind == "O":
+        elements = st.text("aé7", max_size=20) | st.text(max_size=2)
+    elif dtype.kind == "f":
+        elements = st.decimals(-99, 99, places=3).map(dtype.type) | arrays.from_dtype(dtype, allow_infinity=False)
+    else:
+        elements = arrays.from_dtype(dtype)
+    return draw(arrays.arrays(dtype, shape, elements=elements)), draw(st.booleans())
+
+
+@given(st.integers(0, 4).flatmap(lambda count: st.lists(tensors(count), min_size=1, max_size=3)))
+def test_tensors_become_features_and_columns(drawn):
+    request = request_of([(f"f{index}", *tensor) for index, tensor in enumerate(drawn)], id="a")
+    is_usual(*request)
+    features, columns = {}, {}
+    for index, (array, _) in enumerate(drawn):
+        rows = [
+            [*map(meaning, row)] if np.size(row) == 3 else meaning(row[0] if array.ndim == 2 else row) for row in array
+        ]
+        (features if len(rows) == 1 else columns)[f"f{index}"] = rows[0] if len(rows) == 1 else rows
+    assert parsed(read_any_form(*request)) == ("a", None, features, columns or None)
+
+
+def test_the_shortcut_writes_narrow_floats_as_numpy_does():
+    numbers = np.concatenate([2.0 ** np.arange(-14, 49), 10 ** np.random.default_rng(0).uniform(-3, 9, 9000)])
+    assert is_usual(*request_of([("x", numbers.astype(np.float32), True)]))
+    for power in range(-60, -14):
+        is_usual(*request_of([("x", np.array([2.0**power], np.float32), True)]))
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_damaged_requests_are_refused_or_read_alike(is_binary):
+    columns = {
+        "a": np.array(["x"], object),
+        "b": np.array([["", "a-long-value-of-many-bytes"], ["é", "7"]], object),
+        "c": np.array([0.1, np.nan], np.float32),
+        "d": np.array([-127, 5], np.int8),
+        "e": np.array([True, False]),
+        "f": np.array([2.5], np.float64),
+    }
+    body, length = request_of([(*column, is_binary) for column in columns.items()], parameters={"unit": 1})
+    assert is_usual(body, length)
+    chance, damage = (
+        random.Random(0),
+        [*(bytes([byte]) for byte in b'{}[]",\\\x00\x01\x7f\x80\xff-.0129e'), b"", b"99999"],
+    )
+    passed = [is_usual(body, cut) + is_usual(body[:cut], min(cut, length)) for cut in range(len(body))]
+    for _ in range(12_000):
+        damaged, json_length = body, length
+        for _ in range(chance.choice([1, 1, 2])):
+            at, cut, new = chance.randrange(len(damaged)), chance.randrange(2), chance.choice(damage)
+            damaged, json_length = (
+                damaged[:at] + new + damaged[at + cut :],
+                json_length + (len(new) - cut) * (at < json_length),
+            )
+        passed.append(is_usual(damaged, json_length))
+    assert 0 < sum(passed) < len(passed) / 2
+
+
+@pytest.mark.parametrize(
+    ("tensor", "binary", "message"),
+    [
+        ({"shape": [3], "data": [1, 2]}, b"", r"the shape \[3\] needs 3 values, not 2"),
+        ({"shape": [1, 1, 1], "data": [1]}, b"", "3 dimensions"),
+        ({"shape": [10_001], "data": []}, b"", "past the limit"),
+        ({"shape": [9, 0], "data": []}, b"", "hold no values"),
+        ({"shape": [3], "data": [1, 2, 3]}, b"", "start with 1 or, like an earlier input's, with 2"),
+        ({"shape": [2, 2], "data": [[1], [2, 3, 4]]}, b"", "does not fit its datatype"),
+        ({"data": ["1"]}, b"", "does not fit its datatype"),
+        ({"data": [1.5]}, b"", "does not fit its datatype"),
+        ({"data": [128]}, b"", "does not fit its datatype"),
+        ({"datatype": "FP32", "data": [1e39]}, b"", "finite"),
+        ({"datatype": "BF16", "data": [1]}, b"", "the datatype is one of BYTES"),
+        ({}, b"", "either `data` or"),
+        ({"parameters": {"binary_data_size": 2}}, b"1", "2 bytes of binary data, and 1 are left"),
+        ({"parameters": {"binary_data_size": 2}}, b"12", "need 1 bytes, not 2"),
+        ({"parameters": {"binary_data_size": 1}}, b"12", "1 bytes follow"),
+        ({"datatype": "BYTES", "parameters": {"binary_data_size": 5}}, b"\2\0\0\0a", "runs past the end"),
+        ({"datatype": "BYTES", "parameters": {"binary_data_size": 5}}, b"\1\0\0\0\xc3", "not valid UTF-8"),
+        ({"datatype": "BYTES", "parameters": {"binary_data_size": 8}}, bytes(8), "goes on after the 1 strings"),
+    ],
+)
+def test_each_fault_has_its_own_message(tensor, binary, message):
+    first = {"name": "a", "shape": [2], "datatype": "INT8", "data": [1, 2]}
+    head = json.dumps(
+        {"inputs": [first, {"name": "b", "shape": [1], "datatype": "INT8"} | tensor]}, separators=(",", ":")
+    )
+    assert read_usual_form(head.encode() + binary, len(head)) is None
+    with pytest.raises(RequestError, match=message):
+        read_any_form(head.encode() + binary, len(head))
+
+
+def test_data_may_be_nested_as_its_shape_is():
+    body = b'{"inputs": [{"name": "a", "shape": [2, 2], "datatype": "INT8", "data": [[1, 2], [3, null]]}]}'
+    assert json.loads(read_any_form(body, len(body))[2]) == {"a": [[1, 2], [3, None]]}
