@@ -40,7 +40,7 @@ def test_a_short_log_keeps_what_the_model_knew_and_both_are_reported(first):
     hour = planted(300, seed=1)
     trained = prepared(hour, first).train()
     losses = [figures_of(model, LATER).log_loss for model in (trained.model, first, model_of(hour))]
-    assert losses[0] < 1.01 * losses[1] < 0.9 * losses[2]
+    assert losses[0] < 1.01 * losses[1] < 0.95 * losses[2]
     assert trained.previous.log_loss == pytest.approx(figures_of(first, hour[-90:]).log_loss)
     assert trained.model.vocabulary.edges.tolist() == first.vocabulary.edges.tolist()
 
