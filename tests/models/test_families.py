@@ -96,10 +96,14 @@ def test_a_row_s_margin_is_the_same_bits_in_any_batch(model, counts, seed):
 
 
 @settings(max_examples=40)
-@given(NETWORKS, st.sampled_from([1, 7, 125]), SEEDS)
-def test_a_known_ad_scores_as_it_does_written_out(model, count, seed):
+@given(NETWORKS, st.sampled_from([1, 7, 125]), BATCHES, SEEDS)
+def test_a_known_ad_scores_as_it_does_written_out(model, count, lists, seed):
     ((context, *ads),) = random_requests(model, [count], seed)
     sides = model.family.sum_ads(entries_of([[context[:0], *ads]]), count)
-    chosen, found = np.random.default_rng(seed).integers(count, size=count, dtype=np.int32), np.empty(count)
-    model.family.new_ad_margins()(entries_of([[context, context[:0]]]), 0, sides, chosen, found)
-    assert found.tolist() == margins(model.family.new_margins(), [[context, *(ads[ad] for ad in chosen)]])
+    chosen, found = np.random.default_rng(seed).integers(-1, count, sum(lists), np.int32), np.empty(sum(lists))
+    contexts = [context[index % 3 :] for index in range(len(lists))]
+    batch = entries_of([[], *([shared, shared[:0]] for shared in contexts)])
+    model.family.new_ad_margins()(batch, np.array([-1, *lists], np.int32), sides, chosen, found)
+    listed = np.split(chosen, np.cumsum(lists)[:-1])
+    written_out = [[shared, *(ads[ad] for ad in own if ad >= 0)] for shared, own in zip(contexts, listed, strict=True)]
+    assert found[chosen >= 0].tolist() == margins(model.family.new_margins(), written_out)

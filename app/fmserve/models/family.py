@@ -14,8 +14,9 @@ from fmserve.kernels.compiling import Arrays, Layout
 
 # Given a batch, its count of requests and an array: writes every row's margin there, and returns how many there are.
 Margins = Callable[[Entries, int, NDArray[np.float64]], int]
-# Given a batch, one of its requests, all ads' sums, some ads and an array: writes those ads' margins there.
-AdMargins = Callable[[Entries, int, NDArray[np.float64], NDArray[np.int32], NDArray[np.float64]], None]
+# Given a batch, each request's count of ads, all ads' sums, those ads and an array: writes their margins there.
+# A negative count stands for none. The margin of an ABSENT ad, or in a request with a fault, means nothing.
+AdMargins = Callable[[Entries, NDArray[np.int32], NDArray[np.float64], NDArray[np.int32], NDArray[np.float64]], None]
 WORK_A_SECOND = 20e9  # The multiply-adds that a slow core gets through.
 _CHUNK_WEIGHTS = 1 << 20
 
@@ -75,7 +76,7 @@ class SumsAds(Protocol):
         """A row for each of `count` ads, which only this family can read. Ad j is part j + 1."""
 
     def new_ad_margins(self) -> AdMargins:
-        """For one thread at a time. The context is the request's two parts, and shares no field with the ads."""
+        """For one thread at a time. A context is its request's two parts, and shares no field with the ads."""
 
 
 def check_weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32]) -> None:

@@ -34,7 +34,7 @@ class KnownAds(Protocol):
     ) -> None:
         """Request i has the next `counts[i]` ads, or none if that is negative, and its margins go in the same places.
 
-        Those of an ABSENT ad, and of a request with a fault, are left as they were.
+        Those of an ABSENT ad, and of a request with a fault, mean nothing.
         """
 
     def search(

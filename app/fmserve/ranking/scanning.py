@@ -1,6 +1,5 @@
 """KnownAds for the families that have no bound to rule an ad out with: a search scores every ad that qualifies."""
 
-from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
@@ -32,21 +31,6 @@ class _ScannedAds(KnownAds):
         self._ads = np.empty(min(max(ads_a_slice, 1), _MOST_ADS_A_SLICE), np.int32)
         self._margins = np.empty(len(self._ads))
 
-    @abstractmethod
-    def _score(self, entries: Entries, request: int, ads: NDArray[np.int32], margins: NDArray[np.float64]) -> None:
-        """The margins of one request with some ads, none of which is ABSENT."""
-
-    def find_margins(
-        self, entries: Entries, counts: NDArray[np.int32], ads: NDArray[np.int32], margins: NDArray[np.float64]
-    ) -> None:
-        end = 0
-        for request, (count, rows) in enumerate(zip(counts.tolist(), entries.requests["rows"], strict=False)):
-            start, end = end, end + max(count, 0)
-            places = start + np.flatnonzero(ads[start:end] != ABSENT)
-            if rows and len(places):
-                self._score(entries, request, ads[places], found := np.empty(len(places)))
-                margins[places] = found
-
     def search(
         self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
@@ -67,7 +51,7 @@ class _ScannedAds(KnownAds):
             yield
             count, word = next_ads(self._index, left, word, self._ads)
             if count:
-                self._score(context, 0, self._ads[:count], self._margins)
+                self.find_margins(context, np.array([count], np.int32), self._ads, self._margins)
                 keep_best(heap, self._link, bids, self._ads[:count], self._margins)
 
 
@@ -92,8 +76,10 @@ class SummedAds(_ScannedAds):
         super().__init__(family, link, index)
         self._sums, self._find_ad_margins = arrays["sums"], family.new_ad_margins()
 
-    def _score(self, entries: Entries, request: int, ads: NDArray[np.int32], margins: NDArray[np.float64]) -> None:
-        self._find_ad_margins(entries, request, self._sums, ads, margins)
+    def find_margins(
+        self, entries: Entries, counts: NDArray[np.int32], ads: NDArray[np.int32], margins: NDArray[np.float64]
+    ) -> None:
+        self._find_ad_margins(entries, counts, self._sums, ads, margins)
 
 
 class CandidateAds(_ScannedAds):
@@ -118,6 +104,17 @@ class CandidateAds(_ScannedAds):
         self._kept, self._starts = arrays["entries"].view(_KEPT_ENTRY), arrays["entry_starts"]
         self._find_margins = family.new_margins()
         self._auction = _new_auction(MAX_ROW_ENTRIES)
+
+    def find_margins(
+        self, entries: Entries, counts: NDArray[np.int32], ads: NDArray[np.int32], margins: NDArray[np.float64]
+    ) -> None:
+        end = 0
+        for request, (count, rows) in enumerate(zip(counts.tolist(), entries.requests["rows"], strict=False)):
+            start, end = end, end + max(count, 0)
+            places = start + np.flatnonzero(ads[start:end] != ABSENT)
+            if rows and len(places):
+                self._score(entries, request, ads[places], found := np.empty(len(places)))
+                margins[places] = found
 
     def _score(self, entries: Entries, request: int, ads: NDArray[np.int32], margins: NDArray[np.float64]) -> None:
         done = 0

@@ -29,6 +29,7 @@ from fmserve.kernels.compiling import (
     inline,
     kernel,
 )
+from fmserve.kernels.hash_table import ABSENT
 from fmserve.kernels.intrinsics import prefetch
 from fmserve.kernels.simd import positive_part, store, total, vector_makers
 from fmserve.models.fm.equation import FmWeights, prefetch_weights
@@ -171,9 +172,17 @@ def _multiply_vectors(network: PackedNetwork, scratch: Scratch, rows: int, produ
             store(scratch.vectors[row], scratch.runs[run], None, splat(0.0))
 
 
-@inline
-def _finish_contexts(network: PackedNetwork, scratch: Scratch, count: int) -> None:
-    """The contexts have been pooled. They share one product."""
+@kernel
+def _prepare_contexts(
+    network: PackedNetwork, scratch: Scratch, entries: Entries, first: int, count: int, parts: int
+) -> None:
+    """Of `count` requests, each of which has this many parts in its context. They share one product."""
+    for context in range(count):
+        if entries.requests[first + context].rows > 0:
+            part = entries.requests[first + context].first_part
+            side = entries.items[entries.part_starts[part] : entries.part_starts[part + parts]]
+            prefetch_weights(network.weights, side, 0, len(side))
+            _pool(network, scratch, side, scratch.vectors[context], scratch.context_sums[context])
     _multiply_vectors(network, scratch, count, scratch.context_layer)
     for context in range(0 if network.takes_products else count):
         values = scratch.context_layer[context]
@@ -237,14 +246,7 @@ def find_margins(
     starts, items, done = entries.part_starts, entries.items, 0
     for first in range(0, requests, BLOCK_ROWS):
         count = min(BLOCK_ROWS, requests - first)
-        for context in range(count):
-            if entries.requests[first + context].rows > 0:
-                part = entries.requests[first + context].first_part
-                prefetch_weights(network.weights, items, starts[part], starts[part + 1])
-                side = items[starts[part] : starts[part + 1]]
-                _pool(network, scratch, side, scratch.vectors[context], scratch.context_sums[context])
-        _finish_contexts(network, scratch, count)
-
+        _prepare_contexts(network, scratch, entries, first, count, 1)
         rows = 0
         for context in range(count):
             first_part, end = entries.requests[first + context].first_part, end_of_parts(entries, first + context)
@@ -292,26 +294,28 @@ def find_ad_margins(
     network: PackedNetwork,
     scratch: Scratch,
     entries: Entries,
-    request: int,
+    counts: Ints,
     sides: DoubleMatrix,
     sides_as_floats: FloatMatrix,
     ads: Ints,
     margins: WritableDoubles,
 ) -> None:
     """A known ad's side is its sums, followed by the bytes of its W e_a."""
-    part = entries.requests[request].first_part
-    side = entries.items[entries.part_starts[part] : entries.part_starts[part + 2]]
-    prefetch_weights(network.weights, side, 0, len(side))
-    _pool(network, scratch, side, scratch.vectors[0], scratch.context_sums[0])
-    _finish_contexts(network, scratch, 1)
-    context, side_bytes = scratch.context_layer[0], 8 * sides.shape[1]
-    for first in range(0, len(ads), BLOCK_ROWS):
-        rows = min(BLOCK_ROWS, len(ads) - first)
-        for row in range(rows):
-            ad, coming = ads[first + row], ads[min(first + row + _ADS_AHEAD, len(ads) - 1)]
-            for offset in range(0, side_bytes, 64):
-                prefetch(sides, coming * side_bytes + offset)
-            margins[first + row] = _join_sums(network, scratch.context_sums[0], sides[ad], scratch.values[row])
-            if not network.takes_products:
-                _activate(sides_as_floats[ad, 2 * len(scratch.sums) :], context, len(context), scratch.values[row])
-        _add_net(network, scratch, rows, margins[first:])
+    end, side_bytes = 0, 8 * sides.shape[1]
+    for request in range(len(counts)):
+        context, start, end = request % BLOCK_ROWS, end, end + max(counts[request], 0)
+        if context == 0:
+            _prepare_contexts(network, scratch, entries, request, min(BLOCK_ROWS, len(counts) - request), 2)
+        sums, first_layer = scratch.context_sums[context], scratch.context_layer[context]
+        for first in range(start, end if entries.requests[request].rows > 0 else start, BLOCK_ROWS):
+            rows = min(BLOCK_ROWS, end - first)
+            for row in range(rows):
+                ad, coming = ads[first + row], ads[min(first + row + _ADS_AHEAD, end - 1)]
+                for offset in range(0, side_bytes, 64):
+                    prefetch(sides, coming * side_bytes + offset)
+                if ad == ABSENT:
+                    continue
+                margins[first + row] = _join_sums(network, sums, sides[ad], scratch.values[row])
+                if not network.takes_products:
+                    _activate(sides_as_floats[ad, 2 * len(sums) :], first_layer, len(first_layer), scratch.values[row])
+            _add_net(network, scratch, rows, margins[first:])

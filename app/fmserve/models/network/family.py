@@ -129,8 +129,8 @@ class NetworkFamily:
 
     def new_ad_margins(self) -> AdMargins:
         packed, scratch = self._packed, equation.new_scratch(self._packed)
-        return lambda entries, request, sides, ads, margins: equation.find_ad_margins(
-            packed, scratch, entries, request, sides, sides.view(np.float32), ads, margins
+        return lambda entries, counts, sides, ads, margins: equation.find_ad_margins(
+            packed, scratch, entries, counts, sides, sides.view(np.float32), ads, margins
         )
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
