@@ -143,3 +143,12 @@ def test_after_a_swap_no_reply_names_an_old_version(monkeypatch):
     run(state, [caller := Caller({"features": {}, "models": ["a", "b"]})], after_turn=swap_after_the_first)
     assert [reply["version"] for reply in caller.json["models"].values()] == [new.version] * 2
     assert batches(state)[0] == 3
+
+
+def test_a_large_body_with_a_fault_gets_the_error_of_a_small_one(state):
+    faulty = b'{"candidates": [{"city": "%s"}, {"city": tru}]}'
+    small, large = Caller(None), Caller(None)
+    small.body, large.body = faulty % b"a", faulty % (b"a" * 300_000)
+    run(state, [small, large])
+    assert [caller.json["detail"][0]["type"] for caller in (small, large)] == ["json_invalid"] * 2
+    assert "byte 3000" in large.json["detail"][0]["msg"]

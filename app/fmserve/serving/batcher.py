@@ -9,7 +9,7 @@ import math
 from collections import defaultdict, deque
 from contextlib import suppress
 from time import monotonic
-from typing import cast
+from typing import Any, cast
 
 from msgspec import Raw
 
@@ -227,8 +227,16 @@ class Batcher:
         self._side_thread.submit(job, self._answer_alone)
 
     def _answer_alone(self, routing: Routing, job: Job) -> object:
-        """On the side thread, with scratch space that fits this one request."""
-        request = job.request = job.request or job.codec.decode(job)
+        """On the side thread. Decoding holds the GIL, and so the event loop, for far longer than skimming does."""
+        if job.codec.skim and (skimmed := job.codec.skim(job)):
+            with suppress(RequestError):  # Any fault may lie in the skimming.
+                if not isinstance(reply := self._score_alone(routing, job, skimmed), RequestError):
+                    return reply
+        return self._score_alone(routing, job, job.codec.decode(job))
+
+    def _score_alone(self, routing: Routing, job: Job, request: Any) -> object:
+        """With scratch space that fits this one request."""
+        job.request, job.scores = request, ()
         counters = self._state.counters.on_side_thread
         job.predictors = [
             Predictor(deployment, trial, capacity_for(job.body_bytes, deployment.model.vocabulary), counters)
