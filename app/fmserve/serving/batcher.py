@@ -45,6 +45,7 @@ class Batcher:
         self._state, self._counters = state, state.counters.on_loop
         self._most_rows = state.settings.batch_rows
         self._most_requests = min(self._most_rows, _BATCH_REQUESTS)
+        self._next_batch_requests = self._most_requests
         self._predictions = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches_begun: deque[Job] = deque()
@@ -126,7 +127,7 @@ class Batcher:
         backlog, size = self._predictions, 0
         taken: list[Job] = []
         batches: dict[tuple[Predictor, bool], list[Job]] = defaultdict(list)
-        for _ in range(min(len(backlog), self._most_requests)):
+        for _ in range(min(len(backlog), self._next_batch_requests)):
             job = backlog.take()
             if job.disconnected or (job.deadline < math.inf and not self._is_in_time(job, now)):
                 continue
@@ -137,14 +138,16 @@ class Batcher:
                 size += job.body_bytes
                 if size >= _BATCH_BYTES:
                     break
-        for (predictor, _has_rows), jobs in batches.items():
-            self._predict(predictor, jobs)
+        fitted = sum(self._predict(predictor, jobs) for (predictor, _has_rows), jobs in batches.items())
+        # Jobs that do not fit cost time too, so take few more than fitted last.
+        wanted = fitted + 1 if fitted < len(taken) else max(self._next_batch_requests, 2 * fitted)
+        self._next_batch_requests = min(wanted, self._most_requests)
         for job in reversed(taken):
             if job.data_plane is not None:
                 backlog.put_back(job)
 
-    def _predict(self, predictor: Predictor, jobs: list[Job]) -> None:
-        """Those that are answered, or go to the side thread, forget their work. The others must wait again."""
+    def _predict(self, predictor: Predictor, jobs: list[Job]) -> int:
+        """Returns how many fitted the batch. One that is answered, or goes to the side thread, forgets its work."""
         try:
             results = predictor.predict([job.request for job in jobs], self._most_rows)
         except Exception:
@@ -153,7 +156,7 @@ class Batcher:
             else:
                 for job in jobs:
                     self._predict(predictor, [job])
-            return
+            return len(jobs)
         for job, result in zip(jobs, results, strict=False):
             if isinstance(result, Scores):
                 job.scores += (result,)
@@ -162,6 +165,7 @@ class Batcher:
             # One that found the batch full will be at the head of a later one.
             elif job is jobs[0] or not isinstance(result, CapacityError):
                 self._refuse_or_answer_alone(job, result)
+        return len(results)
 
     def _search_slice(self, data_plane: DataPlane, now: float) -> None:
         """Searches take turns, so that a long one delays a short one by little."""
