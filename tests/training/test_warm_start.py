@@ -128,6 +128,13 @@ def test_a_model_without_factors_gains_them_once_they_pay():
     assert [model_of(planted(2000, seed=1), k, init=linear).factors for k in (None, 4)] == [0, 4]
 
 
+def test_factors_can_be_dropped_and_an_imported_model_keeps_its_own(first):
+    hour = planted(500, seed=1)
+    assert model_of(hour, 0, init=first).factors == 0
+    model = model_of(hour, init=Model.build(first.w0, first.w, first.V, first.vocabulary))
+    assert figures_of(model, LATER).log_loss < 1.05 * figures_of(first, LATER).log_loss
+
+
 def test_libsvm_rows_keep_the_features_that_the_new_log_lacks(tmp_path):
     def write(rows):
         lines = (f"{r['click']} {r['user'][1:]}:1 {100 + r['ad']}:1 500:{100 * r['price']}\n" for r in rows)
@@ -160,7 +167,7 @@ def test_a_model_that_recorded_less_asks_about_other_columns(first):
         (lambda: Model.build(0, [1], [[1]], ["ad=1"], link="probit"), "probit"),
         (lambda: Model.build(0, [1], [[1]], ["price"]), "'price' multiplies a weight"),
         (lambda: Model.build(0, [1], [[1]], ["site=a"]), "none of the fields"),
-        (lambda: Model.build(0, [1], [[1]], ["ad=1"], about={"epochs": "many"}), "epochs"),
+        (lambda: Model.build(0, [1], [[1]], ["ad=1"], about={"w_step": "long"}), "w_step"),
     ],
 )
 def test_a_model_that_cannot_be_continued_says_why(make, reason):

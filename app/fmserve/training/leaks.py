@@ -16,6 +16,7 @@ _FEWEST_OF_A_KIND = 20
 _QUANTILES = 9
 _MOST_USUAL_VALUES = 2  # Such as 0, and an empty cell.
 _MOST_NON_CLICKS_LEFT = 0.05  # Among a leak's other values, as a share of what chance would put there.
+_FEWEST_CLICKS, _LEAST_SHARE_OF_CLICKS = 5, 0.001  # A tester's few clicks are no leak.
 _LEAST_SURPRISE = math.log(1e6)
 
 
@@ -33,7 +34,8 @@ def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes) -> str | Non
     for count in range(1, len(usual) + 1):
         hits, misses = clicks.sum() - clicks[usual[:count]].sum(), non_clicks.sum() - non_clicks[usual[:count]].sum()
         if (
-            misses < _MOST_NON_CLICKS_LEFT * (1 - rate) * (hits + misses)
+            hits >= max(_FEWEST_CLICKS, _LEAST_SHARE_OF_CLICKS * clicks.sum())
+            and misses < _MOST_NON_CLICKS_LEFT * (1 - rate) * (hits + misses)
             and _surprise(hits, misses, rate) > _LEAST_SURPRISE
         ):
             values = "its usual value" if count == 1 else "its two usual values"

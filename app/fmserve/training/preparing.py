@@ -12,7 +12,7 @@ from fmserve.features.growing import Growing
 from fmserve.features.texts import Texts
 from fmserve.files import Progress
 from fmserve.models.model import Model
-from fmserve.tables import Source, Table
+from fmserve.tables import Source, Table, TableRows
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
@@ -42,7 +42,7 @@ class PreparedLog:
             self.dataset,
             plan.factors,
             progress,
-            settings=previous.settings() if previous else None,
+            settings=previous.settings if previous else None,
             negative_rate=plan.negative_rate,
             about=plan.about() | ({"init": previous.model.version} if previous else {}),
         )
@@ -72,51 +72,58 @@ def prepare_log(
             f"{table.path}: a field's name cannot be empty or hold '=', as {quote(unfit[0])} does. Rename it"
         )
 
-    fields = previous.kinds if previous else {}
-    settled = {*plan.trust, *plan.separators, *fields}
-    screenings = [Screening(name) for name in names if name not in settled and not plan.is_numeric(name)]
-    readers: list[NumberReader | CategoryReader] = [
-        NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
-        for name in names
-    ]
-    pairs, outcome_reader = PairReader(), OutcomeReader(plan.label, weight, impressions)
-    scorer, previous_p = LogScorer(previous.model, table) if previous else None, Growing(np.float64)
+    readers = _Readers(table, plan, names, OutcomeReader(plan.label, weight, impressions), previous)
     for batch in table.batches(progress):
-        outcome_reader.read(batch)
-        for screening in screenings:
-            screening.read(batch)
-        for reader in readers:
-            reader.read(batch)
-        if table.has_pairs:
-            pairs.read(batch)
-        if scorer:
-            previous_p.add(scorer.score(batch))
-
+        readers.read(batch)
     with faults_in(table.path):
-        notes = [note for screening in screenings if (note := screening.finish())]
-        outcomes = outcome_reader.finish()
-        start = None
+        notes = [note for screening in readers.screenings if (note := screening.finish())]
+        outcomes, start = readers.outcomes.finish(), None
         if previous:
-            start = WarmStart(
-                previous, logistic(logit(previous_p.vector()) - math.log(plan.negative_rate)), plan.negative_rate
-            )
+            as_sampled = logistic(logit(readers.previous_p.vector()) - math.log(plan.negative_rate))
+            start = WarmStart(previous, as_sampled, plan.negative_rate)
             if options.negative_rate is None:
-                _check_sampling(plan, table, start.p, outcomes)
+                _check_sampling(plan, table, as_sampled, outcomes)
         if table.has_pairs:
-            dataset = from_pairs(*pairs.finish(), outcomes, start)
-        else:
-            lacking = [name for name in fields if name not in table.columns and not plan.why_left_out(name)]
-            if lacking:
-                notes.append(
-                    f"The log lacks these fields of the model, which fade until it has them: {listed(lacking)}."
-                )
-            columns: list[Column] = [readers.pop(0).finish() for _ in names]
-            columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
-            pa.default_memory_pool().release_unused()
-            dataset = from_columns(columns, outcomes, plan.trust, start, in_time_order="_time" in table.columns)
-            if previous and previous.recorded.ignore is None and not options.ignore:
-                _refuse_unexplained_fields(dataset, previous, options)
+            dataset = from_pairs(*readers.pairs.finish(), outcomes, start)
+            return PreparedLog(dataset, plan, previous, dataset.summaries, notes)
+
+        fields = previous.kinds if previous else {}
+        if lacking := [name for name in fields if name not in table.columns and not plan.why_left_out(name)]:
+            notes.append(f"The log lacks these fields of the model, which fade until it has them: {listed(lacking)}.")
+        columns: list[Column] = [readers.columns.pop(0).finish() for _ in names]
+        columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
+        pa.default_memory_pool().release_unused()
+        dataset = from_columns(columns, outcomes, plan.trust, start, in_time_order="_time" in table.columns)
+        if previous and previous.recorded.ignore is None and not options.ignore:
+            _refuse_unexplained_fields(dataset, previous, options)
     return PreparedLog(dataset, plan, previous, dataset.summaries | left_out, notes)
+
+
+class _Readers:
+    """All that is taken from one pass over the log."""
+
+    def __init__(
+        self, table: Table, plan: Plan, names: list[str], outcomes: OutcomeReader, previous: Previous | None
+    ) -> None:
+        settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
+        self.screenings = [Screening(name) for name in names if name not in settled and not plan.is_numeric(name)]
+        self.columns: list[NumberReader | CategoryReader] = [
+            NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
+            for name in names
+        ]
+        self.outcomes, self.pairs, self.previous_p = outcomes, PairReader(), Growing(np.float64)
+        self._scorer = LogScorer(previous.model, table) if previous else None
+
+    def read(self, batch: TableRows) -> None:
+        self.outcomes.read(batch)
+        for screening in self.screenings:
+            screening.read(batch)
+        for column in self.columns:
+            column.read(batch)
+        if batch.pairs is not None:
+            self.pairs.read(batch)
+        if self._scorer:
+            self.previous_p.add(self._scorer.score(batch))
 
 
 def _check_previous(previous: Previous, table: Table, plan: Plan) -> None:

@@ -49,9 +49,8 @@ class Recorded(msgspec.Struct):
     log_rows: int = 0
     log_ends: LogEnds | None = None
     remembered_impressions: _Positive | None = None  # If it is there, so is each row's evidence.
-    epochs: Annotated[int, msgspec.Meta(ge=1, le=100)] = 10
-    w_penalty: _Positive | None = None
-    v_penalty: float = 0.0
+    w_penalty: _Positive = 10.0
+    v_penalty: Annotated[float, msgspec.Meta(ge=0)] = 30.0
     w_step: _Positive = 0.1
     v_step: _Positive = 0.2
     inertia: _Positive = 1.0
@@ -90,12 +89,7 @@ class Previous:
             name: separator for index, name in enumerate(self.kinds) if (separator := model.vocabulary.separator(index))
         }
         self.factors = model.factors if model.V.any() else 0
-
-    def settings(self) -> Hyperparameters | None:
-        recorded = self.recorded
-        if recorded.w_penalty is None:
-            return None
-        return Hyperparameters(*(getattr(recorded, name) for name in Hyperparameters._fields))
+        self.settings = Hyperparameters(*(getattr(self.recorded, name) for name in Hyperparameters._fields))
 
 
 def _why_unfit(model: Model) -> str | None:

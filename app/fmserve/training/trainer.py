@@ -60,7 +60,7 @@ def train(
             "Hash the features into a smaller range, or give fewer --factors"
         )
     past, held = dataset.past, dataset.split.held
-    known_k = past.weights.V.shape[1] if past and settings else 0
+    known_k = min(k, past.weights.V.shape[1]) if past else 0
 
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
