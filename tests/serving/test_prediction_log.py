@@ -5,8 +5,10 @@ import resource
 import signal
 import stat
 import threading
+from types import SimpleNamespace
 
 import msgspec
+import numpy as np
 import pytest
 
 import fmserve
@@ -125,3 +127,21 @@ def test_a_full_disk_a_killed_worker_and_sigterm(tmp_path):
         assert server.process.wait(60) == 0
     assert [line["id"] for line in logged(folder)] == ["first", "killed", "last"]
     assert not list(folder.glob(".*"))
+
+
+def test_models_that_are_served_with_different_catalogs_are_each_logged_with_their_own(tmp_path):
+    catalogs = [fmserve.Catalog.of_records([{"ad": "a", "size": size}], "ad") for size in ("big", "small")]
+    results = [
+        (SimpleNamespace(catalog=catalog), Scores(name, "v1", None, catalog.version, [0.5], (), (), np.zeros(1, int)))
+        for name, catalog in zip(("default", "cvr", "third"), [*catalogs, catalogs[0]], strict=True)
+    ]
+
+    async def record_one():
+        recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
+        recorder(msgspec.json.decode('{"id": 1, "ads": ["a"]}', type=PredictRequest), results)
+        recorder.close()
+
+    asyncio.run(record_one())
+    size_in = {line["catalog"]: line["fields"][0]["size"] for line in logged(tmp_path, "ads")}
+    sizes = {scores["model"]: size_in[line["catalog"]] for line in logged(tmp_path) for scores in line["scores"]}
+    assert sizes == {"default": "big", "cvr": "small", "third": "big"}

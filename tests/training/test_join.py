@@ -5,8 +5,10 @@ from contextlib import nullcontext
 import pyarrow.parquet
 import pytest
 
+import fmserve
 from fmserve.errors import InputError
 from fmserve.files import unwatched
+from fmserve.prediction_files import zstd
 from fmserve.tables import open_table
 from fmserve.training.join import joining
 from fmserve.training.join.joining import JoinOptions, join
@@ -152,3 +154,46 @@ def test_a_trial_is_judged_by_its_units_and_not_by_their_impressions(run, units,
 
 def test_the_interval_of_no_clicks_is_not_empty():
     assert VersionFigures("v", 100, 0, 0, 0).click_rate_interval() == pytest.approx((0, 0.037), abs=1e-4)
+
+
+@pytest.mark.parametrize("marker", ["\\N", "NULL", "NaN", "None"])
+def test_a_null_marker_is_no_candidate_and_no_ad_unless_the_request_has_such_an_ad(run, marker):
+    ads = {"type": "ads", "catalog": "c", "ids": ["a", marker], "fields": [{"size": "big"}, {"size": "small"}]}
+    lines = [ads, prediction("x", [0.1, 0.2], catalog="c", ads=[marker, "a"])]
+    lines += [prediction(name, [0.1, 0.2], catalog="c", ads=["gone", "a"]) for name in "yz"]
+    _, rows = run(lines, f"id,candidate,ad,click\nx,{marker},{marker},0\ny,1,{marker},1\nz,{marker},a,0\n")
+    assert [(row["_id"], row["size"], row["click"]) for row in rows] == [
+        ("x", "small", 0),
+        ("y", "big", 1),
+        ("z", "big", 0),
+    ]
+
+
+def test_an_id_is_its_text(run):
+    ids = ["null", "NaN", "007", "7", "\\N"]
+    _, rows = run([prediction(id_) for id_ in ids], "id,click\n" + "".join(f"{id_},{id_ == '007'}\n" for id_ in ids))
+    assert [(row["_id"], row["click"]) for row in rows] == [(id_, id_ == "007") for id_ in ids]
+
+
+def test_positions_that_are_counted_from_1_are_refused(run, tmp_path):
+    with pytest.raises(InputError, match=r"counted from 1.*'y' has the candidate 2 of its 2"):
+        run([prediction(name, **TWO) for name in "xy"], "id,candidate,click\nx,1,1\ny,2,0\n")
+    assert not (tmp_path / "joined.parquet").exists()
+
+
+def test_an_integer_of_any_length_keeps_its_digits(run, tmp_path):
+    path = write_log(tmp_path / "log", [prediction("x", features={"user": "DIGITS", "price": 1.10})])
+    path.write_bytes(zstd.compress(zstd.decompress(path.read_bytes()).replace(b'"DIGITS"', b"9" * 5000)))
+    (row,) = run([], "id,click\nx,1\n")[1]
+    assert (row["user"], row["price"]) == ("9" * 5000, "1.1")
+
+
+def test_a_number_in_a_list_is_learnt_and_scored_as_it_was_sent(run, tmp_path):
+    draw = random.Random(0)
+    sent = [{"imp": [{"bidfloor": draw.random() if number % 7 else None}]} for number in range(600)]
+    clicks = "".join(f"{n},{(row['imp'][0]['bidfloor'] or 0) > draw.random()}\n" for n, row in enumerate(sent))
+    run([prediction(str(n), features=row) for n, row in enumerate(sent)], f"id,click\n{clicks}")
+    model = fmserve.train(tmp_path / "joined.parquet", numeric=["imp.bidfloor"])
+    scores = model.score(tmp_path / "joined.parquet")
+    assert list(scores) == pytest.approx(list(model.predict({}, sent)), abs=1e-9, rel=0)
+    assert max(scores) > 2 * min(scores)

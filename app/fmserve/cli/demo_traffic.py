@@ -34,7 +34,7 @@ def demo_traffic(
 
     lines = ["id,candidate,click\n"]
     with closing(_connection(url)) as connection, progress_bar("Sending") as progress:
-        fields = {field["name"] for field in _wait_for_model(connection, url)["fields"]}
+        fields = {field["name"] for field in _wait_for_model(connection, url).get("fields") or ()}
         if not fields >= {"occupation", "city", "ad"}:
             raise InputError(f"{url} does not serve the demo's fields, and made-up auctions would spoil its log")
         for auction in draw_auctions(auctions, weather):
@@ -79,6 +79,8 @@ def _ask(connection: http.client.HTTPConnection, url: str, path: str, body: str 
     except (OSError, http.client.HTTPException) as error:
         connection.close()
         raise _NotServingError(f"{url} does not answer: {error}") from None
+    except ValueError:  # Its message would show the token.
+        raise InputError("FMSERVE_TOKEN has a character that HTTP cannot carry") from None
     if reply.status != 200 or not content.startswith("{"):
         fault = _NotServingError if reply.status == 503 else InputError
         raise fault(f"{url}{path} answered {reply.status}: {content[:300]!r}")

@@ -23,7 +23,14 @@ _DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=text_of_number)
 
 def flatten_json(objects: Iterable[bytes | msgspec.Raw]) -> FlatColumns:
     """A row for each JSON object, and a column for each dotted path. The objects must be valid JSON."""
-    return _flatten(list(map(_DECODER.decode, objects)))
+    return _flatten(list(map(_decode_valid, objects)))
+
+
+def _decode_valid(text: bytes | msgspec.Raw) -> dict[str, Any]:
+    try:
+        return _DECODER.decode(text)
+    except msgspec.ValidationError:  # A request may hold an integer with more digits than Python converts.
+        return dict(json.loads(bytes(text), parse_int=text_of_number, parse_float=text_of_number))
 
 
 def _flatten(objects: list[dict[str, Any]]) -> FlatColumns:

@@ -48,24 +48,16 @@ class Recorder:
         self._tick()
 
     def __call__(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
-        request_id = str(request.id)
-        if self._share < 1 and not is_sampled(request_id, self._share):
+        if self._share < 1 and not is_sampled(str(request.id), self._share):
             return
         if self._is_behind:
             self._counts[LOG_TOO_SLOW] += 1
             return
-        deployment, first = results[0]
-        unit = None if request.unit is None else str(request.unit)
-        line = Prediction(request_id, time.time(), [_model_scores(scores) for _, scores in results], unit)
-        if isinstance(request, RankRequest):
-            line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
-        elif isinstance(request, PredictRequest):
-            line.features, line.candidates = request.features or _ABSENT, request.candidates or _ABSENT
-            line.ads = request.ads or _ABSENT
-        if first.ad_numbers is not None and deployment.catalog is not None:
-            line.catalog = first.catalog
-            self._add_new_ads(deployment.catalog, first.ad_numbers)
-        self._add(line)
+        if len(results) == 1:
+            self._add_prediction(request, results)
+        else:  # A model that the live catalog does not suit may be served with an older one.
+            for catalog in dict.fromkeys(scores.catalog for _, scores in results):
+                self._add_prediction(request, [result for result in results if result[1].catalog == catalog])
         self._records += 1
         if len(self._lines) >= self._chunk_bytes:
             self._flush()
@@ -75,6 +67,20 @@ class Recorder:
         self._flush()
         self._end_file()
         self._writer.close()
+
+    def _add_prediction(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
+        deployment, first = results[0]
+        unit = None if request.unit is None else str(request.unit)
+        line = Prediction(str(request.id), time.time(), [_model_scores(scores) for _, scores in results], unit)
+        if isinstance(request, RankRequest):
+            line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
+        elif isinstance(request, PredictRequest):
+            line.features, line.candidates = request.features or _ABSENT, request.candidates or _ABSENT
+            line.ads = request.ads or _ABSENT
+        if first.ad_numbers is not None and deployment.catalog is not None:
+            line.catalog = first.catalog
+            self._add_new_ads(deployment.catalog, first.ad_numbers)
+        self._add(line)
 
     def _add(self, line: Prediction | CatalogAds) -> None:
         lines, start = self._lines, len(self._lines)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from fmserve.errors import InputError, quote
+from fmserve.features.spellings import NULL_MARKERS
 from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, number_category
 from fmserve.prediction_files import ModelScores, Prediction
@@ -38,6 +39,7 @@ class ImpressionFinder:
     def __init__(self, log: PredictionLog, counts: Counter[str], skip_ambiguous: bool) -> None:
         """What is left out is added to `counts`."""
         self._log, self._counts, self._skip_ambiguous = log, counts, skip_ambiguous
+        self._has_position_0, self._one_past_the_end = False, ""
 
     def find(self, prediction: Prediction, scores: ModelScores, outcomes: list[Shown]) -> Iterator[Impression]:
         """`prediction` must be the one that the log gave last."""
@@ -75,8 +77,21 @@ class ImpressionFinder:
                 candidate,
             )
 
+    def refuse_counting_from_1(self) -> None:
+        """Call it after the last `find`. Each click would go to the ad after the one that was shown."""
+        if self._one_past_the_end and not self._has_position_0:
+            raise InputError(
+                f"the outcomes' positions seem to be counted from 1: none is 0, and {self._one_past_the_end}. "
+                "Count `candidate` from 0"
+            )
+
     def _position(self, request_id: str, shown: Shown, rows: int, ads: list[Raw] | None) -> int | None:
         """Which of the request's rows was shown, or None if the outcome is left out."""
+        if shown.ad in NULL_MARKERS and shown.ad not in (_id_of(bytes(ad)) for ad in ads or ()):
+            shown = shown._replace(ad="")
+        self._has_position_0 |= shown.candidate == 0
+        if shown.candidate == rows > 0:
+            self._one_past_the_end = f"the request {quote(request_id)} has the candidate {rows} of its {rows}"
         if shown.candidate != NO_CANDIDATE:
             positions = range(rows)[shown.candidate : shown.candidate + 1]
         elif rows <= 1 or (shown.ad and ads is not None):

@@ -79,6 +79,7 @@ def _impressions(
                 yield impression
             else:
                 counts["young impressions"] += 1
+    finder.refuse_counting_from_1()
     progress(1, 1)
 
 

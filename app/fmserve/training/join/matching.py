@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fmserve.errors import InputError, listed, quote
+from fmserve.features.spellings import is_missing_number
 from fmserve.features.values import canonical, parse_numbers
 from fmserve.files import Progress
 from fmserve.prediction_files import Prediction
@@ -148,7 +149,7 @@ def _one_spelling(cells: Array) -> Array:
 
 def _positions(rows: TableRows, cells: Array) -> Array:
     texts = to_texts(cells)
-    numbers, is_given = parse_numbers(texts), np.diff(texts.offsets) > 0
+    numbers, is_given = parse_numbers(texts), ~is_missing_number(texts)
     is_position = (numbers >= 0) & (numbers < 2**31) & (numbers == np.floor(numbers))
     if (bad := np.flatnonzero(is_given & ~is_position)).size:
         raise InputError(
