@@ -14,10 +14,10 @@ from fmserve.errors import FmserveError
 if TYPE_CHECKING:
     from fmserve.api.catalog import Catalog
     from fmserve.api.model import Model
+    from fmserve.api.stores import activate, clear_catalog, remove_ads, rollback, update_catalog
     from fmserve.api.training import evaluate, train
-    from fmserve.registry.catalog_editing import clear_catalog, remove_ads, update_catalog
     from fmserve.registry.catalog_publishing import publish_catalog
-    from fmserve.registry.publishing import NotActivatedError, activate, publish, rollback
+    from fmserve.registry.publishing import NotActivatedError, publish
 
 __all__ = [
     "Catalog",
@@ -39,14 +39,14 @@ _HOMES = {
     "Catalog": "fmserve.api.catalog",
     "Model": "fmserve.api.model",
     "NotActivatedError": "fmserve.registry.publishing",
-    "activate": "fmserve.registry.publishing",
-    "rollback": "fmserve.registry.publishing",
+    "activate": "fmserve.api.stores",
+    "rollback": "fmserve.api.stores",
     "evaluate": "fmserve.api.training",
     "train": "fmserve.api.training",
     "publish": "fmserve.registry.publishing",
-    "update_catalog": "fmserve.registry.catalog_editing",
-    "remove_ads": "fmserve.registry.catalog_editing",
-    "clear_catalog": "fmserve.registry.catalog_editing",
+    "update_catalog": "fmserve.api.stores",
+    "remove_ads": "fmserve.api.stores",
+    "clear_catalog": "fmserve.api.stores",
     "publish_catalog": "fmserve.registry.catalog_publishing",
 }
 

@@ -1,10 +1,13 @@
 import os
 import re
+from pathlib import Path
 
 import pytest
 
 import fmserve
 from fmserve.errors import InputError, StoreError
+from fmserve.ranking.catalog import Catalog
+from fmserve.registry.publishing import load_release
 from fmserve.store import open_store
 from tests.cli.commands import build_model, live_version, publish_ads, run, run_suggested, save_model
 from tests.redis_server import RedisServer
@@ -144,3 +147,62 @@ def test_a_catalog_stops_no_rollback_or_activation_but_is_named(store, capsys):
     assert "warning" not in capsys.readouterr().err
     run("activate", sized, "--catalog")
     assert warning in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", [None, "garbled"])
+def test_a_lost_index_stops_no_pause_or_rollback_and_lifts_no_check(store, tmp_path, content, monkeypatch):
+    def lose_index():
+        index = Path(store) / "models/index.json"
+        index.write_text(content) if content else index.unlink()
+
+    good = fmserve.publish(build_model(1), store)
+    for ads in "abcd", "abcde":
+        publish_ads(store, [{"ad": ad} for ad in ads])
+    lose_index()
+    with pytest.raises(StoreError, match="is not a demo"):
+        run("demo")
+    with pytest.raises(StoreError, match="would drop 4 of the 5"):
+        publish_ads(store, [{"ad": "a"}])
+    for command in ["catalog", "--remove", "a"], ["rollback", "--catalog"]:
+        lose_index()
+        run(*command)
+    with open_store(store, "catalogs") as catalogs:
+        assert len(load_release(Catalog, catalogs, catalogs.state().live)) == 3
+
+    lose_index()
+    monkeypatch.setattr("fmserve.registry.gate.objection", lambda new, live, *_: live and f"{live.version} is better")
+    with pytest.raises(StoreError, match=f"{good} is better"):
+        run("publish", save_model(tmp_path, 0.5), "--gate", "clicks.csv")
+
+
+def test_whatever_resumes_a_paused_ad_names_it(store, tmp_path, capsys, caplog):
+    (ads := tmp_path / "ads.csv").write_text("ad\na\nb\nc\n")
+    whole = publish_ads(store, [{"ad": ad} for ad in "abc"])
+    for resume in (
+        lambda: run("catalog", ads, "--id", "ad"),
+        lambda: run("activate", whole, "--catalog"),
+        lambda: publish_ads(store, [{"ad": ad} for ad in "abc"]),
+        lambda: fmserve.activate(whole, store, catalog=True),
+    ):
+        run("catalog", "--remove", "b")
+        capsys.readouterr(), caplog.clear()
+        resume()
+        assert "resumes 1 ad(s) that had been removed: 'b'" in capsys.readouterr().err + caplog.text
+
+
+def test_python_switches_catalogs_and_an_unsuited_one_is_named_after_a_pause_too(store, capsys, caplog):
+    numeric = fmserve.publish(build_model(1, ["ad=good", "size"]), store)
+    fmserve.publish(build_model(2, ["ad=good", "size=300x250"]), store)
+    first, second = (publish_ads(store, [{"ad": ad, "size": "300x250"} for ad in ads]) for ads in ("abc", "abcd"))
+    assert fmserve.rollback(store, catalog=True) == first
+    assert fmserve.activate(second[:6], store, catalog=True) == second
+    assert not caplog.text
+    for change in (
+        lambda: fmserve.rollback(store),
+        lambda: fmserve.activate(numeric, store),
+        lambda: fmserve.remove_ads("a", store),
+        lambda: run("catalog", "--remove", "b"),
+    ):
+        caplog.clear()
+        change()
+        assert f"does not suit {numeric}" in capsys.readouterr().err + caplog.text

@@ -5,6 +5,7 @@ import httpx
 import pytest
 import typer
 
+from fmserve.cli.waiting import wait_until_served
 from fmserve.errors import StoreError
 from fmserve.store import open_store
 from tests.cli.commands import live_version, publish_ads, run, save_model
@@ -59,6 +60,9 @@ def test_it_waits_for_a_catalog_too(server, served):
     run("rollback", "--catalog", "--wait", server.url)
     shown = server.get("/model", headers={"Authorization": f"Bearer {TOKEN}"}).json()
     assert (shown["catalog"]["version"], shown["workers"]["behind"]) == (first, 0)
+
+    with open_store(served[1], "catalogs") as catalogs:
+        wait_until_served(server.url, catalogs, "overtaken", 5)
 
 
 def test_a_server_that_will_not_follow_says_why_at_once(server, served, tmp_path, monkeypatch):

@@ -183,7 +183,7 @@ def test_every_model_with_traffic_is_checked_and_one_that_cannot_be_read_is_not_
     if is_trial:
         catalogs.of("models", "cvr").start_trial(numeric.version, 0.1)
     with pytest.raises(InputError, match=f"ad 'a', column 'size'.*model cvr.*{numeric.version}"):
-        store_catalog(make_catalog("a", size="300x250"), catalogs)
+        store_catalog(make_catalog("a", size="300x250"), catalogs, print)
 
     publish_catalog(make_catalog("ab"), tmp_path)
     damage(tmp_path, numeric.version)
@@ -229,3 +229,18 @@ def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path):
         assert live_ads(store) == {}
         command("--clear")
         assert rank().status_code == 503
+
+
+def test_where_finds_a_padded_value_by_its_text_and_models_get_it_as_it_is(tmp_path):
+    cells = {"a": " US", "b": "US", "c": "US\N{NO-BREAK SPACE}", "d": "  ", "e": ["7.0 ", "CA"], "f": " NULL"}
+    publish_catalog(changes(*({"id": ad, "geo": cell} for ad, cell in cells.items())), tmp_path)
+    update_catalog(changes({"id": "g", "geo": "US\t"}), tmp_path)
+    ranker = ranker_of(plain.make_model(), live(tmp_path))
+    for values, expected in (["US"], "abcg"), ({"not": ["US"]}, "def"), ([None], "df"), ([7], "e"), ([" US"], "a"):
+        assert "".join(finish(start(ranker, features={}, where={"geo": values})).ads) == expected
+    assert live_ads(tmp_path)["a"]["geo"] == " US"
+
+
+def test_a_padded_id_is_refused_since_it_would_be_another_ad():
+    with pytest.raises(InputError, match="ad 1: the id 'b ' has spaces around it"):
+        changes({"id": "a a"}, {"id": "b "})

@@ -58,7 +58,7 @@ def test_a_catalog_that_does_not_suit_the_live_model_is_not_stored(tmp_path, tex
     fmserve.publish(plain.make_model(), tmp_path / "store")
     catalog, place = read(tmp_path, text)
     with pytest.raises(InputError, match=message):
-        store_catalog(catalog, open_store(str(tmp_path / "store"), "catalogs"), place)
+        store_catalog(catalog, open_store(str(tmp_path / "store"), "catalogs"), print, place)
     assert open_store(str(tmp_path / "store"), "catalogs").state().releases == ()
 
 

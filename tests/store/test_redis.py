@@ -74,6 +74,13 @@ def test_the_documented_permissions_are_enough(server):
         assert fetch(reader, reader.state().live.version) == content("b")
 
 
+def test_a_publisher_that_may_not_ask_for_the_replicas_is_told_so(server, caplog):
+    server.client.execute_command("ACL", "SETUSER", "usual", "on", ">pw", "~*", "+@all", "-@dangerous")
+    with open_store(f"redis://usual:pw@127.0.0.1:{server.port}/2") as store:
+        publish(store, "a")
+    assert "no replica was waited for" in caplog.text
+
+
 def test_tls_checks_the_certificate_and_the_host_name(tmp_path):
     certificate, key = tls_files(tmp_path)
     with RedisServer(tls=(certificate, key), password="pw") as server:

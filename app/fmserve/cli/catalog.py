@@ -9,6 +9,7 @@ from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
 from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, StoreError
+from fmserve.registry.switching import warn_of_unsuited
 from fmserve.store import DEFAULT_STORE, Store, open_store
 
 
@@ -64,9 +65,10 @@ def _publish(catalogs: Store, ads: str, id_column: str, bid: str | None, lists: 
         edit = store_changes(new, catalogs, place)
         print(edit.version, flush=True)
         say("\n".join(edit.notes))
+        warn_of_unsuited(catalogs, say)
         return edit.version
     with progress_bar("Publishing") as progress:
-        outcome, notes = store_catalog(new, catalogs, place, progress)
+        outcome, notes = store_catalog(new, catalogs, say, place, progress)
         progress(1, 1)
     print(outcome.version, flush=True)
     say("\n".join([f"Read {len(new):,} ad(s).", *notes]))
@@ -83,6 +85,7 @@ def _remove(catalogs: Store, options: list[str]) -> str:
     edit = store_removal([ad for row in rows for ad in row if ad], catalogs)
     print(edit.version, flush=True)
     say("\n".join(edit.notes))
+    warn_of_unsuited(catalogs, say)
     if edit.fault:
         raise InputError(edit.fault)
     return edit.version

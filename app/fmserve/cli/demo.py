@@ -51,7 +51,7 @@ def _refuse_real_store(store: str) -> None:
     from fmserve.registry.publishing import fetched
 
     with open_store(store) as opened:
-        for series, release in opened.snapshot().files():
+        for series, release in opened.snapshot_for_change().files():
             kind = Catalog if series.section == "catalogs" else Model
             with fetched(opened.of(*series), release) as file:
                 if not kind.map(file).demo:

@@ -88,7 +88,7 @@ def _ask_gate(
     from fmserve.registry.gate import objection
 
     try:
-        release = models.state().live
+        release = models.snapshot_for_change().state(models.series).live
         if release and release.version == new.version:
             return None
         live = guard.load_live(release) if release else None

@@ -9,8 +9,9 @@ import typer
 from fmserve.cli.arguments import NameOption
 from fmserve.cli.terminal import say
 from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
-from fmserve.errors import FmserveError, InputError, StoreError
-from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, GarbledIndexError, Release, Snapshot, Store, open_store
+from fmserve.errors import InputError, StoreError
+from fmserve.registry import switching
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Store, open_store
 
 StoreOption = Annotated[
     str, typer.Option("--store", envvar="FMSERVE_STORE", metavar="STORE", help="A folder, or a URL of Redis or S3.")
@@ -30,10 +31,10 @@ def activate(
     """Make a stored version live, and end a rollback's hold and any trial. Prints the version."""
     with open_series(store, catalog, name) as opened:
         with saying_side_effects(opened):
-            live = opened.activate(version)
+            live = switching.activate(opened, version, say)
             print(live.version, flush=True)
             say(f"{live.version} is live in {opened.title}.")
-        _say_unsuited(opened)
+        switching.warn_of_unsuited(opened, say)
         if wait:
             wait_until_served(wait, opened, live.version, wait_seconds)
 
@@ -48,11 +49,11 @@ def rollback(
     """End any trial, go back one version, and hold the store there until `activate`. Prints the version."""
     with open_series(store, catalog, name) as opened:
         with saying_side_effects(opened):
-            live = _roll_back_catalog(opened) if catalog else opened.rollback()
+            live = switching.roll_back(opened, say)
             print(live.version, flush=True)
             say(f"{live.version} is live again in {opened.title}.")
         say(hold_notice(opened))
-        _say_unsuited(opened)
+        switching.warn_of_unsuited(opened, say)
         if wait:
             wait_until_served(wait, opened, live.version, wait_seconds)
 
@@ -74,9 +75,7 @@ def trial(
             state = opened.stop_trial()
             say(f"The trial of {state.trial.version} has ended." if state.trial else "No trial was running.")
         elif not stop and version is not None and share is not None:
-            from fmserve.registry.switching import start_trial
-
-            state = start_trial(opened, version, share, say)
+            state = switching.start_trial(opened, version, share, say)
             assert state.trial and state.live
             print(state.trial.version, flush=True)
             say(
@@ -117,9 +116,7 @@ def hold_notice(store: Store) -> str:
 @contextmanager
 def saying_side_effects(store: Store) -> Iterator[None]:
     """Tell what a change of the live version took with it."""
-    before = Snapshot()
-    with suppress(GarbledIndexError):  # The change mends that.
-        before = store.snapshot()
+    before = store.snapshot_for_change()
     yield
     with suppress(StoreError):
         after = store.snapshot()
@@ -127,22 +124,3 @@ def saying_side_effects(store: Store) -> Iterator[None]:
             say(f"The trial of {ended.version} has ended.")
         if before.catalogs.live and before.catalogs.live.demo and after.catalogs.withdrawn:
             say("The demo's catalog has gone with the demo.")
-
-
-def _roll_back_catalog(catalogs: Store) -> Release:
-    from fmserve.registry.catalog_editing import roll_back_catalog
-
-    return roll_back_catalog(catalogs, say)
-
-
-def _say_unsuited(store: Store) -> None:
-    """After the change, which this must neither delay nor turn into a failure."""
-    try:
-        snapshot = store.snapshot()
-        if snapshot.catalogs.live and snapshot.models:
-            from fmserve.registry.switching import describe_unsuited
-
-            for sentence in describe_unsuited(store, snapshot):
-                say(sentence)
-    except FmserveError as error:
-        say(f"Whether the live catalog suits the live model is not known: {error}")

@@ -98,6 +98,10 @@ def wait_until_served(url: str, store: Store, version: str, seconds: float) -> N
             when = "" if obstacle.is_final else f" after {seconds:g} s"
             raise StoreError(f"the store is changed, but {url} does not follow it{when}: {obstacle.reason}")
         time.sleep(_PAUSE_SECONDS)
+        # Edits are made on each other, and a server may skip one for the next.
+        if store.series.section == "catalogs" and (live := store.state().live) and live.version != wanted.version:
+            say(f"{live.version} has followed it in the store, and is waited for in its place.")
+            wanted.version = live.version
     say(f"Every worker of {url} serves it.")
 
 

@@ -23,7 +23,7 @@ from fmserve.kernels.hash_table import (
 )
 from fmserve.models.container import Container, map_file, pack, read_facts
 from fmserve.ranking.lookup import find_texts
-from fmserve.ranking.numbering import AdLocator, AdValues, number_values, read_values
+from fmserve.ranking.numbering import AdLocator, AdValues, number_values, read_values, starts_or_ends_with_space
 from fmserve.ranking.records import Record, Separators, check_separators, record_of, split_cells
 from fmserve.ranking.summary_rows import refuse_summary_rows
 
@@ -133,6 +133,11 @@ class Catalog:
         """From the JSON of each row as a user saved it. Refuses a row that is no ad."""
         numbers = np.empty(0) if bids is None else read_bids(bids, place)
         refuse_summary_rows(ids, numbers, lambda ad: _decode_record(ads[ad]), place)
+        if (padded := np.flatnonzero(starts_or_ends_with_space(ids.data, ids.offsets[:-1], ids.offsets[1:]))).size:
+            raise InputError(
+                f"{place(int(padded[0]))}: the id {quote(ids.at(int(padded[0])))} has spaces around it, "
+                "so an edit or `exclude` would miss the ad. Take them away"
+            )
         catalog = cls.build(ids, joined(ads), columns, numbers, place, separators=separators, demo=demo)
         catalog.has_header = has_header
         return catalog

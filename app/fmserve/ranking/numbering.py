@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, RequestError
 from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.texts import Texts
+from fmserve.features.values import canonical
 from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
 from fmserve.kernels.hash_table import Keys, build_hash_table, number_distinct
 
 AdLocator = Callable[[int], str]
+BLANK = " "  # What `where` knows a value of nothing but spaces by.
+_SPACES = " \t\N{NO-BREAK SPACE}"
 _CHUNK_ADS = 1000
 
 
@@ -66,7 +69,41 @@ def read_values(ads: Texts, columns: Sequence[str], place: AdLocator) -> AdValue
         offset += len(encoder.text)
     starts, lengths, groups = np.concatenate(spans, axis=1)
     keys = Keys(np.frombuffer(b"".join(texts), np.uint8), starts, starts + lengths, groups.astype(np.int32))
-    return AdValues(keys, np.arange(len(starts), dtype=np.int32), np.concatenate(counts).cumsum(dtype=np.int64))
+    indices = np.arange(len(starts), dtype=np.int32)
+    return _with_unpadded(AdValues(keys, indices, np.concatenate(counts).cumsum(dtype=np.int64)))
+
+
+def _with_unpadded(values: AdValues) -> AdValues:
+    """An ad with " US" also has "US", or `where` would miss it. Models read an ad's JSON, which this leaves alone.
+
+    Key i must be value i.
+    """
+    text, starts, ends, groups = values.keys
+    padded = np.flatnonzero(starts_or_ends_with_space(text, starts, ends))
+    if not len(padded):
+        return values
+    cells = (str(text.data[start:end], "utf-8") for start, end in zip(starts[padded], ends[padded], strict=True))
+    plain = canonical(Texts.of(cell.strip(_SPACES) or BLANK for cell in cells))
+    added = Keys(plain.data, len(text) + plain.offsets[:-1], len(text) + plain.offsets[1:], groups[padded])
+    return AdValues(
+        Keys._make(np.concatenate(both) for both in zip(values.keys, added, strict=True)),
+        np.insert(values.indices, padded, len(starts) + np.arange(len(padded))),
+        values.starts + np.searchsorted(padded, values.starts),
+    )
+
+
+def starts_or_ends_with_space(
+    text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]
+) -> NDArray[np.bool_]:
+    """For each span of a text."""
+    found = np.zeros(len(starts), bool)
+    for space in map(str.encode, _SPACES):
+        for firsts in starts, ends - len(space):
+            alike = np.flatnonzero(ends - starts >= len(space))
+            for at, byte in enumerate(space):
+                alike = alike[text[firsts[alike] + at] == byte]
+            found[alike] = True
+    return found
 
 
 def number_values(values: AdValues, columns: Sequence[str]) -> tuple[Vocabulary, int, NDArray[np.int32]]:

@@ -21,6 +21,7 @@ from fmserve.kernels.hash_table import HashTable
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.index import WORD_BITS, Bitmap, ValueIndex
 from fmserve.ranking.lookup import BAD_ID, NO_VALUE, NOT_A_LIST, TOO_MANY, find_items
+from fmserve.ranking.numbering import BLANK
 from fmserve.ranking.qualifying import Qualifying, count_positions, mark_ads, mark_codes, mark_values, other_codes
 
 MAX_CLAUSES = 60
@@ -156,7 +157,7 @@ class AdFilter:
     def _null_markers(self, field: int) -> NDArray[np.int32]:
         """The codes of the texts, such as NULL, that databases write for no value."""
         if field not in self._markers:
-            found = [self._catalog.vocabulary.values.find(marker, field) for marker in NULL_MARKERS]
+            found = [self._catalog.vocabulary.values.find(marker, field) for marker in (*NULL_MARKERS, BLANK)]
             self._markers[field] = np.array(found, np.int32)
         return self._markers[field]
 

@@ -4,9 +4,7 @@ Each is made on the live version and committed only if that is still live, or el
 kept. Each goes through a hold, because a pause must stop the spending.
 """
 
-import os
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,11 +16,9 @@ from fmserve.kernels.hash_table import ABSENT
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.editing import completed, with_ads, without_ads
 from fmserve.ranking.numbering import AdLocator
-from fmserve.ranking.records import record_of, values_in
 from fmserve.registry.catalog_publishing import check_fit, write_catalog
 from fmserve.registry.publishing import load_release
-from fmserve.store import DEFAULT_STORE, LiveChangedError, Release, Snapshot, Store, open_store
-from fmserve.store.backend import DamagedError
+from fmserve.store import DamagedError, LiveChangedError, Release, Snapshot, Store
 
 Result = TypeVar("Result")
 
@@ -31,31 +27,6 @@ class Edit(NamedTuple):
     version: str  # Live now.
     notes: list[str]
     fault: str | None = None  # What was asked and could not be done, though the rest was.
-
-
-def update_catalog(changes: Catalog, store: str | Path = DEFAULT_STORE) -> str:
-    """Add these ads to the live catalog, or change those that it has, and return its new version."""
-    with open_store(os.fspath(store), "catalogs") as catalogs:
-        return store_changes(changes, catalogs, changes.place).version
-
-
-def remove_ads(ids: Iterable[str | int], store: str | Path = DEFAULT_STORE) -> str:
-    """Take ads out of the live catalog, and return its new version.
-
-    Raises InputError for an id that it does not have, once the others are out.
-    """
-    given = record_of({"ids": ids if isinstance(ids, str | int) else [*ids]}, "remove_ads")
-    with open_store(os.fspath(store), "catalogs") as catalogs:
-        edit = store_removal(values_in(given.get("ids", "")), catalogs)
-    if edit.fault:
-        raise InputError(edit.fault)
-    return edit.version
-
-
-def clear_catalog(store: str | Path = DEFAULT_STORE) -> None:
-    """Withdraw the live catalog, if there is one. It stays stored."""
-    with open_store(os.fspath(store), "catalogs") as catalogs:
-        catalogs.withdraw()
 
 
 def store_changes(changes: Catalog, catalogs: Store, place: AdLocator) -> Edit:
@@ -117,13 +88,13 @@ def roll_back_catalog(catalogs: Store, say: Callable[[str], None]) -> Release:
 
 def _until_no_rival(catalogs: Store, change: Callable[[Snapshot], Result]) -> Result:
     while True:
-        snapshot = catalogs.snapshot()
+        snapshot = catalogs.snapshot_for_change()
         try:
             return change(snapshot)
         except LiveChangedError:
             continue
         except DamagedError:  # Rivals may have cleared the version while it was read.
-            if catalogs.state() == snapshot.catalogs:
+            if catalogs.snapshot_for_change().catalogs.generation == snapshot.catalogs.generation:
                 raise
 
 

@@ -2,20 +2,22 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
+from fmserve.logger import logger
 from fmserve.models.model import Model
 from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.numbering import AdLocator
-from fmserve.ranking.suiting import encode_for_model
+from fmserve.ranking.suiting import encode_for_model, why_unsuited
 from fmserve.registry.publishing import NotActivatedError, fetched, load_release, scratch_file
-from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, PublishResult, Release, Snapshot, Store, open_store
-from fmserve.store.backend import DamagedError
+from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, DamagedError, PublishResult, Release, Snapshot, Store, open_store
 
 
 class Fit(NamedTuple):
@@ -32,17 +34,21 @@ def publish_catalog(catalog: Catalog, store: str | Path = DEFAULT_STORE) -> str:
     of the live ads, or a live model cannot be read to check it.
     """
     with open_store(os.fspath(store), "catalogs") as catalogs:
-        outcome, _ = store_catalog(catalog, catalogs)
+        outcome, _ = store_catalog(catalog, catalogs, logger.warning)
     if outcome.refusal:
         raise NotActivatedError(outcome.refusal, outcome.version)
     return outcome.version
 
 
 def store_catalog(
-    catalog: Catalog, catalogs: Store, place: AdLocator | None = None, progress: Progress | None = None
+    catalog: Catalog,
+    catalogs: Store,
+    warn: Callable[[str], None],
+    place: AdLocator | None = None,
+    progress: Progress | None = None,
 ) -> tuple[PublishResult, list[str]]:
     """Raises InputError if servers would refuse it. Also returns notes for the person who publishes it."""
-    snapshot = catalogs.snapshot()
+    snapshot = catalogs.snapshot_for_change()
     notes, objection = check_fit(catalog, catalogs, snapshot, place)
     for column, cell in catalog.values_holding("|").items():
         notes.append(f"`where` takes {quote(cell)} in {quote(column)} as one value. If it is several, give --list.")
@@ -51,9 +57,11 @@ def store_catalog(
         try:
             live = load_release(Catalog, catalogs, release)
         except (DamagedError, ModelError) as error:  # Publishing is how such a catalog is mended.
-            notes.append(f"The live catalog cannot be read, so this one was not compared with it: {error}.")
+            warn(f"The live catalog cannot be read, so this one was not compared with it: {error}.")
         else:
             objection = objection or _drops_too_many(catalog, live) or _lacks_a_list(catalog, live)
+            if resumed := describe_resumed(catalog, live):
+                warn(resumed)
             if columns := _left_out_columns(catalog, live):
                 catalog = catalog.with_empty_columns(columns)
                 notes.append(f"No ad has a value for these any more, and `where` still takes them: {listed(columns)}.")
@@ -82,6 +90,28 @@ def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocat
         except InputError as error:
             raise InputError(f"{error} (checked against {title}, {release.version})") from None
     return Fit(notes if notes or unchecked else ["No model is live yet to check them against."], unchecked)
+
+
+def describe_resumed(catalog: Catalog, live: Catalog) -> str | None:
+    """A whole catalog may have been exported before some of its ads were paused."""
+    ids = live.paused.some(np.flatnonzero(catalog.find(live.paused) != ABSENT).tolist())
+    return f"warning: this catalog resumes {len(ids):,} ad(s) that had been removed: {listed(ids)}." if ids else None
+
+
+def describe_unsuited(store: Store, snapshot: Snapshot) -> Iterator[str]:
+    """A sentence for each live model of `store`'s series, or of all if that is the catalogs, that the catalog fails."""
+    assert snapshot.catalogs.live
+    catalog = load_release(Catalog, store.of("catalogs"), snapshot.catalogs.live)
+    for name, state in snapshot.models.items():
+        if state.live and (store.series.section == "catalogs" or store.series.name == name):
+            model = load_release(Model, store.of("models", name), state.live)
+            if reason := why_unsuited(catalog, model):
+                yield (
+                    f"warning: the live catalog {catalog.version} does not suit {model.version} of {name}: {reason}. "
+                    "Servers serve the model all the same: with the catalog that they had if that suits it, which no "
+                    "edit or pause reaches, or else without `ads` and /rank. Publish or activate a catalog that suits "
+                    "it."
+                )
 
 
 def _models_with_traffic(snapshot: Snapshot) -> Iterator[tuple[str, Release, str]]:

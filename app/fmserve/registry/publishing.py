@@ -94,18 +94,6 @@ def publish(
     return outcome.version
 
 
-def activate(version: str, store: str | Path = DEFAULT_STORE, *, name: str = DEFAULT_NAME) -> str:
-    """Make a stored version of a model live, ending any hold and any trial. Returns the version in full."""
-    with open_store(os.fspath(store), "models", name) as opened:
-        return opened.activate(version).version
-
-
-def rollback(store: str | Path = DEFAULT_STORE, *, name: str = DEFAULT_NAME) -> str:
-    """End any trial, go back one version of a model, and hold it there until `activate`. Returns that version."""
-    with open_store(os.fspath(store), "models", name) as opened:
-        return opened.rollback().version
-
-
 def store_model(
     model: Model,
     store: Store,

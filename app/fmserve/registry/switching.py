@@ -1,16 +1,44 @@
-"""Checks of versions that are already stored, for the commands that give them traffic."""
+"""Giving traffic to versions that are already stored, and what a person should be told of that.
 
-from collections.abc import Callable, Iterator
+A model's rollback must not wait for the kernels to load, so whatever reads a stored file is imported where it is used.
+"""
 
-from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.suiting import why_unsuited
-from fmserve.registry.publishing import ModelGuard, load_release
-from fmserve.store import Snapshot, State, Store
+from collections.abc import Callable
+from contextlib import suppress
+
+from fmserve.errors import FmserveError
+from fmserve.store import Release, Snapshot, State, Store
+
+Warn = Callable[[str], None]
 
 
-def start_trial(store: Store, version: str, share: float, warn: Callable[[str], None]) -> State:
+def activate(store: Store, version: str, warn: Warn) -> Release:
+    if store.series.section == "models":
+        return store.activate(version)
+    before, live = store.snapshot_for_change().catalogs.live, store.activate(version)
+    if before and before.version != live.version:
+        from fmserve.ranking.catalog import Catalog
+        from fmserve.registry.catalog_publishing import describe_resumed
+        from fmserve.registry.publishing import load_release
+
+        with suppress(FmserveError):  # The change is made, and may be the remedy for a damaged catalog.
+            if sentence := describe_resumed(*(load_release(Catalog, store, release) for release in (live, before))):
+                warn(sentence)
+    return live
+
+
+def roll_back(store: Store, warn: Warn) -> Release:
+    if store.series.section == "models":
+        return store.rollback()
+    from fmserve.registry.catalog_editing import roll_back_catalog
+
+    return roll_back_catalog(store, warn)
+
+
+def start_trial(store: Store, version: str, share: float, warn: Warn) -> State:
     """The version must pass the guards of `publish`."""
+    from fmserve.models.model import Model
+    from fmserve.registry.publishing import ModelGuard, load_release
 
     def guard(snapshot: Snapshot) -> str | None:
         release = snapshot.state(store.series).find(version)
@@ -20,17 +48,14 @@ def start_trial(store: Store, version: str, share: float, warn: Callable[[str], 
     return store.start_trial(version, share, guard)
 
 
-def describe_unsuited(store: Store, snapshot: Snapshot) -> Iterator[str]:
-    """A sentence for each live model of `store`'s series, or of all if that is the catalogs, that the catalog fails."""
-    if snapshot.catalogs.live is None:
-        return
-    catalog = load_release(Catalog, store.of("catalogs"), snapshot.catalogs.live)
-    for name, state in snapshot.models.items():
-        if state.live and (store.series.section == "catalogs" or store.series.name == name):
-            model = load_release(Model, store.of("models", name), state.live)
-            if reason := why_unsuited(catalog, model):
-                yield (
-                    f"warning: the live catalog {catalog.version} does not suit {model.version} of {name}: {reason}. "
-                    "Servers serve the model all the same, with the catalog that they had if that suits it, or else "
-                    "without `ads` and /rank. Publish or activate a catalog that suits it."
-                )
+def warn_of_unsuited(store: Store, warn: Warn) -> None:
+    """Call it after a change, which it must neither delay nor turn into a failure."""
+    try:
+        snapshot = store.snapshot()
+        if snapshot.catalogs.live and snapshot.models:
+            from fmserve.registry.catalog_publishing import describe_unsuited
+
+            for sentence in describe_unsuited(store, snapshot):
+                warn(sentence)
+    except FmserveError as error:
+        warn(f"Whether the live catalog suits the live model is not known: {error}")

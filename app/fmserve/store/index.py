@@ -20,6 +20,7 @@ SERIES_PATTERN = f"catalogs|models|models-{NAME_PATTERN}"
 Section = Literal["models", "catalogs"]
 _Version = Annotated[str, msgspec.Meta(pattern=rf"\A{VERSION_PATTERN}\Z")]
 _Name = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
+_UploadId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,32}\Z")]
 
 
 class GarbledIndexError(StoreError):
@@ -53,9 +54,7 @@ class Release:
     negative_rate: float | None = None
     demo: bool = False
     gate_objection: str | None = None
-    upload: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,32}\Z")] = (
-        ""  # The id of the one that brought its bytes.
-    )
+    upload: _UploadId = ""  # Of the one that brought its bytes.
 
 
 class StoredFile(NamedTuple):

@@ -11,6 +11,7 @@ import redis
 from redis import exceptions
 
 from fmserve.errors import StoreError, StoreUnreachableError
+from fmserve.logger import logger
 from fmserve.store import index
 from fmserve.store.backend import CHUNK_SIZE, MAY_HAVE_COMMITTED, Commit, DamagedError, NotReplicatedError
 from fmserve.store.index import SERIES_PATTERN, VERSION_PATTERN, Release, Section, Series, Snapshot, StoredFile
@@ -126,11 +127,17 @@ class RedisBackend:
 
         # WAIT counts from the last write on its own connection.
         with self._talking(), self._clients.writer.client() as connection:
-            replicas = _info(connection, "replication").get("connected_slaves", 0)
+            replicas = _info(connection, "replication").get("connected_slaves")
             with self._talking(when_cut_off=MAY_HAVE_COMMITTED):
                 reply = connection.eval(_COMMIT, len(keys), *keys, *arguments)
             if reply == b"done" and replicas:
                 _wait_for_replicas(connection, replicas)
+        if reply == b"done" and replicas is None:
+            logger.warning(
+                "warning: %s does not let this user run INFO, so no replica was waited for, and a failover could undo "
+                "the change. Give the user +info",
+                self.name,
+            )
         if reply == b"lost":
             raise StoreError(
                 f"{self.name} lost part of the upload: Redis is short of memory, was restarted or failed over, "

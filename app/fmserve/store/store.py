@@ -81,6 +81,10 @@ class Store:
             raise StoreUnreachableError(f"{self.name} has vanished: the folder is gone, or no longer mounted")
         return snapshot
 
+    def snapshot_for_change(self) -> Snapshot:
+        """What the next change would build on, and so what its checks must look at: a lost index is rebuilt for it."""
+        return read_basis(self._backend).snapshot
+
     def state(self) -> State:
         return self.snapshot().state(self.series)
 
