@@ -117,11 +117,13 @@ def test_few_bytes_of_much_work_make_small_batches_or_leave_the_loop(monkeypatch
 
     monkeypatch.setattr(Predictor, "predict", watched)
     state = serving(deploy(model, catalog=Catalog.of_records([{"id": 1, "f2": "v1"}], "id")), max_wait_ms=60_000)
-    sizes = [10] * 20 + [1000] + [10] * 20
+    sizes = [10] * 50 + [1000] + [10] * 20
     run(state, callers := [Caller({"features": {"f0": "v1"}, key: [row] * size}) for size in sizes])
     assert [len(caller.json["p_click"]) for caller in callers] == sizes
     assert [rows for is_on_loop, rows in calls if not is_on_loop] == [1000]
-    assert max(rows for is_on_loop, rows in calls if is_on_loop) == 130
+    assert max(rows for is_on_loop, rows in calls if is_on_loop) == pytest.approx(
+        50e6 / model.family.row_work + 5, abs=6
+    )
 
 
 def test_a_short_search_does_not_wait_for_a_long_one():

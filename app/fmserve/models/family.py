@@ -46,7 +46,7 @@ class Family(Protocol):
 
     @property
     def row_work(self) -> int:
-        """The most multiply-adds that a row can cost however few its bytes are."""
+        """The most that a row can cost here however few its bytes are, as the multiply-adds of a slow core."""
 
     @property
     def numbered_fields(self) -> int:

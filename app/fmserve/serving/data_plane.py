@@ -15,8 +15,8 @@ from fmserve.serving.routing import Routing, Side
 from fmserve.store import DEFAULT_NAME
 
 Search = Generator[None, None, Scores]  # It pauses often, so that its caller can serve others.
-# In multiply-adds of whole rows, of which a core does 20 to 100 million a millisecond. An auction needs under half.
-_BATCH_WORK = 64_000_000
+# In a family's `row_work`, of which 20 million take a millisecond at most. An auction's rows need under half of theirs.
+_BATCH_WORK = 50_000_000
 _MOST_WORK_ON_LOOP = 100_000_000
 _NO_CATALOG = "there is no catalog yet: publish one with `fmserve catalog`"
 

@@ -90,8 +90,7 @@ def _rates(rig: Rig, served: Served, ours: Mapping[str, tuple[Server, Workload]]
 
 
 def _rate(rig: Rig, server: Server, workload: Workload) -> float:
-    # Eight connections keep the core busy, and never queue enough work to be shed.
-    return rig.generators.flat_out(server, workload, rig.seconds, connections=8).rate
+    return rig.generators.flat_out(server, workload, rig.seconds).rate
 
 
 def _bare_graphs(rig: Rig, network: DeepFm, weights: Path, auctions: Workload) -> Callable[[], dict[str, float]]:

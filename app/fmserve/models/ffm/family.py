@@ -29,6 +29,7 @@ class FieldAware:
     def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:
         self._stored = FfmWeights(w0, arrays["w"], arrays["V"], arrays["field_numbers"], normalize)
         self.row_count, self._field_count, self._k = arrays["V"].shape
+        self._table_size: int = self._field_count**2 * self._k
 
     @cached_property
     def weights(self) -> FfmWeights:
@@ -42,7 +43,7 @@ class FieldAware:
 
     @property
     def row_work(self) -> int:
-        return int(self._field_count**2 * self._k)
+        return 4 * self._table_size  # The table is float64, and is cleared, filled and read.
 
     @property
     def numbered_fields(self) -> int:
@@ -51,7 +52,7 @@ class FieldAware:
     def check(self, field_count: int) -> None:
         w0, w, V, numbers, _ = self._stored
         check_weights(w0, w, V)
-        if not 0 < self.row_work <= MAX_TABLE_SIZE:
+        if not 0 < self._table_size <= MAX_TABLE_SIZE:
             raise ModelError(
                 f"a field-aware model's fields² × k is from 1 to {MAX_TABLE_SIZE:,}, "
                 f"and this has {self._field_count:,} fields and k = {self._k:,}"
@@ -60,7 +61,7 @@ class FieldAware:
             raise ModelError(f"each of its {field_count:,} named fields needs a number below {self._field_count:,}")
 
     def new_margins(self) -> Margins:
-        return partial(find_margins, self.weights, np.empty((2, self.row_work)))
+        return partial(find_margins, self.weights, np.empty((2, self._table_size)))
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
         """All of a group's entries must be in one field."""

@@ -13,6 +13,7 @@ from fmserve.errors import ModelError
 from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_X
 from fmserve.kernels.compiling import Arrays, Layout, read_only
+from fmserve.kernels.simd import REGISTER_FLOATS
 from fmserve.models.family import AdMargins, Margins, Terms, check_weights
 from fmserve.models.fm.equation import FmWeights
 from fmserve.models.network import equation, reference
@@ -20,6 +21,7 @@ from fmserve.models.network.layers import aligned_zeros, pack_layers, padded
 from fmserve.models.network.reference import POOLING, Layer, NetInput, Network, Pooling
 
 MAX_LAYERS = 64
+_SLOW_CORE_REGISTER_FLOATS = 128  # AVX2's. The layers' speed goes with this.
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):
@@ -69,7 +71,7 @@ class NetworkFamily:
 
     @property
     def row_work(self) -> int:
-        return len(self._arrays["layers"])
+        return len(self._arrays["layers"]) * _SLOW_CORE_REGISTER_FLOATS // REGISTER_FLOATS
 
     def check(self, field_count: int) -> None:
         V, pooling, widths = self._arrays["V"], self._arrays["pooling"], self._arrays["widths"].tolist()
