@@ -29,6 +29,14 @@ def test_columns_get_the_scores_tallies_and_faults_of_their_rows(model, features
     assert_same_as_rows(model, features, columns, count, separators)
 
 
+@given(MODELS, st.integers(2, 5), st.lists(st.sampled_from([*plain.FIELDS, "other"]), unique=True), st.data())
+def test_full_columns_get_what_their_rows_get(model, count, names, data):
+    """Those take a shortcut, which some of these values end."""
+    values = st.sampled_from(["7", 7, 1e3, "-3", 2.5, "0.1", "7", "NA"])
+    columns = {name: data.draw(st.lists(values, min_size=count, max_size=count)) for name in names}
+    assert_same_as_rows(model, {"mobile": None}, columns, count)
+
+
 @given(st.lists(st.tuples(nested.NESTED, nested.NESTED), min_size=1, max_size=3))
 def test_a_column_may_hold_objects(pairs):
     columns = {"a": [one for one, _ in pairs], "a.b": [[other] for _, other in pairs]}

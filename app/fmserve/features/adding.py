@@ -26,9 +26,10 @@ from fmserve.features.vocabulary import (
 from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, find, find_in, hash_of, prefetch_bucket, word_of
-from fmserve.kernels.intrinsics import byte_at, int32_at
+from fmserve.kernels.intrinsics import byte_at, int32_at, prefetch
 
 _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
+_CACHE_LINE_BYTES = 64
 
 
 @inline
@@ -75,7 +76,14 @@ def _look_up_respelt(text: WritableBytes, vocabulary: Vocabulary, entry: Any) ->
 
 
 @inline
-def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
+def begin_look_up(vocabulary: Vocabulary, entry: Any) -> None:
+    """Have its bucket brought from memory, and the one after it, into which that may have spilt."""
+    entry.bucket = prefetch_bucket(vocabulary.values, entry.word, entry.length, entry.field)
+    prefetch(vocabulary.values.slots, entry.bucket + _CACHE_LINE_BYTES)
+
+
+@inline
+def finish_look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
     """A vocabulary holds each category in its one spelling, so only a text that is not found may need respelling."""
     entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
     if entry.row == ABSENT:
@@ -83,14 +91,16 @@ def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
 
 
 @inline
-def write_category(
-    text: WritableBytes, start: int, end: int, field: int, x: float, vocabulary: Vocabulary, entry: Any
-) -> None:
-    """Its row is left PENDING while its bucket comes from memory."""
-    word = word_of(text, start, end - start)
+def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
+    begin_look_up(vocabulary, entry)
+    finish_look_up(text, vocabulary, entry)
+
+
+@inline
+def write_category(text: WritableBytes, start: int, end: int, field: int, x: float, entry: Any) -> None:
+    """Its row is left PENDING, to be looked up with many others."""
     entry.field, entry.row, entry.x, entry.unseen = field, PENDING, x, False
-    entry.start, entry.length, entry.word = start, end - start, word
-    entry.bucket = prefetch_bucket(vocabulary.values, word, end - start, field)
+    entry.start, entry.length, entry.word = start, end - start, word_of(text, start, end - start)
 
 
 @inline
@@ -115,7 +125,7 @@ def _write_numeral(text: WritableBytes, start: int, end: int, field: int, vocabu
     start, end = category_of_number(text, start, end)
     if start < 0:
         return Fault.EXPONENT_TOO_LARGE
-    write_category(text, start, end, field, 1.0, vocabulary, entry)
+    write_category(text, start, end, field, 1.0, entry)
     if start >= len(text) - SPARE:  # It was spelt out in the spare room, where the next number may overwrite it.
         look_up(text, vocabulary, entry)
     return Fault.NONE
@@ -127,7 +137,7 @@ def write_value(
 ) -> Fault:
     """The span is not empty. It holds a number as JSON writes one, or else any text."""
     if vocabulary.fields[field, KIND] == CATEGORY and (not is_number or skip_digits(text, start, end) == end):
-        write_category(text, start, end, field, 1.0, vocabulary, entry)
+        write_category(text, start, end, field, 1.0, entry)
         return Fault.NONE
     return _write_numeral(text, start, end, field, vocabulary, entry)
 
@@ -228,7 +238,7 @@ def _add_name(
     if field_end + 1 == end:
         row = vocabulary.fields[field, MISSING_ROW]
         return add_row(workspace, field, row, x, True) if row != ABSENT else Fault.NONE
-    write_category(text, min(field_end + 1, end), end, field, x, vocabulary, _next_entry(workspace))
+    write_category(text, min(field_end + 1, end), end, field, x, _next_entry(workspace))
     return _append(workspace, True)
 
 

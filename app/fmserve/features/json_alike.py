@@ -40,7 +40,7 @@ def _read_plain_value(text: WritableBytes, start: int, like: Any, vocabulary: Vo
         if end == MALFORMED or byte_at(text, start) == NULL:
             return MALFORMED
     if like.is_category_text:
-        write_category(text, start, end, like.field, 1.0, vocabulary, entry)
+        write_category(text, start, end, like.field, 1.0, entry)
         return end
     return end if write_value(text, start, end, is_number, like.field, vocabulary, entry) == Fault.NONE else MALFORMED
 

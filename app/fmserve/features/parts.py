@@ -1,14 +1,13 @@
 """The steps by which every encoder's kernel begins and ends a request and its parts."""
 
-from fmserve.features.adding import add_row, look_up
+from fmserve.features.adding import add_row, begin_look_up, finish_look_up
 from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
 from fmserve.features.workspace import PENDING, Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, SHORT, prefetch_record
 
-# Late enough that what was prefetched has come, and soon enough that it is still at hand.
-LOOKUPS_AT_ONCE = 256
-_RECORDS_AHEAD = 16
+LOOKUPS_AT_ONCE = 256  # Soon enough that the entries and their text are still in the processor's cache.
+_GROUP = 32
 
 
 @inline
@@ -56,14 +55,21 @@ def end_request(workspace: Workspace, index: int, count: int, fault: Fault) -> N
 
 @subroutine
 def look_up_from(text: WritableBytes, vocabulary: Vocabulary, workspace: Workspace, first: int) -> int:
-    """Find the rows that are PENDING. Returns where the entries end."""
+    """Find the rows that are PENDING. Returns where the entries end.
+
+    A lookup mostly waits for memory, and a processor overlaps only the waits that are close together in its code. So
+    each step has a short loop of its own over a group of entries, and a group takes one step at each turn.
+    """
     end: int = workspace.cursor[0].entries
-    for index in range(first, end):
-        entry = workspace.entries[index]
-        if entry.row != PENDING:
-            continue
-        ahead = workspace.entries[min(index + _RECORDS_AHEAD, end - 1)]
-        if ahead.length > SHORT and ahead.row == PENDING:
-            prefetch_record(vocabulary.values, ahead.bucket, ahead.word, ahead.length, ahead.field)
-        look_up(text, vocabulary, entry)
+    for group in range(first, end + 2 * _GROUP, _GROUP):
+        for index in range(group, min(group + _GROUP, end)):
+            if workspace.entries[index].row == PENDING:
+                begin_look_up(vocabulary, workspace.entries[index])
+        for index in range(max(group - _GROUP, first), min(group, end)):
+            entry = workspace.entries[index]
+            if entry.length > SHORT and entry.row == PENDING:
+                prefetch_record(vocabulary.values, entry.bucket, entry.word, entry.length, entry.field)
+        for index in range(max(group - 2 * _GROUP, first), min(group - _GROUP, end)):
+            if workspace.entries[index].row == PENDING:
+                finish_look_up(text, vocabulary, workspace.entries[index])
     return end
