@@ -259,3 +259,13 @@ def test_unseen_and_missing_values_are_counted_by_field():
 def test_normalisation_never_gives_nan(x):
     model = Model.build(0, [1, -1], [[3e38], [-3e38]], normalize=True)
     assert 0 <= model.predict([[0, x], [1, x]])[0] <= 1
+
+
+def test_values_found_lately_are_not_mistaken_for_others():
+    """The scorer has room to remember only a few, and these differ in nothing but a field, a length or a late byte."""
+    names = [f"{field}={'v' * length}{end}" for field in "ab" for length in range(1, 12) for end in ("", "\0", "w")]
+    model = Model.build(0, np.linspace(-2, 2, len(names)), np.zeros((len(names), 0)), names)
+    scorer = Scorer(model.family, model.link_function, model.vocabulary, CAPACITY._replace(entries=30))
+    for row in np.random.default_rng(0).integers(len(names), size=2000):
+        request = SimpleNamespace(features=json.dumps(dict([names[row].split("=")])).encode(), candidates=b"")
+        assert scorer.score([request], 1)[0][0] == pytest.approx([1 / (1 + np.exp(-model.w[row]))])

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from fmserve.features.limits import MAX_IGNORED, MAX_X
-from fmserve.features.values import SPARE, ZERO, category_of_number, category_of_text, parse_number, skip_digits
+from fmserve.features.lookups import look_up
+from fmserve.features.values import SPARE, ZERO, category_of_number, parse_number, skip_digits
 from fmserve.features.vocabulary import (
     BUCKETS,
     CATEGORY,
@@ -17,7 +18,6 @@ from fmserve.features.vocabulary import (
     FIRST_EDGE,
     KIND,
     MISSING_ROW,
-    RARE_ROW,
     ROW,
     Vocabulary,
     end_of_field,
@@ -25,11 +25,10 @@ from fmserve.features.vocabulary import (
 )
 from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
-from fmserve.kernels.hash_table import ABSENT, find, find_in, hash_of, prefetch_bucket, word_of
-from fmserve.kernels.intrinsics import byte_at, int32_at, prefetch
+from fmserve.kernels.hash_table import ABSENT, find, hash_of, word_of
+from fmserve.kernels.intrinsics import byte_at, int32_at
 
 _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
-_CACHE_LINE_BYTES = 64
 
 
 @inline
@@ -63,37 +62,6 @@ def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool) -
     entry = _next_entry(workspace)
     entry.field, entry.row, entry.x, entry.unseen = field, row, x, False
     return _append(workspace, given)
-
-
-@subroutine
-def _look_up_respelt(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
-    start, end = category_of_text(text, np.int64(entry.start), np.int64(entry.start + entry.length))  # type: ignore[arg-type]
-    if end - start != entry.length or word_of(text, start, end - start) != entry.word:
-        entry.start, entry.length = start, end - start
-        entry.row = find(vocabulary.values, text, start, end - start, np.int64(entry.field))  # type: ignore[arg-type]
-    if entry.row == ABSENT:
-        entry.row, entry.unseen = vocabulary.fields[entry.field, RARE_ROW], True
-
-
-@inline
-def begin_look_up(vocabulary: Vocabulary, entry: Any) -> None:
-    """Have its bucket brought from memory, and the one after it, into which that may have spilt."""
-    entry.bucket = prefetch_bucket(vocabulary.values, entry.word, entry.length, entry.field)
-    prefetch(vocabulary.values.slots, entry.bucket + _CACHE_LINE_BYTES)
-
-
-@inline
-def finish_look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
-    """A vocabulary holds each category in its one spelling, so only a text that is not found may need respelling."""
-    entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
-    if entry.row == ABSENT:
-        _look_up_respelt(text, vocabulary, entry)
-
-
-@inline
-def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
-    begin_look_up(vocabulary, entry)
-    finish_look_up(text, vocabulary, entry)
 
 
 @inline

@@ -5,10 +5,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.features.adding import add_number, add_pair, add_row, add_value, ignore, look_up, write_value
+from fmserve.features.adding import add_number, add_pair, add_row, add_value, ignore, write_value
 from fmserve.features.entries import ENTRY, EntryArray, record
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
-from fmserve.features.parts import LOOKUPS_AT_ONCE, begin_request, end_part, end_request, look_up_from
+from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up, look_up_from
+from fmserve.features.parts import begin_request, end_part, end_request
 from fmserve.features.vocabulary import Vocabulary, separator_of
 from fmserve.features.workspace import PENDING, Fault, Workspace
 from fmserve.kernels.compiling import Bytes, IntMatrix, WritableBytes, array_type, inline, kernel

@@ -5,7 +5,8 @@ from fmserve.features.json_columns import read_columns
 from fmserve.features.json_rows import read_row
 from fmserve.features.json_text import CLOSE_LIST, MALFORMED, OPEN_LIST, OPEN_OBJECT, next_item, skip_space
 from fmserve.features.limits import MAX_CANDIDATES
-from fmserve.features.parts import LOOKUPS_AT_ONCE, begin_request, end_part, end_request, look_up_from
+from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up_from
+from fmserve.features.parts import begin_request, end_part, end_request
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import END_OF_PIECE, Fault, Workspace
 from fmserve.kernels.compiling import WritableBytes, WritableInts, inline, kernel

@@ -1,13 +1,10 @@
 """The steps by which every encoder's kernel begins and ends a request and its parts."""
 
-from fmserve.features.adding import add_row, begin_look_up, finish_look_up
+from fmserve.features.adding import add_row
 from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
-from fmserve.features.workspace import PENDING, Fault, Workspace
-from fmserve.kernels.compiling import WritableBytes, inline, subroutine
-from fmserve.kernels.hash_table import ABSENT, SHORT, prefetch_record
-
-LOOKUPS_AT_ONCE = 256  # Soon enough that the entries and their text are still in the processor's cache.
-_GROUP = 32
+from fmserve.features.workspace import Fault, Workspace
+from fmserve.kernels.compiling import inline
+from fmserve.kernels.hash_table import ABSENT
 
 
 @inline
@@ -51,25 +48,3 @@ def end_request(workspace: Workspace, index: int, count: int, fault: Fault) -> N
     if fault != Fault.NONE:
         request.rows, request.candidate, request.field, request.pair = 0, count, cursor.field, cursor.pair
         cursor.parts, cursor.entries = request.first_part, workspace.part_starts[request.first_part]
-
-
-@subroutine
-def look_up_from(text: WritableBytes, vocabulary: Vocabulary, workspace: Workspace, first: int) -> int:
-    """Find the rows that are PENDING. Returns where the entries end.
-
-    A lookup mostly waits for memory, and a processor overlaps only the waits that are close together in its code. So
-    each step has a short loop of its own over a group of entries, and a group takes one step at each turn.
-    """
-    end: int = workspace.cursor[0].entries
-    for group in range(first, end + 2 * _GROUP, _GROUP):
-        for index in range(group, min(group + _GROUP, end)):
-            if workspace.entries[index].row == PENDING:
-                begin_look_up(vocabulary, workspace.entries[index])
-        for index in range(max(group - _GROUP, first), min(group, end)):
-            entry = workspace.entries[index]
-            if entry.length > SHORT and entry.row == PENDING:
-                prefetch_record(vocabulary.values, entry.bucket, entry.word, entry.length, entry.field)
-        for index in range(max(group - 2 * _GROUP, first), min(group - _GROUP, end)):
-            if workspace.entries[index].row == PENDING:
-                finish_look_up(text, vocabulary, workspace.entries[index])
-    return end

@@ -17,6 +17,7 @@ END_OF_PIECE = 0xFF
 # Starts a row number among the ignored names, each of which ends with END_OF_PIECE. UTF-8 never holds it either.
 ROW_NUMBER_MARK = 0xFE
 PENDING = -2
+_MOST_RECENT = 1 << 14  # 256 KiB, which stays in a core's own cache.
 ALL_CANDIDATES = -2  # In place of the candidate at fault.
 
 
@@ -65,6 +66,8 @@ COLUMN = record(next="i4", end="i4")
 LEVEL = record(key="i4", object="i4")
 # Every part gets a new serial number, so marks made with one never need clearing. `context` is that of `features`.
 LISTED = record(hash="u8", context="i8")
+# A short category that was found lately: its text as a word, its field and length as a label, and its row.
+RECENT = record(word="u8", label="i4", row="i4")
 FIELD_STATE = record(given_in="i8", shared_in="i8", given_rows="i8", in_catalog="?")
 CURSOR = record(
     entries="i8",  # Each of these seven says how much is in use of the workspace's array of that name.
@@ -98,6 +101,8 @@ class Workspace(NamedTuple):
     columns: Annotated[NDArray[np.void], array_type(COLUMN, writable=True)]
     fields: Annotated[NDArray[np.void], array_type(FIELD_STATE, writable=True)]
     cursor: Annotated[NDArray[np.void], array_type(CURSOR, writable=True)]
+    recent: Annotated[NDArray[np.void], array_type(RECENT, writable=True)]  # It outlasts the batch.
+    pending: WritableInts  # The indices of the entries that are being looked up.
     filled_fields: Ints  # A row that lacks one of these gets that field's missing row.
     unshared_fields: WritableInts  # Those of them that `features` lacks.
     row_count: int  # The model's.
@@ -130,6 +135,8 @@ def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity, nu
         columns=np.empty(MAX_ROW_ENTRIES, COLUMN),
         fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
         cursor=np.zeros(1, CURSOR),
+        recent=np.zeros(min(1 << (capacity.entries // 8).bit_length(), _MOST_RECENT), RECENT),
+        pending=np.empty(capacity.entries + 1, np.int32),
         filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
         unshared_fields=np.empty(len(vocabulary.fields), np.int32),
         row_count=row_count,
