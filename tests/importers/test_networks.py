@@ -198,9 +198,19 @@ def test_a_lost_line_of_xlearn_s_ffm_is_named(line, message, tmp_path):
     assert message in XLEARN_FFM_TEXT.refusal(written(tmp_path / "model", with_line(XLEARN_FFM_TEXT, line, None)))
 
 
-def test_deepctr_s_checked_rows_go_by_their_header(tmp_path):
-    lines = [line.split(",")[::-1] for line in DEEPCTR.check[0].read_text().splitlines()]
+@pytest.mark.parametrize("case", [DEEPCTR, NFM], ids=str)
+def test_checked_rows_go_by_a_header_that_names_the_fields(case, tmp_path):
+    lines = [line.upper().split(",")[::-1] for line in case.check[0].read_text().splitlines()]
     saved = "\r\n".join(";".join(["label" if line is lines[0] else "1", *line]) for line in lines)
-    assert DEEPCTR.imported(check=(written(tmp_path / "rows", saved), DEEPCTR.check[1])).comparison.rows == 200
-    headless = written(tmp_path / "rows", saved.partition("\n")[2])
-    assert "line 1: expected a header that names every field" in DEEPCTR.refusal(check=(headless, DEEPCTR.check[1]))
+    assert case.imported(check=(written(tmp_path / "rows", saved), case.check[1])).comparison.rows == 200
+    titled = written(tmp_path / "rows", "Test rows\n" + saved)
+    assert "line 1: expected a header that names every field" in case.refusal(check=(titled, case.check[1]))
+
+
+def test_only_torchfm_s_checked_rows_may_go_by_their_order(tmp_path):
+    def renamed(case):
+        header, _, rows = case.check[0].read_text().partition("\n")
+        return written(tmp_path / "rows", header.replace(",", "_id,") + "\n" + rows), case.check[1]
+
+    assert NFM.imported(check=renamed(NFM)).comparison.rows == 200
+    assert "lacks 'user', 'ad'" in DEEPCTR.refusal(check=renamed(DEEPCTR))

@@ -46,7 +46,7 @@ def test_the_parts_add_up_in_every_family(model):
     assert result.bias + parts + (result.network or 0) == pytest.approx(result.margin, abs=1e-12)
     assert result.p_click == pytest.approx(model.predict(row)[0], abs=1e-6)
     assert (result.network is None) == (model.family.name == "ffm")
-    assert bool(result.pairs) == ("pairs" in model.family.title or result.network is None)
+    assert bool(result.pairs) == (result.network is None or model.family.network.has_pairs)
 
 
 def test_numbered_fields_are_explained_by_their_numbers():

@@ -50,6 +50,4 @@ def test_the_loop_works_for_every_family(tmp_path):
     for version, model in models.items():
         rows = joined[joined["_version"] == version]
         assert fmserve.Model(model.container).score(rows) == pytest.approx(rows["_p_click"].tolist(), abs=1e-6)
-    assert (
-        "network on the vectors beside the pairs, with hidden layers of 24, 9" in run_fmserve("inspect", store).stdout
-    )
+    assert "network (DeepFM) with hidden layers of 24, 9" in run_fmserve("inspect", store).stdout

@@ -211,7 +211,7 @@ def _compare(weights: ImportedWeights, options: Options, setting: _Setting, stag
     assert options.check
     parse = rows.libffm if weights.is_field_aware else _ROW_PARSERS.get(weights.trainer, rows.libsvm)
     if weights.id_fields:
-        parse = IdRows(weights.id_fields, by_name=weights.trainer == "DeepCTR").parse
+        parse = IdRows(weights.id_fields, needs_names=weights.trainer == "DeepCTR").parse
     with stage("Replaying the rows") as progress:
         # The model as its trainer knew it: without the user's names, and without the correction.
         return replay(_build(weights, _trainers_naming(weights), setting, 1.0), *options.check, parse, progress)

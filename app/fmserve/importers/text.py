@@ -70,7 +70,7 @@ def filled_lines(stream: Stream) -> Iterator[Lines]:
     """Yield runs of a model's lines, without the empty lines between them."""
     for start, texts in model_lines(stream):
         begin = 0
-        for end in [*(index for index, text in enumerate(texts) if not text), len(texts)]:
+        for end in [*(index for index, text in enumerate(texts) if not text or text.isspace()), len(texts)]:
             if begin < end:
                 yield Lines(start + begin, texts[begin:end])
             begin = end + 1

@@ -61,9 +61,9 @@ class NetworkFamily:
     @property
     def title(self) -> str:
         hidden = ", ".join(map(str, self._arrays["widths"][1:-1]))
-        beside = " beside the pairs" if self._settings.pairs else ""
+        kind = "NFM" if self._settings.input == "products" else "DeepFM" if self._settings.pairs else "Wide&Deep or FNN"
         layers = f"hidden layers of {hidden}" if hidden else "no hidden layer"
-        return f"network on the {self._settings.input}{beside}, with {layers}"
+        return f"network ({kind}) with {layers}"
 
     @property
     def row_count(self) -> int:
