@@ -92,8 +92,9 @@ def fetches(monkeypatch):
     counts.stalled = set()
 
     def counted_fetch(store, release, *others):
+        is_stalled = release.version in counts.stalled
         counts[release.version] += 1
-        if release.version in counts.stalled:
+        if is_stalled:
             over.wait(120)
         fetch(store, release, *others)
 
@@ -118,6 +119,16 @@ def test_a_rollback_needs_no_download_and_waits_for_none(start, folder, fetches,
 
     assert set(fetches.values()) == {1}
     assert sum(server.follower.files.get(key) is file for key, file in files.items()) == 3  # cvr, its table, the ads.
+
+
+def test_a_rollback_does_not_wait_for_a_download_of_low_priority(start, folder, fetches, monkeypatch):
+    monkeypatch.setattr(loader, "_LARGE_MODEL_BYTES", 0)
+    fetches.stalled = {GOOD.version}
+    server = start(folder)
+    wait_until(lambda: server.look() and fetches[GOOD.version], "the previous version is on its way")
+    fetches.stalled = set()
+    open_store(folder).rollback()
+    server.serves(default=GOOD)
 
 
 def test_a_slow_table_holds_up_no_rollback(start, folder, monkeypatch, cache_dir):
@@ -156,7 +167,7 @@ def test_a_large_download_waits_its_turn_unless_it_is_a_rollback(start, folder, 
 
 def test_the_store_is_read_no_more_often_than_it_asks(start, folder, monkeypatch):
     reads, snapshot = [], Store.snapshot
-    monkeypatch.setattr(Store, "snapshot", lambda store: reads.append(store) or snapshot(store))
+    monkeypatch.setattr(Store, "snapshot", lambda store, **known: reads.append(store) or snapshot(store, **known))
     monkeypatch.setattr("fmserve.store.folder.FolderBackend.poll_seconds", 1000)
     start(folder).serves(default=BAD)
     assert len(reads) == 1

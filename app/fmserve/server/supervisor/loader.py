@@ -23,7 +23,10 @@ _LONGEST_SPREAD_SECONDS, _SPREAD_BYTES_A_SECOND = 4, 50e6
 # Looking a large file over loads the store, and fetching one again more so. Both pause in proportion to its size.
 _INSPECTED_BYTES_A_SECOND, _RETRIED_BYTES_A_SECOND = 100e6, 20e6
 _LONGEST_BACK_OFF_SECONDS = 30
-_LOADING_NICENESS = 10
+# Beside a busy worker, the first takes a tenth of the core in turns of milliseconds, which a long download would put
+# into the p99. The second gets little more than what the worker leaves.
+_NICENESS, _LARGE_MODEL_NICENESS = 10, 19
+_LARGE_MODEL_BYTES = 64e6
 
 Result = TypeVar("Result")
 
@@ -41,12 +44,18 @@ class _Item:
     is_asked_for: bool = False  # A reload waits for its next task.
     task: Future[Copy | Fault] | None = None
     inputs: Sequence[BinaryIO] = ()  # Of the task.
+    niceness: int = 0  # Of the task.
     abandoned: threading.Event = field(default_factory=threading.Event)
     needed_since: float = field(default_factory=time.monotonic)
 
     @property
     def is_awaited(self) -> bool:
         return self.copy is None and self.fault is None and self.need.urgency is not Urgency.STANDBY
+
+    def is_too_slow_for(self, need: Need) -> bool:
+        """A thread cannot take back its priority, so a rollback starts such a download afresh."""
+        is_crawling = self.task is not None and self.copy is None and self.niceness == _LARGE_MODEL_NICENESS
+        return is_crawling and need.urgency is Urgency.ROLLBACK
 
 
 class Loader:
@@ -94,9 +103,10 @@ class Loader:
     def load(self, needs: Sequence[Need], watched: Collection[FileKey], *, is_serving: bool, in_haste: bool) -> None:
         """Start what is due, and give up all other files. The stored bytes of the `watched` are looked over."""
         most_urgent = {need.key: need for need in sorted(needs, key=lambda need: need.urgency)}
-        for key in self._items.keys() - most_urgent.keys():
-            self._items[key].abandoned.set()
-            self._dropped.append(self._items.pop(key))
+        for key, old in list(self._items.items()):
+            if key not in most_urgent or old.is_too_slow_for(most_urgent[key]):
+                old.abandoned.set()
+                self._dropped.append(self._items.pop(key))
         self._watched, now = watched, time.monotonic()
         for key, need in most_urgent.items():
             if (item := self._items.get(key)) is None:
@@ -109,7 +119,7 @@ class Loader:
                 item.fault = None
         for item in sorted(self._items.values(), key=lambda item: -item.need.urgency):
             if item.task is None and item.due_at <= now and self._has_work(item) and self._has_room(item, is_serving):
-                self._start(item, yields=is_serving and item.need.urgency is not Urgency.ROLLBACK)
+                self._start(item, _niceness(item.need) if is_serving else 0)
 
     def close_unused(self, mapped: Collection[BinaryIO]) -> None:
         in_use = {*mapped, *(file for item in (*self._items.values(), *self._dropped) for file in item.inputs)}
@@ -119,7 +129,7 @@ class Loader:
             if item.task is None and not (item.copy and item.copy.file in in_use):
                 self._dropped.remove(item)
                 if item.copy:  # The kernel takes a while to free a large file.
-                    _in_thread(item.copy.close, yields=True)
+                    _in_thread(item.copy.close, _NICENESS)
 
     def _has_work(self, item: _Item) -> bool:
         key = item.need.key
@@ -135,7 +145,7 @@ class Loader:
             return is_serving and not loading and not any(other.is_awaited for other in self._items.values())
         return loading < _MOST_AT_ONCE
 
-    def _start(self, item: _Item, *, yields: bool) -> None:
+    def _start(self, item: _Item, niceness: int) -> None:
         key = item.need.key
         if key.kind == "table":
             item.inputs = self.file(FileKey(model=key.model)), self.file(FileKey(catalog=key.catalog))
@@ -144,7 +154,8 @@ class Loader:
             work = partial(self._copier.inspect, item.need, item.copy, item.abandoned)
         else:
             work = partial(self._copier.copy, item.need, item.abandoned)
-        item.task, item.due_at = _in_thread(partial(self._copier.attempt, key, work), yields=yields), math.inf
+        item.task = _in_thread(partial(self._copier.attempt, key, work), niceness)
+        item.due_at, item.niceness = math.inf, niceness
         item.task.add_done_callback(lambda _: self._wake())
 
     def _finish(self, item: _Item) -> None:
@@ -175,17 +186,21 @@ def _spread(need: Need) -> float:
     return random.uniform(0, min(need.release.size / _SPREAD_BYTES_A_SECOND, _LONGEST_SPREAD_SECONDS))
 
 
-def _in_thread(work: Callable[[], Result], *, yields: bool) -> Future[Result]:
-    """For work that raises nothing. A thread that `yields` lets requests have the processor first.
+def _niceness(need: Need) -> int:
+    if need.urgency is Urgency.ROLLBACK:
+        return 0
+    is_large_model = need.key.kind == "model" and need.release and need.release.size > _LARGE_MODEL_BYTES
+    return _LARGE_MODEL_NICENESS if is_large_model else _NICENESS
 
-    Unlike an executor's, it does not keep the process from ending while a store hangs.
-    """
+
+def _in_thread(work: Callable[[], Result], niceness: int) -> Future[Result]:
+    """For work that raises nothing. Unlike an executor's thread, this does not keep the process from ending."""
     future: Future[Result] = Future()
 
     def run() -> None:
-        if yields and sys.platform == "linux":  # Only there does it apply to this thread alone.
+        if sys.platform == "linux":  # Only there does it apply to this thread alone.
             with suppress(OSError):
-                os.nice(_LOADING_NICENESS)
+                os.nice(niceness)
         future.set_result(work())
 
     threading.Thread(target=run, daemon=True).start()
