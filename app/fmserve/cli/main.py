@@ -19,6 +19,7 @@ from fmserve.cli import (
     training,
     versions,
 )
+from fmserve.cli.hiding import hiding_unused_libraries
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
 
@@ -49,7 +50,8 @@ app.command()(catalog.catalog)
 
 def main() -> None:
     try:
-        app(prog_name="fmserve")
+        with hiding_unused_libraries():
+            app(prog_name="fmserve")
     except FmserveError as error:
         say(f"error: {error}")
         sys.exit(1)
