@@ -85,7 +85,7 @@ def test_an_ad_has_the_fields_of_its_catalog_whether_it_is_named_by_id_or_by_pos
     request = {"p_click": [None, 0.3], "ads": ["gone", 7.0], "features": {"geo": "NO", "_id": "mongo"}}
     lines = [ads("c1", "big"), prediction("a", catalog="c1", **request), ads("c2", "small")]
     lines.append(prediction("b", catalog="c2", **request))
-    report, rows = run(lines, "id,ad,click\na,7,0\nb,7,0\nb,gone,1\n", "id,candidate,click\nb,1,1\n")
+    report, rows = run(lines, "id,ad,click\na, 7 ,0\nb ,7,0\nb,gone,1\n", "id,candidate,click\nb,1,1\n")
     assert [(row["_id"], row["size"], row["geo"], row["click"]) for row in rows] == [
         ("a", "big", "NO", 0),
         ("b", "small", "NO", 1),

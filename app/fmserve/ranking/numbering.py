@@ -84,9 +84,10 @@ def _with_unpadded(values: AdValues) -> AdValues:
         return values
     cells = (str(text.data[start:end], "utf-8") for start, end in zip(starts[padded], ends[padded], strict=True))
     plain = canonical(Texts.of(cell.strip(_SPACES) or BLANK for cell in cells))
-    added = Keys(plain.data, len(text) + plain.offsets[:-1], len(text) + plain.offsets[1:], groups[padded])
+    offsets = len(text) + plain.offsets
+    old_and_added = [text, plain.data], [starts, offsets[:-1]], [ends, offsets[1:]], [groups, groups[padded]]
     return AdValues(
-        Keys._make(np.concatenate(both) for both in zip(values.keys, added, strict=True)),
+        Keys._make(np.concatenate(both) for both in old_and_added),
         np.insert(values.indices, padded, len(starts) + np.arange(len(padded))),
         values.starts + np.searchsorted(padded, values.starts),
     )

@@ -106,7 +106,7 @@ class ImpressionFinder:
                 f"Give it {needs}, or leave such outcomes out with --skip-ambiguous"
             )
         for position in positions:
-            if not shown.ad or ads is None or _id_of(bytes(ads[position])) == shown.ad:
+            if not shown.ad or ads is None or _id_of(bytes(ads[position])).strip() == shown.ad:
                 return position
         self._counts["outcomes without a candidate"] += shown.outcomes
         return None

@@ -144,7 +144,7 @@ def _cells(rows: TableRows, column: str | None) -> Array:
 
 
 def _one_spelling(cells: Array) -> Array:
-    return from_texts(canonical(to_texts(cells)))
+    return from_texts(canonical(to_texts(pc.utf8_trim_whitespace(cells))))
 
 
 def _positions(rows: TableRows, cells: Array) -> Array:
