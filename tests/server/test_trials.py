@@ -111,6 +111,9 @@ def test_models_and_sides_are_told_apart(fleet):
     info = server.get("/model").json()
     trial = info["models"]["default"]["trial"]
     for side, model, count in (("live", LIVE, 500 - on_trial), ("trial", CHALLENGER, on_trial)):
+        unit = trial[side].pop("unit")
+        assert server.post("/explain", json={"features": FEATURES, "unit": unit}).json()["version"] == model.version
+        assert server.get("/model", params={"unit": unit}).json()["version"] == model.version
         assert trial[side] == {
             "version": model.version,
             "scores": count,

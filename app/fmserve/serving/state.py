@@ -36,11 +36,6 @@ class WorkerState:
     def is_ready(self) -> bool:
         return self.status.ready and self.data_plane is not None and not self.draining
 
-    def require_deployment(self, name: str | None) -> Deployment:
-        if self.data_plane is None:
-            raise self.no_model()
-        return self.data_plane.routing.route(name).live
-
     def no_model(self) -> UnavailableError:
         return UnavailableError(f"there is no model yet: {self.why_not_ready()}")
 

@@ -40,6 +40,7 @@ __all__ = [
     "Store",
     "Trial",
     "open_store",
+    "store_option",
 ]
 
 DEFAULT_STORE = "model_store"
@@ -48,7 +49,8 @@ _REDIS_SCHEME = r"(?:(?:redis|valkey)s?(?:\+sentinel|\+cluster)?|unix)"
 
 def open_store(location: str, section: Section = "models", name: str = DEFAULT_NAME) -> Store:
     """The store at a folder or a URL. Nothing is read or written until it is used."""
-    return Store(_open_backend(location), Series(section, name), _store_option(location))
+    is_implied = location == os.environ.get("FMSERVE_STORE", DEFAULT_STORE)
+    return Store(_open_backend(location), Series(section, name), "" if is_implied else store_option(location))
 
 
 def _open_backend(location: str) -> Backend:
@@ -69,8 +71,7 @@ def _open_backend(location: str) -> Backend:
     return FolderBackend(Path(location))
 
 
-def _store_option(location: str) -> str:
-    if location == os.environ.get("FMSERVE_STORE", DEFAULT_STORE):
-        return ""
+def store_option(location: str) -> str:
+    """The option that names a store, for a shell. The word STORE stands for a URL that may hold a password."""
     may_hold_password = "://" in location and re.search("[@%]|password", location)
     return "--store STORE" if may_hold_password else f"--store {shlex.quote(location)}"

@@ -10,6 +10,7 @@ from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
 from fmserve.server.http.awaited import AwaitedJob
+from fmserve.server.http.queries import Unit, asked_for
 from fmserve.server.http.replies import Reply, encode
 from fmserve.server.http.tokens import bears_token
 from fmserve.serving.jobs import Job
@@ -36,13 +37,13 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
         if not bears_token(request.state.exchange.headers, token):
             raise HTTPException(401, "send the admin token as `Authorization: Bearer …`")
 
-    async def open_model(request: Request, model: ModelName = None) -> bool:
+    async def open_model(request: Request, model: ModelName = None, unit: Unit = None) -> bool:
         """Whether the caller is let in only because the model is the demo."""
         try:
             await require_admin(request)
         except HTTPException:
             route = state.data_plane and state.data_plane.routing.routes.get(model or DEFAULT_NAME)
-            if not (route and route.live.model.demo):
+            if not (route and asked_for(route, unit).model.demo):
                 raise
             return True
         return False
@@ -78,11 +79,12 @@ def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable
         top: Annotated[int, Query(ge=1, le=1000)] = 10,
         by: Closeness = "angle",
         model: ModelName = None,
+        unit: Unit = None,
     ) -> Response:
         """A feature's nearest neighbours in V. The demo's need no token."""
 
         def find(routing: Routing, _: Job) -> Reply:
-            deployment = routing.route(model).live
+            deployment = asked_for(routing.route(model), unit)
             if demo_only and not deployment.model.demo:
                 raise UnavailableError("the model changed during this request")
             try:

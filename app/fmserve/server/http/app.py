@@ -34,6 +34,7 @@ def create_app(
         title="fmserve",
         summary="Click probabilities from a factorization machine.",
         version=version("fmserve"),
+        openapi_tags=[{"name": "scoring"}],  # So that /docs opens with /predict.
         docs_url=None,
         redoc_url=None,
     )

@@ -19,7 +19,7 @@ _NOT_IN_A_URL = {
 class AwaitedJob(HttpJob):
     def __init__(self, request: Request) -> None:
         for key, cause in _NOT_IN_A_URL.items():
-            is_allowed = key == "model" and request.method == "GET"  # Such a request has no body.
+            is_allowed = key in ("model", "unit") and request.method == "GET"  # Such a request has no body.
             if key in request.query_params and not is_allowed:
                 raise RequestError(cause, ["query", key], "query")
         super().__init__()

@@ -27,6 +27,7 @@ class ModelInfo(BaseModel):
     link: LinkName
     normalize: bool
     negative_rate: float
+    click_rate: float | None
     demo: bool
     field_count: int
     fields: list[FieldInfo]
@@ -39,6 +40,7 @@ def describe(model: Model) -> ModelInfo:
         for field, value, _ in model.vocabulary.categories():
             if field < len(fields):
                 fields[field].values = [*(fields[field].values or ()), value]
+    click_rate = model.about.get("click_rate")  # A model that was built in Python can have anything there.
     return ModelInfo(
         version=model.version,
         family=model.family.name,
@@ -48,6 +50,7 @@ def describe(model: Model) -> ModelInfo:
         link=model.link,
         normalize=model.normalize,
         negative_rate=model.negative_rate,
+        click_rate=click_rate if isinstance(click_rate, float) and 0 < click_rate < 1 else None,
         demo=model.demo,
         field_count=len(model.vocabulary.fields),
         fields=fields,

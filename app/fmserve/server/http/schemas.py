@@ -38,6 +38,7 @@ class ProblemInfo(BaseModel):
 
 class StoreInfo(BaseModel):
     name: str
+    option: str = Field(description="What names it in a command, in any shell. STORE stands for a URL with a password.")
     reachable: bool
     generation: int = Field(description="Of the last change that this server has read.")
     held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
@@ -59,6 +60,7 @@ class SideInfo(BaseModel):
     version: str
     scores: int = Field(description="How many /predict has given on this server since the trial began here.")
     mean_p_click: float | None
+    unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
 
 
 class TrialInfo(BaseModel):

@@ -8,7 +8,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from fmserve.errors import UnavailableError
 from fmserve.server.http import schemas
+from fmserve.server.http.awaited import to_response
 from fmserve.server.http.json_routes import ERRORS
+from fmserve.server.http.queries import Unit, asked_for
+from fmserve.server.http.replies import error_reply
 from fmserve.server.http.server_info import served_info, server_info
 from fmserve.serving.metrics import Metrics
 from fmserve.serving.state import WorkerState
@@ -17,14 +20,17 @@ from fmserve.serving.state import WorkerState
 def status_routes(state: WorkerState) -> APIRouter:
     router = APIRouter(tags=["status"])
 
-    @router.get("/model", responses={503: ERRORS[503]})
+    @router.get("/model", response_model=schemas.ServedInfo | schemas.ServerInfo, responses={503: ERRORS[503]})
     async def model(
         model: Annotated[str | None, Query(description="The model to describe in full. Without it, `default`.")] = None,
-    ) -> schemas.ServedInfo | schemas.ServerInfo:
+        unit: Unit = None,
+    ) -> schemas.ServerInfo | Response:
         """What is served under each name, the store, the workers, and anything that is wrong with them."""
-        if not model and state.data_plane and state.deployment is None:
+        if state.data_plane is None:
+            return to_response(error_reply(503, {"detail": str(state.no_model()), **server_info(state).model_dump()}))
+        if not model and state.deployment is None:
             return server_info(state)
-        return served_info(state, state.require_deployment(model))
+        return served_info(state, asked_for(state.data_plane.routing.route(model), unit))
 
     @router.get("/health/live")
     async def live() -> schemas.Health:
