@@ -13,7 +13,7 @@ run: $(VENV)/.train
 	@exec "$(BIN)/fmserve" serve $(ARGS)
 
 test: $(VENV)/.dev .venv-clients/installed
-	@scripts/get-programs "$(BIN)" redis-server minio promtool chromium wrk cc curl openssl git docker-compose
+	@scripts/get-programs "$(BIN)" redis-server minio promtool chromium nginx wrk cc curl openssl git docker-compose
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"

@@ -1,61 +1,176 @@
-// The part of a card that shows the server's answer to a question: only the latest, and never an old one as current.
+// The part of a card that shows the server's answer to a question, and never an old one as current.
+//
+// An answer or an error holds only for the question that was asked and for what was served then. If the question
+// changes, it is marked until it is asked again. If what is served changes, it is asked again at once.
 
-import { byId, element, setChildren } from "./dom.js";
+import { byId, element, onClick, setChildren, withProperties } from "./dom.js";
 import { listed } from "./format.js";
+import { writeJson } from "./json.js";
+
+const answers = [];
+const messageByInput = new Map();
+let faultCount = 0;
+let served = null; // The chosen version as /model describes it, or null while that is not known.
+
+function describeServed() {
+  if (!served) return null;
+  const { version: live, trial } = served.models[served.name];
+  return [served.name, served.version, served.catalog?.version, live, trial?.version].join();
+}
+
+export function followServed(model) {
+  served = model;
+  for (const answer of answers) answer.follow();
+}
+
+export function markChangedQuestions() {
+  for (const answer of answers) answer.mark();
+}
 
 export class Answer {
+  #card;
   #node;
   #summary = element("div"); // Read aloud when it changes, unlike the tables.
   #content = element("div");
-  #source = null; // The model's version and perhaps the catalog's, of what is shown.
-  #hint = true;
-  #questions = 0;
+  #shown = null; // The `question` and what was `served` at its asking, and then a `source` or an `error`.
+  #turn = 0;
 
-  constructor(id) {
+  /**
+   * `card.question()` reads the controls, and `card.reply(question)` resolves to `{ source, content }`, where `source`
+   * is the reply that `content` was made from. `card.inputAt(error)` is the input that is at fault, if there is one.
+   * `card.hint()` says what to do before any question, and `card.whyNot()` why this model can be asked none.
+   */
+  constructor(id, card) {
+    this.#card = card;
     this.#node = byId(id);
     this.#summary.role = "status";
     this.#node.append(this.#summary, this.#content);
+    answers.push(this);
   }
 
-  /** `question` resolves to `{ source, content }`, where `source` is the reply that `content` was made from. */
-  async ask(question) {
-    const turn = ++this.#questions;
-    this.#hint = false;
+  /** With `reveal`, which is for a press of the user's, the answer or the input at fault is brought into view. */
+  async ask({ reveal = false } = {}) {
+    const turn = ++this.#turn;
+    const asked = { question: this.#questionText(), served: describeServed() };
     this.#node.ariaBusy = "true";
-    const outcome = await question().catch((error) => ({ error }));
-    if (turn !== this.#questions) return;
-    const { error, source = null, content = [] } = outcome;
-    this.#show(source, error ? [element(`p.notice.${error.tone ?? "bad"}`, error.message)] : [], content);
+    const reply = async () => this.#card.reply(this.#card.question());
+    const { content = [], ...outcome } = await reply().catch((error) => ({ error }));
+    if (turn !== this.#turn) return;
+    this.#show({ ...asked, ...outcome }, content);
+    if (reveal) this.#reveal();
+    if (served && asked.served !== describeServed()) this.follow();
   }
 
-  /** Say what to do, unless there is an answer to show. With `instead`, in place of any answer. */
-  hint(text, { instead = false } = {}) {
-    if (!this.#hint && !instead) return;
-    this.#questions++;
-    this.#hint = true;
-    this.#show(null, [element("p.hint", text)], []);
+  /** Ask again, if it has been asked at all. */
+  update() {
+    if (this.#shown) this.ask();
   }
 
-  /** Mark an answer that came from a model or a catalog that is no longer served. */
-  follow(model) {
-    if (!this.#source) return;
-    const { version, catalog } = this.#source;
-    const oldModel = version !== model.version && `model ${version}`;
-    const oldCatalog = catalog && catalog !== model.catalog?.version && `catalog ${catalog}`;
-    const gone = oldModel || oldCatalog;
-    this.#content.classList.toggle("stale", Boolean(gone));
-    setChildren(this.#summary, gone ? [element("p.notice.warn", `From ${gone}, which is no longer served.`)] : []);
+  follow() {
+    const isAsking = this.#node.ariaBusy === "true";
+    if (!served) this.mark();
+    else if (this.#card.whyNot?.() || !(this.#shown || isAsking)) this.#showHint();
+    else if (this.#shown && !isAsking && (this.#shown.served !== describeServed() || this.#mayPass())) this.ask();
+    else this.mark();
   }
 
-  #show(source, summary, content) {
-    this.#source = source;
+  mark() {
+    if (!this.#shown) return;
+    const { error } = this.#shown;
+    const doubt = this.#doubt();
+    this.#content.classList.toggle("stale", Boolean(doubt));
+    const again = served && onClick(element("button.plain", "Ask again"), () => this.ask({ reveal: true }));
+    const note = element("p.notice.warn", doubt, " ", again);
+    // A message that stands at an input in this very card need not be given twice.
+    const isBeside = this.#node.closest(".card").contains(this.fault?.input ?? null);
+    const failure = error && !isBeside && element("p.notice.bad", error.message);
+    setChildren(this.#summary, [doubt ? note : failure]);
+    showFaults();
+  }
+
+  /** Why what is shown may not be the answer now. */
+  #doubt() {
+    const { question, source } = this.#shown;
+    if (question !== this.#questionText()) return "Changed since it was asked.";
+    if (!source) return null;
+    if (!served) return "This is from before the server stopped answering.";
+    if (source.version !== served.version) return `This is from version ${source.version}, not ${served.version}.`;
+    if (source.catalog && source.catalog !== served.catalog?.version) return `This is from catalog ${source.catalog}.`;
+    return null;
+  }
+
+  /** Whether the error was the server's and not the question's, so that it may be gone by now. */
+  #mayPass() {
+    const { error } = this.#shown;
+    return Boolean(error) && !error.isTyped && !(error.status < 500);
+  }
+
+  #questionText() {
+    try {
+      return writeJson(this.#card.question());
+    } catch (error) {
+      return error.message;
+    }
+  }
+
+  get fault() {
+    const error = this.#shown?.error;
+    const input = error && !this.#doubt() && this.#card.inputAt(error);
+    return input ? { input, text: input.matches("textarea") ? error.message : error.cause } : null;
+  }
+
+  #show(shown, content) {
+    this.#shown = shown;
     this.#node.ariaBusy = "false";
-    this.#content.classList.remove("stale");
-    setChildren(this.#summary, summary);
     this.#content.replaceChildren(...content.filter(Boolean));
+    this.mark();
+  }
+
+  #showHint() {
+    this.#turn++;
+    this.#show(null, []);
+    setChildren(this.#summary, [element("p.hint", this.#card.whyNot?.() || this.#card.hint())]);
+    showFaults();
+  }
+
+  #reveal() {
+    const input = this.fault?.input;
+    const target = input ?? this.#node.closest(".card");
+    const { top } = target.getBoundingClientRect();
+    const isInView = top > byId("top").offsetHeight && top < innerHeight * 0.75;
+    if (!isInView) target.scrollIntoView({ block: input ? "center" : "start" });
+    input?.focus({ preventScroll: true });
   }
 }
 
-export function ignoredNotice({ ignored = [] }) {
-  return ignored.length > 0 && element("p.notice.warn", `Ignored, as the model lacks them: ${listed(ignored)}.`);
+/** Each message goes under its input. One that still holds is left alone, so that it stays selected. */
+function showFaults() {
+  const faults = answers.map((answer) => answer.fault).filter(Boolean);
+  const wanted = new Map(faults.map(({ input, text }) => [input, text]));
+  for (const [input, message] of messageByInput) {
+    if (wanted.get(input) === message.textContent) continue;
+    message.remove();
+    messageByInput.delete(input);
+    input.removeAttribute("aria-invalid");
+    input.removeAttribute("aria-errormessage");
+  }
+  for (const [input, text] of wanted) {
+    if (messageByInput.has(input)) continue;
+    const message = withProperties(element("p.fault", text), { id: `fault-${++faultCount}` });
+    const row = input.closest("label, .controls") ?? input;
+    row.hidden = false; // The filter of fields may have hidden it.
+    row.after(message);
+    messageByInput.set(input, message);
+    input.setAttribute("aria-invalid", "true");
+    input.setAttribute("aria-errormessage", message.id);
+  }
+}
+
+/** What a reply of /explain says that the model could make nothing of. */
+export function warnings({ ignored = [], unseen = [] }) {
+  const values = unseen.map(({ field, value }) => `“${value}” in ${field}`);
+  return [
+    ignored.length > 0 && element("p.notice.warn", `Ignored, as the model lacks them: ${listed(ignored)}.`),
+    unseen.length > 0 && element("p.notice.warn", `The model has not seen ${listed(values)}.`),
+  ];
 }

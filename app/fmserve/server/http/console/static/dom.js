@@ -26,13 +26,30 @@ export function setTexts(textsById) {
   }
 }
 
-/** Likewise for children. Says whether they changed. */
+/** Likewise for each child. */
 export function setChildren(parent, children) {
-  const same = (child, index) => child.isEqualNode(parent.children[index]);
-  if (children.length === parent.children.length && children.every(same)) return false;
-  parent.replaceChildren(...children);
-  return true;
+  const [old, wanted] = [[...parent.children], children.filter(Boolean)];
+  wanted.forEach((child, index) => {
+    if (!old[index]) parent.append(child);
+    else if (!child.isEqualNode(old[index])) old[index].replaceWith(child);
+  });
+  for (const child of old.slice(wanted.length)) child.remove();
 }
+
+export function onClick(button, act) {
+  button.type = "button";
+  button.addEventListener("click", act);
+  return button;
+}
+
+export function onSubmit(form, act) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    act();
+  });
+}
+
+export const rowHeading = (...children) => withProperties(element("th", ...children), { scope: "row" });
 
 /** `headings` maps each column's title to its classes. */
 export function table(className, headings, ...bodies) {

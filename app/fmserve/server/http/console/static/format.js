@@ -15,15 +15,13 @@ export const share = format({ style: "percent", maximumSignificantDigits: 2 });
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const rate = (perSecond) => (perSecond < 100 ? threeDigits(perSecond) : whole(perSecond));
 export const probability = (p) => (p > 0 && p < 1e-4 ? p.toExponential(2) : p.toPrecision(3));
+export const amount = format({ maximumSignificantDigits: 6 });
+export const times = (ratio) => `${twoDigits(ratio)} ×`;
 export const decimal = (x) => withMinus(Math.abs(x) < 1e5 ? plain(x) : x.toExponential(2));
 export const signed = (x) => (Math.abs(x) < 1e5 ? withMinus(withSign(x)) : (x > 0 ? "+" : "") + decimal(x));
 export const clock = (date) => date.toLocaleTimeString("en-GB", { timeStyle: "long" });
 
-/** A field's value as it was sent, or the start of a long one. */
-export function valueText(value) {
-  const text = typeof value === "string" ? value : JSON.stringify(value);
-  return text.length > 80 ? `${text.slice(0, 79)}…` : text;
-}
+export const shortened = (text) => (text.length > 60 ? `${text.slice(0, 59)}…` : text);
 
 export function latency(seconds) {
   return seconds < 1 ? `${twoDigits(seconds * 1000)} ms` : `${twoDigits(seconds)} s`;

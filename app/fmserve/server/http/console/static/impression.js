@@ -1,58 +1,156 @@
-// The form that is made from the model's fields. A model without a vocabulary has only the JSON view.
+// The form. Its one state is a text, which the JSON view shows as it is, and of which the fields are another view.
 
-import { byId, element, setTexts, withProperties } from "./dom.js";
-import { whole } from "./format.js";
+import { markChangedQuestions } from "./answer.js";
+import { Body } from "./body.js";
+import { choose } from "./choice.js";
+import { byId, element, onClick, setChildren, setTexts, withProperties } from "./dom.js";
+import { shortened } from "./format.js";
+import { readValue, valueText } from "./json.js";
+import { recall, remember } from "./memory.js";
 
 const FEW_FIELDS = 12;
 const SHORT_NAME = 22; // A longer name goes above its input, not beside it.
 
-const [asJson, json, filter] = ["as-json", "json", "field-filter"].map(byId);
+const [asJson, json, filter, candidate, adId] = ["as-json", "json", "field-filter", "candidate", "ad-id"].map(byId);
 let model = null;
+let draft = null; // The `text`, the `chosen` candidate, and whether it is shown `asJson`.
+let body = null; // What the text says, unless it has a `fault`.
+let fault = null;
 let inputs = new Map();
-let copied = ""; // What was last put into the JSON view. Edits there last until a field changes.
+let layout = "";
+let catalogAd = null; // The `id` and the `fields` of the last ad that the server has looked up.
 
-const filled = () => [...inputs].map(([name, input]) => [name, input.value]).filter(([, value]) => value !== "");
-const inJsonView = () => asJson.checked || !model.field_count;
-const layoutOf = (served) => JSON.stringify([served?.fields, served?.catalog?.fields]);
+// Fields and row numbers mean nothing to each other's models, so each kind has a draft of its own.
+const draftName = (served) => served && (served.field_count ? "fields" : "pairs");
+const fitsFields = () =>
+  model.field_count > 0 && body !== null && ![body.features, ...body.candidates].some(Array.isArray);
+const inJsonView = () => draft.asJson || !fitsFields();
+const adFields = () => model.catalog?.fields ?? [];
+const knownAdFields = () => (body.ad !== undefined && catalogAd?.id === valueText(body.ad) ? catalogAd.fields : null);
 
-/** The `features` of a request. */
-export function readFeatures() {
-  if (!inJsonView()) return Object.fromEntries(filled());
-  if (!/^\s*[[{]/.test(json.value)) throw new Error("Expected a JSON object of fields, or a list of pairs.");
-  try {
-    // A number keeps its own digits: an id of twenty would otherwise be rounded into another category.
-    return JSON.parse(json.value, (_, value, { source }) => (typeof value === "number" ? JSON.rawJSON(source) : value));
-  } catch (error) {
-    throw new Error(`This is not valid JSON: ${error.message}`);
-  }
+/** Throws if the text cannot be read. */
+export function readBody() {
+  if (fault) throw fault;
+  return body;
 }
 
-/** What was typed, and the focus, outlive a swap in the fields that the new model has too. */
+/** The input that an error of the text's, or of a request made from it, is about. */
+export function inputAt({ isTyped, place = [], status }) {
+  if (inJsonView()) return (isTyped || (status === 422 && ["features", "ad"].includes(place[0]))) && json;
+  return place[0] === "ad" ? adId : place[0] === "features" && inputs.get(place[1]);
+}
+
 export function followModel(served) {
   const before = model;
   model = served;
-  if (layoutOf(before) === layoutOf(model)) return;
-  const example = model.demo ? { ...model.example.features, ...model.example.candidates?.[0] } : {};
-  const values = new Map(before ? filled() : Object.entries(example));
+  if (before?.catalog?.version !== model.catalog?.version) catalogAd = null;
+  if (draftName(before) !== draftName(model)) setDraft(recall(draftName(model)) ?? firstDraft());
+  else draw();
+}
+
+/** Only the demo's example has real values. Its ad comes from the catalog, as that of a ranking does. */
+function firstDraft() {
+  const { features, candidates = [] } = model.demo || !model.field_count ? model.example : {};
+  const [id] = model.catalog ? Object.values(candidates[0] ?? {}) : [];
+  const first = new Body(id ? { features, ads: [id] } : { features, candidates });
+  return { text: first.text, chosen: 0, asJson: false };
+}
+
+function setDraft(changes) {
+  draft = { ...draft, ...changes };
+  try {
+    [body, fault] = [Body.read(draft.text, draft.chosen), null];
+  } catch (error) {
+    [body, fault] = [null, Object.assign(error, { isTyped: true })];
+  }
+  draw();
+}
+
+function edit(changes) {
+  setDraft(changes);
+  remember(draftName(model), draft);
+  markChangedQuestions();
+}
+
+const editBody = ({ text, chosen }) => edit({ text, chosen });
+
+/** A body that names its model is scored by that one. */
+function editText(text, changes) {
+  edit({ text, ...changes });
+  const name = body?.others.model ?? body?.others.models?.[0];
+  if (name && name !== model.name) choose(name);
+}
+
+export function chooseAd(id) {
+  if (body) editBody(body.withAd(id, adFields()));
+}
+
+export function showAdFields(id, fields) {
+  catalogAd = { id: valueText(id), fields };
+  draw();
+}
+
+function draw() {
+  const choices = body?.choices ?? [];
+  setChildren(
+    candidate,
+    choices.map((text, index) => new Option(`${index + 1} of ${choices.length}: ${shortened(text)}`)),
+  );
+  candidate.hidden = choices.length < 2;
+  setValue(candidate, candidate.options[body?.chosen]?.value ?? "");
+  setValue(json, draft.text);
+  asJson.checked = inJsonView();
+  asJson.disabled = !fitsFields();
+  byId("field-view").hidden = inJsonView();
+  json.hidden = !inJsonView();
+  setTexts({ "form-hint": hint() });
+  if (fitsFields()) drawFields();
+}
+
+function setValue(input, text) {
+  if (input.value !== text) input.value = text; // Setting it would move the caret.
+}
+
+function drawFields() {
+  const names = new Set(model.fields.map(({ name }) => name));
+  const isTypedIn = (name) => inputs.get(name) === document.activeElement;
+  const others = [...new Set([...inputs.keys(), ...Object.keys(body.row)])]
+    .filter((name) => !names.has(name) && (Object.hasOwn(body.row, name) || isTypedIn(name)))
+    .map((name) => ({ name, kind: "category" }));
+  const wantedLayout = JSON.stringify([model.fields, adFields(), others]);
+  if (layout !== wantedLayout) layOut(others);
+  layout = wantedLayout;
+
+  const hasAd = body.ad !== undefined;
+  const values = new Map(Object.entries({ ...knownAdFields(), ...body.row }));
+  for (const [name, input] of inputs) {
+    input.readOnly = hasAd && adFields().includes(name) && !Object.hasOwn(body.row, name);
+    const text = valueText(values.get(name));
+    if (valueText(readValue(input.value)) !== text) input.value = text;
+  }
+  setValue(adId, valueText(body.ad));
+  byId("ad-part").hidden = !model.catalog && !hasAd;
+  byId("edit-ad").hidden = !knownAdFields() || !adFields().length;
+}
+
+function layOut(others) {
   const focused = [...inputs].find(([, input]) => input === document.activeElement)?.[0];
   inputs = new Map();
-  const rows = model.fields.map((field, index) => fieldRow(field, index, values.get(field.name) ?? ""));
-  const ofAds = new Set(model.catalog?.fields);
-  const adRows = rows.filter((_, index) => ofAds.has(model.fields[index].name));
-  const otherRows = rows.filter((_, index) => !ofAds.has(model.fields[index].name));
-  const heading = adRows.length ? [element("h3", "The ad (left out when ranking)")] : [];
-  byId("fields").replaceChildren(...otherRows, ...heading, ...adRows);
-  byId("fields").className = model.fields.some(({ name }) => name.length > SHORT_NAME) ? "long-names" : "";
-  if (!model.field_count && before?.field_count !== 0) json.value = copied = JSON.stringify(model.example.features);
-  filter.hidden = rows.length <= FEW_FIELDS;
+  const isOfAds = ({ name }) => adFields().includes(name);
+  byId("own-fields").replaceChildren(...model.fields.filter((field) => !isOfAds(field)).map(fieldRow));
+  byId("ad-fields").replaceChildren(...model.fields.filter(isOfAds).map(fieldRow));
+  byId("other-fields").replaceChildren(...others.map(fieldRow));
+  byId("other-part").hidden = !others.length;
+  byId("fields").className = [...inputs.keys()].some((name) => name.length > SHORT_NAME) ? "long-names" : "";
+  filter.hidden = inputs.size <= FEW_FIELDS;
   if (filter.hidden) filter.value = "";
   applyFilter();
-  showView();
   inputs.get(focused)?.focus();
 }
 
-function fieldRow({ name, kind, values }, index, value) {
-  const input = withProperties(element("input"), { value, placeholder: kind === "category" ? "" : "number" });
+function fieldRow({ name, kind, values }) {
+  const input = withProperties(element("input"), { placeholder: kind === "category" ? "" : "number" });
+  input.addEventListener("input", () => editBody(body.withValue(name, readValue(input.value))));
   inputs.set(name, input);
   const choices =
     values &&
@@ -60,7 +158,7 @@ function fieldRow({ name, kind, values }, index, value) {
       "datalist",
       values.map((choice) => new Option("", choice)),
     );
-  if (choices) input.setAttribute("list", (choices.id = `values-${index}`));
+  if (choices) input.setAttribute("list", (choices.id = `values-${inputs.size}`));
   return element("label", element("span.code", name), input, choices);
 }
 
@@ -69,28 +167,41 @@ function applyFilter() {
   for (const [name, input] of inputs) input.parentElement.hidden = !name.toLowerCase().includes(wanted);
 }
 
-function showView() {
-  byId("as-json-label").hidden = !model.field_count;
-  byId("field-view").hidden = inJsonView();
-  json.hidden = !inJsonView();
-  setTexts({ "form-hint": hint() });
-}
-
 function hint() {
-  if (!model.field_count) return "This model has no vocabulary, so it takes [row, x] pairs. Ctrl+Enter scores.";
-  if (inJsonView()) return "A request’s features: an object of fields, or [name, x] pairs. Ctrl+Enter scores.";
-  const unlisted = model.field_count - model.fields.length;
-  const others = unlisted ? ` or the other ${whole(unlisted)} fields` : "";
-  return `An empty field is missing. For a list of values${others}, use JSON.`;
+  const form = model.example.features?.[0]?.length === 3 ? "[field, row, x]" : "[row, x] pairs";
+  if (!model.field_count) return `This model has no vocabulary, so it takes ${form}. Ctrl+Enter scores.`;
+  if (!inJsonView())
+    return 'An empty field is missing, and ["a", "b"] is a list. A request or CSV can be pasted anywhere.';
+  const why = fitsFields()
+    ? ""
+    : fault
+      ? " The fields return once this can be read."
+      : " Pairs cannot be shown as fields.";
+  return `A body for /predict, its features alone, or a CSV header and rows. Ctrl+Enter scores.${why}`;
 }
 
-asJson.addEventListener("change", () => {
-  const text = JSON.stringify(Object.fromEntries(filled()), null, 2);
-  if (text !== copied) json.value = copied = text;
-  showView();
-});
+asJson.addEventListener("change", () => edit({ asJson: asJson.checked }));
+json.addEventListener("input", () => editText(json.value, { asJson: true }));
 json.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) json.form.requestSubmit();
+});
+byId("field-view").addEventListener("paste", (event) => {
+  const text = event.clipboardData.getData("text");
+  if (!/^\s*\{|\S[^\n]*\n\s*\S/.test(text)) return;
+  event.preventDefault();
+  event.target.blur();
+  editText(text, { chosen: 0 });
+  json.form.requestSubmit();
+});
+candidate.addEventListener("change", () => {
+  edit({ chosen: candidate.selectedIndex });
+  json.form.requestSubmit();
+});
+adId.addEventListener("input", () => chooseAd(adId.value));
+onClick(byId("edit-ad"), () => {
+  const used = Object.entries(knownAdFields()).filter(([name]) => adFields().includes(name));
+  editBody(body.withAdFields(Object.fromEntries(used)));
+  inputs.get(adFields()[0])?.focus();
 });
 filter.addEventListener("input", applyFilter);
 filter.addEventListener("keydown", (event) => {
@@ -98,7 +209,4 @@ filter.addEventListener("keydown", (event) => {
   event.preventDefault();
   [...inputs.values()].find((input) => !input.parentElement.hidden)?.focus();
 });
-byId("clear").addEventListener("click", () => {
-  for (const input of inJsonView() ? [json] : inputs.values()) input.value = "";
-  copied = "";
-});
+onClick(byId("clear"), () => edit({ text: "", chosen: 0 }));

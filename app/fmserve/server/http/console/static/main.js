@@ -1,49 +1,81 @@
 // Polls the server while the page is in view, and tells each card what is served.
 
-import { getMetrics, getModel } from "./api.js";
-import { byId } from "./dom.js";
+import { followServed } from "./answer.js";
+import { getMetrics, getModel, tokens } from "./api.js";
+import { followModels, onChoice } from "./choice.js";
+import { concernsOf } from "./concerns.js";
+import { byId, onClick, onSubmit } from "./dom.js";
 import * as impression from "./impression.js";
 import * as neighbours from "./neighbours.js";
 import * as ranking from "./ranking.js";
 import * as scoring from "./scoring.js";
 import { Scrape } from "./scrape.js";
 import { showSilence, showStatus } from "./status.js";
-import { showTraffic } from "./traffic.js";
+import { addScrape, recentCounts, showTraffic } from "./traffic.js";
+import { showVersions } from "./versions.js";
 
 const POLL_MS = 2_000;
 
+let scrape = null;
 let hadModel = false;
+let lastLook = Promise.resolve();
 
-async function poll() {
-  let served, scrape;
+/** Looks take turns, so that an earlier reply is never shown after a later one. */
+const look = (options) => (lastLook = lastLook.then(() => readAndShow(options)).catch(reportError));
+
+/** A look between two polls takes no scrape, since a rate over a moment would be noise. */
+async function readAndShow({ isPoll }) {
+  let info, choice, model;
   try {
     // One after the other, so that a busy event loop answers its callers in between.
-    served = await getModel();
-    scrape = Scrape.parse(await getMetrics());
+    info = await getModel();
+    choice = followModels(info.models);
+    const isDescribed = choice?.name === info.name && choice?.version === info.version;
+    model = choice && (isDescribed ? info : await getModel(choice.keys));
+    if (isPoll || !scrape) addScrape((scrape = Scrape.parse(await getMetrics())));
   } catch (error) {
-    showSilence(error.message);
-    showTraffic(null);
+    addScrape((scrape = null));
+    showSilence(error, tokens.server !== "");
+    showTraffic();
+    followServed(null);
     return;
   }
-  showStatus(served, scrape);
-  showTraffic(scrape);
-  byId("bench").hidden = !served.model;
-  if (!served.model) return;
-  for (const card of [impression, scoring, ranking, neighbours]) card.followModel(served.model);
-  if (!hadModel && served.model.demo) showExample(served.model);
-  hadModel = true;
+  showTraffic(choice);
+  showStatus(concernsOf(info, scrape.total("fmserve_ready") > 0, recentCounts()), model, scrape);
+  showVersions(info, choice);
+  byId("traffic").hidden = false;
+  byId("bench").hidden = !model;
+  if (model) for (const card of [impression, scoring, ranking, neighbours]) card.followModel(model, choice);
+  followServed(model);
+  if (model?.demo && !hadModel) showExample(model);
+  hadModel ||= Boolean(model);
 }
 
-/** Only for the demo: elsewhere, opening the console must add nothing to the counts of scores and missing values. */
+/** Only for the demo: elsewhere, opening the console must add nothing to the counts of requests and values. */
 function showExample(model) {
-  scoring.score();
-  if (model.catalog) ranking.rank();
-  const [first] = Object.entries(model.example.features);
-  if (model.factors && model.field_count && first) neighbours.findNeighbours(first.join("="));
+  scoring.answer.ask();
+  if (model.catalog) ranking.answer.ask();
+  neighbours.find();
 }
+
+/** The two cards answer for one impression, so either button brings both up to date. */
+function askAbout(asked, other) {
+  other.answer.update();
+  asked.answer.ask({ reveal: true });
+}
+
+onSubmit(byId("impression"), () => askAbout(scoring, ranking));
+onClick(byId("rank"), () => askAbout(ranking, scoring));
+onChoice(() => look({ isPoll: false }));
+onSubmit(byId("enter"), () => {
+  tokens.server = byId("server-token").value.trim();
+  byId("enter").reset();
+  for (const link of document.querySelectorAll("nav .raw")) link.hidden = true; // A link cannot send a token.
+  look({ isPoll: false });
+});
 
 for (;;) {
-  await poll().catch(reportError);
+  await look({ isPoll: true });
   await new Promise((resume) => setTimeout(resume, POLL_MS));
   if (document.hidden) {
     await new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));

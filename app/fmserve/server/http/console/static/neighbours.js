@@ -1,29 +1,37 @@
 // A feature's nearest neighbours in V, and the admin token that any model but the demo needs for them.
 
-import { Answer } from "./answer.js";
-import { getSimilar } from "./api.js";
-import { byId, element, table, withProperties } from "./dom.js";
+import { Answer, markChangedQuestions } from "./answer.js";
+import { getSimilar, tokens } from "./api.js";
+import { byId, element, onClick, onSubmit, rowHeading, table, withProperties } from "./dom.js";
 import { signed } from "./format.js";
+import { recall, remember } from "./memory.js";
 
 const TOP = 6;
 
-const answer = new Answer("neighbours");
 const [form, feature, among, by] = ["similar", "feature", "among", "similar-by"].map(byId);
 const [unlock, tokenInput] = ["unlock", "token"].map(byId);
-let token = ""; // Kept nowhere else, so it is gone with the page.
-let version = null;
+let model = null;
+let choice = null;
 
-export function followModel(model) {
-  if (model.version !== version) fitForm(model);
-  version = model.version;
-  if (model.factors) answer.hint("Name a feature to see those whose vectors are closest to its own.");
-  else answer.hint("This model has no factors (k = 0), so its features have no neighbours.", { instead: true });
-  answer.follow(model);
+function whyNot() {
+  if (model.family === "ffm") return "A field-aware model has no one vector for a feature, so it has no neighbours.";
+  return !model.factors && "This model has no interactions (k = 0), so its features have no neighbours.";
 }
 
-function fitForm({ factors, fields }) {
-  form.hidden = by.hidden = !factors;
-  unlock.hidden ||= !factors;
+export function followModel(served, chosen) {
+  const before = model;
+  [model, choice] = [served, chosen];
+  if (!before) feature.value = recall("feature") ?? exampleFeature();
+  if (before?.version !== model.version) fitForm(model);
+}
+
+function exampleFeature() {
+  return (model.demo && model.field_count && Object.entries(model.example.features)[0]?.join("=")) || "";
+}
+
+function fitForm({ fields }) {
+  form.hidden = by.hidden = Boolean(whyNot());
+  unlock.hidden ||= form.hidden;
   among.hidden = !fields.length;
   feature.placeholder = fields.length ? "field=value" : "row number";
   const names = fields.flatMap(({ name, values }) => (values ?? []).map((value) => `${name}=${value}`));
@@ -33,49 +41,67 @@ function fitForm({ factors, fields }) {
   among.replaceChildren(new Option("in any field", ""), ...options);
 }
 
-export function findNeighbours(name = feature.value) {
-  feature.value = name;
-  if (name) answer.ask(neighbours);
+const answer = new Answer("neighbours", {
+  hint: () => "Name a feature to see those whose vectors are closest to its own.",
+  whyNot,
+  question: () => ({ feature: feature.value, by: by.value, field: among.value }),
+  reply: neighbours,
+  inputAt: ({ status }) => (status === 401 ? tokenInput : status === 422 && feature),
+});
+
+export function find(options) {
+  if (feature.value && !whyNot()) answer.ask(options);
 }
 
-async function neighbours() {
-  const query = { feature: feature.value, top: TOP, by: by.value, ...(among.value && { field: among.value }) };
-  const reply = await getSimilar(query, token).catch(askForToken);
+function findNamed(name) {
+  feature.value = name;
+  remember("feature", name);
+  feature.focus();
+  find();
+}
+
+async function neighbours(question) {
+  const reply = await getSimilar({ ...question, top: TOP, ...choice.keys }).catch(askForToken);
+  unlock.hidden = true;
   const rows = reply.neighbours.map(({ feature: name, angle, dot }) => {
-    const link = withProperties(element("button.plain", name), { title: name });
-    link.addEventListener("click", () => {
-      feature.focus();
-      findNeighbours(name);
-    });
-    const heading = withProperties(element("th", link), { scope: "row" });
-    return element("tr", heading, element("td.number", `${angle.toFixed(0)}°`), element("td.number", signed(dot)));
+    const link = withProperties(
+      onClick(element("button.plain", name), () => findNamed(name)),
+      { title: name },
+    );
+    return element(
+      "tr",
+      rowHeading(link),
+      element("td.number", `${angle.toFixed(0)}°`),
+      element("td.number", signed(dot)),
+    );
   });
   const found = table("features", { feature: "", angle: ".number", dot: ".number" }, element("tbody", rows));
-  return { source: reply, content: [rows.length ? found : element("p.hint", "There is no other feature there.")] };
+  const note = element("p.note", `Closest to ${reply.feature} in `, element("span.code", reply.version), ".");
+  return {
+    source: reply,
+    content: rows.length ? [found, note] : [element("p.hint", "No other feature there has a vector.")],
+  };
 }
 
 function askForToken(error) {
-  if (error.status !== 401) throw error;
-  const wasSent = token !== "";
-  token = "";
-  unlock.hidden = false;
-  tokenInput.focus();
-  if (wasSent) throw new Error("The server refused that token.");
-  const request =
+  unlock.hidden = error.status !== 401;
+  if (unlock.hidden) throw error;
+  const why =
     "Features’ names can hold user ids, so this needs the admin token. It is kept only until you leave the page.";
-  throw Object.assign(new Error(request), { tone: "info" });
+  error.message = error.cause = tokens.admin ? "The server refused that token." : why;
+  tokens.admin = "";
+  throw error;
 }
 
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  findNeighbours();
+feature.addEventListener("input", () => {
+  remember("feature", feature.value);
+  markChangedQuestions();
 });
-unlock.addEventListener("submit", (event) => {
-  event.preventDefault();
-  token = tokenInput.value.trim();
+onSubmit(form, () => find({ reveal: true }));
+onSubmit(unlock, () => {
+  tokens.admin = tokenInput.value.trim();
   unlock.reset();
-  unlock.hidden = true;
   feature.focus();
-  findNeighbours();
+  find({ reveal: true });
 });
-for (const choice of [among, by]) choice.addEventListener("change", () => findNeighbours());
+for (const select of [among, by]) select.addEventListener("change", () => find());

@@ -1,64 +1,77 @@
 // The catalog's best ads for the form's impression.
 
-import { Answer, ignoredNotice } from "./answer.js";
+import { Answer, warnings } from "./answer.js";
 import { post } from "./api.js";
 import { percent } from "./charts.js";
-import { byId, element, styled, table, withProperties } from "./dom.js";
-import { counted, listed, probability, valueText } from "./format.js";
-import { readFeatures } from "./impression.js";
+import { command } from "./commands.js";
+import { byId, element, onClick, rowHeading, styled, table, withProperties } from "./dom.js";
+import { amount, probability } from "./format.js";
+import { chooseAd, inputAt, readBody } from "./impression.js";
+import * as scoring from "./scoring.js";
 
 const TOP = 8;
 
-const answer = new Answer("ranking");
 const by = byId("rank-by");
-let catalog = null;
+let model = null;
+let choice = null;
 
-export function followModel(model) {
-  catalog = model.catalog;
-  byId("rank").disabled = !catalog;
-  by.hidden = !catalog?.has_bids;
+export function followModel(served, chosen) {
+  [model, choice] = [served, chosen];
+  byId("rank").disabled = !model.catalog;
+  by.hidden = !model.catalog?.has_bids;
   if (by.hidden) by.value = "p_click";
-  if (catalog) answer.hint("Press Rank ads to search the whole catalog for this impression.");
-  else answer.hint("There is no catalog. Publish one with “fmserve catalog” to rank ads.", { instead: true });
-  answer.follow(model);
 }
 
-export const rank = () => answer.ask(bestAds);
+export const answer = new Answer("ranking", {
+  hint: () => "Press Rank ads to search the whole catalog for this impression.",
+  whyNot() {
+    if (model.catalog) return null;
+    const isOneFile = !model.store.generation;
+    if (isOneFile || model.problems.length) return "There is no catalog to rank.";
+    return ["There is no catalog to rank. To publish one: ", command("catalog ADS --id COLUMN", model.store)];
+  },
+  question: () => ({ features: readBody().context(model.catalog?.fields ?? []), by: by.value }),
+  reply: bestAds,
+  inputAt,
+});
 
-function withoutTheAd(features) {
-  if (Array.isArray(features)) return features;
-  return Object.fromEntries(Object.entries(features).filter(([name]) => !catalog.fields.includes(name)));
-}
-
-async function bestAds() {
-  const features = withoutTheAd(readFeatures());
-  const reply = await post("rank", { features, top: TOP, by: by.value });
-  const largest = Math.max(...reply.p_click);
-  const rows = reply.ads.map((ad, index) =>
-    element(
+async function bestAds({ features, by: order }) {
+  const { keys } = choice;
+  // Only /explain names the values that the model has not seen. A row that it cannot take is ranked all the same.
+  const [reply, { unseen }] = await Promise.all([
+    post("rank", { features, top: TOP, by: order, ...keys }),
+    post("explain", { features, ...keys }).catch(() => ({})),
+  ]);
+  const sortedBy = reply.value ?? reply.p_click;
+  const rows = reply.ads.map((ad, index) => {
+    const figures = [
+      probability(reply.p_click[index]),
+      ...(reply.value ? [amount(reply.bid[index]), probability(reply.value[index])] : []),
+    ];
+    const bar = styled(element("i.bar.lifts"), { width: percent(sortedBy[index] / sortedBy[0] || 0) });
+    return element(
       "tr",
-      withProperties(element("th", ad), { scope: "row", title: ad }),
-      element("td.number", probability(reply.p_click[index])),
-      element(
-        "td",
-        element("div.track", styled(element("i.bar.lifts"), { width: percent(reply.p_click[index] / largest) })),
+      rowHeading(
+        withProperties(
+          onClick(element("button.plain", ad), () => explainAd(ad)),
+          { title: ad },
+        ),
       ),
-    ),
-  );
-  const ads = table("ads", { ad: "", p_click: ".number", "": "" }, element("tbody", rows));
-  return { source: reply, content: [ignoredNotice(reply), ads, element("p.note", `For ${describe(features)}.`)] };
+      figures.map((figure) => element("td.number", figure)),
+      element("td", element("div.track", bar)),
+    );
+  });
+  const headings = { ad: "", p_click: ".number", ...(reply.value && { bid: ".number", value: ".number" }), "": "" };
+  const note = element("p.note", "From ", element("span.code", reply.version), ". Click an ad to explain its score.");
+  return {
+    source: reply,
+    content: [...warnings({ ...reply, unseen }), table("ads", headings, element("tbody", rows)), note],
+  };
 }
 
-/** The form may have been edited since, so the list says whom it is for. */
-function describe(features) {
-  if (Array.isArray(features)) return counted(features.length, "pair");
-  return (
-    listed(
-      Object.entries(features).map(([name, value]) => `${name}=${valueText(value)}`),
-      6,
-    ) || "an empty impression"
-  );
+function explainAd(ad) {
+  chooseAd(ad);
+  scoring.answer.ask({ reveal: true });
 }
 
-byId("rank").addEventListener("click", rank);
-by.addEventListener("change", rank);
+by.addEventListener("change", () => answer.ask());

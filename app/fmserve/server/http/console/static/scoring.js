@@ -1,62 +1,107 @@
 // The score of the form's impression, and its explanation.
 
-import { Answer, ignoredNotice } from "./answer.js";
+import { Answer, warnings } from "./answer.js";
 import { post } from "./api.js";
-import { byId, element, withProperties } from "./dom.js";
-import { decimal, listed, probability, valueText, whole } from "./format.js";
-import { readFeatures } from "./impression.js";
+import { choose } from "./choice.js";
+import { element, onClick, withProperties } from "./dom.js";
+import { decimal, listed, probability, times, whole } from "./format.js";
+import { inputAt, readBody, showAdFields } from "./impression.js";
+import { valueText } from "./json.js";
+import { meanScore } from "./traffic.js";
 import { waterfall } from "./waterfall.js";
 
-const answer = new Answer("explanation");
 let model = null;
+let choice = null;
 
-export function followModel(served) {
-  model = served;
-  answer.hint("Fill in some fields and press Score, to see what lifts the probability of a click and what lowers it.");
-  answer.follow(model);
+export function followModel(served, chosen) {
+  [model, choice] = [served, chosen];
 }
 
-export const score = () => answer.ask(scoreAndExplain);
+export const answer = new Answer("explanation", {
+  hint: () => "Fill in some fields and press Score, to see what lifts the probability of a click and what lowers it.",
+  question() {
+    const { row, ad, others } = readBody();
+    return { request: { features: row, ad }, others };
+  },
+  reply: scoreAndExplain,
+  inputAt,
+});
 
-/** The figure is /predict's, as callers get it. So it is shown even for a row that is too large to explain. */
-async function scoreAndExplain() {
-  const features = readFeatures();
-  const [reply, explanation] = await Promise.all([
-    post("predict", { features }),
-    post("explain", { features }).catch((error) => ({ failure: error.message })),
+/** /explain gives the score of /predict, and adds nothing to the metrics or to a trial's figures. */
+async function explain({ features, ad }, keys) {
+  try {
+    return await post("explain", { features, ad, ...keys });
+  } catch (error) {
+    if (error.status !== 413) throw error;
+    const reply = await post("predict", { features, ads: ad === undefined ? undefined : [ad], ...keys });
+    return { ...reply, p_click: reply.p_click[0], whyUnexplained: error.message };
+  }
+}
+
+async function scoreAndExplain({ request, others }) {
+  const { keys, side, otherSide } = choice;
+  const [reply, otherReply] = await Promise.all([
+    explain(request, keys),
+    otherSide && explain(request, otherSide.keys).catch((error) => ({ error })),
   ]);
-  const swapped = explanation.version !== reply.version && "the model was swapped meanwhile. Score again";
-  const failure = explanation.failure ?? swapped;
-  const [p] = reply.p_click;
+  if (reply.ad) showAdFields(request.ad, reply.ad);
   const figures = element(
     "dl.figures",
-    figure("p_click", withProperties(element("dd.score", probability(p)), { title: p })),
-    !failure && figure("margin", element("dd", decimal(explanation.margin))),
-    figure("model", element("dd.code", reply.version)),
+    figure(
+      "p_click",
+      withProperties(element("dd.score", probability(reply.p_click)), { title: reply.p_click }),
+      byline(reply, keys.unit && side),
+    ),
+    otherSide && otherFigure(otherReply, otherSide),
+    averageFigure(reply.p_click),
   );
-  const causes = failure ? [element("p.notice.warn", `Not explained: ${failure}`)] : describe(explanation, features);
-  return { source: reply, content: [figures, ignoredNotice(reply), ...causes] };
+  const causes = reply.whyUnexplained
+    ? [element("p.notice.warn", `Not explained: ${reply.whyUnexplained}`)]
+    : [waterfall(reply, model.family === "ffm" ? "field" : "row"), ...notes(reply, request)];
+  return { source: reply, content: [figures, ...warnings(reply), ...keyNotices(others), ...causes] };
 }
 
-const figure = (title, value) => element("div", element("dt", title), value);
+const figure = (title, value, ...under) => element("div", element("dt", title), value, element("dd.under", ...under));
+const byline = ({ version }, side) => [side && `${side} `, element("span.code", version)];
 
-function describe(explanation, features) {
-  const sent = new Map(Array.isArray(features) ? [] : Object.entries(features));
-  const isMissing = (field) => !Array.isArray(features) && (sent.get(field) ?? "") === "";
-  const valueOf = (field) => (isMissing(field) ? " (missing)" : sent.has(field) && `=${valueText(sent.get(field))}`);
-  const unseen = explanation.unseen.map(({ field, value }) => `“${valueText(value)}” in ${field}`);
-  const missing = model.fields.map((field) => field.name).filter(isMissing);
-  const among = model.field_count > model.fields.length ? ` among the first ${whole(model.fields.length)} fields` : "";
+function otherFigure(reply, { name, side, version }) {
+  const value = element("dd.other-score", reply.error ? "refused" : probability(reply.p_click));
+  const link = onClick(element("button.plain", byline({ version, ...reply }, side)), () => choose(name, side));
+  return figure("on the other side", value, link);
+}
+
+/** A model that fmserve did not train has no click rate of its own. */
+function averageFigure(p) {
+  const average = model.click_rate ?? meanScore();
+  const what = model.click_rate ? "click rate in training" : "mean of recent scores";
+  return (
+    average > 0 &&
+    figure("beside the average", element("dd.ratio", times(p / average)), `${probability(average)}, the ${what}`)
+  );
+}
+
+/** A pasted body can hold keys that the page does not send. */
+function keyNotices({ model: name, ...others }) {
+  const unused = Object.keys(others).filter((key) => others[key] !== null);
   return [
-    unseen.length > 0 && element("p.notice.warn", `The model has not seen ${listed(unseen)}.`),
-    waterfall(explanation, valueOf),
-    missing.length > 0 && element("p.note", `Missing${among}: ${listed(missing)}.`),
-    model.negative_rate < 1 &&
-      element("p.note", `p_click corrects the margin for a negative rate of ${model.negative_rate}.`),
+    name &&
+      name !== model.name &&
+      element("p.notice.warn", `The body names the model ${valueText(name)}, but ${model.name} scored it.`),
+    unused.length > 0 && element("p.notice", `Not sent: ${listed(unused)}.`),
   ];
 }
 
-byId("impression").addEventListener("submit", (event) => {
-  event.preventDefault();
-  score();
-});
+function notes({ pairs, network, ad, margin }, { features }) {
+  const given = new Map(Object.entries({ ...ad, ...features }));
+  const isMissing = (name) => !Array.isArray(features) && valueText(given.get(name)) === "";
+  const missing = model.fields.map(({ name }) => name).filter(isMissing);
+  const among = model.field_count > model.fields.length ? ` among the first ${whole(model.fields.length)} fields` : "";
+  const isPartOfAnAd = !ad && model.catalog?.fields.some(isMissing) && !model.catalog.fields.every(isMissing);
+  return [
+    !pairs.length && network === null && "No interactions: only the weights count here.",
+    missing.length > 0 && `Missing${among}: ${listed(missing)}.`,
+    isPartOfAnAd && "Best ads scores an ad with all of its fields. Click it there, or give its id, to do so here.",
+    model.negative_rate < 1 &&
+      `p_click corrects the margin, ${decimal(margin)}, for a negative rate of ${model.negative_rate}.`,
+  ].map((text) => text && element("p.note", text));
+}

@@ -43,8 +43,10 @@ export class Scrape {
     return new Scrape(samples);
   }
 
+  /** A label may be given a list of values, of which a sample needs one. */
   select(name, labels = {}) {
-    const matches = (sample) => Object.entries(labels).every(([key, value]) => sample.labels[key] === value);
+    const matches = (sample) =>
+      Object.entries(labels).every(([key, value]) => [value].flat().includes(sample.labels[key]));
     return [...this.samples.values()].filter((sample) => sample.name === name && matches(sample));
   }
 
@@ -52,13 +54,18 @@ export class Scrape {
     return this.select(name, labels).reduce((sum, sample) => sum + sample.value, 0);
   }
 
-  /** Each bucket's bounds and its own count. */
+  /** Each bucket's bounds and its own count, over all series that match. */
   histogram(name, labels) {
-    const edges = this.select(`${name}_bucket`, labels);
+    const countUpTo = new Map();
+    for (const sample of this.select(`${name}_bucket`, labels)) {
+      const edge = Number(sample.labels.le.replace("+Inf", "Infinity"));
+      countUpTo.set(edge, (countUpTo.get(edge) ?? 0) + sample.value);
+    }
+    const edges = [...countUpTo.keys()];
     return edges.map((edge, index) => ({
-      from: Number(edges[index - 1]?.labels.le ?? 0),
-      to: Number(edge.labels.le.replace("+Inf", "Infinity")),
-      count: edge.value - (edges[index - 1]?.value ?? 0),
+      from: edges[index - 1] ?? 0,
+      to: edge,
+      count: countUpTo.get(edge) - (countUpTo.get(edges[index - 1]) ?? 0),
     }));
   }
 }

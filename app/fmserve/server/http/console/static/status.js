@@ -1,83 +1,70 @@
-// What is served, and anything that is wrong with it.
+// The state in the header, the notices under it, and the facts of what is served.
 
 import { byId, element, setChildren, setTexts } from "./dom.js";
-import { clock, counted, duration } from "./format.js";
+import { clock, counted, duration, share, whole } from "./format.js";
 
-const PROBLEM_TITLES = {
-  unreachable: "The store cannot be reached.",
-  empty: "The store has nothing to serve.",
-  model: "The store’s live model was refused.",
-  catalog: "The store’s live catalog was refused.",
-};
+const FAMILIES = { fm: "FM", ffm: "Field-aware FM", network: "Network" };
 
 let heardAt = null;
 
-const notice = (tone, title, ...text) => element(`p.notice.${tone}`, element("strong", title), " ", text);
-const command = (text) => element("code", `fmserve ${text}`);
-
-function showState(tone, state, notices) {
+function showConcerns(concerns) {
+  const { tone, state } = concerns.find((concern) => concern.state) ?? { tone: "good", state: "Serving" };
   setTexts({ state, heard: heardAt ? `as of ${clock(heardAt)}` : "" });
   byId("state").className = tone;
   document.title = `${state} · fmserve`;
-  setChildren(byId("notices"), notices);
+  const notice = ({ tone, title, text }) => element(`p.notice.${tone}`, element("strong", title), " ", text);
+  setChildren(byId("notices"), concerns.map(notice));
 }
 
-export function showSilence(cause) {
-  byId("facts").classList.add("stale");
-  const rest = heardAt ? "What is below is the last that it said. " : "";
-  showState("bad", "No answer", [notice("bad", cause, rest, "The console keeps trying.")]);
-}
-
-export function showStatus({ model, reason }, scrape) {
-  heardAt = new Date();
-  byId("facts").classList.remove("stale");
-  byId("facts").hidden = !model;
-  if (!model) {
-    const isEmpty = scrape.total("fmserve_problem", { kind: "empty" }) > 0;
-    showState("warn", "No model", [notice("warn", "Not scoring:", reason), ...(isEmpty ? [advice()] : [])]);
-    return;
+/** The server did not answer, or wants a token. */
+export function showSilence(error, hasToken) {
+  for (const id of ["models", "facts"]) byId(id).classList.add("stale");
+  byId("enter").hidden = error.status !== 401;
+  if (error.status === 401) {
+    const title = hasToken ? "The server refused that token." : "This server needs its FMSERVE_TOKEN.";
+    showConcerns([{ tone: "info", state: "Locked", title, text: "It is kept only until you leave the page." }]);
+  } else {
+    const text = `${heardAt ? "What is below is the last that it said. " : ""}The console keeps trying.`;
+    showConcerns([{ tone: "bad", state: "No answer", title: error.message, text }]);
   }
-  showFacts(model, scrape);
-  const notices = [...model.problems.map(problemNotice), ...holdNotices(model.store)];
-  if (!scrape.total("fmserve_ready")) showState("warn", "Not ready", notices);
-  else if (model.problems.length) showState("warn", "Serving, with problems", notices);
-  else showState("good", "Serving", notices);
 }
 
-function advice() {
-  const commands = [command("publish MODEL"), " or ", command("demo")];
-  return element("p.notice", "Run ", commands, " on this store, and the model will show here by itself.");
-}
-
-const problemNotice = ({ kind, message }) => notice("warn", PROBLEM_TITLES[kind], message);
-
-function holdNotices({ held, pinned }) {
-  const hold = ["New versions are stored, but do not go live until ", command("activate VERSION"), " is run."];
-  return [
-    held && notice("warn", "A rollback holds the store.", ...hold),
-    pinned && notice("info", `Pinned to ${pinned}.`, "This server does not follow the store’s live model."),
-  ].filter(Boolean);
+export function showStatus(concerns, model, scrape) {
+  heardAt = new Date();
+  for (const id of ["models", "facts"]) byId(id).classList.remove("stale");
+  byId("enter").hidden = true;
+  byId("facts").hidden = !model;
+  showConcerns(concerns);
+  if (model) showFacts(model, scrape);
 }
 
 function showFacts(model, scrape) {
-  const { catalog, store } = model;
-  const corrections = [
+  const { catalog, store, workers, log } = model;
+  const fields = model.field_count ? counted(model.field_count, "field") : "no vocabulary";
+  const link = [
+    model.family === "network" && model.family_title.replace(/^network /, ""),
+    `${model.link} link`,
     model.normalize && "normalised",
     model.negative_rate < 1 && `negative rate ${model.negative_rate}`,
   ];
   setTexts({
     version: model.version,
+    "scores-of": model.version,
     age: `${model.demo ? "demo, " : ""}published ${duration(model.age_seconds)} ago`,
+    family: model.factors ? FAMILIES[model.family] : "Linear",
+    link: link.filter(Boolean).join(", "),
     rows: counted(model.rows, "feature"),
-    shape: `${model.field_count ? counted(model.field_count, "field") : "no vocabulary"}, k = ${model.factors}`,
-    link: model.link,
-    corrections: corrections.filter(Boolean).join(", ") || "no downsampling",
+    shape: `${fields}, ${model.factors ? `k = ${model.factors}` : "no interactions"}`,
     catalog: catalog ? counted(catalog.ads, "ad") + (catalog.has_bids ? " with bids" : "") : "none",
     "catalog-age": catalog ? `${catalog.version}, ${duration(catalog.age_seconds)} ago` : "",
     store: store.name,
-    "store-state": (store.reachable ? "reachable" : "not reachable") + (store.held ? ", held" : ""),
-    workers: String(scrape.total("fmserve_workers")),
+    "store-state": store.reachable ? "reachable" : "not reachable",
+    workers: workers.serving < workers.count ? `${workers.serving} of ${workers.count}` : String(workers.count),
     restarts: counted(scrape.total("fmserve_worker_restarts_total"), "restart"),
+    log: log ? `${whole(log.written)} written` : "off",
+    "log-state": log
+      ? `${whole(log.dropped)} dropped. Keeps ${share(log.share)} in ${log.folder}`
+      : "see serve --log-dir",
   });
   byId("age").title = model.published_at;
 }

@@ -1,25 +1,30 @@
-// An explanation as a chart: from the bias, through each weight and each pair, to the margin.
+// An explanation as a chart: from the bias, through each weight, each pair and any network, to the margin.
 
 import { percent } from "./charts.js";
-import { element, styled, table, withProperties } from "./dom.js";
-import { counted, decimal, signed } from "./format.js";
+import { element, onClick, rowHeading, styled, table, withProperties } from "./dom.js";
+import { counted, decimal, shortened, signed } from "./format.js";
 
 const FIRST_SHOWN = { weight: 6, pair: 9 };
 const MORE_SHOWN = 50;
 
-/** `valueOf` gives the text of the value that was sent for a field. */
-export function waterfall(explanation, valueOf) {
+/** `numbered` is what a number stands for in a model without a vocabulary: "row" or "field". */
+export function waterfall(explanation, numbered) {
   const unseen = new Set(explanation.unseen.map(({ field }) => field));
-  const named = (field) => (typeof field === "number" ? `row ${field}` : field);
+  function named(field, value) {
+    if (typeof field === "number")
+      return element("span.feature", `${numbered} ${field}`, element("span.quiet", ` (${value})`));
+    if (!value) return element("span.feature.quiet", `${field} missing`);
+    return element("span.feature", element("span.quiet", `${field}=`), value);
+  }
   const flag = (...fields) => fields.some((field) => unseen.has(field)) && element("span.flag", "unseen");
   const terms = {
-    weight: explanation.fields.map(({ field, weight }) => ({
+    weight: explanation.fields.map(({ field, weight, values }) => ({
       amount: weight,
-      label: () => [flag(field), named(field), element("span.quiet", valueOf(field))],
+      label: () => [flag(field), named(field, shortened(values.join(", ")))],
     })),
-    pair: explanation.pairs.map(({ fields: [one, other], interaction }) => ({
+    pair: explanation.pairs.map(({ fields: [one, other], values, interaction }) => ({
       amount: interaction,
-      label: () => [flag(one, other), named(one), element("span.quiet", " × "), named(other)],
+      label: () => [flag(one, other), named(one, values[0]), " × ", named(other, values[1])],
     })),
   };
   const chart = element("div");
@@ -40,16 +45,18 @@ const total = (terms) => terms.reduce((sum, term) => sum + term.amount, 0);
 /** The largest terms, and one for all the others, so that the steps always add up to the margin. */
 function folded(terms, kind, most, showMore) {
   if (terms.length <= most + 1) return terms;
-  const button = element("button.plain", counted(terms.length - most, `smaller ${kind}`));
-  button.addEventListener("click", () => showMore(kind));
+  const button = onClick(element("button.plain", counted(terms.length - most, `smaller ${kind}`)), () =>
+    showMore(kind),
+  );
   return [...terms.slice(0, most), { amount: total(terms.slice(most)), label: () => [button] }];
 }
 
-function drawTable({ bias, margin }, terms, shown, showMore) {
+function drawTable({ bias, network, margin }, terms, shown, showMore) {
   let reached = bias;
   const step = (term) => ({ ...term, from: reached, to: (reached += term.amount) });
   const [weights, pairs] = ["weight", "pair"].map((kind) => folded(terms[kind], kind, shown[kind], showMore).map(step));
-  const ends = [bias, ...[...weights, ...pairs].map(({ to }) => to)];
+  const layers = network !== null && step({ amount: network, label: () => ["Network"] });
+  const ends = [bias, margin, ...[...weights, ...pairs].map(({ to }) => to)];
   const [least, most] = [Math.min(...ends), Math.max(...ends)];
   const place = (x) => (most > least ? (x - least) / (most - least) : 0.5);
 
@@ -58,10 +65,8 @@ function drawTable({ bias, margin }, terms, shown, showMore) {
       left: percent(place(Math.min(from, to))),
       width: percent(Math.abs(place(to) - place(from))),
     });
-  const row = (shape, label, figure, ...marks) => {
-    const heading = withProperties(element("th", label), { scope: "row" });
-    return element(shape, heading, element("td.number", figure), element("td", element("div.track", marks)));
-  };
+  const row = (shape, label, figure, ...marks) =>
+    element(shape, rowHeading(label), element("td.number", figure), element("td", element("div.track", marks)));
   const stepRow = ({ label, amount, from, to }) =>
     row(
       "tr.step",
@@ -85,6 +90,7 @@ function drawTable({ bias, margin }, terms, shown, showMore) {
     end("Bias", bias),
     group("weight", "Weights", weights),
     group("pair", "Pairs", pairs),
+    layers && element("tbody.network", stepRow(layers)),
     end("Margin", margin),
   );
 }

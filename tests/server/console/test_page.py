@@ -1,0 +1,143 @@
+"""The real demo's console and /docs, as a company would run them: with a token, behind a proxy's path prefix."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from fmserve import Model
+from tests.server.console.browser import TOKEN, shown
+from tests.server.console.nginx import behind_nginx
+from tests.servers import Server
+from tests.support import run_fmserve
+
+CONTEXT = {"occupation": "student", "city": "Shanghai"}
+DISNEY = {"ad": "disney", "category": "entertainment", "size": "300x250"}
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    run_fmserve("demo", "--store", store := tmp_path_factory.mktemp("store"))
+    return store
+
+
+@pytest.fixture(scope="module")
+def server(page, store):
+    with Server(store, token=TOKEN) as server:
+        server.client.headers.update({b"Authorization": f"Bearer {TOKEN}".encode()})
+        yield server
+
+
+@pytest.fixture(scope="module")
+def url(server, tmp_path_factory):
+    with behind_nginx(server.url, "/ads/ctr/", tmp_path_factory.mktemp("nginx")) as url:
+        yield url
+
+
+def enter(console, token=TOKEN):
+    console.at("#server-token").fill(token)
+    console.at("#server-token").press("Enter")
+    return console
+
+
+@pytest.fixture
+def console(url, visit):
+    console = enter(visit(url))
+    expect(console.at(".waterfall, .ads, .features")).to_have_count(3)
+    return console
+
+
+def test_the_page_may_load_only_its_own_files(server):
+    reply = server.get("/")
+    policy = dict(rule.split(" ", 1) for rule in reply.headers["content-security-policy"].split("; "))
+    assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
+    assert set(policy.values()) == {"'none'", "'self'", "'script'"}
+    assert server.get("/console/main.js").headers["content-type"].startswith("text/javascript")
+    assert server.get("/console/__init__.py").status_code == 404
+    assert "/" not in server.get("/openapi.json").json()["paths"]
+
+
+def test_it_asks_for_the_servers_token_and_stores_it_nowhere(url, visit):
+    console = visit(url)
+    console.expect_state("Locked", "This server needs its FMSERVE_TOKEN.")
+    expect(console.at("#bench")).to_be_hidden()
+    enter(console, "wrong").expect_state("Locked", "The server refused that token.")
+    enter(console).expect_state("Serving")
+    expect(console.at("#enter")).to_be_hidden()
+    console.score(city="Beijing")
+    stored = console.page.evaluate("JSON.stringify([sessionStorage, localStorage, document.cookie])")
+    assert ("Beijing" in stored, TOKEN in stored) == (True, False)
+
+
+def test_the_demo_gives_one_probability_for_the_student_and_disney(console, store):
+    model = Model.load(store)
+    console.expect_score(model, CONTEXT | DISNEY)
+    p = model.predict(CONTEXT | DISNEY)[0]
+    assert console.rows(".ads tbody tr")[0] == ("disney", float(shown(p)))
+    for name, value in DISNEY.items():
+        expect(console.field(name)).to_have_value(value)
+        expect(console.field(name)).not_to_be_editable()
+    average = model.about["click_rate"]
+    expect(console.at("dd.ratio")).to_have_text(f"{p / average:.2g} ×")
+    expect(console.at("dd.ratio + dd")).to_contain_text(shown(average))
+
+    ad, p = console.rows(".ads tbody tr")[3]
+    console.at(".ads").get_by_role("button", name=ad).click()
+    expect(console.at("dd.score")).to_have_text(shown(p))
+    expect(console.field("ad")).to_have_value(ad)
+
+    console.at("#ad-id").fill("disney")
+    console.score()
+    console.expect_score(model, CONTEXT | DISNEY)
+    console.at("#edit-ad").click()
+    console.score(category="")
+    console.expect_score(model, CONTEXT | DISNEY | {"category": None})
+    expect(console.at("#explanation")).to_contain_text("Best ads scores an ad with all of its fields.")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("disney", "ad=disney "), ("city=shanghai", "city=Shanghai "), ("age=21", "age=[")]
+)
+def test_a_feature_is_found_as_people_type_it(console, typed, meant):
+    console.find("ad=loans")
+    expect(console.at("#neighbours")).to_contain_text("Closest to ad=loans")
+    console.find(typed)
+    expect(console.at("#neighbours")).to_contain_text(f"Closest to {meant}")
+    expect(console.at(".features tbody tr")).to_have_count(6)
+    console.find("dinsey")
+    expect(console.at("#similar + .fault")).to_contain_text("Did you mean 'ad=disney'")
+
+
+def test_docs_runs_its_example_and_what_was_typed_outlasts_the_visit(console, store):
+    console.field("device").fill("phone")
+    console.at("#feature").fill("ad=loans")
+    console.page.get_by_role("link", name="API").click()
+    console.page.get_by_label("Token").fill(TOKEN)
+    console.page.keyboard.press("Enter")
+    route = console.at(".opblock-post", has=console.at('[data-path="/predict"]'))
+    route.locator(".opblock-summary-control").click()
+    route.get_by_role("button", name="Execute").click()
+    expect(route.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
+    reply = json.loads(route.locator(".live-responses-table .highlight-code pre").text_content())
+    model = Model.load(store)
+    assert reply["p_click"] == pytest.approx(model.predict(model.example["features"], model.example["candidates"]))
+
+    while "/docs" in console.page.url:
+        console.page.go_back()
+    console.page.reload()
+    enter(console).expect_score(model, CONTEXT | DISNEY | {"device": "phone"})
+    expect(console.field("device")).to_have_value("phone")
+    expect(console.at("#feature")).to_have_value("ad=loans")
+
+
+def test_it_fits_every_width_in_light_and_dark_with_the_status_in_view(console):
+    for scheme, ground, ink in (("dark", "16, 19, 23", "227, 231, 237"), ("light", "243, 244, 246", "26, 31, 39")):
+        console.page.emulate_media(color_scheme=scheme)
+        expect(console.at("body")).to_have_css("background-color", f"rgb({ground})")
+        expect(console.at("body")).to_have_css("color", f"rgb({ink})")
+    for width in (320, 740, 900, 1160):
+        console.page.set_viewport_size({"width": width, "height": 500})
+        assert not console.overflows(), width
+        console.at(".features").scroll_into_view_if_needed()
+        expect(console.at("#facts")).not_to_be_in_viewport()
+        expect(console.at("#state")).to_be_in_viewport()
