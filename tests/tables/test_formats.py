@@ -70,6 +70,13 @@ def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
     assert read(save(pack(content.encode() if isinstance(content, str) else content))) == ROWS
 
 
+def test_a_padded_title_is_no_row_under_given_columns_but_a_sparse_row_is(save):
+    with pytest.raises(InputError, match="line 1 seems to be a title"):
+        read(save(b"Clicks in May,\nAd,Site\na,b\n"), ["ad", "site"])
+    assert len(read(save(b"x,\na,b\n"), ["ad", "site"])) == 2
+    assert read(save(b",ad\n0,a\n")) == [{"Unnamed: 0": "0", "ad": "a"}]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -77,6 +84,8 @@ def test_every_way_of_saving_gives_the_same_exact_texts(save, way, pack):
         (CLEAN + "\n1,a\n", "line 5: 2 cells, but line 1 has 3"),
         ('a,b\n"x\ny",1\n  \n1,2,3\n4,5\n', "line 5: 3 cells"),
         ("Clicks in May\n" + CLEAN, "line 2: .*line 1 is a title"),
+        ("Clicks in May,,\n,,\n" + CLEAN, "line 1 seems to be a title"),
+        (";Clicks in May;\nSaved;today;\n" + CLEAN.replace(",", ";"), "line 1 seems to be a title"),
         ('a,b\n1,"x\n2,y\n3,z\n', "line 2: a quote opens in column 'b'"),
         ('a,b\n1,"x\n2,y', "line 2: a quote opens in column 'b'"),
         ('a,b\n1,"x\n2,y"\n3,z\n', "line 2: a quote opens in column 'b'"),

@@ -7,9 +7,10 @@ import numpy as np
 
 from fmserve.errors import listed
 from fmserve.models.model import Model
-from fmserve.tables import Source
+from fmserve.tables import Source, Table
 from fmserve.training.evaluation import find_outcome_columns, score_log
 from fmserve.training.metrics import Probabilities, calibration, click_noise, excess_loss, log_loss
+from fmserve.training.options import matches
 from fmserve.training.outcomes import Outcomes, check_negative_rate
 from fmserve.training.scoring import LogScorer, open_log
 
@@ -39,7 +40,8 @@ def objection(
     table = open_log(logs, columns, *models)
     scorers = [LogScorer(model, table) for model in models]
     # A live model that is denied some of its fields would lose to a worse one that does not need them.
-    if lacking := [field for field in scorers[-1].lacking() if field not in scorers[0].lacking()]:
+    denied = [field for field in scorers[-1].lacking() if field not in scorers[0].lacking()]
+    if live and (lacking := [field for field in denied if not _is_no_longer_sent(field, table, new, live)]):
         return f"{table.path} lacks the live model's fields {listed(lacking)}, so the two cannot be compared fairly"
     outcomes, (p, *live_p) = score_log(table, find_outcome_columns(table, models, label), scorers)
     outcomes = outcomes._replace(negative_rate=negative_rate)
@@ -62,6 +64,12 @@ def objection(
             f"give --gate-negative-rate {new.negative_rate:g}"
         )
     return reason
+
+
+def _is_no_longer_sent(field: str, table: Table, new: Model, live: Model) -> bool:
+    """A joined log has all that callers send, and a warm start forgets a field only after many logs without it."""
+    is_forgotten = new.about.get("init") == live.version and not matches(field, new.about.get("ignore", ()))
+    return is_forgotten or "_p_click" in table.columns
 
 
 def _worse_loss(p: Probabilities, rival: Probabilities, outcomes: Outcomes, whose: str) -> str | None:

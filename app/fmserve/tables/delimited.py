@@ -4,6 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from fmserve.tables.rows import TableRows
 from fmserve.tables.table import MAX_COLUMNS, Table, refuse_repeated_names
 
 BLOCK_BYTES = 4 << 20
+_MOST_TITLE_LINES = 10
 _SEPARATORS = ",\t;|\x01"
 _OFTEN_UNQUOTED = "\t\x01"  # Hive, MySQL and most hand-written loggers quote nothing between these.
 _EXCEL_SEPARATOR = re.compile(rf'"?sep=([{_SEPARATORS}])"?[ {_SEPARATORS}]*', re.IGNORECASE)
@@ -47,6 +49,23 @@ class DelimitedTable(Table):
         if len(cells) > MAX_COLUMNS:
             raise InputError(f"{path}, line {line}: more than the limit of {MAX_COLUMNS:,} columns")
         self._name_columns(cells, columns, usual_columns)
+        self._refuse_padded_title(cells, [text for _, text in islice(filled, _MOST_TITLE_LINES)])
+
+    def _refuse_padded_title(self, cells: list[str], later_lines: list[str]) -> None:
+        """A spreadsheet gives a title's row the table's width. Its one cell then stands above a full row of names."""
+        if len(cells) < 2 or sum(bool(cell.strip()) for cell in cells) != 1:
+            return
+        for text in later_lines:
+            below = [cell.strip(' "') for cell in text.split(self._separator)]
+            if self._has_header:
+                is_header = len(below) == len(cells) and all(re.search(r"[^\W\d]", cell) for cell in below)
+            else:
+                is_header = [cell.casefold() for cell in below] == [name.casefold() for name in self.columns]
+            if is_header:
+                raise InputError(
+                    f"{self.path}: line {self._first_line} seems to be a title, since it has one cell. "
+                    "Remove all that is above the header, or give each column a name"
+                )
 
     def _name_columns(
         self, cells: list[str], columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]
@@ -144,7 +163,7 @@ class DelimitedTable(Table):
         if line < self._first_line or not row.text.strip(" \t" + self._separator):
             return
         cause = f"{row.actual_columns} cells, but line {self._first_line} has {row.expected_columns}"
-        if line <= self._first_line + 10 and row.actual_columns > row.expected_columns:
+        if line <= self._first_line + _MOST_TITLE_LINES and row.actual_columns > row.expected_columns:
             cause += f". If line {self._first_line} is a title, remove all that is above the header"
         raise InputError(f"{self.path}, line {line}: {cause}")
 

@@ -24,6 +24,7 @@ class Categorical:
 class Numeric:
     name: str
     numbers: NDArray[np.float64]  # NaN means missing.
+    starts: NDArray[np.int64] | None = None  # As for categories, if some row has several numbers.
 
 
 Column = Categorical | Numeric

@@ -49,13 +49,15 @@ def _encode_categories(
 ) -> Encoded:
     values, total = from_texts(column.values), impressions.sum()
     counts = np.bincount(column.codes, for_each_value(impressions, column.starts), len(values))
-    found = pc.index_in(values, known.texts).fill_null(len(known.texts)).to_numpy()
-    old_rows = np.append(known.rows, ABSENT)[found]
-    is_missing = np.where(old_rows == ABSENT, means_missing(column.values), old_rows == known.missing_row)
-    is_known, is_unknown = (old_rows != ABSENT) & ~is_missing, (old_rows == ABSENT) & ~is_missing
     least = 3 if total < 1_000_000 else 10
+    found = pc.index_in(values, known.texts).fill_null(len(known.texts)).to_numpy()
+    is_first, known_counts = known.is_first_of_row(), np.bincount(found, counts, len(known.texts) + 1)[:-1]
+    is_old_value = (known.rows != known.missing_row) & ~_is_value_of_its_own(known, is_first, known_counts, least)
+    old_rows = np.append(np.where(is_old_value, known.rows, ABSENT), ABSENT)[found]
+    is_known = old_rows != ABSENT
+    is_missing = ~is_known & means_missing(column.values)
+    is_unknown = ~is_known & ~is_missing
     is_new, is_rare = is_unknown & (counts >= least), is_unknown & (counts < least)
-    is_old_value = known.rows != known.missing_row
     kept = np.union1d(known.rows[is_old_value & known.is_remembered], old_rows[is_known])
     new, rare, missing = int(is_new.sum()), int(is_rare.sum()), int(counts[is_missing].sum())
     if not len(kept):
@@ -70,13 +72,18 @@ def _encode_categories(
     rows = np.where(is_missing, rare_row + 1, rare_row)
     rows[is_known] = first_row + np.searchsorted(kept, old_rows[is_known])
     rows[is_new] = np.arange(first_row + len(kept), rare_row)
-    is_kept = np.isin(known.rows, kept)
+    is_kept, moved_rows = is_old_value & np.isin(known.rows, kept), first_row + np.searchsorted(kept, known.rows)
     texts, text_rows = with_spellings(
-        to_texts(pa.concat_arrays([known.texts.filter(is_kept), values.filter(is_new)])),
-        np.append(first_row + np.searchsorted(kept, known.rows[is_kept]), rows[is_new]),
+        to_texts(pa.concat_arrays([known.texts.filter(is_kept & is_first), values.filter(is_new)])),
+        np.append(moved_rows[is_kept & is_first], rows[is_new]),
         rare_row + 1,
         column.values,
     )
+    if (is_spelling := is_kept & ~is_first).any():  # Requests may have come to rely on these.
+        made, earlier = from_texts(texts), known.texts.filter(is_spelling)
+        is_other = ~np.asarray(pc.is_in(made, earlier))
+        texts = to_texts(pa.concat_arrays([made.filter(is_other), earlier]))
+        text_rows = np.append(text_rows[is_other], moved_rows[is_spelling]).astype(np.int32)
 
     summary = f"{'lists of ' if column.starts is not None else ''}categories: {len(kept) + new:,}"
     if known is not NO_CATEGORIES:
@@ -94,6 +101,21 @@ def _encode_categories(
     )
 
 
+def _is_value_of_its_own(
+    known: KnownCategories, is_first: NDArray[np.bool_], counts: NDArray[np.float64], least: int
+) -> NDArray[np.bool_]:
+    """Which known texts were only another value's spelling, and are now common beside it, as version 1.10 beside 1.1.
+
+    Unlike values that an imported vocabulary gave one row go on sharing it.
+    """
+    is_beside = ~is_first & (counts >= least) & np.isin(known.rows, known.rows[is_first & (counts > 0)])
+    if not is_beside.any():
+        return np.asarray(is_beside)
+    is_owner = is_first & np.isin(known.rows, known.rows[is_beside])
+    spellings, _ = with_spellings(to_texts(known.texts.filter(is_owner)), known.rows[is_owner])
+    return np.asarray(is_beside & np.asarray(pc.is_in(known.texts, from_texts(spellings))))
+
+
 def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
     """A few values, as a request must send them."""
     candidates = np.flatnonzero(counts)
@@ -105,7 +127,8 @@ def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
 def _encode_numbers(
     column: Numeric, impressions: NDArray[np.float64], first_row: int, known: KnownBuckets | None
 ) -> Encoded:
-    is_missing = np.isnan(column.numbers)
+    is_missing, total = np.isnan(column.numbers), impressions.sum()
+    impressions = for_each_value(impressions, column.starts)
     ordered = np.sort(column.numbers[~is_missing])
     if not len(ordered) and not (known and known.is_remembered):
         return Encoded("left out: it is always empty")
@@ -118,11 +141,12 @@ def _encode_numbers(
     features = np.where(is_missing, missing_row, first_row + np.searchsorted(edges, column.numbers, "right"))
     extent = f" from {ordered[0]:g} to {ordered[-1]:g}" if len(ordered) else ""
     return Encoded(
-        f"numbers{extent}, buckets: {len(edges) + 1}"
-        + _missing_share(int(impressions[is_missing].sum()), impressions.sum()),
+        f"{'lists of ' if column.starts is not None else ''}numbers{extent}, buckets: {len(edges) + 1}"
+        + _missing_share(int(impressions[is_missing].sum()), total),
         Buckets(column.name, edges, first_row, missing_row, NUMBER_NULL_MARKERS),
         old_rows,
         features.astype(np.int32),
+        column.starts,
     )
 
 

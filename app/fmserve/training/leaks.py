@@ -44,10 +44,10 @@ def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes) -> str | Non
 
 
 def _ranges(column: Numeric, outcomes: Outcomes) -> NDArray[np.intp]:
-    """Each row's range of numbers. The field's own buckets may straddle the place where clicks part from the rest."""
+    """Each number's range. The field's own buckets may straddle the place where clicks part from the rest."""
     edges = [np.inf]  # Past it lies only NaN.
     for counts in (outcomes.clicks, outcomes.non_clicks):
-        numbers = column.numbers[(counts > 0) & ~np.isnan(column.numbers)]
+        numbers = column.numbers[for_each_value(counts > 0, column.starts) & ~np.isnan(column.numbers)]
         if len(numbers):
             edges.extend(np.quantile(numbers, np.linspace(0, 1, _QUANTILES), method="nearest"))
     # A number that is an edge, as a heap of zeros is, gets a range to itself.

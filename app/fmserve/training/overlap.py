@@ -62,10 +62,11 @@ def _run_hashes(columns: Sequence[Column], outcomes: Outcomes, rows: slice) -> N
 
 
 def _cell_hashes(column: Column, rows: slice) -> NDArray[np.uint64]:
-    """Of a text, its length and its last few bytes are enough. Of a list, its first text."""
+    """Of a text, its length and its last few bytes are enough. Of a list, its first item."""
+    firsts = rows if column.starts is None else column.starts[rows]
     if not isinstance(column, Categorical):
-        return np.nan_to_num(column.numbers[rows]).view(np.uint64)
-    codes = column.codes[rows if column.starts is None else column.starts[rows]]
+        return np.nan_to_num(column.numbers[firsts]).view(np.uint64)
+    codes = column.codes[firsts]
     starts, ends = column.values.offsets[codes], column.values.offsets[codes + 1]
     hashes = (ends - starts).astype(np.uint64)
     for back in range(1, _TEXT_BYTES + 1):

@@ -66,17 +66,20 @@ def prepare_log(
     weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
     others = [name for name in table.columns if name not in (plan.label, weight, impressions)]
     left_out = {name: f"left out: {reason}" for name in others if (reason := plan.why_left_out(name))}
+    notes = []
+    if unfit := [name for name in others if name not in left_out and ("=" in name or not name)]:
+        fault = f"{table.path}: a field's name cannot be empty or hold '=', as {quote(unfit[0])} does. Rename it"
+        if not previous:
+            raise InputError(fault)
+        notes.append(f"{fault} to learn from it.")  # One caller's stray key must not stop the hourly loop.
+        left_out |= dict.fromkeys(unfit, "left out: no field can have this name")
     names = [name for name in others if name not in left_out]
-    if unfit := [name for name in names if "=" in name or not name]:
-        raise InputError(
-            f"{table.path}: a field's name cannot be empty or hold '=', as {quote(unfit[0])} does. Rename it"
-        )
 
     readers = _Readers(table, plan, names, OutcomeReader(plan.label, weight, impressions), previous)
     for batch in table.batches(progress):
         readers.read(batch)
     with faults_in(table.path):
-        notes = [note for screening in readers.screenings if (note := screening.finish())]
+        notes += [note for screening in readers.screenings if (note := screening.finish())]
         outcomes, start = readers.outcomes.finish(), None
         if previous:
             as_sampled = logistic(logit(readers.previous_p.vector()) - math.log(plan.negative_rate))
@@ -91,6 +94,8 @@ def prepare_log(
         if lacking := [name for name in fields if name not in table.columns and not plan.why_left_out(name)]:
             notes.append(f"The log lacks these fields of the model, which fade until it has them: {listed(lacking)}.")
         columns: list[Column] = [readers.columns.pop(0).finish() for _ in names]
+        left_out |= {each.name: "left out: it holds fractions" for each in readers.screenings if each.is_left_out}
+        columns = [column for column in columns if column.name not in left_out]
         columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
         pa.default_memory_pool().release_unused()
         dataset = from_columns(columns, outcomes, plan.trust, start, in_time_order="_time" in table.columns)
@@ -106,7 +111,9 @@ class _Readers:
         self, table: Table, plan: Plan, names: list[str], outcomes: OutcomeReader, previous: Previous | None
     ) -> None:
         settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
-        self.screenings = [Screening(name) for name in names if name not in settled and not plan.is_numeric(name)]
+        self.screenings = [
+            Screening(name, previous is not None) for name in names if name not in settled and not plan.is_numeric(name)
+        ]
         self.columns: list[NumberReader | CategoryReader] = [
             NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
             for name in names

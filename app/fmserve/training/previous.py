@@ -63,6 +63,12 @@ class KnownCategories(NamedTuple):
     missing_row: int
     rare_row: int
 
+    def is_first_of_row(self) -> NDArray[np.bool_]:
+        """Which texts are values as a log had them. A row's other spellings come after that one."""
+        is_first = np.zeros(len(self.rows), bool)
+        is_first[np.unique(self.rows, return_index=True)[1]] = True
+        return is_first
+
 
 class KnownBuckets(NamedTuple):
     edges: NDArray[np.float64]

@@ -20,20 +20,21 @@ MAX_ROW_NUMBER = 1 << 26
 class NumberReader:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._numbers = Growing(np.float64)
+        self._numbers, self._lengths = Growing(np.float64), _ListLengths()
 
     def read(self, batch: TableRows) -> None:
-        texts = batch.texts(self.name)
+        cells, starts = self._lengths.add(*flatten(batch.column(self.name)))
+        texts = to_texts(cells)
         numbers = parse_numbers(texts)
         if (bad := np.flatnonzero(np.isnan(numbers) & ~is_missing_number(texts))).size:
             raise InputError(
-                f"{batch.place(int(bad[0]))}: expected a number such as -1234.5, or an empty cell, "
+                f"{batch.place_of_value(int(bad[0]), starts)}: expected a number such as -1234.5, or an empty cell, "
                 f"in column {quote(self.name)}, not {quote(texts.at(int(bad[0])))}"
             )
         self._numbers.add(numbers)
 
     def finish(self) -> Numeric:
-        return Numeric(self.name, self._numbers.vector())
+        return Numeric(self.name, self._numbers.vector(), self._lengths.starts())
 
 
 class CategoryReader:
@@ -41,8 +42,7 @@ class CategoryReader:
 
     def __init__(self, name: str, separator: str = "") -> None:
         self.name, self._separator = name, separator
-        self._codes = Growing(np.int32)
-        self._lengths: Growing | None = None  # Of each row's list, once there has been one.
+        self._codes, self._lengths = Growing(np.int32), _ListLengths()
         # The merged values and then each later batch's own. Codes from `_merged_codes` on index their concatenation.
         self._values: list[Array] = [pa.array([], TEXT)]
         self._value_count = self._merged_codes = 0
@@ -53,13 +53,7 @@ class CategoryReader:
             cells, piece_starts = flatten(pc.split_pattern(cells, self._separator))
             assert piece_starts is not None
             starts = piece_starts if starts is None else piece_starts[starts]
-        if starts is not None:
-            cells, starts = _one_empty_cell_if_missing(cells, starts)
-            if self._lengths is None:
-                self._lengths = Growing(np.int32)
-                self._lengths.add(np.ones(self._codes.rows, np.int32))
-        if self._lengths is not None:
-            self._lengths.add(np.ones(len(batch)) if starts is None else np.diff(starts))
+        cells, _ = self._lengths.add(cells, starts)
 
         distinct = cells.dictionary_encode()
         self._codes.add(distinct.indices.to_numpy() + self._value_count)
@@ -81,8 +75,32 @@ class CategoryReader:
 
     def finish(self) -> Categorical:
         self._merge()
-        starts = None if self._lengths is None else np.append(0, np.cumsum(self._lengths.vector(), dtype=np.int64))
+        starts = self._lengths.starts()
         return Categorical(self.name, to_texts(self._values[0]), self._codes.vector(), starts, self._separator)
+
+
+class _ListLengths:
+    """How many values each row of a column has. Nothing is kept until some row has several."""
+
+    def __init__(self) -> None:
+        self._row_count = 0
+        self._lengths: Growing | None = None
+
+    def add(self, cells: Array, starts: NDArray[np.int64] | None) -> tuple[Array, NDArray[np.int64] | None]:
+        """Takes what `flatten` gives for a batch, and returns it with at least one cell in each row."""
+        if starts is not None:
+            cells, starts = _one_empty_cell_if_missing(cells, starts)
+        row_count = len(cells) if starts is None else len(starts) - 1
+        if self._lengths is None and len(cells) > row_count:
+            self._lengths = Growing(np.int32)
+            self._lengths.add(np.ones(self._row_count, np.int32))
+        if self._lengths is not None:
+            self._lengths.add(np.ones(row_count) if starts is None else np.diff(starts))
+        self._row_count += row_count
+        return cells, starts
+
+    def starts(self) -> NDArray[np.int64] | None:
+        return None if self._lengths is None else np.append(0, np.cumsum(self._lengths.vector(), dtype=np.int64))
 
 
 def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple[Array, NDArray[np.int64]]:

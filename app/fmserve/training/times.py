@@ -65,7 +65,7 @@ def is_sort_key(column: Column) -> bool:
 
 
 def _reads_as_times(column: Column) -> bool:
-    if _NAME_OF_ID.fullmatch(column.name) or (isinstance(column, Categorical) and column.starts is not None):
+    if _NAME_OF_ID.fullmatch(column.name) or column.starts is not None:
         return False
     texts = _sample(column)
     return bool(texts) and any(
