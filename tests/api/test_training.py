@@ -45,3 +45,22 @@ def test_options_are_checked_and_notes_are_warnings():
     assert model.vocabulary.find("tags=t6") >= 0
     with pytest.raises(InputError, match="factors is a whole number"):
         fmserve.train(FRAME, factors=-1)
+
+
+def test_columns_may_be_numbered_and_a_label_is_a_name_not_an_array():
+    numbered = FRAME[:500].set_axis(range(4), axis=1)
+    model = fmserve.train(numbered, 0, factors=0, numeric=[3], ignore=None)
+    assert len(fmserve.evaluate(model, numbered, by=2)["by"]) == 8
+    with pytest.raises(InputError, match="`label` is the name of one of the table's columns, not this Series"):
+        fmserve.train(FRAME.drop(columns="click"), FRAME["click"])
+
+
+def test_score_names_columns_as_train_does(model, tmp_path):
+    FRAME[:3].to_csv(tmp_path / "log.csv", header=False, index=False)
+    assert model.score(tmp_path / "log.csv", "click,user,ad,price") == pytest.approx(model.score(FRAME[:3]))
+
+
+def test_a_data_frame_of_one_row_is_explained(model):
+    assert model.explain(FRAME[5:6]).p_click == pytest.approx(model.score(FRAME)[5])
+    with pytest.raises(fmserve.FmserveError, match="one row, not a data frame of 2"):
+        model.explain(FRAME[:2])

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmserve.api.tables import frame_rows, require_train_extra
+from fmserve.api.tables import Names, column_names, frame_rows, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
 from fmserve.features.python_rows import is_frame, to_json
 from fmserve.models import explanation, model
@@ -45,12 +45,12 @@ class Model(model.Model):
             candidates = frame_rows(candidates, {field.name for field in self.fields()})
         return super().predict(features, candidates)
 
-    def score(self, table: "Source", columns: Sequence[str] | None = None) -> NDArray[np.float64]:
+    def score(self, table: "Source", columns: Names = None) -> NDArray[np.float64]:
         """Each row's click probability, as `fmserve score` gives it. Warns of fields that the table lacks."""
         with self._reading(table, columns) as (scorer, batches):
             return np.concatenate([np.empty(0), *map(scorer.score, batches)])
 
-    def embed(self, table: "Source", columns: Sequence[str] | None = None) -> NDArray[np.float32]:
+    def embed(self, table: "Source", columns: Names = None) -> NDArray[np.float32]:
         """[rows, fields · k]: each row's vectors end to end, in the order of `fields()`. A network takes these."""
         building.expect_field_vectors(self)
         no_rows = np.empty((0, len(self.vocabulary.fields) * self.factors), np.float32)
@@ -65,20 +65,23 @@ class Model(model.Model):
         return building.with_network(self, layers, negative_rate)
 
     @contextmanager
-    def _reading(
-        self, table: "Source", columns: Sequence[str] | None
-    ) -> Iterator[tuple["LogScorer", Iterable["TableRows"]]]:
+    def _reading(self, table: "Source", columns: Names) -> Iterator[tuple["LogScorer", Iterable["TableRows"]]]:
         require_train_extra()
         from fmserve.training.scoring import LogScorer, open_log
 
-        opened = open_log(table, columns, self)
+        opened = open_log(table, column_names(columns) or None, self)
         scorer = LogScorer(self, opened)
         yield scorer, opened.batches()
         for remark in scorer.remarks():
             warnings.warn(remark, IgnoredWarning, stacklevel=4)
 
     def explain(self, features: Any) -> explanation.Explanation:
-        """What `POST /explain` gives for one row."""
+        """What `POST /explain` gives for one row, which may be a data frame of one row."""
+        if is_frame(features):
+            rows = frame_rows(features, {field.name for field in self.fields()})
+            if len(rows) != 1:
+                raise RequestError(f"expected one row, not a data frame of {len(rows):,}", ["features"])
+            features = rows[0]
         return explanation.explain(self, msgspec.Raw(to_json(features)))
 
     def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:

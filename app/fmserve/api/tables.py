@@ -1,15 +1,32 @@
-"""Data frames, for callers who may lack the `train` extra."""
+"""Data frames and their columns' names, for callers who may lack the `train` extra."""
 
 import importlib.util
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
 
 from fmserve.errors import InputError
+
+Names: TypeAlias = str | Sequence[str] | None
 
 
 def require_train_extra() -> None:
     if importlib.util.find_spec("pyarrow") is None:
         raise InputError("Tables need the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")
+
+
+def column_name(name: object, option: str) -> str | None:
+    """A data frame's columns may be numbered."""
+    if name is not None and not isinstance(name, str | Integral):
+        raise InputError(f"`{option}` is the name of one of the table's columns, not this {type(name).__name__}")
+    return None if name is None else str(name)
+
+
+def column_names(names: Names) -> list[str]:
+    """One text holds names between commas, as on the command line."""
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return [] if names is None else [*map(str, names)]
 
 
 def frame_rows(frame: Any, wanted: Collection[str] | None = None) -> list[dict[str, Any]]:

@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fmserve.api.model import Model
-from fmserve.api.tables import require_train_extra
+from fmserve.api.tables import Names, column_name, column_names, require_train_extra
 from fmserve.errors import IgnoredWarning
 from fmserve.models import model as core
 from fmserve.store import DEFAULT_NAME
@@ -14,7 +14,6 @@ from fmserve.store import DEFAULT_NAME
 if TYPE_CHECKING:
     from fmserve.tables import Source
 
-Names = str | Sequence[str]
 ModelSource = core.Model | str | os.PathLike[str]
 
 
@@ -31,7 +30,7 @@ def train(
     list: Names | Mapping[str, str] = (),
     weight: str | None = None,
     impressions: str | None = None,
-    columns: Names | None = None,
+    columns: Names = None,
     negative_rate: float | None = None,
 ) -> Model:
     """Fit a model to a log or a data frame, as `fmserve train` does. What that command would note, this warns of.
@@ -45,16 +44,16 @@ def train(
     if isinstance(list, Mapping):
         lists = [f"{column}:{separator}" for column, separator in list.items()]
     else:
-        lists = [list] if isinstance(list, str) else [*list]
+        lists = [list] if isinstance(list, str) else column_names(list)
     options = Options(
-        label=label,
-        ignore=_names(ignore),
-        numeric=_names(numeric),
+        label=column_name(label, "label"),
+        ignore=column_names(ignore),
+        numeric=column_names(numeric),
         lists=lists,
-        trust=_names(trust),
-        weight=weight,
-        impressions=impressions,
-        columns=None if columns is None else _names(columns),
+        trust=column_names(trust),
+        weight=column_name(weight, "weight"),
+        impressions=column_name(impressions, "impressions"),
+        columns=column_names(columns) or None,
         factors=factors,
         negative_rate=negative_rate,
     )
@@ -73,7 +72,7 @@ def evaluate(
     by: str | None = None,
     weight: str | None = None,
     impressions: str | None = None,
-    columns: Names | None = None,
+    columns: Names = None,
     negative_rate: float = 1.0,
 ) -> dict[str, Any]:
     """What `fmserve evaluate --json` prints. Warns where the table does not fit the model."""
@@ -82,9 +81,15 @@ def evaluate(
     from fmserve.training.scoring import open_log
 
     loaded = _loaded(model, name)
-    opened = open_log(table, None if columns is None else _names(columns), loaded)
+    opened = open_log(table, column_names(columns) or None, loaded)
     result = evaluation.evaluate(
-        loaded, opened, label=label, weight=weight, impressions=impressions, negative_rate=negative_rate, by=by
+        loaded,
+        opened,
+        label=column_name(label, "label"),
+        weight=column_name(weight, "weight"),
+        impressions=column_name(impressions, "impressions"),
+        negative_rate=negative_rate,
+        by=column_name(by, "by"),
     )
     for remark in result.remarks:
         warnings.warn(remark, IgnoredWarning, stacklevel=2)
@@ -93,8 +98,3 @@ def evaluate(
 
 def _loaded(model: ModelSource, name: str) -> core.Model:
     return model if isinstance(model, core.Model) else Model.load(model, name)
-
-
-def _names(names: Names) -> Sequence[str]:
-    """One text holds names between commas, as on the command line."""
-    return [name.strip() for name in names.split(",") if name.strip()] if isinstance(names, str) else [*map(str, names)]
