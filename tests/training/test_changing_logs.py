@@ -93,3 +93,16 @@ def test_the_gate_lets_go_of_a_field_that_callers_no_longer_send():
     for other in (model_of(hour, 0), model_of(hour, init=live, ignore=["weather"])):
         assert "lacks the live model's fields 'weather'" in objection(other, live, hour)
         assert objection(other, live, with_column(hour, "_p_click", [0.1])) is None
+
+
+def test_a_field_in_use_is_no_leak_for_a_testers_clicks_or_in_a_joined_log():
+    rates = {"phone": 0.02, "desktop": 0.03}
+    first = model_of(log_of(rates), 0)
+    tested, raided = (pa.concat_tables([log_of(rates, 600), log_of({"tv": 1}, clicks)]) for clicks in (8, 40))
+    assert prepared(tested, first).dataset.feature_count == 5
+    with pytest.raises(InputError, match="'v' gives the label away"):
+        prepared(raided, first)
+    joined = with_column(raided, "_p_click", [0.1])
+    assert prepared(joined, first).dataset.feature_count == 5
+    with pytest.raises(InputError, match="'bought' gives the label away"):
+        prepared(joined.append_column("bought", joined["click"]), first)

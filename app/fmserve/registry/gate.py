@@ -10,7 +10,7 @@ from fmserve.models.model import Model
 from fmserve.tables import Source, Table
 from fmserve.training.evaluation import find_outcome_columns, score_log
 from fmserve.training.metrics import Probabilities, calibration, click_noise, excess_loss, log_loss
-from fmserve.training.options import matches
+from fmserve.training.options import is_joined, matches
 from fmserve.training.outcomes import Outcomes, check_negative_rate
 from fmserve.training.scoring import LogScorer, open_log
 
@@ -69,7 +69,7 @@ def objection(
 def _is_no_longer_sent(field: str, table: Table, new: Model, live: Model) -> bool:
     """A joined log has all that callers send, and a warm start forgets a field only after many logs without it."""
     is_forgotten = new.about.get("init") == live.version and not matches(field, new.about.get("ignore", ()))
-    return is_forgotten or "_p_click" in table.columns
+    return is_forgotten or is_joined(table)
 
 
 def _worse_loss(p: Probabilities, rival: Probabilities, outcomes: Outcomes, whose: str) -> str | None:

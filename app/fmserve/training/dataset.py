@@ -70,7 +70,7 @@ def from_columns(
         is_new_field = bool(memory and encoded.field and not known)
         summaries[column.name] = "a new field of " * is_new_field + encoded.summary
         if encoded.field:
-            if column.name not in trusted and (reason := why_leaky(column, encoded, outcomes)):
+            if column.name not in trusted and (reason := why_leaky(column, encoded, outcomes, is_in_use=bool(known))):
                 leaks.append(f"column {quote(column.name)} gives the label away: {reason}")
             unseen = encoded.field.rare_row if isinstance(encoded.field, Categories) else None
             fields.append(FieldRows(feature_count, encoded.field.missing_row, unseen))

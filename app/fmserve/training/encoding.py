@@ -102,7 +102,7 @@ def _encode_categories(
 
 
 def _is_value_of_its_own(
-    known: KnownCategories, is_first: NDArray[np.bool_], counts: NDArray[np.float64], least: int
+    known: KnownCategories, is_first: NDArray[np.bool_], counts: NDArray[np.number], least: int
 ) -> NDArray[np.bool_]:
     """Which known texts were only another value's spelling, and are now common beside it, as version 1.10 beside 1.1.
 

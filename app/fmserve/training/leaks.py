@@ -17,10 +17,11 @@ _QUANTILES = 9
 _MOST_USUAL_VALUES = 2  # Such as 0, and an empty cell.
 _MOST_NON_CLICKS_LEFT = 0.05  # Among a leak's other values, as a share of what chance would put there.
 _FEWEST_CLICKS, _LEAST_SHARE_OF_CLICKS = 5, 0.001  # A tester's few clicks are no leak.
+_FEWEST_CLICKS_IN_USE = 30  # A field that is in use already is checked every hour, and so gets many more chances.
 _LEAST_SURPRISE = math.log(1e6)
 
 
-def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes) -> str | None:
+def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes, *, is_in_use: bool) -> str | None:
     """What is too good to be true about a column, if anything is."""
     codes = _ranges(column, outcomes) if isinstance(column, Numeric) else encoded.features - encoded.features.min()
     clicks, non_clicks = (
@@ -30,11 +31,12 @@ def why_leaky(column: Column, encoded: Encoded, outcomes: Outcomes) -> str | Non
     if min(clicks.sum(), non_clicks.sum()) >= _FEWEST_OF_A_KIND and _loss_left(clicks, non_clicks) < _LEAST_LOSS_LEFT:
         return "by itself it tells nearly every click from every non-click"
     rate = clicks.sum() / (clicks.sum() + non_clicks.sum())
+    fewest_clicks = _FEWEST_CLICKS_IN_USE if is_in_use else _FEWEST_CLICKS
     usual = np.argsort(-non_clicks)[:_MOST_USUAL_VALUES]
     for count in range(1, len(usual) + 1):
         hits, misses = clicks.sum() - clicks[usual[:count]].sum(), non_clicks.sum() - non_clicks[usual[:count]].sum()
         if (
-            hits >= max(_FEWEST_CLICKS, _LEAST_SHARE_OF_CLICKS * clicks.sum())
+            hits >= max(fewest_clicks, _LEAST_SHARE_OF_CLICKS * clicks.sum())
             and misses < _MOST_NON_CLICKS_LEFT * (1 - rate) * (hits + misses)
             and _surprise(hits, misses, rate) > _LEAST_SURPRISE
         ):

@@ -77,6 +77,11 @@ class Plan:
         return {"label": self.label, "ignore": list(self.ignore), "factors": self.factors, **given}
 
 
+def is_joined(table: Table) -> bool:
+    """Whether `fmserve join` wrote it, and so it has each field just as callers sent it."""
+    return "_p_click" in table.columns
+
+
 def matches(column: str, patterns: Sequence[str]) -> bool:
     return column in patterns or any(fnmatchcase(column, pattern) for pattern in patterns)
 

@@ -16,7 +16,7 @@ from fmserve.tables import Source, Table, TableRows
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
-from fmserve.training.options import Options, Plan, make_plan
+from fmserve.training.options import Options, Plan, is_joined, make_plan
 from fmserve.training.outcomes import OutcomeReader, Outcomes
 from fmserve.training.previous import Previous, WarmStart
 from fmserve.training.reading import CategoryReader, NumberReader, PairReader
@@ -98,7 +98,9 @@ def prepare_log(
         columns = [column for column in columns if column.name not in left_out]
         columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
         pa.default_memory_pool().release_unused()
-        dataset = from_columns(columns, outcomes, plan.trust, start, in_time_order="_time" in table.columns)
+        # What callers sent is no leak. A new column may have been added after the join.
+        trusted = {*plan.trust, *(fields if is_joined(table) else ())}
+        dataset = from_columns(columns, outcomes, trusted, start, in_time_order="_time" in table.columns)
         if previous and previous.recorded.ignore is None and not options.ignore:
             _refuse_unexplained_fields(dataset, previous, options)
     return PreparedLog(dataset, plan, previous, dataset.summaries | left_out, notes)
