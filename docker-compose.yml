@@ -18,6 +18,7 @@ x-locust: &locust
   environment:
     LOADTEST_MODEL: *store
     LOADTEST_SCENARIO: ${LOADTEST_SCENARIO:-single}
+    FMSERVE_TOKEN: ${FMSERVE_TOKEN:-}
     FMSERVE_ADMIN_TOKEN: ${FMSERVE_ADMIN_TOKEN:-}
   networks: [default, store]
   depends_on:
@@ -30,6 +31,7 @@ services:
     environment:
       FMSERVE_STORE: *store
       FMSERVE_WORKERS: ${FMSERVE_WORKERS:-1}
+      FMSERVE_TOKEN: ${FMSERVE_TOKEN:-}
       FMSERVE_ADMIN_TOKEN: ${FMSERVE_ADMIN_TOKEN:-}
     ports: ["${FMSERVE_HOST:-127.0.0.1}:${FMSERVE_PORT:-8000}:8000"]
     volumes: ["cache:/cache"]

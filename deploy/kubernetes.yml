@@ -45,6 +45,9 @@ spec:
             - name: FMSERVE_STORE
               valueFrom:
                 secretKeyRef: {name: fmserve, key: store}
+            - name: FMSERVE_TOKEN
+              valueFrom:
+                secretKeyRef: {name: fmserve, key: token, optional: true}
             - name: FMSERVE_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: fmserve, key: admin-token, optional: true}

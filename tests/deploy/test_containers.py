@@ -57,6 +57,14 @@ def test_compose_accepts_the_file():
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
 
 
+@pytest.mark.parametrize("token", ["FMSERVE_TOKEN", "FMSERVE_ADMIN_TOKEN"])
+def test_each_token_reaches_the_server_and_its_load_test(token):
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    assert {services[name]["environment"].get(token) for name in ("fmserve", "locust-worker")} == {f"${{{token}:-}}"}
+    deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
+    assert token in [variable["name"] for variable in deployment["spec"]["template"]["spec"]["containers"][0]["env"]]
+
+
 def test_a_pod_is_given_time_to_drain():
     deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
     pod = deployment["spec"]["template"]["spec"]
