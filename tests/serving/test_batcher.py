@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fmserve import Catalog, Model
+from fmserve.server.http.inference import codec
 from fmserve.server.http.json_protocol import RANK
 from fmserve.serving.data_plane import Predictor
 from tests import plain
@@ -154,3 +155,27 @@ def test_a_large_body_with_a_fault_gets_the_error_of_a_small_one(state):
     run(state, [small, large])
     assert [caller.json["detail"][0]["type"] for caller in (small, large)] == ["json_invalid"] * 2
     assert "byte 3000" in large.json["detail"][0]["msg"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "separators", "on_loop"),
+    [(2, (", ", ": "), [True]), (3000, (", ", ": "), [False]), (3000, (",", ":"), [])],
+)
+def test_many_tensors_that_the_shortcut_passes_on_are_read_off_the_loop(
+    state, monkeypatch, inputs, separators, on_loop
+):
+    calls, read_tensors = [], codec.read_tensors
+
+    def watched(*arguments):
+        calls.append(threading.current_thread() is threading.main_thread())
+        return read_tensors(*arguments)
+
+    monkeypatch.setattr(codec, "read_tensors", watched)
+    tensors = [
+        {"name": name, "shape": [1], "datatype": "FP32", "data": [0.1]} for name in ["age", *map(str, range(inputs))]
+    ]
+    caller = Caller(None, codec.INFER)
+    caller.body, caller.headers = json.dumps({"inputs": tensors}, separators=separators).encode(), {}
+    run(state, [caller])
+    assert caller.json["outputs"][0]["data"] == MODEL.predict({"age": 0.1}).tolist()
+    assert calls == on_loop

@@ -108,10 +108,15 @@ class Batcher:
         return False
 
     def _begin(self, data_plane: DataPlane, job: Job) -> bool:
-        """Decode the job and choose its predictors. If that fails, it has been answered."""
+        """Decode the job and choose its predictors. If that fails, it has been answered or handed on."""
         try:
             skim = job.codec.skim
-            request = job.request = job.request or (skim and skim(job)) or job.codec.decode(job)
+            if (request := job.request or (skim and skim(job))) is None:
+                if job.body_bytes > job.codec.most_bytes_on_loop:
+                    self._leave_to_side_thread(job)
+                    return False
+                request = job.codec.decode(job)
+            job.request = request
             job.predictors = data_plane.deal(request)
         except RequestError as error:
             self._refuse_or_answer_alone(job, error)
@@ -232,11 +237,13 @@ class Batcher:
 
     def _answer_alone(self, routing: Routing, job: Job) -> object:
         """On the side thread. Decoding holds the GIL, and so the event loop, for far longer than skimming does."""
-        if job.codec.skim and (skimmed := job.codec.skim(job)):
+        request = job.codec.skim and job.codec.skim(job)
+        if isinstance(request, SkimmedRequest):
             with suppress(RequestError):  # Any fault may lie in the skimming.
-                if not isinstance(reply := self._score_alone(routing, job, skimmed), RequestError):
+                if not isinstance(reply := self._score_alone(routing, job, request), RequestError):
                     return reply
-        return self._score_alone(routing, job, job.codec.decode(job))
+            request = None
+        return self._score_alone(routing, job, request or job.codec.decode(job))
 
     def _score_alone(self, routing: Routing, job: Job, request: Any) -> object:
         """With scratch space that fits this one request."""

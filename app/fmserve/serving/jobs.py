@@ -34,7 +34,9 @@ class Codec(NamedTuple):
     decode: Callable[[Any], Any]  # From its transport's Job to a PredictRequest, or a RankRequest if it `is_search`.
     encode: Callable[[Any, Sequence[Scores]], Any]  # From that request, and the Scores of each model that it named.
     is_search: bool = False
-    skim: Callable[[Any], Any] | None = None  # A shortcut for `decode`, which gives a SkimmedRequest or None.
+    # A shortcut for `decode`. It gives None, or the same request, or a SkimmedRequest if it has had to guess.
+    skim: Callable[[Any], Any] | None = None
+    most_bytes_on_loop: float = math.inf  # `decode` takes so long over a larger body that it runs in a thread.
 
 
 class Job:

@@ -20,6 +20,7 @@ OUTPUT = "p_click"
 _INPUTS = b'"inputs":['
 _JSON_LENGTH = b"inference-header-content-length"
 _BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + _JSON_LENGTH + b": %d\r\n"
+_MOST_BYTES_ON_LOOP = 16 << 10  # `read_any_form` takes up to 0.3 µs a byte.
 
 
 class _Parameters(Struct, gc=False):
@@ -101,9 +102,16 @@ def _json_length(job: HttpJob) -> int:
     return int(header)
 
 
-def _read_request(job: HttpJob) -> InferRequest:
-    body, length = job.body, _json_length(job)
-    envelope, features, candidates = read_usual_form(body, length) or read_any_form(body, length)
+def _read_usual_request(job: HttpJob) -> InferRequest | None:
+    found = read_usual_form(job.body, _json_length(job))
+    return _request_of(job, *found) if found else None
+
+
+def _read_any_request(job: HttpJob) -> InferRequest:
+    return _request_of(job, *read_any_form(job.body, _json_length(job)))
+
+
+def _request_of(job: HttpJob, envelope: _Envelope, features: bytes, candidates: bytes) -> InferRequest:
     job.body_bytes = max(job.body_bytes, len(features) + len(candidates))  # Scratch space is sized by it.
     request = InferRequest(Raw(features), Raw(candidates), model=job.model, version=job.version, id=envelope.id)
     if envelope.parameters is not None:
@@ -146,4 +154,4 @@ def refusal(error: RequestError) -> Reply:
     return error_reply(400 if error.status == 422 else error.status, {"error": message})
 
 
-INFER = Codec(_read_request, _write_response)
+INFER = Codec(_read_any_request, _write_response, skim=_read_usual_request, most_bytes_on_loop=_MOST_BYTES_ON_LOOP)

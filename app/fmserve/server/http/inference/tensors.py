@@ -3,7 +3,6 @@
 This reader takes every valid form, and names every fault. `transcribing.py` is a shortcut for the usual form.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -23,6 +22,7 @@ DATATYPES: dict[str, np.dtype[Any]] = {
     **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
 LENGTH_BYTES = 4  # Before each string of a binary tensor.
+_NUMBERS_A_STEP = 2048  # A step holds the GIL, and so the event loop, for up to a millisecond.
 
 _Count = Annotated[int, Meta(ge=0)]
 _JSON_TYPES: dict[str, Any] = {"O": str, "b": bool, "i": int, "u": int, "f": float}  # By a dtype's kind.
@@ -132,8 +132,11 @@ def _binary_values(data: memoryview, dtype: np.dtype[Any], count: int) -> list[A
 
 def _numbers(array: np.typing.NDArray[Any]) -> list[Any]:
     """msgspec writes NaN as null, which is missing."""
-    with np.errstate(invalid="ignore"):
-        values: list[Any] = (widen(array) if array.dtype.kind == "f" and array.itemsize < 8 else array).tolist()
-    if math.inf in values or -math.inf in values:
+    if np.isinf(array).any():
         raise RequestError("expected finite numbers, or NaN for a missing one")
+    values: list[Any] = []
+    with np.errstate(invalid="ignore"):
+        for start in range(0, len(array), _NUMBERS_A_STEP):
+            some = array[start : start + _NUMBERS_A_STEP]
+            values += (widen(some) if array.dtype.kind == "f" and array.itemsize < 8 else some).tolist()
     return values
