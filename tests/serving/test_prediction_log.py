@@ -16,7 +16,7 @@ from fmserve.prediction_files import zstd
 from fmserve.serving.counters import LOG_FILES_DELETED, LOG_TOO_SLOW, LOG_WRITTEN, Counters
 from fmserve.serving.prediction_log import folder as log_folder
 from fmserve.serving.prediction_log import recorder as recording
-from fmserve.serving.requests import PredictRequest, Scores
+from fmserve.serving.requests import PredictRequest, Scores, TrialSide, VersionedRequest
 from fmserve.serving.settings import Settings
 from tests import plain
 from tests.prediction_logs import logged
@@ -145,3 +145,16 @@ def test_models_that_are_served_with_different_catalogs_are_each_logged_with_the
     size_in = {line["catalog"]: line["fields"][0]["size"] for line in logged(tmp_path, "ads")}
     sizes = {scores["model"]: size_in[line["catalog"]] for line in logged(tmp_path) for scores in line["scores"]}
     assert sizes == {"default": "big", "cvr": "small", "third": "big"}
+
+
+def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
+    scores = Scores("default", "v1", TrialSide("salt", True), None, [0.5], ())
+
+    async def record_both():
+        recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
+        for version in (None, "v1"):
+            recorder(VersionedRequest(id=1, version=version), [(None, scores)])
+        recorder.close()
+
+    asyncio.run(record_both())
+    assert [line["scores"][0].get("trial") for line in logged(tmp_path)] == ["salt", None]

@@ -17,7 +17,7 @@ from fmserve.ranking.catalog import Catalog
 from fmserve.serving.counters import LOG_TOO_SLOW, Counters
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.prediction_log.writer import Chunk, Writer
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores, ScoringRequest
+from fmserve.serving.requests import PredictRequest, RankRequest, Scores, ScoringRequest, VersionedRequest
 from fmserve.serving.settings import Settings
 
 _CHUNK_BYTES = 256 << 10  # Small enough to be compressed while it is still in the processor's cache.
@@ -71,7 +71,7 @@ class Recorder:
     def _add_prediction(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
         deployment, first = results[0]
         unit = None if request.unit is None else str(request.unit)
-        line = Prediction(str(request.id), time.time(), [_model_scores(scores) for _, scores in results], unit)
+        line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for _, scores in results], unit)
         if isinstance(request, RankRequest):
             line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
         elif isinstance(request, PredictRequest):
@@ -124,8 +124,9 @@ class Recorder:
         self._file_number, self._bytes_in_file, self._ads_in_file = self._file_number + 1, 0, {}
 
 
-def _model_scores(scores: Scores) -> ModelScores:
+def _model_scores(request: ScoringRequest, scores: Scores) -> ModelScores:
     logged = ModelScores(scores.name, scores.version, Raw(encode_json(scores.p_click)))
-    if scores.trial:
+    # A caller who chose the version was not dealt to it by chance, and would bias the trial's comparison.
+    if scores.trial and not (isinstance(request, VersionedRequest) and request.version):
         logged.trial, logged.is_challenger = scores.trial.salt, scores.trial.is_challenger
     return logged
