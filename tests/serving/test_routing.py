@@ -119,3 +119,19 @@ def test_a_recorder_that_fails_costs_no_request(caplog):
     run(state, callers := [Caller({"features": ROW, "id": number}) for number in range(2)])
     assert [caller.reply.status for caller in callers] == [200, 200]
     assert "ZeroDivisionError" in caplog.text
+
+
+@pytest.mark.parametrize("names", [[""], ["default", ""]])
+def test_an_empty_name_among_models_is_not_the_default(names):
+    assert ask(serving(LIVE, OTHER), FORMS["rows"] | {"models": names}).reply.status == 404
+
+
+def test_models_that_are_served_with_different_catalogs_each_name_their_own():
+    older = Catalog.of_records([{"id": "a", "slot": 0}], "id")
+    state = serving(LIVE, OTHER, deploy(CVR, "behind", older))
+    for names, versions in (
+        (["cvr", "default"], [CATALOG.version]),
+        (["cvr", "behind"], [CATALOG.version, older.version]),
+    ):
+        headers = ask(state, FORMS["ads"] | {"models": names}).reply.headers
+        assert f"x-catalog-version: {', '.join(versions)}\r\n" in headers.decode()

@@ -7,7 +7,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import NamedTuple
 
-from fmserve.errors import NotFoundError, RequestError, UnavailableError, listed, quote
+from fmserve.errors import NotFoundError, UnavailableError, listed, quote
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit, VersionedRequest
 from fmserve.store import DEFAULT_NAME
@@ -64,23 +64,23 @@ class Routing:
     routes: Mapping[str, Route]
     unavailable: Mapping[str, str] = field(default_factory=dict)  # Why each other name of the store is not served.
 
-    def route(self, name: str | None, key: str = "model") -> Route:
-        """`key` is where the request gave the name."""
-        name = name or DEFAULT_NAME
-        if name not in self.routes:
-            raise self._not_served(name, key)
-        return self.routes[name]
+    def route(self, name: str | None) -> Route:
+        """Some clients write a name that they do not use as ""."""
+        return self._named(name or DEFAULT_NAME, "model")
 
     def deal(self, request: Request) -> list[Side]:
         """A side of each model that the request names. Deal once, since chance decides for one that has no unit."""
         if isinstance(request, PredictRequest) and request.models:
-            return [self.route(name, "models").deal(request.unit) for name in request.models]
+            return [self._named(name, "models").deal(request.unit) for name in request.models]
         if isinstance(request, VersionedRequest) and request.version is not None:
             return [self.route(request.model).side_of(request.version)]
         return [self.route(request.model).deal(request.unit)]
 
-    def _not_served(self, name: str, key: str) -> RequestError:
+    def _named(self, name: str, key: str) -> Route:
+        """`key` is where the request gave the name."""
+        if name in self.routes:
+            return self.routes[name]
         if name in self.unavailable:
-            return UnavailableError(f"the model {quote(name)} is not served: {self.unavailable[name]}")
+            raise UnavailableError(f"the model {quote(name)} is not served: {self.unavailable[name]}")
         names = sorted({*self.routes, *self.unavailable})
-        return NotFoundError(f"there is no model {quote(name)}. The models are {listed(names, len(names))}", [key])
+        raise NotFoundError(f"there is no model {quote(name)}. The models are {listed(names, len(names))}", [key])

@@ -135,8 +135,14 @@ def _read_rank(job: HttpJob) -> RankRequest:
 
 def _write_scores(request: PredictRequest, answers: Sequence[Scores]) -> Reply:
     if request.models:
-        return _reply({"models": {scores.name: _scores_body(scores) for scores in answers}}, answers[0])
-    return _reply(_scores_body(answers[0]), answers[0])
+        return _reply({"models": {scores.name: _scores_body(scores) for scores in answers}}, _catalogs(answers))
+    return _reply(_scores_body(answers[0]), answers[0].catalog)
+
+
+def _catalogs(answers: Sequence[Scores]) -> str | None:
+    """One version as a rule. But a model that the live catalog does not suit may be served with an earlier one."""
+    versions = [scores.catalog for scores in answers]
+    return versions[0] if len(set(versions)) == 1 else ", ".join(map(str, versions))
 
 
 def _scores_body(scores: Scores) -> _ScoresBody:
@@ -145,13 +151,13 @@ def _scores_body(scores: Scores) -> _ScoresBody:
 
 def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
     (best,) = answers
-    return _reply(_RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored), best)
+    return _reply(_RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored), best.catalog)
 
 
-def _reply(body: object, scores: Scores) -> Reply:
-    if scores.catalog is None:
+def _reply(body: object, catalog: str | None) -> Reply:
+    if catalog is None:
         return Reply(200, encode_json(body))
-    return Reply(200, encode_json(body), catalog_headers(scores.catalog))
+    return Reply(200, encode_json(body), catalog_headers(catalog))
 
 
 PREDICT = Codec(_read_predict, _write_scores, skim=_skim_predict)
