@@ -85,7 +85,6 @@ def test_compressed_bodies_are_read(server, path):
         (BODY, "br", 415, "cannot read content-encoding 'br'"),
         (gzip.compress(gzip.compress(BODY)), "gzip, gzip", 415, "compressed once"),
         (BODY, "gzip", 400, "not valid gzip"),
-        (b"", "gzip", 400, "cut short"),
         (gzip.compress(BODY)[:-3], "gzip", 400, "cut short"),
         (gzip.compress(BODY) * 2, "gzip", 400, "more follows"),
         (gzip.compress(b" " * (MAX_BODY_BYTES + 1)), "gzip", 413, "limit of 8,388,608 bytes"),
@@ -97,6 +96,10 @@ def test_a_compression_that_cannot_be_undone_is_named(server, body, coding, stat
         got, _, reply = exchange(connection, request(body, headers=f"Content-Encoding: {coding}\r\n"))
         assert (got, cause in reply["detail"]) == (status, True), reply
         assert p_click(exchange(connection, request(BODY))) == GOOD_P
+
+
+def test_a_client_that_always_says_gzip_may_send_no_body(server):
+    assert server.get("/model", headers={"Content-Encoding": "gzip"}).status_code == 200
 
 
 def test_an_unknown_transfer_coding_is_refused(server):
@@ -175,4 +178,5 @@ def test_more_callers_than_descriptors_stop_neither_a_probe_nor_a_swap(server, s
             fmserve.publish(model, store)
             assert server.reload() == model.version
     assert server.workers == [worker]
-    assert server.metric("fmserve_shed_total", reason="connections") > 0
+    assert server.metric("fmserve_connection_cap_reached_total") > 0
+    assert server.metric("fmserve_shed_total") == 0, "it counts 503s alone"

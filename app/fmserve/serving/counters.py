@@ -26,8 +26,8 @@ SCORING_ROUTES = ("/predict", "/rank", "/v2/models/{model}/infer", "/v2/models/{
 ROUTES = (*SCORING_ROUTES, "/explain", "/embed", "/similar", "/admin/reload", "other")
 OTHER_ROUTE = len(ROUTES) - 1
 STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 431, 500, 501, 503)
-SHED_REASONS = ("overload", "deadline", "memory", "connections")
-OVERLOAD, DEADLINE, MEMORY, CONNECTIONS = range(4)
+SHED_REASONS = ("overload", "deadline", "memory")
+OVERLOAD, DEADLINE, MEMORY = range(3)
 # What became of the prediction log's records; then its files that were deleted. No two threads add to the same one.
 LOG_RESULTS = ("written", "too_slow", "failed")
 LOG_WRITTEN, LOG_TOO_SLOW, LOG_FAILED, LOG_FILES_DELETED = range(4)
@@ -51,6 +51,7 @@ ROW = np.dtype(
         ("ignored", "f8", DEPLOYMENT_SLOTS),
         ("unknown_ads", "f8", DEPLOYMENT_SLOTS),
         ("starts", "f8", 1),
+        ("connection_cap_reached", "f8", 1),
         ("log", "f8", LOG_FILES_DELETED + 1),
     ]
 )
@@ -79,6 +80,7 @@ class Counters:
         self._batch_rows, self._batch_requests = row["batch_rows"].data, row["batch_requests"].data
         self._ignored, self._unknown_ads = row["ignored"].data, row["unknown_ads"].data
         self.shed, self.starts, self.log = row["shed"].data, row["starts"].data, row["log"].data
+        self.connection_cap_reached = row["connection_cap_reached"].data
 
     @classmethod
     def unshared(cls) -> Self:

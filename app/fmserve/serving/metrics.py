@@ -75,6 +75,8 @@ class Metrics(Collector):
         yield _histogram("fmserve_batch_requests", "Requests scored together.", BATCH_EDGES, total("batch_requests"))
         shed = {(reason,): count for reason, count in zip(SHED_REASONS, total("shed").tolist(), strict=True)}
         yield _counter("fmserve_shed", "Requests turned away with 503.", ["reason"], shed)
+        meaning = "Times that a worker had to make room for a new connection."
+        yield CounterMetricFamily("fmserve_connection_cap_reached", meaning, total("connection_cap_reached")[0])
 
     def _scores(self) -> Iterator[Metric]:
         total, status = self._counters.total, self._status

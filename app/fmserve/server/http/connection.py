@@ -204,7 +204,7 @@ class Connection(asyncio.Protocol):
         self._current = exchange
         if exchange.error is not None:
             exchange.refuse(exchange.error)
-        elif exchange.compression is not None:
+        elif exchange.compression is not None and exchange.body:
             self._shared.run(self._decompress_and_start(exchange, exchange.compression))
         elif exchange.head.codec is not None:
             self._shared.batcher.submit(exchange, exchange.head.codec)

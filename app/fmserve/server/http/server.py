@@ -15,7 +15,6 @@ from starlette.types import ASGIApp
 from fmserve.server.http.connection import Connection
 from fmserve.server.http.shared import SharedByConnections
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import CONNECTIONS
 from fmserve.serving.state import WorkerState
 
 FINISH_SECONDS = 5  # For requests that are still under way after draining.
@@ -112,7 +111,7 @@ class Acceptor:
         connections, now = self._shared.connections, monotonic()
         for connection in heapq.nsmallest(len(connections) // 8 + 1, connections, key=lambda one: one.active_at):
             connection.make_room(now)
-        self._shared.state.counters.on_loop.shed[CONNECTIONS] += 1
+        self._shared.state.counters.on_loop.connection_cap_reached[0] += 1
         self._shared.loop.remove_reader(self._listener)
         self._shared.loop.call_later(_PAUSE_WHEN_FULL_SECONDS, self._resume)
 
