@@ -18,6 +18,7 @@ from fmserve.store import Series, Store
 DEFAULT_WAIT_SECONDS = 120
 _PAUSE_SECONDS = 0.2
 _REPLY_SECONDS = 5
+_LONGEST_REFUSAL = 1 << 20
 
 
 def _check_url(url: str | None) -> str | None:
@@ -71,6 +72,10 @@ class Served(msgspec.Struct):
     workers: _Workers
     store: _Store
     problems: list[_Problem]
+
+
+class _Refusal(msgspec.Struct):
+    detail: str
 
 
 class Wanted(msgspec.Struct):
@@ -136,6 +141,14 @@ def _listed(problems: list[_Problem]) -> str:
     return "; ".join(problem.message for problem in problems)
 
 
+def _detail(body: bytes) -> str:
+    """The cause that a server gives, or the start of a proxy's page."""
+    try:
+        return msgspec.json.decode(body, type=_Refusal).detail
+    except ValueError:
+        return body[:500].decode(errors="replace")
+
+
 def _ask(url: str, wanted: Wanted) -> Obstacle | None:
     request = urllib.request.Request(f"{url}/model")
     if token := os.environ.get("FMSERVE_TOKEN") or os.environ.get("FMSERVE_ADMIN_TOKEN"):
@@ -147,9 +160,7 @@ def _ask(url: str, wanted: Wanted) -> Obstacle | None:
         with error:
             if error.code == 401:
                 return Obstacle("it cannot be asked without its token. Set FMSERVE_TOKEN to that", True)
-            return Obstacle(
-                f"/model answers {error.code} {error.read(500).decode(errors='replace')!r}", error.code < 500
-            )
+            return Obstacle(f"/model answers {error.code} {_detail(error.read(_LONGEST_REFUSAL))!r}", error.code < 500)
     except (OSError, http.client.HTTPException) as error:
         return Obstacle(f"it does not answer ({getattr(error, 'reason', error)})")
     except msgspec.DecodeError:

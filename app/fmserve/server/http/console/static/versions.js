@@ -50,7 +50,7 @@ function servedRow({ name, side, version, share: traffic, scores, mean_p_click: 
 function trialNote(name, trial, store) {
   const [promote, stop] = [`activate ${trial.version}`, "trial --stop"].map((words) => command(words, store, { name }));
   const lines = [
-    `The scores of ${name} are this server’s since the trial of ${trial.version} began.`,
+    `Counted on this server since the trial of ${trial.version} began.`,
     ["To promote it: ", promote],
     ["To end it: ", stop],
   ];
