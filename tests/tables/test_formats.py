@@ -99,6 +99,7 @@ def test_a_padded_title_is_no_row_under_given_columns_but_a_sparse_row_is(save):
         (SAVED["Parquet"][:-30], "cut short"),
         (parquet_bytes(user=[b"\xff"]), "column 'user' has the type"),
         (SAVED["Parquet"].replace(b"623049e6", b"623049e7"), "damaged.*checksum"),
+        (parquet_bytes(), "has no columns"),
         (SAVED["Parquet"] * 2, "several Parquet files"),
         (parquet_bytes(a=[1]) + parquet_bytes(a=list(range(999))), "several Parquet files"),
         (parquet_bytes(a=list(range(999))) + parquet_bytes(a=[1]), "several Parquet files"),

@@ -106,3 +106,19 @@ def test_a_field_in_use_is_no_leak_for_a_testers_clicks_or_in_a_joined_log():
     assert prepared(joined, first).dataset.feature_count == 5
     with pytest.raises(InputError, match="'bought' gives the label away"):
         prepared(joined.append_column("bought", joined["click"]), first)
+
+
+def test_a_joined_log_is_matched_to_fields_as_the_server_matched_it():
+    log = with_column(log_of({"a": 0.1, "b": 0.5}), "site", ["x", "y"])
+    model, recased = model_of(log, 0), log.rename_columns({"v": "V"})
+    assert figures_of(model, recased).auc > 0.7
+    assert figures_of(model, with_column(recased, "_p_click", [0.1])).auc < 0.55
+
+
+def test_a_joined_log_never_inherits_a_negative_rate():
+    """Its clicks may have risen by just as much as the sampling had raised the last log's."""
+    log = log_of({"a": 0.1, "b": 0.5})
+    sampled, joined = model_of(log, 0, negative_rate=0.25), with_column(log, "_p_click", [0.1])
+    with pytest.raises(InputError, match="--negative-rate 1, or"):
+        prepared(joined, sampled)
+    assert prepared(joined, sampled, negative_rate=1).plan.negative_rate == 1

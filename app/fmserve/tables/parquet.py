@@ -25,6 +25,8 @@ class ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self.path, self.files = path, (path,)
         with self._open() as (file, source):
+            if not file.metadata.num_columns:
+                raise InputError(f"{path} has no columns")
             self._refuse_joined_files(source, file.metadata)
             schema = file.schema_arrow
             refuse_repeated_names(path, schema.names)

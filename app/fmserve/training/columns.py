@@ -1,6 +1,8 @@
 """A log's columns in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,10 @@ class Numeric:
 
 
 Column = Categorical | Numeric
+
+
+def matches(column: str, patterns: Sequence[str]) -> bool:
+    return column in patterns or any(fnmatchcase(column, pattern) for pattern in patterns)
 
 
 def for_each_value(by_row: NDArray[Any], starts: NDArray[np.int64] | None) -> NDArray[Any]:

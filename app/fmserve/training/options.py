@@ -9,6 +9,7 @@ from typing import Any
 from fmserve.errors import InputError, quote
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
+from fmserve.training.columns import matches
 from fmserve.training.outcomes import check_negative_rate
 from fmserve.training.previous import Previous
 
@@ -75,15 +76,6 @@ class Plan:
         facts = {"weight": self.weight, "impressions": self.impressions, "separators": dict(self.separators)}
         given = {key: list(value) for key, value in names.items() if value} | {k: v for k, v in facts.items() if v}
         return {"label": self.label, "ignore": list(self.ignore), "factors": self.factors, **given}
-
-
-def is_joined(table: Table) -> bool:
-    """Whether `fmserve join` wrote it, and so it has each field just as callers sent it."""
-    return "_p_click" in table.columns
-
-
-def matches(column: str, patterns: Sequence[str]) -> bool:
-    return column in patterns or any(fnmatchcase(column, pattern) for pattern in patterns)
 
 
 def make_plan(options: Options, table: Table, previous: Previous | None) -> Plan:

@@ -16,11 +16,11 @@ from fmserve.tables import Source, Table, TableRows
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
-from fmserve.training.options import Options, Plan, is_joined, make_plan
+from fmserve.training.options import Options, Plan, make_plan
 from fmserve.training.outcomes import OutcomeReader, Outcomes
 from fmserve.training.previous import Previous, WarmStart
 from fmserve.training.reading import CategoryReader, NumberReader, PairReader
-from fmserve.training.scoring import LogScorer, open_log
+from fmserve.training.scoring import LogScorer, is_joined, open_log
 from fmserve.training.screening import Screening
 from fmserve.training.trainer import Trained, train
 
@@ -150,6 +150,11 @@ def _check_previous(previous: Previous, table: Table, plan: Plan) -> None:
 
 def _check_sampling(plan: Plan, table: Table, p: Probabilities, outcomes: Outcomes) -> None:
     """Stop and ask if the log may be sampled otherwise than the last one was. That cannot be told from a drift."""
+    if plan.negative_rate < 1 and is_joined(table):
+        raise InputError(
+            f"the model in --init has a negative rate of {plan.negative_rate:g}, but `fmserve join` keeps every "
+            "non-click. Give --negative-rate 1, or the share that is left if you have sampled this log since"
+        )
     if not outcomes.fewest_of_a_kind():
         return
     shift = shift_to_rate(logit(p), outcomes.weighted_impressions, outcomes.click_rate())

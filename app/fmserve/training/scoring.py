@@ -31,6 +31,11 @@ def trained_label(*models: Model) -> str | None:
     return next((label for model in models if isinstance(label := model.about.get("label"), str)), None)
 
 
+def is_joined(table: Table) -> bool:
+    """Whether `fmserve join` wrote it, and so it has each field just as callers sent it."""
+    return "_p_click" in table.columns
+
+
 def open_log(source: Source, columns: Sequence[str] | None, *models: Model) -> Table:
     """A log without a header may have the columns that one of the models was trained on, with or without the label."""
     usual = []
@@ -57,7 +62,8 @@ class LogScorer:
                 "Import it with --vocabulary to score fields"
             )
         spare: dict[str, list[str]] = {}
-        for column in set(table.columns).difference(self._fields):
+        # The server passed over a caller's field in another letter case, so a joined log must be scored without it.
+        for column in () if is_joined(table) else set(table.columns).difference(self._fields):
             spare.setdefault(column.casefold(), []).append(column)
         field_of, columns = {}, set(table.columns)
         for field in self._fields:
