@@ -1,6 +1,7 @@
 """What a caller may know of a model. A vocabulary can hold user ids, so only the demo's values are shown."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
@@ -34,7 +35,17 @@ class ModelInfo(BaseModel):
     example: dict[str, Any]
 
 
+_descriptions: WeakKeyDictionary[Model, ModelInfo] = WeakKeyDictionary()
+
+
 def describe(model: Model) -> ModelInfo:
+    """Made once for each model: with many fields it takes milliseconds, and consoles ask all the time."""
+    if model not in _descriptions:
+        _descriptions[model] = _new_description(model)
+    return _descriptions[model]
+
+
+def _new_description(model: Model) -> ModelInfo:
     fields = [FieldInfo(name=name, kind=kind) for name, kind in model.fields(_MOST_FIELDS)]
     if model.demo:
         for field, value, _ in model.vocabulary.categories():

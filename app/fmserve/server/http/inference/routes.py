@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from importlib.metadata import version as installed_version
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
 from fmserve.errors import UnavailableError
+from fmserve.server.http.awaited import to_response
+from fmserve.server.http.description import describe
 from fmserve.server.http.endpoints import Endpoint, HttpProtocol
 from fmserve.server.http.inference.codec import INFER, OUTPUT, refusal
+from fmserve.server.http.replies import Reply, encode
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
@@ -26,7 +29,6 @@ _INFER_DOCUMENTATION = {
         "requestBody": {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}},
     },
 }
-_MOST_INPUTS = 1000  # As many fields as /model lists.
 _TRITON_TYPES = {"BYTES": "TYPE_STRING", "FP64": "TYPE_FP64"}
 
 
@@ -36,7 +38,7 @@ def example_inference(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _input_types(deployment: Deployment) -> dict[str, str]:
-    fields = deployment.model.fields(_MOST_INPUTS)
+    fields = describe(deployment.model).fields
     return {field.name: "BYTES" if field.kind == "category" else "FP64" for field in fields}
 
 
@@ -69,24 +71,25 @@ def _routes(state: WorkerState) -> APIRouter:
             raise UnavailableError(f"not ready: {state.why_not_ready()}")
         return {"ready": True}
 
-    async def model_metadata(model: str, version: str | None = None) -> dict[str, Any]:
+    async def model_metadata(model: str, version: str | None = None) -> Response:
         deployments = served(model, version)
         inputs = _input_types(deployments[0])
-        return {
+        metadata = {
             "name": model,
             "versions": [deployment.model.version for deployment in deployments],
             "platform": _PLATFORM,
             "inputs": [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in inputs.items()],
             "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
         }
+        return to_response(Reply(200, encode(metadata)))
 
     async def model_ready(model: str, version: str | None = None) -> dict[str, Any]:
         served(model, version)
         return {"name": model, **await server_ready()}
 
-    async def model_configuration(model: str, version: str | None = None) -> dict[str, Any]:
+    async def model_configuration(model: str, version: str | None = None) -> Response:
         inputs = _input_types(served(model, version)[0])
-        return {
+        configuration = {
             "name": model,
             "platform": _PLATFORM,
             "backend": _PLATFORM,
@@ -97,6 +100,7 @@ def _routes(state: WorkerState) -> APIRouter:
             ],
             "output": [{"name": OUTPUT, "data_type": "TYPE_FP64", "dims": [-1]}],
         }
+        return to_response(Reply(200, encode(configuration)))
 
     for path in _MODEL_PATHS:
         router.get(path)(model_metadata)
