@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+from fmserve.api.stores import activate
 from fmserve.cli.main import app
 from fmserve.errors import InputError
 from fmserve.models.model import Model
@@ -118,6 +119,7 @@ def test_score_equals_the_server_on_real_rows(name, server, log, tmp_path):
         {key: int(cell) if key in NUMBERS or name.startswith("frappe") else cell for key, cell in row.items() if cell}
         for row in rows
     ]
-    assert publish(tmp_path / "model.fm", log.with_name("served")) == server.reload()
+    store = log.with_name("served")  # Its live model has other fields, so `publish` alone would not replace it.
+    assert activate(publish(tmp_path / "model.fm", store, activate=False), store) == server.reload()
     for candidates in (rows, typed):
         assert np.abs(server.predict(candidates=candidates)["p_click"] - offline).max() < 1e-6
