@@ -26,9 +26,11 @@ def drawn_rows(model: Model, count: int) -> list[Row]:
 
     vocabulary = model.vocabulary
     if not model.has_vocabulary:
-        entries = min(ENTRIES_WITHOUT_VOCABULARY, len(model.w))
-        width = len(model.w) // entries
+        entries = min(model.family.numbered_fields or ENTRIES_WITHOUT_VOCABULARY, model.row_count)
+        width = model.row_count // entries
         pairs = [[[entry * width + rank, 1] for rank in ranks(width)] for entry in range(entries)]
+        if model.family.numbered_fields:
+            pairs = [[[field, *pair] for pair in column] for field, column in enumerate(pairs)]
         return [list(row) for row in zip(*pairs, strict=True)]
 
     offsets = vocabulary.values.offsets()

@@ -1,6 +1,7 @@
 """`make loadtest`: run locust's scenarios for a bounded time, against a server of our own or a given host."""
 
 import argparse
+import json
 import os
 import secrets
 import subprocess
@@ -59,8 +60,10 @@ def own_server(options: argparse.Namespace) -> Iterator[dict[str, str]]:
         if not options.model:
             output_of([*FMSERVE_COMMAND, "demo", "--store", location])
         model = read_model(options.model or location)
-        twin = Model.build(
-            *(model.w0 + 0.1, model.w, model.V, model.vocabulary),
+        facts = json.loads(model.container.facts)
+        twin = Model.of_family(
+            *(model.family.name, model.w0 + 0.1, model.container.arrays, model.vocabulary),
+            facts.get("family_settings"),
             link=model.link,
             normalize=model.normalize,
             negative_rate=model.negative_rate,

@@ -19,9 +19,9 @@ from fmserve.cli import (
     training,
     versions,
 )
-from fmserve.cli.hiding import hiding_unused_libraries
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
+from fmserve.hiding import hiding_unused_libraries
 
 app = typer.Typer(
     help="Serve click probabilities from a factorization machine.",

@@ -4,11 +4,11 @@ A kernel releases the GIL and cannot allocate: its caller owns every array, outp
 only under NUMBA_BOUNDSCHECK=1, so whatever indexes one is checked when it is loaded or read.
 """
 
-import ast
 import contextlib
 import functools
 import gc
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -131,6 +131,10 @@ def _numba_type(hint: Any) -> Any:
     return types.BaseTuple.from_types([_numba_type(member) for member in members], hint)
 
 
+# Ruff refuses relative imports, so each gives a full name. Parsing the files would take a tenth of a command's start.
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
+
+
 @functools.cache
 def _cache_key(module: str) -> str:
     """A digest of the module, and of all that it imports from its own package, directly or not."""
@@ -139,7 +143,7 @@ def _cache_key(module: str) -> str:
     while waiting:
         if (file := waiting.pop()) and file not in reached:
             reached.add(file)
-            waiting += (_source_file(name, root) for name in _imported_names(file))
+            waiting += _imported_files(file, root)
     sources = b"".join(file.read_bytes() for file in sorted(reached))
     # Numba's own key leaves this setting out.
     return hashlib.sha256(sources + bytes([bool(numba.config.BOUNDSCHECK)])).hexdigest()[:16]
@@ -153,12 +157,8 @@ def _source_file(module: str, root: Path) -> Path | None:
 
 
 @functools.cache
-def _imported_names(file: Path) -> list[str]:
-    """Ruff refuses relative imports, so each is a full name."""
+def _imported_files(file: Path, root: Path) -> list[Path | None]:
     names = []
-    for statement in ast.parse(file.read_bytes()).body:
-        if isinstance(statement, ast.Import):
-            names += [alias.name for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom):
-            names += [str(statement.module), *(f"{statement.module}.{alias.name}" for alias in statement.names)]
-    return names
+    for module, members in _IMPORT.findall(file.read_text(encoding="utf-8")):
+        names += [module, *(f"{module}.{member}" for member in re.findall(r"\w+", members))]
+    return [_source_file(name, root) for name in names if name.startswith(root.name)]

@@ -2,6 +2,7 @@
 
 import sys
 
+from fmserve.hiding import hiding_unused_libraries
 from fmserve.server.messages import Channel
 from fmserve.server.worker.heartbeat import Heartbeat
 
@@ -9,6 +10,7 @@ channel = Channel(int(sys.argv[1]))
 heartbeat = Heartbeat(channel)
 heartbeat.start()
 
-from fmserve.server.worker.main import main  # noqa: E402  This takes seconds, and far longer if it has to compile.
+with hiding_unused_libraries():
+    from fmserve.server.worker.main import main  # This takes seconds, and far longer if it has to compile.
 
 main(channel, heartbeat)

@@ -1,4 +1,4 @@
-"""Keeping a command from importing libraries that it does not use."""
+"""Keeping a command or a worker from importing libraries that it does not use."""
 
 import sys
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ _UNUSED = ("scipy", "pandas")
 class _Hider:
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if name in _UNUSED:
-            raise ModuleNotFoundError(f"fmserve's commands do without {name}", name=name)
+            raise ModuleNotFoundError(f"fmserve does without {name}", name=name)
 
 
 @contextmanager
