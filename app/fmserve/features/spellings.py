@@ -11,6 +11,7 @@ from datetime import UTC, datetime, time
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fmserve.features.text_sets import joined
 from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, number_category
 from fmserve.kernels.hash_table import ABSENT, Keys, number_distinct
@@ -61,7 +62,7 @@ def with_spellings(
         row_of = _without(row_of, seen)
     row_of |= dict.fromkeys(NULL_MARKERS, missing_row)
     row_of = _without({text: row for text, row in row_of.items() if text and row != ABSENT}, values)
-    return _joined(values, Texts.of(row_of)), np.append(rows, np.fromiter(row_of.values(), np.int32))
+    return joined(values, Texts.of(row_of)), np.append(rows, np.fromiter(row_of.values(), np.int32))
 
 
 def with_composed_names(names: Texts) -> tuple[Texts, NDArray[np.intp]]:
@@ -76,9 +77,7 @@ def with_composed_names(names: Texts) -> tuple[Texts, NDArray[np.intp]]:
         if not unicodedata.is_normalized("NFC", value):
             index_of.setdefault(field + equals + unicodedata.normalize("NFC", value), index)
     index_of = _without(index_of, names)
-    return _joined(names, Texts.of(index_of)), np.append(
-        np.arange(names.count), np.fromiter(index_of.values(), np.intp)
-    )
+    return joined(names, Texts.of(index_of)), np.append(np.arange(names.count), np.fromiter(index_of.values(), np.intp))
 
 
 def _spellings_in_field(values: Texts) -> Iterator[tuple[int, str]]:
@@ -178,14 +177,7 @@ def _without(numbers: dict[str, int], taken: Texts) -> dict[str, int]:
     """The items whose keys are not among `taken`."""
     if not numbers:
         return numbers
-    both = _joined(taken, Texts.of(numbers))
+    both = joined(taken, Texts.of(numbers))
     _, firsts = number_distinct(Keys(both.data, both.offsets[:-1], both.offsets[1:], np.zeros(both.count, np.int32)))
     items = list(numbers.items())
     return dict(items[first - taken.count] for first in firsts[firsts >= taken.count])
-
-
-def _joined(first: Texts, second: Texts) -> Texts:
-    """`second` must start at the start of its data."""
-    data = first.data[first.offsets[0] : first.offsets[-1]]
-    offsets = np.concatenate([first.offsets - first.offsets[0], second.offsets[1:] + len(data)])
-    return Texts(np.concatenate([data, second.data]), offsets)

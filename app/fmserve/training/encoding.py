@@ -8,14 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.features.spellings import NUMBER_NULL_MARKERS, means_missing, with_spellings
+from fmserve.features.text_sets import chosen, index_in, is_in, joined
 from fmserve.features.vocabulary import Buckets, Categories
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.tables.arrow import from_texts, to_texts
 from fmserve.training.columns import Categorical, Column, Numeric, for_each_value
 from fmserve.training.descent import Examples
 from fmserve.training.previous import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
@@ -47,11 +45,11 @@ def encode(column: Column, impressions: NDArray[np.float64], first_row: int, kno
 def _encode_categories(
     column: Categorical, impressions: NDArray[np.float64], first_row: int, known: KnownCategories
 ) -> Encoded:
-    values, total = from_texts(column.values), impressions.sum()
-    counts = np.bincount(column.codes, for_each_value(impressions, column.starts), len(values))
+    values, total = column.values, impressions.sum()
+    counts = np.bincount(column.codes, for_each_value(impressions, column.starts), values.count)
     least = 3 if total < 1_000_000 else 10
-    found = pc.index_in(values, known.texts).fill_null(len(known.texts)).to_numpy()
-    is_first, known_counts = known.is_first_of_row(), np.bincount(found, counts, len(known.texts) + 1)[:-1]
+    found = index_in(values, known.texts)
+    is_first, known_counts = known.is_first_of_row(), np.bincount(found, counts, known.texts.count + 1)[:-1]
     is_old_value = (known.rows != known.missing_row) & ~_is_value_of_its_own(known, is_first, known_counts, least)
     old_rows = np.append(np.where(is_old_value, known.rows, ABSENT), ABSENT)[found]
     is_known = old_rows != ABSENT
@@ -74,15 +72,15 @@ def _encode_categories(
     rows[is_new] = np.arange(first_row + len(kept), rare_row)
     is_kept, moved_rows = is_old_value & np.isin(known.rows, kept), first_row + np.searchsorted(kept, known.rows)
     texts, text_rows = with_spellings(
-        to_texts(pa.concat_arrays([known.texts.filter(is_kept & is_first), values.filter(is_new)])),
+        joined(chosen(known.texts, is_kept & is_first), chosen(values, is_new)),
         np.append(moved_rows[is_kept & is_first], rows[is_new]),
         rare_row + 1,
         column.values,
     )
     if (is_spelling := is_kept & ~is_first).any():  # Requests may have come to rely on these.
-        made, earlier = from_texts(texts), known.texts.filter(is_spelling)
-        is_other = ~np.asarray(pc.is_in(made, earlier))
-        texts = to_texts(pa.concat_arrays([made.filter(is_other), earlier]))
+        earlier = chosen(known.texts, is_spelling)
+        is_other = ~is_in(texts, earlier)
+        texts = joined(chosen(texts, is_other), earlier)
         text_rows = np.append(text_rows[is_other], moved_rows[is_spelling]).astype(np.int32)
 
     summary = f"{'lists of ' if column.starts is not None else ''}categories: {len(kept) + new:,}"
@@ -112,15 +110,15 @@ def _is_value_of_its_own(
     if not is_beside.any():
         return np.asarray(is_beside)
     is_owner = is_first & np.isin(known.rows, known.rows[is_beside])
-    spellings, _ = with_spellings(to_texts(known.texts.filter(is_owner)), known.rows[is_owner])
-    return np.asarray(is_beside & np.asarray(pc.is_in(known.texts, from_texts(spellings))))
+    spellings, _ = with_spellings(chosen(known.texts, is_owner), known.rows[is_owner])
+    return np.asarray(is_beside & is_in(known.texts, spellings))
 
 
 def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
     """A few values, as a request must send them."""
     candidates = np.flatnonzero(counts)
-    chosen = candidates[np.argsort(-counts[candidates], kind="stable")[:_SHOWN_VALUES]]
-    quoted = (json.dumps(text, ensure_ascii=not text.isprintable()) for text in column.values.some(chosen.tolist()))
+    shown = candidates[np.argsort(-counts[candidates], kind="stable")[:_SHOWN_VALUES]]
+    quoted = (json.dumps(text, ensure_ascii=not text.isprintable()) for text in column.values.some(shown.tolist()))
     return ", ".join(text if len(text) <= _SHOWN_LENGTH else text[: _SHOWN_LENGTH - 1] + "…" for text in quoted)
 
 

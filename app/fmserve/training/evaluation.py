@@ -16,7 +16,8 @@ from fmserve.tables import Table
 from fmserve.tables.labels import find_label
 from fmserve.training.columns import Categorical, for_each_value
 from fmserve.training.metrics import Probabilities, auc, entropy, log_loss
-from fmserve.training.outcomes import OutcomeReader, Outcomes, check_negative_rate
+from fmserve.training.outcome_reader import OutcomeReader
+from fmserve.training.outcomes import Outcomes, check_negative_rate
 from fmserve.training.reading import CategoryReader
 from fmserve.training.scoring import LogScorer, trained_label
 from fmserve.training.screening import looks_like_weight

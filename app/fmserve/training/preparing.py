@@ -16,8 +16,10 @@ from fmserve.tables import Source, Table, TableRows
 from fmserve.training.columns import Categorical, Column, Numeric
 from fmserve.training.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
-from fmserve.training.options import Options, Plan, make_plan
-from fmserve.training.outcomes import OutcomeReader, Outcomes
+from fmserve.training.options import Options, Plan
+from fmserve.training.outcome_reader import OutcomeReader
+from fmserve.training.outcomes import Outcomes
+from fmserve.training.planning import make_plan
 from fmserve.training.previous import Previous, WarmStart
 from fmserve.training.reading import CategoryReader, NumberReader, PairReader
 from fmserve.training.scoring import LogScorer, is_joined, open_log

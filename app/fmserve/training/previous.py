@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
@@ -15,7 +14,6 @@ from fmserve.features.texts import Texts
 from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_ROW, ROW
 from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, NUMBER_AT, TEXT_AT
 from fmserve.models.model import Model
-from fmserve.tables.arrow import TEXT, Array, from_texts
 from fmserve.training.averages import FieldRows
 from fmserve.training.descent import Examples, add_curvatures
 from fmserve.training.evidence import read_evidence
@@ -57,7 +55,7 @@ class Recorded(msgspec.Struct):
 
 
 class KnownCategories(NamedTuple):
-    texts: Array  # Several may share a row, or have the missing row.
+    texts: Texts  # Several may share a row, or have the missing row.
     rows: NDArray[np.int32]
     is_remembered: NDArray[np.bool_]  # Whether each text stays even if the new log lacks it.
     missing_row: int
@@ -78,7 +76,7 @@ class KnownBuckets(NamedTuple):
 
 
 KnownField = KnownCategories | KnownBuckets
-NO_CATEGORIES = KnownCategories(pa.array([], TEXT), np.empty(0, np.int32), np.empty(0, bool), ABSENT, ABSENT)
+NO_CATEGORIES = KnownCategories(Texts.of([]), np.empty(0, np.int32), np.empty(0, bool), ABSENT, ABSENT)
 
 
 class Previous:
@@ -149,7 +147,7 @@ class Memory:
         rows, lengths = table.column(records, NUMBER_AT), table.column(records, LENGTH_AT)
         offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
         data = table.records[np.repeat(records + TEXT_AT - offsets[:-1], lengths) + np.arange(offsets[-1])]
-        return KnownCategories(from_texts(Texts(data, offsets)), rows, self.is_remembered[rows], missing_row, rare_row)
+        return KnownCategories(Texts(data, offsets), rows, self.is_remembered[rows], missing_row, rare_row)
 
     def past(
         self,
