@@ -1,5 +1,6 @@
 """The `fmserve` command."""
 
+import gc
 import sys
 
 import typer
@@ -49,6 +50,7 @@ app.command()(catalog.catalog)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Importing Numba makes many objects, none of them garbage.
     try:
         with hiding_unused_libraries():
             app(prog_name="fmserve")
@@ -58,3 +60,5 @@ def main() -> None:
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
         sys.exit(1)
+    finally:
+        gc.freeze()  # Spares the collections that Python would make as it exits.

@@ -37,6 +37,7 @@ async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
     # A full collection of all that was imported would stall the loop for 100 ms. Models come later, so they can die.
     gc.collect()
     gc.freeze()
+    gc.enable()
     # Only now does it ask what to serve, so that it starts with the newest. It takes no connection until it can answer.
     channel.send(Applied())
     update, files = channel.receive()
