@@ -104,10 +104,11 @@ class Ranker:
 
         ids: list[str] = []
         for first in reversed(range(0, len(heap), _ADS_SORTED_A_STEP)):
-            yield
+            if len(heap) > _ADS_SORTED_A_STEP:
+                yield
             unsorted = heap[: first + _ADS_SORTED_A_STEP]
             sort_worst(unsorted, first)
-            ids += catalog.ids.some(ad for ad in reversed(unsorted["ad"][first:].tolist()) if ad != NO_AD)
+            ids += catalog.ids.some([ad for ad in reversed(unsorted["ad"][first:].tolist()) if ad != NO_AD])
         best = heap[: len(ids)]
         ads = best["ad"].astype(np.int32)
         bid, value = (catalog.bids[ads].tolist(), best["value"].tolist()) if by_value else (None, None)

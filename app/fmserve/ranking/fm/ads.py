@@ -54,6 +54,5 @@ class FmAds(KnownAds):
     ) -> Iterator[None]:
         self._find_margins(context, _NO_ADS, _NO_ADS, self._context)
         side, block = self._context.copy(), 0
-        while block < self._block_count:
+        while (block := self._search(side, qualifying, bids, heap, block)) < self._block_count:
             yield
-            block = self._search(side, qualifying, bids, heap, block)

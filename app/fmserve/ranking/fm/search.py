@@ -54,7 +54,7 @@ _SURVIVORS_AT_ONCE = 16  # They wait for memory together.
 _FLOAT64_SLACK = 1e-12
 _FLOAT32_SLACK = 2e-7
 # What one call does before it returns, in units of about a nanosecond.
-_WORK_A_SLICE = 70_000
+_WORK_A_SLICE = 140_000
 _WORK_A_BLOCK, _WORK_A_FACTOR, _WORK_A_CEILING, _WORK_A_SURVIVOR, _WORK_A_KEPT_AD = 10, 30, 20, 100, 100
 
 

@@ -13,6 +13,7 @@ from fmserve.prediction_files import FINISHED, UNFINISHED, finished_name, whole_
 
 # A file is locked just after it is made, so a younger one that is empty and not locked may still have a living writer.
 _ABANDONED_AFTER_SECONDS = 2
+_CACHED_BYTES = 4 << 20
 
 
 def prepare_folder(folder: Path) -> None:
@@ -43,6 +44,9 @@ class OpenFile:
         while written < len(frame):
             written += os.pwrite(self._descriptor, memoryview(frame)[written:], self.size + written)
         self.size += written
+        # Left in the page cache, the log would push the mapped models out of it.
+        if self.size % _CACHED_BYTES < written and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def finish(self) -> None:
         try:
