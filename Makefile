@@ -14,16 +14,7 @@ run: $(VENV)/.train
 
 test: $(VENV)/.dev .venv-clients/installed
 	@scripts/get-programs "$(BIN)" redis-server minio promtool chromium nginx wrk cc curl openssl git docker-compose
-	"$(BIN)/ruff" check .
-	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy"
-	"$(BIN)/lint-imports" --no-cache
-	@# Compile once, not in each of the processes that the tests start.
-	"$(BIN)/python" -m compileall -q app
-	"$(BIN)/python" -c "import fmserve.server.worker.main, fmserve.training.demo; fmserve.models.model.load_families()"
-	"$(BIN)/pytest" -n 3 --dist loadfile $(ARGS)
-	@# A kernel that reads past an array seldom fails by itself.
-	NUMBA_BOUNDSCHECK=1 "$(BIN)/pytest" tests/features tests/kernels/test_decimals.py tests/models/test_scorer.py tests/models/test_families.py tests/ranking/test_ranker.py
+	scripts/run-checks $(ARGS)
 
 # The tests of swaps, on the oldest and the newest Python that the package claims.
 test-pythons: $(VENV)/.dev

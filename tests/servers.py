@@ -69,7 +69,8 @@ class Server:
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""
-        families = text_string_to_metric_families(self.get("/metrics").text)
+        lines = [line for line in self.get("/metrics").text.split("\n") if line.startswith(name)]
+        families = text_string_to_metric_families("\n".join(lines))
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

@@ -28,10 +28,11 @@ def free_port():
 
 
 def wait_until(condition, what, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.01
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.1)  # Asking often takes the processor from what is waited for.
     return result
 
 

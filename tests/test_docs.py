@@ -30,33 +30,26 @@ def shell(script, folder):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkout")
-    run_fmserve("demo", cwd=folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def server(folder):
+def server(demo_folder):
     need_program("curl", "curl")
-    with Server(folder / "model_store", admin_token="") as running:
+    with Server(demo_folder / "model_store", admin_token="") as running:
         yield running
 
 
-def test_every_curl_example_and_the_line_that_the_server_prints(server, folder):
+def test_every_curl_example_and_the_line_that_the_server_prints(server, demo_folder):
     examples = [block for page in PAGES for block in blocks(page, "sh") if block.startswith("curl")]
     examples += re.findall(r"^curl .*", server.log, re.MULTILINE)
     assert len(examples) > 8
     for example in examples:
-        reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), folder))
+        reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), demo_folder))
         assert reply["version"]
         assert reply.get("ignored", []) == (["weather"] if "weather" in example else [])
         assert all(reply[key] for key in reply.keys() & {"p_click", "ads", "neighbours", "pairs", "vectors"})
 
 
-def test_the_readme_shows_what_the_demo_answers(server, folder):
+def test_the_readme_shows_what_the_demo_answers(server, demo_folder):
     example = next(block for block in blocks(PAGES[0], "sh") if block.startswith("curl"))
-    reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), folder))
+    reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), demo_folder))
     shown = json.loads(blocks(PAGES[0], "json")[0])
     assert (reply.keys(), reply["p_click"]) == (shown.keys(), pytest.approx(shown["p_click"], rel=0.2))
 

@@ -14,8 +14,9 @@ import pytest
 
 import fmserve
 from fmserve.store import open_store
+from tests.cli.commands import printed_by, run
 from tests.servers import Server
-from tests.support import ROOT, free_port, run_fmserve
+from tests.support import ROOT, free_port
 from tests.test_docs import blocks
 
 NAMES = ["device.geo.city=Oslo", "device.geo.city=7", "device.geo.city=", "imp.id=1", "imp.id=2", "age", "age="]
@@ -73,13 +74,15 @@ def test_the_joined_log_scores_as_the_server_did_across_swaps_and_a_trial(tmp_pa
         server.reload()
         send_traffic(server, "swapped", outcomes, scores)
         fmserve.publish(models[2], store, activate=False)
-        run_fmserve("trial", models[2].version, "--share", 0.5, "--store", store)
+        run("trial", models[2].version, "--share", 0.5, "--store", store)
         server.reload()
         send_traffic(server, "trial", outcomes, scores)
         server.process.send_signal(signal.SIGTERM)
         server.process.wait(60)
     (tmp_path / "outcomes.jsonl").write_text("\n".join(map(json.dumps, outcomes)))
-    printed = run_fmserve("join", "log", "outcomes.jsonl", "-o", "joined.parquet", "--wait", 0, cwd=tmp_path).stdout
+    printed = printed_by(
+        "join", tmp_path / "log", tmp_path / "outcomes.jsonl", "-o", tmp_path / "joined.parquet", "--wait", 0
+    )
     assert f"The trial of {models[2].version}" in printed
     rows = pyarrow.parquet.read_table(tmp_path / "joined.parquet").to_pylist()
     assert {row["_id"]: (row["_version"], row["_p_click"]) for row in rows} == scores

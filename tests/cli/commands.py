@@ -1,7 +1,9 @@
 """The commands that act on a store, run in this process, and small models to give them."""
 
+import io
 import re
 import shlex
+from contextlib import redirect_stdout
 
 import typer
 
@@ -14,6 +16,12 @@ from fmserve.store import open_store
 
 def run(*words):
     typer.main.get_command(app).main([*map(str, words)], standalone_mode=False)
+
+
+def printed_by(*words):
+    with redirect_stdout(io.StringIO()) as printed:
+        run(*words)
+    return printed.getvalue()
 
 
 def run_suggested(message):

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from fmserve.cli.demo import demo
@@ -13,17 +10,14 @@ from fmserve.store import open_store
 from fmserve.training.demo import ROWS
 from tests.training.clicks import scores_of
 
-WITHOUT_THE_EXTRA = "import sys; sys.modules.update(pyarrow=None, matplotlib=None); import fmserve.__main__"
-
 
 def state_of(store, section="models"):
     with open_store(str(store), section) as opened:
         return opened.state()
 
 
-def test_the_demo_needs_no_extra_and_can_run_twice(tmp_path):
-    store, log = tmp_path / "store", tmp_path / "clicks.csv"
-    subprocess.run([sys.executable, "-c", WITHOUT_THE_EXTRA, "demo", "--store", store, "--log", log], check=True)
+def test_the_demo_needs_no_extra_and_can_run_twice(demo_folder):
+    store, log = demo_folder / "model_store", demo_folder / "clicks.csv"
     first = state_of(store)
     demo(str(store))
     assert state_of(store) == first

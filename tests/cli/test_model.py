@@ -2,13 +2,14 @@ import numpy as np
 
 from fmserve import Model
 from tests import plain
+from tests.cli.commands import printed_by
 from tests.support import run_fmserve
 
 
 def test_inspect_describes_a_model_without_showing_its_values(tmp_path):
     model = plain.make_model(negative_rate=0.1)
     model.save(tmp_path / "m.fm")
-    lines = [" ".join(line.split()) for line in run_fmserve("inspect", tmp_path / "m.fm").stdout.splitlines()]
+    lines = [" ".join(line.split()) for line in printed_by("inspect", tmp_path / "m.fm").splitlines()]
     assert {f"version {model.version}", "factors 4", "negative rate 0.1"} < set(lines)
     assert {"city 7 categories, a row for rare values", "age buckets, a row for missing values"} < set(lines)
     assert "Zürich" not in "".join(lines)

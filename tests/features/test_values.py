@@ -10,7 +10,18 @@ from fmserve.features.texts import Texts
 from fmserve.features.values import canonical, number_category, parse_numbers
 from tests import plain
 
-JSON_NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,24})?([eE][+-]?[0-9]{1,2})?", fullmatch=True)
+
+def digits(most):
+    return st.text("0123456789", min_size=1, max_size=most)
+
+
+# Built from parts, since drawing from a regular expression takes several times as long.
+JSON_NUMBERS = st.tuples(
+    st.sampled_from(["", "-"]),
+    st.just("0") | digits(25).map(int).map(str),
+    st.just("") | digits(24).map(".{}".format),
+    st.just("") | st.tuples(st.sampled_from(["e", "E", "e+", "E+", "e-", "E-"]), digits(2)).map("".join),
+).map("".join)
 
 
 def respell(*texts):

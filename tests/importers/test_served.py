@@ -14,10 +14,11 @@ import pytest
 
 from fmserve import Model
 from fmserve.registry.publishing import publish
+from tests.cli.commands import run
 from tests.importers.golden import CASES, LIBFM
 from tests.server.stores import put_live
 from tests.servers import Server
-from tests.support import need_shared, run_fmserve
+from tests.support import need_shared
 
 CONNECTIONS = 8
 ODD_ROWS = slice(185, None)  # unknown features, repeats, zeros and short rows
@@ -112,7 +113,7 @@ def with_integers_as_numbers(server, rows):
 def avazu_model(tmp_path_factory):
     folder, model = need_shared("clicks/avazu"), tmp_path_factory.mktemp("avazu") / "avazu.fm"
     names = folder / "libfm-vocabulary.tsv.gz"
-    run_fmserve("import", "libfm", folder / "libfm-model.txt.gz", "--vocabulary", names, "--link=logistic", "-o", model)
+    run("import", "libfm", folder / "libfm-model.txt.gz", "--vocabulary", names, "--link=logistic", "-o", model)
     return model
 
 

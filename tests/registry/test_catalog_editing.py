@@ -12,9 +12,10 @@ from fmserve.registry.catalog_publishing import store_catalog
 from fmserve.registry.publishing import load_release, scratch_file
 from fmserve.store import open_store
 from tests import plain
+from tests.cli.commands import printed_by, run
 from tests.ranking.rankers import finish, ranker_of, start
 from tests.servers import Server
-from tests.support import ROOT, run_fmserve, wait_until
+from tests.support import ROOT, wait_until
 
 
 def make_catalog(ids, **fields):
@@ -210,7 +211,7 @@ def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path):
     first, second = live_ads(store)
 
     def command(*arguments):
-        version = run_fmserve("catalog", *arguments, "--store", store).stdout.strip() or None
+        version = printed_by("catalog", *arguments, "--store", store).strip() or None
         wait_until(lambda: (server.get("/model").json().get("catalog") or {}).get("version") == version, "it is served")
 
     def rank():
@@ -225,7 +226,7 @@ def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path):
         command("--remove", f"{first},{second}")
         assert rank().json()["ads"] == []
         assert server.predict(ads=[first])["p_click"] == [None]
-        run_fmserve("rollback", "--catalog", "--store", store)
+        run("rollback", "--catalog", "--store", store)
         assert live_ads(store) == {}
         command("--clear")
         assert rank().status_code == 503

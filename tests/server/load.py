@@ -1,7 +1,10 @@
 """Clients that keep a server busy, and check each reply against the model that it names."""
 
+import http.client
 import threading
 from collections import Counter
+from contextlib import closing
+from json import dumps
 
 import httpx
 import pytest
@@ -10,6 +13,15 @@ from tests import plain
 
 FEATURES = {"city": "上海", "age": 30}
 CANDIDATES = [{"slot": slot, "price": 100 * index} for index, slot in enumerate(plain.CATEGORIES["slot"])]
+
+
+class LightClient(http.client.HTTPConnection):
+    """Posts as an httpx client does, on one connection, for a fraction of the processor's time."""
+
+    def post(self, path, json):
+        self.request("POST", path, dumps(json).encode(), {"Content-Type": "application/json"})
+        reply = self.getresponse()
+        return httpx.Response(reply.status, headers=reply.getheaders(), content=reply.read())
 
 
 class Load:
@@ -21,11 +33,11 @@ class Load:
         self._threads = [threading.Thread(target=self._run) for _ in range(clients)]
 
     def _run(self):
-        with httpx.Client(base_url=self._server.url, timeout=60, trust_env=False, verify=False) as client:
+        with closing(LightClient("127.0.0.1", self._server.port, timeout=60)) as client:
             try:
-                for _ in range(24_000):
+                for _ in range(12_000):
                     self.versions[self._ask(client)] += 1
-                    if self._done.wait(0.005):
+                    if self._done.wait(0.01):
                         break
             except Exception as error:
                 self._failures.append(error)

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import fmserve
+from tests.cli.commands import printed_by, run
 from tests.families import random_ffm, random_network
 from tests.servers import Server
-from tests.support import run_fmserve
 
 CONTEXT = {"f0": "v1", "f1": ["v2", "v3"], "f2": "v4"}
 ADS = [{"id": f"ad{ad}", "f3": f"v{ad % 7}", "f4": f"v{ad // 7}"} for ad in range(40)]
@@ -27,8 +27,8 @@ def test_the_loop_works_for_every_family(tmp_path):
     network.save(tmp_path / "network.fm")
 
     with Server(store, "--log-dir", tmp_path / "log") as server:
-        run_fmserve("publish", tmp_path / "network.fm", "--gate", tmp_path / "gate.csv", "--store", store)
-        run_fmserve("trial", fmserve.publish(ffm, store, activate=False), "--share", 0.5, "--store", store)
+        run("publish", tmp_path / "network.fm", "--gate", tmp_path / "gate.csv", "--store", store)
+        run("trial", fmserve.publish(ffm, store, activate=False), "--share", 0.5, "--store", store)
         server.reload()
         models, seen = {model.version: model for model in (network, ffm)}, set()
         for unit in range(40):
@@ -45,9 +45,9 @@ def test_the_loop_works_for_every_family(tmp_path):
         assert seen == set(models)
 
     pd.DataFrame({"id": range(40), "ad": "ad3", "click": [0, 1] * 20}).to_csv(tmp_path / "outcomes.csv", index=False)
-    run_fmserve("join", tmp_path / "log", tmp_path / "outcomes.csv", "-o", tmp_path / "joined.parquet", "--wait", 0)
+    run("join", tmp_path / "log", tmp_path / "outcomes.csv", "-o", tmp_path / "joined.parquet", "--wait", 0)
     joined = pd.read_parquet(tmp_path / "joined.parquet")
     for version, model in models.items():
         rows = joined[joined["_version"] == version]
         assert fmserve.Model(model.container).score(rows) == pytest.approx(rows["_p_click"].tolist(), abs=1e-6)
-    assert "network (DeepFM) with hidden layers of 24, 9" in run_fmserve("inspect", store).stdout
+    assert "network (DeepFM) with hidden layers of 24, 9" in printed_by("inspect", store)

@@ -9,16 +9,14 @@ from fmserve import Model
 from tests.server.console.browser import TOKEN, shown
 from tests.server.console.nginx import behind_nginx
 from tests.servers import Server
-from tests.support import run_fmserve
 
 CONTEXT = {"occupation": "student", "city": "Shanghai"}
 DISNEY = {"ad": "disney", "category": "entertainment", "size": "300x250"}
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    run_fmserve("demo", "--store", store := tmp_path_factory.mktemp("store"))
-    return store
+def store(demo_folder):
+    return demo_folder / "model_store"
 
 
 @pytest.fixture(scope="module")
