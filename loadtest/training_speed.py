@@ -17,10 +17,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fmserve.training.fitting import Fit, Problem, Sample
-from fmserve.training.options import Options
-from fmserve.training.preparing import prepare_log
-from fmserve.training.prior import Hyperparameters
+from fmserve.training.fit.prior import Hyperparameters
+from fmserve.training.fit.run import DescentRun, FitData, Sample
+from fmserve.training.options import TrainOptions
+from fmserve.training.prepared_log import prepare_log
 
 # As in Criteo's log: 39 fields, from a handful of values to millions, of which a few are common and most are rare.
 FIELD_SIZES = np.geomspace(4, 10_000_000, 39).astype(int)
@@ -86,7 +86,7 @@ def xlearn_epoch_seconds(program, log, k):
 def our_epoch_seconds(dataset, k):
     """Shuffling and averaging the weights are included."""
     whole = Sample(np.arange(len(dataset.outcomes.clicks)), dataset.outcomes)
-    fit = Fit(Problem(dataset.rows, dataset.feature_count, whole), k, SETTINGS)
+    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole), k, SETTINGS)
     fit.epoch()
     start = time.process_time()
     for _ in range(EPOCHS):
@@ -96,7 +96,7 @@ def our_epoch_seconds(dataset, k):
 
 def compare_epochs(folder, program, row_count):
     write_libsvm(log := folder / "clicks.libsvm", row_count)
-    dataset = prepare_log(log, Options()).dataset
+    dataset = prepare_log(log, TrainOptions()).dataset
     print(f"CPU seconds an epoch on one thread, median of 3: {row_count:,} rows, {dataset.feature_count:,} features")
     for k in (4, 8, 16, 32):
         runs = [(our_epoch_seconds(dataset, k), xlearn_epoch_seconds(program, log, k)) for _ in range(3)]

@@ -26,7 +26,7 @@ LONG_FILES = [
     "tests/server/console/test_answers.py",
     "tests/server/test_state_machine.py",
     "tests/server/console/test_status.py",
-    "tests/cli/test_training.py",
+    "tests/cli/test_train.py",
     "tests/server/test_failovers.py",
     "tests/importers/test_served.py",
     "tests/server/console/test_page.py",

@@ -4,10 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, Categories, Number, from_fields
 from fmserve.models.model import Model
-from fmserve.models.network.building import network_model
+from fmserve.models.network.builder import network_model
 from fmserve.models.network.reference import Network, Pooling
 
 VALUES = 7

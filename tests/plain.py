@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from fmserve import Model
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories, Number, from_fields
 
 CATEGORIES = {

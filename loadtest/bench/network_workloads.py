@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.models.model import Model
-from fmserve.models.network.building import network_model
+from fmserve.models.network.builder import network_model
 from fmserve.models.network.reference import Layer, Network, Pooling
 from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Rows, Workload, encode
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
 from fmserve.models.model import Model
 from loadtest.processes import LoadTestError, Server

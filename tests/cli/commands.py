@@ -7,9 +7,9 @@ from contextlib import redirect_stdout
 
 import typer
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.cli.main import app
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.registry.catalog_publishing import publish_catalog
 from fmserve.store import open_store
 

@@ -1,9 +1,9 @@
 import pytest
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.cli.demo import demo
 from fmserve.errors import StoreError
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.registry.catalog_publishing import publish_catalog
 from fmserve.registry.publishing import load_live, publish
 from fmserve.store import open_store

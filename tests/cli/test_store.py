@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import fmserve
+from fmserve.catalog.catalog import Catalog
 from fmserve.errors import InputError, StoreError
-from fmserve.ranking.catalog import Catalog
 from fmserve.registry.publishing import load_release
 from fmserve.store import open_store
 from tests.cli.commands import build_model, live_version, publish_ads, run, run_suggested, save_model

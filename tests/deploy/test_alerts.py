@@ -4,8 +4,8 @@ import subprocess
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.registry.catalog_publishing import publish_catalog
 from tests.server.stores import put_live
 from tests.servers import Server

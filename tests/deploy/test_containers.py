@@ -10,7 +10,7 @@ import sys
 import pytest
 import yaml
 
-from fmserve.server.http.server import FINISH_SECONDS
+from fmserve.server.http.transport.server import FINISH_SECONDS
 from fmserve.server.ports import listen
 from fmserve.serving.settings import Settings
 from tests.support import ROOT, need_program

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.column_encoder import ColumnEncoder, Lists, cells_of_columns, cells_of_pairs
-from fmserve.features.texts import Texts
+from fmserve.features.columns.encoder import ColumnEncoder, Lists, cells_of_columns, cells_of_pairs
+from fmserve.features.text.texts import Texts
 from fmserve.models.scorer import Scorer
 from tests import plain
 from tests.models.test_scorer import CAPACITY, MODELS, NUMBERS, comparable, make_model, score_bodies

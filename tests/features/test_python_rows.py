@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fmserve.errors import RequestError
-from fmserve.features.python_rows import to_json
+from fmserve.features.json.python_rows import to_json
 from tests.models.test_scorer import make_model
 
 

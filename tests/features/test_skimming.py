@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fmserve.errors import RequestError
-from fmserve.features.json_encoder import JsonRows
+from fmserve.features.json.encoder import JsonRows
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.json_protocol import PREDICT
+from fmserve.server.http.protocols.json_codec import PREDICT
 from tests.models.test_scorer import CAPACITY, ROWS, make_model
 
 MODEL = make_model()

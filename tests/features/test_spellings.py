@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from fmserve.features.spellings import is_missing_number, means_missing, with_composed_names, with_spellings
-from fmserve.features.texts import Texts
+from fmserve.features.text.spellings import is_missing_number, means_missing, with_composed_names, with_spellings
+from fmserve.features.text.texts import Texts
 
 
 def rows_of(values, **options):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fmserve.errors import RequestError
-from fmserve.server.http.inference.codec import read_any_form, read_usual_form
-from fmserve.server.http.inference.tensors import DATATYPES
+from fmserve.server.http.protocols.inference.codec import read_any_form, read_usual_form
+from fmserve.server.http.protocols.inference.tensors import DATATYPES
 
 
 def request_of(tensors, **rest):

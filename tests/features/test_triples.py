@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from msgspec import Raw
 
-from fmserve.features.column_encoder import ColumnEncoder, cells_of_pairs
-from fmserve.features.json_encoder import JsonEncoder, JsonRows
-from fmserve.features.texts import Texts
+from fmserve.features.columns.encoder import ColumnEncoder, cells_of_pairs
+from fmserve.features.json.encoder import JsonEncoder, JsonRows
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY
 from tests.models.test_scorer import CAPACITY
 

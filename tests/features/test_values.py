@@ -6,8 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fmserve.errors import InputError
-from fmserve.features.texts import Texts
-from fmserve.features.values import canonical, number_category, parse_numbers
+from fmserve.features.text.texts import Texts
+from fmserve.features.text.values import canonical, number_category, parse_numbers
 from tests import plain
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from fmserve import Model
 from fmserve.errors import InputError, ModelError
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories, from_fields, from_names
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from fmserve.errors import InputError
 from fmserve.importers.convert import import_model
-from fmserve.importers.options import Options
+from fmserve.importers.options import ImportOptions
 from tests.support import ROOT
 
 GOLDEN = ROOT / "tests" / "golden"
@@ -22,7 +22,7 @@ class Case(NamedTuple):
     format: str
     folder: str
     file: str
-    options: Options
+    options: ImportOptions
     tolerance: float = 1e-5
 
     @property
@@ -75,27 +75,27 @@ class Case(NamedTuple):
 def _cases():
     for folder in sorted(path.name for path in GOLDEN.iterdir()):
         if folder.startswith("libfm"):
-            yield Case("libfm", folder, "model.txt", Options(link="probit" if "als" in folder else "logistic"))
+            yield Case("libfm", folder, "model.txt", ImportOptions(link="probit" if "als" in folder else "logistic"))
         elif folder.startswith("xlearn"):
-            options = Options(normalize="nonorm" not in folder)
+            options = ImportOptions(normalize="nonorm" not in folder)
             yield Case("xlearn", folder, "model.bin", options, 2e-6)
             if "padded" not in folder:
                 yield Case("xlearn", folder, "model.txt", options)
         elif folder.startswith("alphafm"):
-            yield Case("alphafm", folder, "model.bin" if "bin" in folder else "model.txt", Options(), 1e-6)
+            yield Case("alphafm", folder, "model.bin" if "bin" in folder else "model.txt", ImportOptions(), 1e-6)
         elif folder.startswith("spark"):
-            yield Case("spark", folder, "model", Options(), 1e-6)
+            yield Case("spark", folder, "model", ImportOptions(), 1e-6)
         elif folder.startswith("fastfm"):
-            yield Case("npz", folder, "params.npz", Options(), 1e-6)
+            yield Case("npz", folder, "params.npz", ImportOptions(), 1e-6)
         elif folder.startswith("libffm"):
-            yield Case("libffm", folder, "model.bin", Options(), 2e-6)
+            yield Case("libffm", folder, "model.bin", ImportOptions(), 2e-6)
         elif folder.startswith("torchfm"):
             sizes, kind = json.loads((GOLDEN / folder / "field_dims.json").read_text()), folder.removeprefix("torchfm-")
-            options = Options(field_sizes=sizes, kind=kind if kind in ("deepfm", "wd") else None)
+            options = ImportOptions(field_sizes=sizes, kind=kind if kind in ("deepfm", "wd") else None)
             yield Case("torchfm", folder, "model.safetensors", options, 2e-6)
         elif folder.startswith("deepctr"):
             columns = json.loads((GOLDEN / folder / "columns.json").read_text())
-            options = Options(
+            options = ImportOptions(
                 kind="deepfm",
                 fields=[column["name"] for column in columns if column["kind"] == "sparse"],
                 pools=[f"{column['name']}={column['combiner']}" for column in columns if column["kind"] == "varlen"],

@@ -11,7 +11,7 @@ from fmserve import files
 from fmserve.errors import InputError, ModelError
 from fmserve.importers import binary
 from fmserve.importers.convert import import_model
-from fmserve.importers.options import Options
+from fmserve.importers.options import ImportOptions
 from tests.importers import golden
 from tests.importers.golden import BINARY_FILES, CASES, FASTFM, GOLDEN, LIBFM, TEXT_FILES, TORCHFM, written
 
@@ -96,7 +96,7 @@ def test_a_file_of_another_format_names_the_right_command(case, named):
 )
 def test_what_cannot_be_served_is_refused_by_name(format_name, file, words):
     with pytest.raises(InputError, match=words):
-        import_model(format_name, GOLDEN / file, Options())
+        import_model(format_name, GOLDEN / file, ImportOptions())
 
 
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fmserve.errors import InputError
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories, Number, from_fields
 from fmserve.models.model import Model
 from fmserve.store import open_store

@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories, from_fields
 from fmserve.models.embeddings import embed, similar
 from tests import plain

@@ -14,7 +14,7 @@ from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.json_protocol import PREDICT
+from fmserve.server.http.protocols.json_codec import PREDICT
 from tests import plain
 
 CAPACITY = Capacity(requests=64, parts=2000, entries=20_000, text_bytes=1 << 16)

@@ -180,7 +180,7 @@ def test_every_family_scores_ads_as_written_out_and_ranks_them_exactly(make_mode
 
 
 def test_a_family_that_scores_every_ad_ranks_only_up_to_its_limit(monkeypatch):
-    monkeypatch.setattr("fmserve.ranking.scanning.MAX_SCANNED_ADS", 2)
+    monkeypatch.setattr("fmserve.ranking.search.full_scan.MAX_SCANNED_ADS", 2)
     ranker = make_ranker(families.random_ffm(), [{"id": ad, "f1": f"v{ad}"} for ad in range(3)], None)
     assert len(finish(start(ranker, features={}, exclude=[1])).ads) == 2
     with pytest.raises(TooLargeError, match=r"3 ads qualify.*limit of 2"):

@@ -1,6 +1,6 @@
 import weakref
 
-from fmserve.server.http.description import describe
+from fmserve.server.http.model_info import describe
 from tests import plain
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from fmserve.server.http.shared import MAX_HELD_BYTES
+from fmserve.server.http.transport.worker_resources import MAX_HELD_BYTES
 from tests import plain
 from tests.server.wire import exchange, request
 from tests.servers import Server

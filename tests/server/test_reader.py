@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fmserve.server.http.reader import RequestReader
 from fmserve.server.http.replies import HttpError
+from fmserve.server.http.transport.reader import RequestReader
 
 HEADS = [
     b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %s\r\n\r\n",

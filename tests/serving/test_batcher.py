@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from fmserve import Catalog, Model
-from fmserve.server.http.inference import codec
-from fmserve.server.http.json_protocol import RANK
+from fmserve.server.http.protocols.inference import codec
+from fmserve.server.http.protocols.json_codec import RANK
 from fmserve.serving.data_plane import Predictor
 from tests import plain
 from tests.families import random_network

@@ -1,7 +1,7 @@
 import pytest
 
 from fmserve import Catalog
-from fmserve.server.http.json_protocol import PREDICT, RANK
+from fmserve.server.http.protocols.json_codec import PREDICT, RANK
 from fmserve.serving.requests import TrialSide
 from fmserve.serving.routing import Route, unit_position
 from tests import plain

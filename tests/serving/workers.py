@@ -6,7 +6,7 @@ import os
 import time
 
 from fmserve.ranking.table import AdTable, build_table
-from fmserve.server.http.json_protocol import PREDICT
+from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.server.http.replies import HttpJob, refusal
 from fmserve.serving.batcher import CAPACITY, Batcher
 from fmserve.serving.counters import SharedCounters, create_shared_file

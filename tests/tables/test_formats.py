@@ -15,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fmserve.errors import InputError
-from fmserve.tables import delimited, open_table
+from fmserve.tables import open_table
+from fmserve.tables.formats import delimited
 from fmserve.tables.labels import find_label
 from tests.tables.reading import read
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fmserve
-from fmserve.tables.json_lines import flatten_json
+from fmserve.tables.formats.json_lines import flatten_json
 from tests.tables.reading import read
 
 BIDS = [

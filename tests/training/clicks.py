@@ -4,11 +4,11 @@ import csv
 
 import numpy as np
 
+from fmserve.evaluation.figures import evaluate_log
+from fmserve.evaluation.log_scorer import LogScorer, open_log
 from fmserve.tables import open_table
-from fmserve.training.evaluation import evaluate
-from fmserve.training.options import Options
-from fmserve.training.preparing import prepare_log
-from fmserve.training.scoring import LogScorer, open_log
+from fmserve.training.options import TrainOptions
+from fmserve.training.prepared_log import prepare_log
 
 
 def planted_rows(count, seed=0):
@@ -36,7 +36,7 @@ def prepared(log, init=None, **options):
     """A column named `price` is numeric unless the options say otherwise."""
     if init is None and "numeric" not in options and "price" in open_table(log).columns:
         options["numeric"] = ["price"]
-    return prepare_log(log, Options(**options), init)
+    return prepare_log(log, TrainOptions(**options), init)
 
 
 def dataset_of(log, **options):
@@ -48,7 +48,7 @@ def model_of(log, k=None, **options):
 
 
 def figures_of(model, log, **options):
-    return evaluate(model, open_log(log, None, model), **options).figures
+    return evaluate_log(model, open_log(log, None, model), **options).figures
 
 
 def scores_of(model, path):

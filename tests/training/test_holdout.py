@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from fmserve.features.texts import Texts
-from fmserve.training.columns import Categorical, Numeric
-from fmserve.training.holdout import split_rows
-from fmserve.training.outcomes import Outcomes
-from fmserve.training.times import is_time_of_logging
+from fmserve.click_logs.columns import Categorical, Numeric
+from fmserve.click_logs.outcomes import Outcomes
+from fmserve.features.text.texts import Texts
+from fmserve.training.checks.times import is_time_of_logging
+from fmserve.training.dataset.holdout import split_rows
 
 ROWS = np.arange(1000)
 CLICKS = ROWS % 5 == 0

@@ -2,11 +2,11 @@ import numpy as np
 import pyarrow.csv
 import pytest
 
+from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError
-from fmserve.training.evaluation import measure
-from fmserve.training.options import Options
-from fmserve.training.outcomes import Outcomes
-from fmserve.training.preparing import prepare_log
+from fmserve.evaluation.figures import measure
+from fmserve.training.options import TrainOptions
+from fmserve.training.prepared_log import prepare_log
 from fmserve.training.trainer import train
 from tests.support import need_shared
 from tests.training.clicks import dataset_of, figures_of, model_of, planted_rows, scores_of, write_csv
@@ -89,7 +89,7 @@ CRITEO = ["label", *NUMBERS, *(f"C{index}" for index in range(1, 27))]
 )
 def test_real_logs_reach_what_other_trainers_do(name, label, columns, numeric, auc, log_loss):
     log, test = (need_shared("clicks/" + name.format(part)) for part in ("train", "test"))
-    model = prepare_log(log, Options(label, numeric=numeric, columns=columns)).train().model
+    model = prepare_log(log, TrainOptions(label, numeric=numeric, columns=columns)).train().model
     figures = figures_of(model, test)
     assert figures.log_loss <= log_loss
     assert figures.auc >= auc - 0.003

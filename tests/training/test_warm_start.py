@@ -6,7 +6,7 @@ import pytest
 
 from fmserve.errors import InputError
 from fmserve.models.model import Model
-from fmserve.training.evidence import read_evidence, with_evidence
+from fmserve.training.warm_start.evidence import read_evidence, with_evidence
 from tests.families import random_ffm, random_network
 from tests.training.clicks import figures_of, model_of, planted_rows, prepared
 

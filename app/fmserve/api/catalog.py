@@ -3,9 +3,9 @@
 from typing import Any, Self
 
 from fmserve.api.tables import require_train_extra
-from fmserve.features.python_rows import is_frame
-from fmserve.ranking import catalog
-from fmserve.ranking.records import Separators
+from fmserve.catalog import catalog
+from fmserve.catalog.ad_records import Separators
+from fmserve.features.json.python_rows import is_frame
 
 
 class Catalog(catalog.Catalog):

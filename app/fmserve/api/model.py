@@ -13,15 +13,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fmserve.api.tables import Names, column_names, frame_rows, require_train_extra
 from fmserve.errors import IgnoredWarning, RequestError
-from fmserve.features.python_rows import is_frame, to_json
+from fmserve.features.json.python_rows import is_frame, to_json
 from fmserve.models import explanation, model
-from fmserve.models.network import building
+from fmserve.models.network import builder
 from fmserve.registry.publishing import load_model, scratch_file
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
+    from fmserve.evaluation.log_scorer import LogScorer
     from fmserve.tables import Source, TableRows
-    from fmserve.training.scoring import LogScorer
 
 
 class Model(model.Model):
@@ -52,7 +52,7 @@ class Model(model.Model):
 
     def embed(self, table: "Source", columns: Names = None) -> NDArray[np.float32]:
         """[rows, fields · k]: each row's vectors end to end, in the order of `fields()`. A network takes these."""
-        building.expect_field_vectors(self)
+        builder.expect_field_vectors(self)
         no_rows = np.empty((0, len(self.vocabulary.fields) * self.factors), np.float32)
         with self._reading(table, columns) as (scorer, batches):
             return np.concatenate([no_rows, *map(scorer.embed, batches)])
@@ -62,12 +62,12 @@ class Model(model.Model):
 
         `negative_rate` is the share of non-clicks that the layers were fitted on. It is needed if this model has one.
         """
-        return building.with_network(self, layers, negative_rate)
+        return builder.with_network(self, layers, negative_rate)
 
     @contextmanager
     def _reading(self, table: "Source", columns: Names) -> Iterator[tuple["LogScorer", Iterable["TableRows"]]]:
         require_train_extra()
-        from fmserve.training.scoring import LogScorer, open_log
+        from fmserve.evaluation.log_scorer import LogScorer, open_log
 
         opened = open_log(table, column_names(columns) or None, self)
         scorer = LogScorer(self, opened)

@@ -38,14 +38,14 @@ def train(
     `factors` is 8 and `negative_rate` is 1, unless `init` has others. `list` may map each column to its separator.
     """
     require_train_extra()
-    from fmserve.training.options import Options
-    from fmserve.training.preparing import prepare_log
+    from fmserve.training.options import TrainOptions
+    from fmserve.training.prepared_log import prepare_log
 
     if isinstance(list, Mapping):
         lists = [f"{column}:{separator}" for column, separator in list.items()]
     else:
         lists = [list] if isinstance(list, str) else column_names(list)
-    options = Options(
+    options = TrainOptions(
         label=column_name(label, "label"),
         ignore=column_names(ignore),
         numeric=column_names(numeric),
@@ -77,12 +77,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """What `fmserve evaluate --json` prints. Warns where the table does not fit the model."""
     require_train_extra()
-    from fmserve.training import evaluation
-    from fmserve.training.scoring import open_log
+    from fmserve.evaluation.figures import evaluate_log
+    from fmserve.evaluation.log_scorer import open_log
 
     loaded = _loaded(model, name)
     opened = open_log(table, column_names(columns) or None, loaded)
-    result = evaluation.evaluate(
+    result = evaluate_log(
         loaded,
         opened,
         label=column_name(label, "label"),

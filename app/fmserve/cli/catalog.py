@@ -7,9 +7,9 @@ import typer
 
 from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, require_train_extra, say
-from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
+from fmserve.cli.wait import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, StoreError
-from fmserve.registry.switching import warn_of_unsuited
+from fmserve.registry.activation import warn_of_unsuited
 from fmserve.store import DEFAULT_STORE, Store, open_store
 
 
@@ -52,7 +52,7 @@ def catalog(
 
 def _publish(catalogs: Store, ads: str, id_column: str, bid: str | None, lists: list[str], update: bool) -> str:
     require_train_extra("Reading a catalog")
-    from fmserve.registry.catalog_editing import store_changes
+    from fmserve.registry.catalog_edits import store_changes
     from fmserve.registry.catalog_file import read_catalog
     from fmserve.registry.catalog_publishing import store_catalog
     from fmserve.tables import open_table
@@ -79,7 +79,7 @@ def _publish(catalogs: Store, ads: str, id_column: str, bid: str | None, lists: 
 
 
 def _remove(catalogs: Store, options: list[str]) -> str:
-    from fmserve.registry.catalog_editing import store_removal
+    from fmserve.registry.catalog_edits import store_removal
 
     rows = csv.reader((line for option in options for line in option.splitlines()), skipinitialspace=True)
     edit = store_removal([ad for row in rows for ad in row if ad], catalogs)

@@ -9,7 +9,7 @@ import typer
 from fmserve.cli.arguments import check_output
 from fmserve.cli.store import StoreOption
 from fmserve.cli.terminal import progress_bar, say
-from fmserve.cli.training import say_quality
+from fmserve.cli.train import say_quality
 from fmserve.errors import StoreError
 from fmserve.store import DEFAULT_STORE, open_store
 
@@ -25,8 +25,8 @@ def demo(
         check_output(log, "--log")
     _refuse_real_store(store)
 
+    from fmserve.catalog.catalog import Catalog
     from fmserve.files import save_atomically
-    from fmserve.ranking.catalog import Catalog
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import publish
     from fmserve.training.demo import demo_ads, draw_clicks, train_demo, write_log
@@ -46,8 +46,8 @@ def demo(
 
 
 def _refuse_real_store(store: str) -> None:
+    from fmserve.catalog.catalog import Catalog
     from fmserve.models.model import Model
-    from fmserve.ranking.catalog import Catalog
     from fmserve.registry.publishing import fetched
 
     with open_store(store) as opened:

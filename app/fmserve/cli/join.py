@@ -13,8 +13,8 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
-    from fmserve.training.join.joining import JoinReport
-    from fmserve.training.join.statistics import Contrast
+    from fmserve.loop.join.steps import JoinReport
+    from fmserve.loop.trial_statistics import Contrast
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _MEANINGS = {
@@ -51,12 +51,12 @@ def join(
     if output.suffix.lower() != ".parquet":
         raise InputError(f"{output}: join writes Parquet, so -o takes a name that ends in .parquet")
     check_output(output, "-o", *(Path(source) for source in outcomes if Path(source).exists()))
+    from fmserve.loop.join import steps
     from fmserve.tables import open_table
-    from fmserve.training.join import joining
 
-    options = joining.JoinOptions(name, wait_seconds, label, skip_ambiguous)
+    options = steps.JoinOptions(name, wait_seconds, label, skip_ambiguous)
     tables = [open_table(source) for source in outcomes]
-    report = joining.join(log_dir, tables, output, options, lambda title: progress_bar(f"{title:<20}"))
+    report = steps.join(log_dir, tables, output, options, lambda title: progress_bar(f"{title:<20}"))
     for what, meaning in _MEANINGS.items():
         if report.counts[what]:
             say(f"{report.counts[what]:>11,} {meaning}")

@@ -9,15 +9,15 @@ from fmserve.cli import (
     catalog,
     demo,
     demo_traffic,
-    evaluating,
-    importing,
+    evaluate,
+    import_model,
     join,
     model,
     publish,
-    scoring,
+    score,
     serve,
     store,
-    training,
+    train,
     versions,
 )
 from fmserve.cli.terminal import say
@@ -34,10 +34,10 @@ app.command()(serve.serve)
 app.command()(demo.demo)
 app.command("demo-traffic")(demo_traffic.demo_traffic)
 app.command()(join.join)
-app.command()(training.train)
-app.command()(evaluating.evaluate)
-app.command()(scoring.score)
-app.command("import")(importing.import_)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(score.score)
+app.command("import")(import_model.import_)
 app.command()(model.inspect)
 app.command()(model.export)
 app.command()(publish.publish)

@@ -8,9 +8,9 @@ import typer
 
 from fmserve.cli.arguments import NameOption
 from fmserve.cli.terminal import say
-from fmserve.cli.waiting import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
+from fmserve.cli.wait import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, StoreError
-from fmserve.registry import switching
+from fmserve.registry import activation
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Store, open_store
 
 StoreOption = Annotated[
@@ -31,10 +31,10 @@ def activate(
     """Make a stored version live, and end a rollback's hold and any trial. Prints the version."""
     with open_series(store, catalog, name) as opened:
         with saying_side_effects(opened):
-            live = switching.activate(opened, version, say)
+            live = activation.activate(opened, version, say)
             print(live.version, flush=True)
             say(f"{live.version} is live in {opened.title}.")
-        switching.warn_of_unsuited(opened, say)
+        activation.warn_of_unsuited(opened, say)
         if wait:
             wait_until_served(wait, opened, live.version, wait_seconds)
 
@@ -49,11 +49,11 @@ def rollback(
     """End any trial, go back one version, and hold the store there until `activate`. Prints the version."""
     with open_series(store, catalog, name) as opened:
         with saying_side_effects(opened):
-            live = switching.roll_back(opened, say)
+            live = activation.roll_back(opened, say)
             print(live.version, flush=True)
             say(f"{live.version} is live again in {opened.title}.")
         say(hold_notice(opened))
-        switching.warn_of_unsuited(opened, say)
+        activation.warn_of_unsuited(opened, say)
         if wait:
             wait_until_served(wait, opened, live.version, wait_seconds)
 
@@ -75,7 +75,7 @@ def trial(
             state = opened.stop_trial()
             say(f"The trial of {state.trial.version} has ended." if state.trial else "No trial was running.")
         elif not stop and version is not None and share is not None:
-            state = switching.start_trial(opened, version, share, say)
+            state = activation.start_trial(opened, version, share, say)
             assert state.trial and state.live
             print(state.trial.version, flush=True)
             say(

@@ -1,1 +1,1 @@
-"""Fields, values and the vocabulary, and the encoders that turn JSON and columns into Entries."""
+"""Entries, the vocabulary, and what all encoders share. The encoders themselves are in `json` and `columns`."""

@@ -8,36 +8,36 @@ from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import Entries
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import ALL_CANDIDATES, END_OF_PIECE, ROW_NUMBER_MARK, Capacity, Fault, new_workspace
+from fmserve.features.workspace import ALL_CANDIDATES, END_OF_PIECE, ROW_NUMBER_MARK, Capacity, ReadFault, new_workspace
 from fmserve.kernels.hash_table import ABSENT
 
 Ignored = Sequence[str | int]
-Encoded = tuple[int, Ignored] | RequestError  # A request's count of rows and its ignored names, or its fault.
-Request = TypeVar("Request")
+EncodedRequest = tuple[int, Ignored] | RequestError  # A request's count of rows and its ignored names, or its fault.
+AnyRequest = TypeVar("AnyRequest")
 
 _CAUSES = {
-    Fault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
-    Fault.NOT_A_LIST: "expected a list of rows, or an object of columns",
-    Fault.NOT_A_COLUMN: "expected every column to be a list, with a value for each candidate",
-    Fault.UNEQUAL_COLUMNS: "expected every column to have the length of the first",
-    Fault.NOT_JSON: "expected valid JSON",
-    Fault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number. Only a field-aware model without a "
+    ReadFault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
+    ReadFault.NOT_A_LIST: "expected a list of rows, or an object of columns",
+    ReadFault.NOT_A_COLUMN: "expected every column to be a list, with a value for each candidate",
+    ReadFault.UNEQUAL_COLUMNS: "expected every column to have the length of the first",
+    ReadFault.NOT_JSON: "expected valid JSON",
+    ReadFault.NOT_A_PAIR: "expected a pair [feature, x], in which x is a number. Only a field-aware model without a "
     "vocabulary takes [field, row, x]",
-    Fault.PATH_TOO_LONG: f"a nested field's name is past the limit of {limits.MAX_PATH_BYTES:,} bytes",
-    Fault.NOT_A_NUMBER: "expected a finite number",
-    Fault.NOT_A_ROW_NUMBER: "this model has no vocabulary, so a feature is a row number: a whole number, not negative, "
-    "of up to 20 digits",
-    Fault.NOT_A_NAME: 'this model has a vocabulary, so a feature is a name such as "field=value", not a row number',
-    Fault.X_TOO_LARGE: f"the number is past the limit of ±{limits.MAX_X:,.0f}",
-    Fault.EXPONENT_TOO_LARGE: f"the number's exponent or its digits are past the limit of {limits.MAX_EXPONENT}",
-    Fault.TOO_DEEP: f"a value is nested past the limit of {limits.MAX_DEPTH} levels",
-    Fault.IN_BOTH: "this field is given in both `features` and a candidate",
-    Fault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
+    ReadFault.PATH_TOO_LONG: f"a nested field's name is past the limit of {limits.MAX_PATH_BYTES:,} bytes",
+    ReadFault.NOT_A_NUMBER: "expected a finite number",
+    ReadFault.NOT_A_ROW_NUMBER: "this model has no vocabulary, so a feature is a row number: a whole number, "
+    "not negative, of up to 20 digits",
+    ReadFault.NOT_A_NAME: 'this model has a vocabulary, so a feature is a name such as "field=value", not a row number',
+    ReadFault.X_TOO_LARGE: f"the number is past the limit of ±{limits.MAX_X:,.0f}",
+    ReadFault.EXPONENT_TOO_LARGE: f"the number's exponent or its digits are past the limit of {limits.MAX_EXPONENT}",
+    ReadFault.TOO_DEEP: f"a value is nested past the limit of {limits.MAX_DEPTH} levels",
+    ReadFault.IN_BOTH: "this field is given in both `features` and a candidate",
+    ReadFault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
 }
 _NOT_A_TRIPLE = "this model is field-aware: expected [field, row, x], in which the field and the row count from 0"
 _LIMITS = {
-    Fault.TOO_MANY_CANDIDATES: f"more than the limit of {limits.MAX_CANDIDATES:,} candidates",
-    Fault.ROW_TOO_LONG: f"more than the limit of {limits.MAX_ROW_ENTRIES:,} entries in a row",
+    ReadFault.TOO_MANY_CANDIDATES: f"more than the limit of {limits.MAX_CANDIDATES:,} candidates",
+    ReadFault.ROW_TOO_LONG: f"more than the limit of {limits.MAX_ROW_ENTRIES:,} entries in a row",
 }
 
 
@@ -45,7 +45,7 @@ class CapacityError(TooLargeError):
     """A request did not fit its batch. One that does not fit `capacity_for` its own size is past the limit."""
 
 
-class Encoder(ABC, Generic[Request]):
+class Encoder(ABC, Generic[AnyRequest]):
     """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""
 
     def __init__(self, vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int = 0) -> None:
@@ -54,34 +54,36 @@ class Encoder(ABC, Generic[Request]):
         self.entries = Entries(self.workspace.entries, self.workspace.part_starts, self.workspace.requests)
 
     @abstractmethod
-    def encode(self, requests: Sequence[Request], most_rows: int) -> list[Encoded]:
+    def encode(self, requests: Sequence[AnyRequest], most_rows: int) -> list[EncodedRequest]:
         """Take the first requests, until they make `most_rows` rows."""
 
-    def _outcomes(self, taken: int) -> list[Encoded]:
-        outcomes: list[Encoded] = []
+    def _outcomes(self, taken: int) -> list[EncodedRequest]:
+        outcomes: list[EncodedRequest] = []
         ignored_start = 0
         for _, rows, ignored_end, fault, candidate, field, pair in self.workspace.requests[:taken].tolist():
             ignored = self._ignored(ignored_start, ignored_end) if ignored_end > ignored_start else ()
             ignored_start = ignored_end
-            outcomes.append(self._error(Fault(fault), candidate, field, pair, ignored) if fault else (rows, ignored))
+            outcomes.append(
+                self._error(ReadFault(fault), candidate, field, pair, ignored) if fault else (rows, ignored)
+            )
         return outcomes
 
     def _ignored(self, start: int, end: int) -> Ignored:
         names = self.workspace.ignored[start : end - 1].tobytes().split(bytes([END_OF_PIECE]))
         return [int(name[1:]) if name and name[0] == ROW_NUMBER_MARK else name.decode() for name in names]
 
-    def _error(self, fault: Fault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
-        if fault == Fault.OVER_CAPACITY:
+    def _error(self, fault: ReadFault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
+        if fault == ReadFault.OVER_CAPACITY:
             cause = f"more than the limit of {limits.MAX_REQUEST_ENTRIES:,} entries in a request"
             return CapacityError(cause, (), "too_long")
-        if fault == Fault.NOTHING_KNOWN:
+        if fault == ReadFault.NOTHING_KNOWN:
             return RequestError(self._nothing_known(ignored))
         place: list[str | int] = ["features"] if candidate == ABSENT else ["candidates", candidate]
-        if fault in (Fault.NOT_A_LIST, Fault.TOO_MANY_CANDIDATES) or candidate == ALL_CANDIDATES:
+        if fault in (ReadFault.NOT_A_LIST, ReadFault.TOO_MANY_CANDIDATES) or candidate == ALL_CANDIDATES:
             place = ["candidates"]
         if fault in _LIMITS:
             return TooLargeError(_LIMITS[fault], place, "too_long")
-        if fault == Fault.NOT_A_PAIR and self.workspace.numbered_fields:
+        if fault == ReadFault.NOT_A_PAIR and self.workspace.numbered_fields:
             return RequestError(_NOT_A_TRIPLE, [*place, pair])
         if pair != ABSENT:
             named = "" if field == ABSENT else f" (field {self.vocabulary.field_name(field)!r})"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fmserve.features.values import category_of_text
+from fmserve.features.text.values import category_of_text
 from fmserve.features.vocabulary import RARE_ROW, Vocabulary
 from fmserve.features.workspace import PENDING, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import InputError, ModelError
-from fmserve.features.texts import Texts
-from fmserve.features.values import canonical, parse_numbers, respell_categories, working_text
+from fmserve.features.text.texts import Texts
+from fmserve.features.text.values import canonical, parse_numbers, respell_categories, working_text
 from fmserve.kernels.compiling import (
     Arrays,
     Bytes,

@@ -21,7 +21,7 @@ _MOST_RECENT = 1 << 14  # 256 KiB, which stays in a core's own cache.
 ALL_CANDIDATES = -2  # In place of the candidate at fault.
 
 
-class Fault(IntEnum):
+class ReadFault(IntEnum):
     NONE = 0
     NOT_A_ROW = 1
     NOT_A_LIST = 2

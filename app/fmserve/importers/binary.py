@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.features.growing import Growing
+from fmserve.features.text.growable_arrays import Growing
 from fmserve.files import BLOCK_BYTES, Stream
 from fmserve.importers.weights import NOT_A_WEIGHT, first_unfit
 

@@ -10,17 +10,18 @@ import numpy as np
 from fmserve.errors import InputError, faults_in, listed, quote
 from fmserve.features.vocabulary import NO_VOCABULARY, Vocabulary
 from fmserve.files import Progress, Stage, Stream, opened, unwatched
-from fmserve.importers import alphafm, deepctr, libffm, libfm, names, npz, rows, torchfm, xlearn
+from fmserve.importers import trainer_rows, vocabulary_file
+from fmserve.importers.file_signatures import expect_format
 from fmserve.importers.id_fields import expect_same_fields, vocabulary_of_ids
 from fmserve.importers.id_rows import IdRows
-from fmserve.importers.options import Options
-from fmserve.importers.recognise import expect_format
+from fmserve.importers.options import ImportOptions
 from fmserve.importers.replay import Comparison, replay
+from fmserve.importers.trainers import alphafm, deepctr, libffm, libfm, npz, torchfm, xlearn
 from fmserve.importers.weights import ImportedWeights
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
-from fmserve.models.network.building import network_model
+from fmserve.models.network.builder import network_model
 from fmserve.models.network.reference import PADDING_ROW
 
 _FILE_READERS: dict[str, Callable[[Stream], ImportedWeights]] = {
@@ -36,10 +37,10 @@ _NOT_FORMATS = {
     "myfm": npz.MYFM,
     "fastfm": "use `fmserve import npz`, after numpy.savez(path, w0_=fm.w0_, w_=fm.w_, V_=fm.V_)",
 }
-_ROW_PARSERS: dict[str, rows.RowParser] = {
-    "alphaFM": rows.named,
-    "Spark": rows.libsvm_from_one,
-    "fastFM": rows.libsvm_summed,
+_ROW_PARSERS: dict[str, trainer_rows.RowParser] = {
+    "alphaFM": trainer_rows.named,
+    "Spark": trainer_rows.libsvm_from_one,
+    "fastFM": trainer_rows.libsvm_summed,
 }
 _ORDER_OPTIONS = {"torchfm": "--field-sizes", "DeepCTR": "--fields, --pool and --numeric, and how each list is pooled"}
 _NEEDS_LINK = (
@@ -74,7 +75,7 @@ class _Naming(NamedTuple):
 
 
 def import_model(
-    format_name: str, path: Path, options: Options, stage: Stage = lambda title: nullcontext(unwatched)
+    format_name: str, path: Path, options: ImportOptions, stage: Stage = lambda title: nullcontext(unwatched)
 ) -> Imported:
     """Raises, and so yields no model, unless every row of `options.check` matches."""
     if format_name not in FORMATS:
@@ -87,11 +88,11 @@ def import_model(
         )
     # Names come first, so that the scratch memory for indexing them is free again before the weights arrive.
     names_rows = options.vocabulary and format_name not in ("alphafm", "deepctr")
-    given = names.read(options.vocabulary, stage) if options.vocabulary and names_rows else None
+    given = vocabulary_file.read(options.vocabulary, stage) if options.vocabulary and names_rows else None
     with stage("Reading the weights") as progress:
         weights = _read(format_name, path, options, progress)
     if options.vocabulary and format_name == "deepctr":
-        given = names.read_ids(options.vocabulary, weights.id_fields, stage)
+        given = vocabulary_file.read_ids(options.vocabulary, weights.id_fields, stage)
     naming = _users_naming(weights, given, options) if given else _trainers_naming(weights)
 
     setting, comparison = _settle(weights, options, stage)
@@ -101,11 +102,11 @@ def import_model(
     return Imported(model, comparison, list(_notes(weights, options)))
 
 
-def _read(format_name: str, path: Path, options: Options, progress: Progress) -> ImportedWeights:
+def _read(format_name: str, path: Path, options: ImportOptions, progress: Progress) -> ImportedWeights:
     if path.is_dir():
         if format_name != "spark":
             raise InputError(f"{path}: expected a file, found a folder. Only `fmserve import spark` takes a folder")
-        from fmserve.importers import spark  # needs the `train` extra
+        from fmserve.importers.trainers import spark  # needs the `train` extra
 
         return spark.read(path, progress)
     with opened(path, progress) as stream:
@@ -125,7 +126,7 @@ def _trainers_naming(weights: ImportedWeights) -> _Naming:
     return _Naming(weights.vocabulary or NO_VOCABULARY, ())
 
 
-def _users_naming(weights: ImportedWeights, given: names.Names, options: Options) -> _Naming:
+def _users_naming(weights: ImportedWeights, given: vocabulary_file.VocabularyFile, options: ImportOptions) -> _Naming:
     vocabulary = given.fitted(len(weights.w))
     if not weights.network and not weights.is_field_aware:
         return _Naming(vocabulary, ())
@@ -154,7 +155,7 @@ def _field_numbers(vocabulary: Vocabulary, fields: Sequence[str], count: int) ->
     return [numbers[name] for name in known]
 
 
-def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_Setting, Comparison | None]:
+def _settle(weights: ImportedWeights, options: ImportOptions, stage: Stage) -> tuple[_Setting, Comparison | None]:
     """The setting as the file and the user give it, checked if there are rows to check."""
     if weights.link_is_fixed and options.link not in (None, weights.link):
         raise InputError(
@@ -191,7 +192,9 @@ def _settle(weights: ImportedWeights, options: Options, stage: Stage) -> tuple[_
     return setting, comparison
 
 
-def _matching_option(weights: ImportedWeights, options: Options, tried: _Setting | None, stage: Stage) -> str | None:
+def _matching_option(
+    weights: ImportedWeights, options: ImportOptions, tried: _Setting | None, stage: Stage
+) -> str | None:
     plain, choices = _Setting("logistic", False, False), {}
     if weights.normalize is None:
         choices = {"--normalize": plain._replace(normalize=True), "--no-normalize": plain}
@@ -207,9 +210,9 @@ def _matching_option(weights: ImportedWeights, options: Options, tried: _Setting
     return matching[0] if len(matching) == 1 else None
 
 
-def _compare(weights: ImportedWeights, options: Options, setting: _Setting, stage: Stage) -> Comparison:
+def _compare(weights: ImportedWeights, options: ImportOptions, setting: _Setting, stage: Stage) -> Comparison:
     assert options.check
-    parse = rows.libffm if weights.is_field_aware else _ROW_PARSERS.get(weights.trainer, rows.libsvm)
+    parse = trainer_rows.libffm if weights.is_field_aware else _ROW_PARSERS.get(weights.trainer, trainer_rows.libsvm)
     if weights.id_fields:
         parse = IdRows(weights.id_fields, needs_names=weights.trainer == "DeepCTR").parse
     with stage("Replaying the rows") as progress:
@@ -234,7 +237,7 @@ def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negativ
     )
 
 
-def _notes(weights: ImportedWeights, options: Options) -> Iterator[str]:
+def _notes(weights: ImportedWeights, options: ImportOptions) -> Iterator[str]:
     takes_fields = weights.id_fields or (weights.is_field_aware and options.vocabulary)
     for option, is_idle in {
         "--normalize": options.normalize and weights.normalize is False,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fmserve.errors import InputError, listed, quote
-from fmserve.features.growing import GrowingTexts
-from fmserve.features.texts import Texts
+from fmserve.features.text.growable_arrays import GrowingTexts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import MISSING_ROW, RARE_ROW, ROW, Categories, Number, Vocabulary, from_fields
 from fmserve.kernels.hash_table import GROUP_AT, NUMBER_AT
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from fmserve.errors import InputError, listed
 from fmserve.importers.id_fields import IdField
-from fmserve.importers.rows import Pairs, number, whole
+from fmserve.importers.trainer_rows import TrainerRow, number, whole
 
 
 class IdRows:
@@ -18,7 +18,7 @@ class IdRows:
         self._columns: Sequence[int] = range(len(fields))
         self._width = len(fields)
 
-    def parse(self, line: str) -> Pairs | None:
+    def parse(self, line: str) -> TrainerRow | None:
         """None for the header."""
         is_first = not self._separator
         self._separator = self._separator or max(",;\t", key=line.count)

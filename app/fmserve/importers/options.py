@@ -8,7 +8,7 @@ from fmserve.models.link import LinkName
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     vocabulary: Path | None = None
     link: LinkName | None = None
     normalize: bool | None = None

@@ -13,7 +13,7 @@ import numpy as np
 
 from fmserve.errors import IgnoredWarning, InputError, RequestError
 from fmserve.files import Progress
-from fmserve.importers.rows import Pairs, RowParser, parsed_lines, probability
+from fmserve.importers.trainer_rows import RowParser, TrainerRow, parsed_lines, probability
 from fmserve.models.model import Model
 
 # Trainers round weights and predictions to six digits, and some sum in float32. A wrong setting is off by far more.
@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 128
 
 class _Case(NamedTuple):
     line: int
-    pairs: Pairs
+    pairs: TrainerRow
     expected: float
 
 

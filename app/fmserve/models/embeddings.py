@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.errors import RequestError, TooLargeError, quote
 from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.models.feature_names import Features, find_feature
+from fmserve.models.feature_names import FeatureNames, find_feature
 from fmserve.models.model import Model
 from fmserve.models.row_entries import KnownAd, read_entries
 
@@ -56,7 +56,7 @@ def similar(model: Model, feature: str, field: str | None = None, top: int = 10,
     """Compares `feature` with every other one, or with every one of `field`, except those whose vectors are zeros."""
     if lack := why_no_embeddings(model):
         raise RequestError(f"{lack}, so its features have no neighbours")
-    features = Features(model)
+    features = FeatureNames(model)
     feature, row = find_feature(model, features, feature)
     if not model.V[row].any():
         raise RequestError(f"the vector of {quote(feature)} is all zeros, so it has no interactions and no neighbours")

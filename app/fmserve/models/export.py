@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from fmserve.errors import ModelError
 from fmserve.files import save_atomically
 from fmserve.models.embeddings import why_no_embeddings
-from fmserve.models.feature_names import Features
+from fmserve.models.feature_names import FeatureNames
 from fmserve.models.model import Model
 
 _CHUNK_ROWS = 1 << 13
@@ -22,7 +22,7 @@ def export_embeddings(model: Model, folder: Path, progress: Callable[[int, int],
     """Write embeddings.npz, vectors.tsv and metadata.tsv, in the order of V's rows. Returns how many features."""
     if lack := why_no_embeddings(model):
         raise ModelError(f"{lack}, so there are no embeddings to export")
-    features = Features(model)
+    features = FeatureNames(model)
     order = np.argsort(features.rows, kind="stable")
     rows = features.rows[order]
     names: list[str] = []

@@ -21,7 +21,7 @@ WORK_A_SECOND = 20e9  # The multiply-adds that a slow core gets through.
 _CHUNK_WEIGHTS = 1 << 20
 
 
-class Terms(NamedTuple):
+class MarginTerms(NamedTuple):
     """What adds up to one row's margin, beside w0. An index is that of a group of entries, as a rule one field's."""
 
     weights: NDArray[np.float64]
@@ -61,7 +61,7 @@ class Family(Protocol):
     def new_margins(self) -> Margins:
         """A function with scratch space of its own, for one thread at a time."""
 
-    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
+    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         """Entry i, which has a row, is in `groups[i]`. `square_sum` counts the entries without a row too."""
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:

@@ -17,7 +17,7 @@ _MOST_NAMES_COMPARED = 20_000  # With a name that the model lacks, one by one.
 _SUGGESTIONS = 5
 
 
-class Features:
+class FeatureNames:
     """Every named row of V. A name is made only when it is asked for. Without a vocabulary, it is the row's number."""
 
     def __init__(self, model: Model) -> None:
@@ -46,7 +46,7 @@ class Features:
         return np.extract(chosen[self.rows[indices]] == indices, indices)
 
 
-def find_feature(model: Model, features: Features, text: str) -> tuple[str, int]:
+def find_feature(model: Model, features: FeatureNames, text: str) -> tuple[str, int]:
     """The name and the row of the one feature that `text` can mean. The error may show the vocabulary."""
     if not model.has_vocabulary:
         if not (text.isdecimal() and len(text) < 20 and int(text) < model.row_count):
@@ -82,7 +82,7 @@ def _meanings(model: Model, text: str) -> dict[int, str]:
     return meanings
 
 
-def _close_names(model: Model, features: Features, text: str) -> list[str]:
+def _close_names(model: Model, features: FeatureNames, text: str) -> list[str]:
     """Names that hold `text`, then those that are spelt like it. If it gives a field, they are of that field."""
     field = model.vocabulary.names.find(text.partition("=")[0])
     indices = np.arange(len(features.rows)) if field == ABSENT else np.flatnonzero(features.fields == field)

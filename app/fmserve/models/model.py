@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import IgnoredWarning, ModelError, RequestError
-from fmserve.features.json_encoder import JsonRows, capacity_for
+from fmserve.features.json.encoder import JsonRows, capacity_for
+from fmserve.features.json.python_rows import rows_of_columns, to_json
 from fmserve.features.limits import MAX_CANDIDATES, MAX_REQUEST_ENTRIES
-from fmserve.features.python_rows import rows_of_columns, to_json
 from fmserve.features.tally import Tally
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
 from fmserve.files import save_atomically
 from fmserve.kernels.compiling import Arrays, Layout, read_only
@@ -27,7 +27,7 @@ from fmserve.models.link import Link, LinkName
 from fmserve.models.scorer import Scorer
 
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
-Names = Sequence[str] | Mapping[str, int] | Vocabulary
+RowNames = Sequence[str] | Mapping[str, int] | Vocabulary
 
 # Each is imported, and so has its kernels compiled, when its first model is built or mapped.
 FAMILIES = {
@@ -37,7 +37,7 @@ FAMILIES = {
 }
 
 
-class _Facts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _ModelFacts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     w0: float
     link: LinkName
     normalize: bool
@@ -56,7 +56,7 @@ class Model:
 
     def __init__(self, container: Container) -> None:
         self.container = container
-        self._facts = facts = read_facts(container.facts, _Facts)
+        self._facts = facts = read_facts(container.facts, _ModelFacts)
         arrays = container.arrays
         self.version = container.version
         self.w0, self.w, self.V = facts.w0, arrays["w"], arrays["V"]
@@ -74,7 +74,7 @@ class Model:
         w0: float,
         w: ArrayLike,
         V: ArrayLike,
-        names: Names | None = None,
+        names: RowNames | None = None,
         *,
         link: LinkName = "logistic",
         normalize: bool = False,
@@ -141,7 +141,7 @@ class Model:
         p, _ = _score_rows(family, Link(link == "probit", negative_rate), vocabulary, None, rows)
         scores = p.round(probes.DECIMALS).tolist()
         described = (dict(about or {}), demo, dict(example) if example else None)
-        facts = _Facts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
+        facts = _ModelFacts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
         return cls(pack("model", facts, {**arrays, **vocabulary.arrays()}, _format_of(family, vocabulary)))
 
     @classmethod
@@ -226,7 +226,7 @@ def _format_of(family: Family, vocabulary: Vocabulary) -> int:
     return vocabulary.format if family.name == "fm" else 2
 
 
-def _vocabulary_of(names: Names | None, row_count: int) -> Vocabulary:
+def _vocabulary_of(names: RowNames | None, row_count: int) -> Vocabulary:
     if names is None or isinstance(names, Vocabulary):
         return names or NO_VOCABULARY
     if isinstance(names, str | Set) or not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
@@ -263,7 +263,7 @@ def _score_rows(
 
 
 def _layout_for(facts: str) -> Layout:
-    return {**_load_family(read_facts(facts, _Facts).family).layout, **VOCABULARY_LAYOUT}
+    return {**_load_family(read_facts(facts, _ModelFacts).family).layout, **VOCABULARY_LAYOUT}
 
 
 def _check_rate(negative_rate: float) -> None:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from fmserve.errors import RequestError
 from fmserve.features.encoder import Ignored
-from fmserve.features.json_encoder import JsonEncoder, JsonRows, capacity_for
-from fmserve.features.values import SPARE
+from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
+from fmserve.features.text.values import SPARE
 from fmserve.models.as_sent import values_as_sent
 from fmserve.models.model import Model
 

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Raw
 
 from fmserve.errors import RequestError
-from fmserve.features.cells import Cells
+from fmserve.features.columns.cells import Cells
 from fmserve.features.encoder import Encoder, Ignored
-from fmserve.features.json_encoder import JsonEncoder, JsonRequest
+from fmserve.features.json.encoder import JsonEncoder, JsonRequest
 from fmserve.features.tally import Tally, count_batch
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import Capacity

@@ -1,1 +1,1 @@
-"""The ad catalog, its precomputed table, and the search for the best ads."""
+"""Scoring a catalog's ads by id, and finding the best of them, from a table that is built once for each model."""

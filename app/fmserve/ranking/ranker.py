@@ -8,20 +8,20 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.compatibility import context_encoder
+from fmserve.catalog.id_lookup import find_ads
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError, Ignored
-from fmserve.features.json_encoder import JsonRequest, JsonRows, join_pieces
+from fmserve.features.json.encoder import JsonRequest, JsonRows, join_pieces
 from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.kernels.decimals import Numbers, kept
 from fmserve.models.model import Model
-from fmserve.ranking.best import NO_AD, new_heap, sort_worst
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.counting import UNKNOWN_AD, link_and_count
-from fmserve.ranking.lookup import find_ads
-from fmserve.ranking.suiting import context_encoder
+from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
+from fmserve.ranking.filter.where import AdFilter, list_error
+from fmserve.ranking.search.top_heap import NO_AD, new_heap, sort_worst
 from fmserve.ranking.table import AdTable
-from fmserve.ranking.where import AdFilter, list_error
 
 _ADS_SORTED_A_STEP = 100
 _NO_ADS, _NO_BIDS = np.zeros(1, np.int32), np.empty(0)

@@ -6,17 +6,17 @@ from typing import BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.compatibility import encode_for_model, given_fields
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.models.container import Container, map_file, pack, read_facts
 from fmserve.models.family import Family, SumsAds
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.fm.ads import FmAds
-from fmserve.ranking.index import INDEX_LAYOUT, ValueIndex, build_index
-from fmserve.ranking.known_ads import KnownAds
-from fmserve.ranking.scanning import CandidateAds, SummedAds
-from fmserve.ranking.suiting import encode_for_model, given_fields
+from fmserve.ranking.filter.value_index import INDEX_LAYOUT, ValueIndex, build_index
+from fmserve.ranking.search.fm.ads import FmAds
+from fmserve.ranking.search.full_scan import CandidateAds, SummedAds
+from fmserve.ranking.search.known_ads import KnownAds
 
 _KINDS: dict[str, type[KnownAds]] = {kind.__name__: kind for kind in (FmAds, SummedAds, CandidateAds)}
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fmserve.catalog.ad_records import AdRecord, Separators, check_separators, split_cells
+from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.value_codes import AdLocator
 from fmserve.errors import InputError
 from fmserve.files import Progress
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.numbering import AdLocator
-from fmserve.ranking.records import Record, Separators, check_separators, split_cells
 from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import to_texts
 
@@ -62,7 +62,7 @@ def read_catalog(
     return catalog, place
 
 
-def _named_cells(batch: TableRows, columns: tuple[str, ...]) -> list[Record]:
+def _named_cells(batch: TableRows, columns: tuple[str, ...]) -> list[AdRecord]:
     records = batch.records(columns)
     for column in columns:
         if (absent := batch.absent(column)) is not None:

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.compatibility import encode_for_model, why_unsuited
+from fmserve.catalog.value_codes import AdLocator
 from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.numbering import AdLocator
-from fmserve.ranking.suiting import encode_for_model, why_unsuited
 from fmserve.registry.publishing import NotActivatedError, fetched, load_release, scratch_file
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, DamagedError, PublishResult, Release, Snapshot, Store, open_store
 
 
-class Fit(NamedTuple):
+class CatalogMatch(NamedTuple):
     """How a catalog's ads go with a store's models."""
 
     notes: list[str]  # For each model, the columns that it uses and the values that it has not seen.
@@ -75,7 +75,7 @@ def write_catalog(catalog: Catalog, catalogs: Store, **options: Any) -> PublishR
         return catalogs.publish(file, catalog.version, demo=catalog.demo, **options)
 
 
-def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocator | None) -> Fit:
+def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocator | None) -> CatalogMatch:
     """Raises InputError if the ads do not suit one of the live or trial versions."""
     notes, unchecked = [], None
     for name, release, title in _models_with_traffic(snapshot):
@@ -89,7 +89,7 @@ def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocat
             notes.append(f"{title[0].upper()}{title[1:]} {_use_of_columns(catalog, model, place)}")
         except InputError as error:
             raise InputError(f"{error} (checked against {title}, {release.version})") from None
-    return Fit(notes if notes or unchecked else ["No model is live yet to check them against."], unchecked)
+    return CatalogMatch(notes if notes or unchecked else ["No model is live yet to check them against."], unchecked)
 
 
 def describe_resumed(catalog: Catalog, live: Catalog) -> str | None:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fmserve.click_logs.columns import matches
+from fmserve.click_logs.outcomes import Outcomes, check_negative_rate
 from fmserve.errors import listed
+from fmserve.evaluation.figures import find_outcome_columns, score_log
+from fmserve.evaluation.log_scorer import LogScorer, is_joined, open_log
+from fmserve.evaluation.metrics import Probabilities, calibration, click_noise, excess_loss, log_loss
 from fmserve.models.model import Model
 from fmserve.tables import Source, Table
-from fmserve.training.columns import matches
-from fmserve.training.evaluation import find_outcome_columns, score_log
-from fmserve.training.metrics import Probabilities, calibration, click_noise, excess_loss, log_loss
-from fmserve.training.outcomes import Outcomes, check_negative_rate
-from fmserve.training.scoring import LogScorer, is_joined, open_log
 
 # "Clearly" takes both: more than sampling noise explains, and enough to matter on a log so long that it has no noise.
 _STANDARD_ERRORS = 2

@@ -1,10 +1,10 @@
 """Whether a model can take the place of the live one, by what the files themselves say."""
 
+from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.compatibility import why_unsuited
 from fmserve.errors import listed, quote
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
-from fmserve.ranking.suiting import why_unsuited
 
 
 def objection(new: Model, live: Model | None, catalog: Catalog | None) -> str | None:

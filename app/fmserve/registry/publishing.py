@@ -8,11 +8,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.errors import ModelError, StoreError
 from fmserve.files import Progress
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.registry import guards
 from fmserve.store import (
     DEFAULT_NAME,

@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 
 import msgspec
 
-from fmserve.registry.choosing import FileKey
+from fmserve.registry.selection import FileKey
 from fmserve.serving.status import Status
 
 _LENGTH_BYTES = 4

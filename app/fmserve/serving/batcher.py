@@ -15,7 +15,7 @@ from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError
-from fmserve.features.json_encoder import capacity_for
+from fmserve.features.json.encoder import capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.logger import logger

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.table import AdTable
 
 

@@ -33,7 +33,7 @@ _ROW = [
 _ROWS = {"title": "Rows", "type": "array", "items": {"anyOf": _ROW}, "maxItems": MAX_CANDIDATES}
 _COLUMN = {"type": "array", "maxItems": MAX_CANDIDATES}
 _COLUMNS = {"title": "Columns of equal length", "type": "object", "additionalProperties": _COLUMN}
-Features = Annotated[Raw, _json("The impression, or the part that all candidates share.", anyOf=_ROW)]
+RawFeatures = Annotated[Raw, _json("The impression, or the part that all candidates share.", anyOf=_ROW)]
 Candidates = Annotated[Raw, _json("A row for each ad, or a column for each field.", anyOf=[_ROWS, _COLUMNS])]
 AdIds = Annotated[Raw, _json("Ids of the catalog's ads.", type="array", items=_ID, maxItems=MAX_CANDIDATES)]
 _NONE_OF = {"type": "object", "properties": {"not": _VALUES}}
@@ -46,7 +46,7 @@ Where = Annotated[
     ),
 ]
 Name = Annotated[str | None, Meta(description="The model to score with. Without it, `default`.")]
-Names = Annotated[
+ModelNames = Annotated[
     Annotated[list[str], Meta(min_length=1, max_length=MAX_MODELS)] | None,
     Meta(description="Several models, each of which scores the whole request."),
 ]
@@ -62,7 +62,7 @@ class Request(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
 
 
 class RowRequest(Request, kw_only=False):
-    features: Features
+    features: RawFeatures
     ad: Annotated[str | int | None, Meta(description="The id of a catalog's ad, which is the rest of the row.")] = None
 
 
@@ -78,10 +78,10 @@ class ScoringRequest(Request, kw_only=True):
 
 
 class PredictRequest(ScoringRequest, kw_only=False):
-    features: Features = Raw()
+    features: RawFeatures = Raw()
     candidates: Candidates = Raw()
     ads: AdIds = Raw()
-    models: Names = None
+    models: ModelNames = None
 
 
 class SkimmedRequest(PredictRequest):
@@ -93,7 +93,7 @@ class VersionedRequest(PredictRequest):
 
 
 class RankRequest(ScoringRequest, kw_only=False):
-    features: Features
+    features: RawFeatures
     top: Annotated[int, Meta(ge=1)] = 10
     by: Annotated[Literal["p_click", "value"], Meta(description="`value` is p_click × bid.")] = "p_click"
     exclude: AdIds = Raw()

@@ -13,7 +13,7 @@ from fmserve.serving.status import Status
 from fmserve.store import DEFAULT_NAME
 
 # Called on the event loop, once for each request that has an `id` and was answered with scores.
-Record = Callable[[ScoringRequest, Sequence[tuple[Deployment, Scores]]], None]
+RecordPrediction = Callable[[ScoringRequest, Sequence[tuple[Deployment, Scores]]], None]
 
 
 class WorkerState:
@@ -22,7 +22,7 @@ class WorkerState:
         self.counters = counters
         self.status = status
         self.data_plane: DataPlane | None = None
-        self.recorder: Record | None = None
+        self.recorder: RecordPrediction | None = None
         self.draining = False
         self.count_request = self._count_and_log if settings.access_log else counters.on_loop.count_request
 

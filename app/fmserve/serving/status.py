@@ -9,7 +9,7 @@ ProblemKind = Literal["unreachable", "index", "behind", "empty", "model", "catal
 ScoreTotal = tuple[float, float]  # How many scores, and their sum.
 
 
-class Problem(msgspec.Struct, frozen=True):
+class ServerProblem(msgspec.Struct, frozen=True):
     kind: ProblemKind
     message: str
     model: str | None = None  # Its name, unless the problem is the whole server's.
@@ -65,7 +65,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     routes: dict[str, RouteStatus] = {}
     models: dict[str, ModelStatus] = {}
     catalog_held: bool = False
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[ServerProblem, ...] = ()
     workers: Workers = Workers()
     loaded: int = 0
     refused: int = 0

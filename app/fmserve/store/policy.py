@@ -7,7 +7,7 @@ from fmserve.store.index import Release, Series, Snapshot, State, Trial
 
 
 @dataclass(frozen=True)
-class Terms:
+class PublishOptions:
     """How a release is to be published. `Store.publish` explains each."""
 
     activate: bool
@@ -29,7 +29,7 @@ def objection(state: State, release: Release) -> str | None:
     return release.gate_objection
 
 
-def objection_to_publishing(state: State, release: Release, terms: Terms) -> str | None:
+def objection_to_publishing(state: State, release: Release, terms: PublishOptions) -> str | None:
     if state.is_live(release.version):
         return None
     if not terms.activate:
@@ -37,7 +37,7 @@ def objection_to_publishing(state: State, release: Release, terms: Terms) -> str
     return objection(replace(state, held=False) if terms.through_hold else state, release)
 
 
-def publish(state: State, release: Release, terms: Terms, *, is_refused: bool) -> State:
+def publish(state: State, release: Release, terms: PublishOptions, *, is_refused: bool) -> State:
     new = replace(_add(state, release), keep=terms.keep or state.keep)
     if is_refused:
         return new

@@ -25,7 +25,7 @@ from fmserve.store.index import (
     State,
     StoredFile,
 )
-from fmserve.store.loading import Basis, read_basis, read_snapshot
+from fmserve.store.index_reader import Basis, read_basis, read_snapshot
 
 # Says why a version should get no traffic in this store. It is asked again whenever a rival commits first.
 Guard = Callable[[Snapshot], str | None]
@@ -128,7 +128,7 @@ class Store:
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
         release = Release(version, file.seek(0, os.SEEK_END), "", 0, negative_rate, demo, gate_objection)
-        terms = policy.Terms(activate, through_hold, replaces, hold, keep)
+        terms = policy.PublishOptions(activate, through_hold, replaces, hold, keep)
         uploaded = None
         with ExitStack() as cleanup:
             while True:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 
 Array: TypeAlias = Any
 TEXT = pa.large_string()

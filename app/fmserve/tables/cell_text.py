@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from fmserve.errors import InputError, quote
-from fmserve.features.python_rows import widen
-from fmserve.features.values import number_category
+from fmserve.features.json.python_rows import widen
+from fmserve.features.text.values import number_category
 from fmserve.tables.arrow import TEXT, Array
 
 _EXPECTED = "Expected UTF-8 text, numbers, booleans, times, or lists and objects of those"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fmserve.errors import RequestError, faults_in
-from fmserve.features.python_rows import to_json
+from fmserve.features.json.python_rows import to_json
 from fmserve.files import Progress
 from fmserve.tables.cell_text import text_of_number
 from fmserve.tables.nesting import FlatColumns, Values

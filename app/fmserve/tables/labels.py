@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, listed, quote
-from fmserve.features.values import parse_numbers
+from fmserve.features.text.values import parse_numbers
 from fmserve.tables.arrow import to_texts
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import Table

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in, quote
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.tables.arrow import Array, decoded, flatten, to_texts
 
 
-class Pairs(NamedTuple):
+class LibsvmPairs(NamedTuple):
     """libsvm's `feature:x` entries. Row i has those from `starts[i]` to `starts[i + 1]`."""
 
     features: Array
@@ -30,7 +30,7 @@ class TableRows:
     path: Path | str
     lines: NDArray[np.int64]  # Where each row starts in the file, from 1. Parquet counts rows, and a data frame from 0.
     read_column: Callable[[str], Array]
-    pairs: Pairs | None = None
+    pairs: LibsvmPairs | None = None
     unit: str = "line"
     # For each row, whether it does not even name a column, as JSON and parts need not. An empty cell is not absent.
     absent: Callable[[str], NDArray[np.bool_] | None] = lambda name: None

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from fmserve.errors import InputError
-from fmserve.features.python_rows import is_frame
-from fmserve.tables.formats import open_file
+from fmserve.features.json.python_rows import is_frame
+from fmserve.tables.formats.detection import open_file
 from fmserve.tables.frames import FrameTable
 from fmserve.tables.parts import PartsTable, find_files, natural_order
 from fmserve.tables.table import Table

@@ -9,11 +9,11 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.features.texts import Texts
-from fmserve.training.columns import Categorical, Column, Numeric
-from fmserve.training.dataset import from_columns
-from fmserve.training.options import DEFAULT_FACTORS, Plan
-from fmserve.training.outcomes import Outcomes
+from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
+from fmserve.click_logs.outcomes import Outcomes
+from fmserve.features.text.texts import Texts
+from fmserve.training.dataset.dataset import from_columns
+from fmserve.training.options import DEFAULT_FACTORS, TrainingPlan
 from fmserve.training.trainer import Trained, train
 
 EXAMPLE = {
@@ -122,14 +122,14 @@ def write_log(clicks: DemoLog, file: BinaryIO) -> None:
 def train_demo(
     clicks: DemoLog, k: int = DEFAULT_FACTORS, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Trained:
-    columns: list[Column] = []
+    columns: list[LogColumn] = []
     for name, cells in clicks.columns.items():
         if name == "age":
             columns.append(Numeric(name, cells.astype(np.float64)))
         else:
             values, codes = np.unique(cells, return_inverse=True)
             columns.append(Categorical(name, Texts.of(values.tolist()), codes.astype(np.int32)))
-    about = Plan("click", numeric=["age"], factors=k).about()
+    about = TrainingPlan("click", numeric=["age"], factors=k).about()
     return train(
         from_columns(columns, Outcomes.of(clicks.clicked)), k, progress, about=about, demo=True, example=EXAMPLE
     )

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fmserve.click_logs.columns import matches
+from fmserve.click_logs.outcomes import check_negative_rate
 from fmserve.errors import InputError
-from fmserve.training.columns import matches
-from fmserve.training.outcomes import check_negative_rate
 
 DEFAULT_FACTORS = 8
 MOST_FACTORS = 256
@@ -16,7 +16,7 @@ _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
-class Options:
+class TrainOptions:
     """What is None or empty was not given."""
 
     label: str | None = None
@@ -38,7 +38,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """The options with nothing left open. Its lists may hold patterns, and names that this log lacks."""
 
     label: str

@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
+from fmserve.evaluation.metrics import Probabilities, auc, calibration, excess_loss, log_loss
 from fmserve.models.model import Model
-from fmserve.training.averages import move_to_averages
-from fmserve.training.dataset import Dataset
-from fmserve.training.evidence import with_evidence
-from fmserve.training.fitting import Fit, Problem, Sample, total_by_feature
-from fmserve.training.metrics import Probabilities, auc, calibration, excess_loss, log_loss
+from fmserve.training.dataset.dataset import Dataset
+from fmserve.training.fit.averages import move_to_averages
+from fmserve.training.fit.prior import Hyperparameters, Weights
+from fmserve.training.fit.run import DescentRun, FitData, Sample, total_by_feature
 from fmserve.training.options import DEFAULT_FACTORS
-from fmserve.training.prior import Hyperparameters, Weights
-from fmserve.training.tuning import CLEAR_GAIN, Attempt, Tuner
+from fmserve.training.tuner import CLEAR_GAIN, Attempt, Tuner
+from fmserve.training.warm_start.evidence import with_evidence
 
 _MOST_FACTORS = 1 << 30
 _STEPS = 1000
@@ -107,7 +107,7 @@ def _fit_all(
     """The weights, and how many impressions stand behind each feature's."""
     outcomes, past = dataset.outcomes, dataset.past
     whole = Sample(np.arange(len(outcomes.clicks)), outcomes)
-    fit = Fit(Problem(dataset.rows, dataset.feature_count, whole, past), chosen.k, chosen.settings)
+    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole, past), chosen.k, chosen.settings)
     for epoch in range(1, chosen.epochs + 1):
         fit.epoch()
         progress(epoch / chosen.epochs)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.ranking import catalog as catalog_file
+from fmserve.catalog import catalog as catalog_file
 from fmserve.ranking.ranker import Ranker
 from fmserve.ranking.table import AdTable, build_table
 from fmserve.registry.publishing import load_model, load_release
-from fmserve.server.http.json_protocol import read_body
+from fmserve.server.http.protocols.json_codec import read_body
 from fmserve.serving.batcher import CAPACITY
 from fmserve.serving.requests import RankRequest
 from fmserve.store import open_store

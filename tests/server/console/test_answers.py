@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import fmserve
-from fmserve.features.texts import Texts
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Categories, from_fields
 from tests.families import random_ffm, random_network
 from tests.server.console.browser import (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import ModelError, RequestError
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.models.family import Margins, Terms, check_weights, sum_groups
+from fmserve.models.family import Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.ffm.equation import FfmWeights, find_margins
 from fmserve.models.ffm.reference import field_numbers
 from fmserve.models.fm.reference import scale
@@ -63,7 +63,7 @@ class FieldAware:
     def new_margins(self) -> Margins:
         return partial(find_margins, self.weights, np.empty((2, self._table_size)))
 
-    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
+    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         """All of a group's entries must be in one field."""
         _, w, V, _, normalize = self.weights
         q, count = scale(square_sum, normalize), len(np.bincount(groups))
@@ -77,7 +77,7 @@ class FieldAware:
             sums[group] = towards[numbers] * (numbers >= 0)[:, None]
             own = V[members["row"], numbers[group]] * members["x"][:, None]
             pairs[group, group] = np.sum(own[1:] * own.cumsum(axis=0)[:-1])
-        return Terms(weights, q * (pairs + np.triu(np.einsum("abl,bal->ab", sums, sums), 1)))
+        return MarginTerms(weights, q * (pairs + np.triu(np.einsum("abl,bal->ab", sums, sums), 1)))
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
         raise RequestError("a field-aware model has a vector for each pair of fields, so a field has no one embedding")

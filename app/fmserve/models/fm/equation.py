@@ -2,7 +2,7 @@
 
     φ(x) = w0 + Σᵢ wᵢxᵢ + Σᵢ<ⱼ (vᵢ·vⱼ) xᵢxⱼ        over a row's entries i and j
 
-A row is a context c and an ad a. Each side is summed once, into
+A row is a context c and an ad a. Each part is summed once, into
 
     L = Σ wᵢxᵢ        s = Σ vᵢxᵢ        P = its own pairs        N = Σ xᵢ²
 
@@ -42,10 +42,10 @@ class FmWeights(NamedTuple):
 
 
 @inline
-def sum_side(
+def sum_part(
     weights: FmWeights, entries: EntryArray, start: int, end: int, s: WritableDoubles
 ) -> tuple[float, float, float]:
-    """Write one side's s, and return its L, P and N."""
+    """Write one part's s, and return its L, P and N."""
     L, P, N = 0.0, 0.0, 0.0
     for i in range(start, end):
         row, x = entries[i].row, entries[i].x
@@ -107,7 +107,7 @@ def find_margins(
             ahead = min(starts[part + 1] + _ENTRIES_AHEAD, end)
             prefetch_weights(weights, items, fetched, ahead)
             fetched = ahead
-            L, P, N = sum_side(weights, items, starts[part], starts[part + 1], s_c if part == context else s_a)
+            L, P, N = sum_part(weights, items, starts[part], starts[part + 1], s_c if part == context else s_a)
             if part == context:
                 L_c, P_c, N_c = L, P, N
             else:

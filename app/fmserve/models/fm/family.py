@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import ModelError
 from fmserve.kernels.compiling import Arrays, Layout
-from fmserve.models.family import Margins, Terms, check_weights, sum_groups
+from fmserve.models.family import Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.fm.equation import FmWeights, find_margins
 from fmserve.models.fm.reference import scale
 
@@ -41,7 +41,7 @@ class FactorizationMachine:
     def new_margins(self) -> Margins:
         return partial(find_margins, self.weights, np.empty((2, self.weights.V.shape[1])))
 
-    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
+    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         _, w, V, normalize = self.weights
         q, sizes = scale(square_sum, normalize), np.bincount(groups)
         weights = np.sqrt(q) * sum_groups(w[entries["row"]] * entries["x"], groups, len(sizes))
@@ -51,7 +51,7 @@ class FactorizationMachine:
         for group in np.flatnonzero(sizes > 1):
             members = vectors[groups == group]
             pairs[group, group] = np.sum(members[1:] * members.cumsum(axis=0)[:-1])
-        return Terms(weights, pairs)
+        return MarginTerms(weights, pairs)
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
         return sum_groups(self.weights.V[entries["row"]] * entries["x"][:, None], groups, count)

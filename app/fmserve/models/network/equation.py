@@ -1,6 +1,6 @@
 """The network, compiled. `reference.py` has its equation.
 
-A row is a context c and an ad a, which share no field. Each side is pooled once, into its vectors e and its *sums*
+A row is a context c and an ad a, which share no field. Each part is pooled once, into its vectors e and its *sums*
 
     L = Σ l_f        s = Σ e_f        B = Σ_f<g e_f ∘ e_g
 
@@ -64,14 +64,14 @@ class PackedNetwork(NamedTuple):
     last_layer: Floats
 
 
-class Scratch(NamedTuple):
+class NetworkScratch(NamedTuple):
     """A matrix has a row for each row of a block, or for each context of a block of requests."""
 
     vectors: WritableFloatMatrix  # All zeros between uses, as are the next three.
     counts: WritableInts  # Of each field's entries.
     linear: WritableDoubles
     is_in_block: WritableBytes
-    fields: WritableInts  # Those of one side.
+    fields: WritableInts  # Those of one part.
     sums: WritableDoubles  # s, B, then L.
     context_sums: WritableDoubleMatrix
     context_layer: WritableFloatMatrix  # W e_c + b.
@@ -86,10 +86,10 @@ def sums_width(network: PackedNetwork) -> int:
     return 2 * network.padded_k + 8  # Whole cache lines.
 
 
-def new_scratch(network: PackedNetwork) -> Scratch:
+def new_scratch(network: PackedNetwork) -> NetworkScratch:
     fields, widths = len(network.pooling), network.hidden.widths
     widest = max(widths[1:].max(), network.padded_k)
-    return Scratch(
+    return NetworkScratch(
         vectors=aligned_zeros(BLOCK_ROWS, fields * network.padded_k),
         counts=np.zeros(fields, np.int32),
         linear=np.zeros(fields),
@@ -107,7 +107,7 @@ def new_scratch(network: PackedNetwork) -> Scratch:
 
 
 @inline
-def _add_entries(network: PackedNetwork, scratch: Scratch, entries: EntryArray, vectors: WritableFloats) -> int:
+def _add_entries(network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats) -> int:
     """Add each entry to its field's count, weight and vector. Lists the fields, and returns how many there are."""
     w, V, k, given = network.weights.w, network.weights.V, network.weights.V.shape[1], 0
     for i in range(len(entries)):
@@ -130,9 +130,9 @@ def _add_entries(network: PackedNetwork, scratch: Scratch, entries: EntryArray, 
 
 @inline
 def _pool(
-    network: PackedNetwork, scratch: Scratch, entries: EntryArray, vectors: WritableFloats, sums: WritableDoubles
+    network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats, sums: WritableDoubles
 ) -> None:
-    """Write one side's vectors and sums."""
+    """Write one part's vectors and sums."""
     fields, padded_k = scratch.fields[: _add_entries(network, scratch, entries, vectors)], network.padded_k
     L = 0.0
     for index in range(len(fields)):
@@ -156,7 +156,9 @@ def _pool(
 
 
 @kernel
-def _multiply_vectors(network: PackedNetwork, scratch: Scratch, rows: int, products: WritableFloatMatrix) -> None:
+def _multiply_vectors(
+    network: PackedNetwork, scratch: NetworkScratch, rows: int, products: WritableFloatMatrix
+) -> None:
     """Write W e, if the first layer takes the vectors, and clear them. Fields that no row gave are never touched."""
     count = 0
     for field in range(len(scratch.is_in_block)):
@@ -174,15 +176,15 @@ def _multiply_vectors(network: PackedNetwork, scratch: Scratch, rows: int, produ
 
 @kernel
 def _prepare_contexts(
-    network: PackedNetwork, scratch: Scratch, entries: Entries, first: int, count: int, parts: int
+    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, first: int, count: int, parts: int
 ) -> None:
     """Of `count` requests, each of which has this many parts in its context. They share one product."""
     for context in range(count):
         if entries.requests[first + context].rows > 0:
             part = entries.requests[first + context].first_part
-            side = entries.items[entries.part_starts[part] : entries.part_starts[part + parts]]
-            prefetch_weights(network.weights, side, 0, len(side))
-            _pool(network, scratch, side, scratch.vectors[context], scratch.context_sums[context])
+            items = entries.items[entries.part_starts[part] : entries.part_starts[part + parts]]
+            prefetch_weights(network.weights, items, 0, len(items))
+            _pool(network, scratch, items, scratch.vectors[context], scratch.context_sums[context])
     _multiply_vectors(network, scratch, count, scratch.context_layer)
     for context in range(0 if network.takes_products else count):
         values = scratch.context_layer[context]
@@ -211,7 +213,7 @@ def _activate(one: Floats, other: Floats, width: int, values: WritableFloats) ->
 
 
 @kernel
-def _add_net(network: PackedNetwork, scratch: Scratch, rows: int, margins: WritableDoubles) -> None:
+def _add_net(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins: WritableDoubles) -> None:
     """`scratch.values` has the products, or else what the first layer gave."""
     hidden, values, next_values = network.hidden, scratch.values, scratch.next_values
     for layer in range(0 if network.takes_products else 1, len(hidden.biases)):
@@ -230,7 +232,7 @@ def _add_net(network: PackedNetwork, scratch: Scratch, rows: int, margins: Writa
 
 
 @inline
-def _finish_candidates(network: PackedNetwork, scratch: Scratch, rows: int, margins: WritableDoubles) -> None:
+def _finish_candidates(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins: WritableDoubles) -> None:
     _multiply_vectors(network, scratch, rows, scratch.values)
     for row in range(0 if network.takes_products else rows):
         context = scratch.context_layer[scratch.contexts[row]]
@@ -240,7 +242,7 @@ def _finish_candidates(network: PackedNetwork, scratch: Scratch, rows: int, marg
 
 @kernel
 def find_margins(
-    network: PackedNetwork, scratch: Scratch, entries: Entries, requests: int, margins: WritableDoubles
+    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, requests: int, margins: WritableDoubles
 ) -> int:
     """Write every request's margins, one after another, and return how many there are."""
     starts, items, done = entries.part_starts, entries.items, 0
@@ -272,7 +274,7 @@ def find_margins(
 @kernel
 def sum_ads(
     network: PackedNetwork,
-    scratch: Scratch,
+    scratch: NetworkScratch,
     entries: Entries,
     sums: WritableDoubleMatrix,
     first_layer: WritableFloatMatrix,
@@ -281,8 +283,8 @@ def sum_ads(
     for first in range(0, len(sums), BLOCK_ROWS):
         rows = min(BLOCK_ROWS, len(sums) - first)
         for row in range(rows):
-            side = entries.items[entries.part_starts[first + row + 1] : entries.part_starts[first + row + 2]]
-            _pool(network, scratch, side, scratch.vectors[row], sums[first + row])
+            items = entries.items[entries.part_starts[first + row + 1] : entries.part_starts[first + row + 2]]
+            _pool(network, scratch, items, scratch.vectors[row], sums[first + row])
         _multiply_vectors(network, scratch, rows, scratch.values)
         for row in range(rows):
             for at in range(0, first_layer.shape[1], PADDING):
@@ -292,16 +294,16 @@ def sum_ads(
 @kernel
 def find_ad_margins(
     network: PackedNetwork,
-    scratch: Scratch,
+    scratch: NetworkScratch,
     entries: Entries,
     counts: Ints,
-    sides: DoubleMatrix,
+    ad_sums: DoubleMatrix,
     sides_as_floats: FloatMatrix,
     ads: Ints,
     margins: WritableDoubles,
 ) -> None:
-    """A known ad's side is its sums, followed by the bytes of its W e_a."""
-    end, side_bytes = 0, 8 * sides.shape[1]
+    """A known ad's row of `ad_sums` has its sums, and then the bytes of its W e_a."""
+    end, ad_bytes = 0, 8 * ad_sums.shape[1]
     for request in range(len(counts)):
         context, start, end = request % BLOCK_ROWS, end, end + max(counts[request], 0)
         if context == 0:
@@ -311,11 +313,11 @@ def find_ad_margins(
             rows = min(BLOCK_ROWS, end - first)
             for row in range(rows):
                 ad, coming = ads[first + row], ads[min(first + row + _ADS_AHEAD, end - 1)]
-                for offset in range(0, side_bytes, 64):
-                    prefetch(sides, coming * side_bytes + offset)
+                for offset in range(0, ad_bytes, 64):
+                    prefetch(ad_sums, coming * ad_bytes + offset)
                 if ad == ABSENT:
                     continue
-                margins[first + row] = _join_sums(network, sums, sides[ad], scratch.values[row])
+                margins[first + row] = _join_sums(network, sums, ad_sums[ad], scratch.values[row])
                 if not network.takes_products:
                     _activate(sides_as_floats[ad, 2 * len(sums) :], first_layer, len(first_layer), scratch.values[row])
             _add_net(network, scratch, rows, margins[first:])

@@ -14,7 +14,7 @@ from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_X
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.simd import REGISTER_FLOATS
-from fmserve.models.family import AdMargins, Margins, Terms, check_weights
+from fmserve.models.family import AdMargins, Margins, MarginTerms, check_weights
 from fmserve.models.fm.equation import FmWeights
 from fmserve.models.network import equation, reference
 from fmserve.models.network.layers import aligned_zeros, pack_layers, padded
@@ -131,15 +131,15 @@ class NetworkFamily:
 
     def new_ad_margins(self) -> AdMargins:
         packed, scratch = self._packed, equation.new_scratch(self._packed)
-        return lambda entries, counts, sides, ads, margins: equation.find_ad_margins(
-            packed, scratch, entries, counts, sides, sides.view(np.float32), ads, margins
+        return lambda entries, counts, ad_sums, ads, margins: equation.find_ad_margins(
+            packed, scratch, entries, counts, ad_sums, ad_sums.view(np.float32), ads, margins
         )
 
-    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> Terms:
+    def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         network, fields = self.network, np.unique(entries["field"])
         linear, e = reference.pool(network, entries, entries["field"], len(network.pooling))
         vectors = reference.paired(network, e)[fields] * network.has_pairs
-        return Terms(linear[fields], np.triu(vectors @ vectors.T, 1), reference.net(network, e))
+        return MarginTerms(linear[fields], np.triu(vectors @ vectors.T, 1), reference.net(network, e))
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
         return reference.pool(self.network, entries, groups, count)[1]

@@ -1,1 +1,1 @@
-"""HTTP: the connection, the routes, the protocols and the console."""
+"""HTTP: the application, and the replies and schemas that its routes and protocols share."""

@@ -10,16 +10,16 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fmserve.errors import RequestError
-from fmserve.server.http.admin_routes import admin_routes
-from fmserve.server.http.api_page import api_page_routes
-from fmserve.server.http.awaited import AwaitedJob, to_response
 from fmserve.server.http.console import console_routes
-from fmserve.server.http.description import example_request
-from fmserve.server.http.inference.routes import INFER_PATH, example_inference
-from fmserve.server.http.json_routes import inquiry_routes
-from fmserve.server.http.protocols import PROTOCOLS, protocol_of
+from fmserve.server.http.model_info import example_request
+from fmserve.server.http.protocols.inference.routes import INFER_PATH, example_inference
+from fmserve.server.http.protocols.json_routes import inquiry_routes
+from fmserve.server.http.protocols.registry import PROTOCOLS, protocol_of
 from fmserve.server.http.replies import HttpError
-from fmserve.server.http.status_routes import status_routes
+from fmserve.server.http.route_job import RouteJob, to_response
+from fmserve.server.http.routes.admin import admin_routes
+from fmserve.server.http.routes.api_page import api_page_routes
+from fmserve.server.http.routes.status import status_routes
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
@@ -68,7 +68,7 @@ def _through_batcher(batcher: Batcher, codec: Codec) -> Callable[[Request], Awai
     """For an endpoint's URLs that the fast path does not know, such as those with a query."""
 
     async def answer(request: Request) -> Response:
-        batcher.submit(job := AwaitedJob(request), codec)
+        batcher.submit(job := RouteJob(request), codec)
         return await job.response()
 
     return answer

@@ -4,16 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from fmserve.server.http.description import ModelInfo
+from fmserve.server.http.model_info import ModelInfo
 from fmserve.serving.status import ProblemKind
 
-Ignored = Annotated[list[str | int], Field(description="Fields or row numbers that the model lacks. Absent if none.")]
+IgnoredNames = Annotated[
+    list[str | int], Field(description="Fields or row numbers that the model lacks. Absent if none.")
+]
 
 
 class PredictReply(BaseModel):
     version: str
     p_click: list[float | None] = Field(description="One for each candidate or ad, in order; null for an unknown ad.")
-    ignored: Ignored = []
+    ignored: IgnoredNames = []
     unknown_ads: list[str | int] = []
 
 
@@ -27,7 +29,7 @@ class RankReply(BaseModel):
     p_click: list[float]
     bid: list[float] = Field([], description="Only in a ranking by value.")
     value: list[float] = Field([], description="p_click × bid. Only in a ranking by value.")
-    ignored: Ignored = []
+    ignored: IgnoredNames = []
 
 
 class ProblemInfo(BaseModel):

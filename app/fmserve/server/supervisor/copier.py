@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.errors import FmserveError, InputError, ModelError, StoreError, StoreUnreachableError
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.table import build_table
-from fmserve.registry.choosing import FileKey, Need
+from fmserve.registry.selection import FileKey, Need
 from fmserve.server.supervisor.cache import Cache
 from fmserve.store import Release, Store
 
@@ -27,7 +27,7 @@ class Copy(NamedTuple):
             self.file.close()
 
 
-class Fault(NamedTuple):
+class FileFault(NamedTuple):
     cause: str
     is_unreachable: bool = False
     is_final: bool = False  # Another try would fail alike.
@@ -60,23 +60,25 @@ class Copier:
     def __init__(self, cache: Cache, store_of: Callable[[Need], Store]) -> None:
         self._cache, self._store_of = cache, store_of
 
-    def attempt(self, key: FileKey, step: Callable[[], Copy]) -> Copy | Fault:
+    def attempt(self, key: FileKey, step: Callable[[], Copy]) -> Copy | FileFault:
         """The error itself goes no further, since its frames would keep a refused file mapped."""
         is_table = key.kind == "table"
         what = f"the table of catalog {key.catalog}" if is_table else f"{key.kind} {key.model or key.catalog}"
         try:
             return step()
         except StoreError as error:
-            return Fault(str(error), is_unreachable=isinstance(error, StoreUnreachableError))
+            return FileFault(str(error), is_unreachable=isinstance(error, StoreUnreachableError))
         except OSError as error:
-            return Fault(f"cannot {'write' if is_table else 'copy'} {what} to {self._cache.folder}: {error.strerror}")
+            return FileFault(
+                f"cannot {'write' if is_table else 'copy'} {what} to {self._cache.folder}: {error.strerror}"
+            )
         except FmserveError as error:
             if is_table:
-                return Fault(f"catalog {key.catalog} does not suit model {key.model}: {error}", is_final=True)
-            return Fault(f"{what} was refused: {error}")
+                return FileFault(f"catalog {key.catalog} does not suit model {key.model}: {error}", is_final=True)
+            return FileFault(f"{what} was refused: {error}")
         except Exception as error:
             logger.exception("loading %s failed", what)
-            return Fault(f"loading {what} failed with {type(error).__name__}")
+            return FileFault(f"loading {what} failed with {type(error).__name__}")
 
     def copy(self, need: Need, abandoned: threading.Event) -> Copy:
         """From the cache if it has a sound one, and otherwise from the store."""

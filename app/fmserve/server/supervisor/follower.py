@@ -11,15 +11,15 @@ import msgspec
 
 from fmserve.errors import StoreError
 from fmserve.logger import logger
-from fmserve.registry.choosing import FileKey, Need, Plan, Urgency, choose, follow, wanted, wanted_files
+from fmserve.registry.selection import FileKey, Need, ServingPlan, Urgency, choose, follow, wanted, wanted_files
 from fmserve.server.supervisor import problems
 from fmserve.server.supervisor.cache import Cache
-from fmserve.server.supervisor.copier import Copier, Fault, cached_name, copy_model_file
+from fmserve.server.supervisor.copier import Copier, FileFault, cached_name, copy_model_file
 from fmserve.server.supervisor.loader import Loader
 from fmserve.server.supervisor.routes import Routes
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import ModelStatus, Problem, Status
+from fmserve.serving.status import ModelStatus, ServerProblem, Status
 from fmserve.store import DEFAULT_NAME, Snapshot, State, Store, open_store
 
 _MODEL_SUFFIXES = (".fm", ".safetensors")
@@ -31,7 +31,7 @@ class _Memory(msgspec.Struct, frozen=True):
     """What outlasts a restart, in the cache."""
 
     intent: Snapshot
-    last: Plan
+    last: ServingPlan
 
 
 class Follower:
@@ -49,13 +49,13 @@ class Follower:
         self._routes = Routes(counters, self._loader.file)
         self._remembered = self._recall()
         self._intent, self._last = self._remembered.intent, self._remembered.last
-        self._store_problems: list[Problem] = []
+        self._store_problems: list[ServerProblem] = []
         self._watched: set[FileKey] = set()  # The files that the store, as last read, asks for.
         self._why_stale: str | None = None
         self._stale_asked_at = -math.inf
         self._served: dict[str, list[FileKey]] = {}
         self._needs: Sequence[Need] = ()
-        self._faults: dict[FileKey, Fault] = {}
+        self._faults: dict[FileKey, FileFault] = {}
         self._kept: set[str] = set()
         self._is_restart = bool(self._last)
         self.is_reloading = False
@@ -120,9 +120,9 @@ class Follower:
         self._watched = wanted_files(seen, self._pin)
         self._store_problems = list(problems.of_snapshot(store, seen, self._intent, self._pin))
         if self._why_stale:
-            self._store_problems.append(Problem("behind", self._why_stale))
+            self._store_problems.append(ServerProblem("behind", self._why_stale))
 
-    def _report(self, plan: Plan) -> None:
+    def _report(self, plan: ServingPlan) -> None:
         was = self.status
         needs = [need for need in self._needs if need.urgency is not Urgency.STANDBY]
         needed, awaited = {need.key for need in needs}, self._loader.awaited()
@@ -160,5 +160,5 @@ class Follower:
         return _Memory(Snapshot(), {})
 
 
-def _keys_of(plan: Plan) -> set[FileKey]:
+def _keys_of(plan: ServingPlan) -> set[FileKey]:
     return {key for choice in plan.values() for pair in choice if pair for key in pair.key.with_parts()}

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import BinaryIO, TypeVar
 
-from fmserve.registry.choosing import FileKey, FileState, Need, Urgency
-from fmserve.server.supervisor.copier import Copier, Copy, Fault
+from fmserve.registry.selection import FileKey, FileState, Need, Urgency
+from fmserve.server.supervisor.copier import Copier, Copy, FileFault
 
 _MOST_AT_ONCE = 4  # Rollbacks are not counted, and never wait.
 _SLOW_SECONDS = 2
@@ -28,7 +28,7 @@ _LONGEST_BACK_OFF_SECONDS = 30
 _NICENESS, _LARGE_MODEL_NICENESS = 10, 19
 _LARGE_MODEL_BYTES = 64e6
 
-Result = TypeVar("Result")
+Loaded = TypeVar("Loaded")
 
 
 @dataclass(eq=False)
@@ -38,11 +38,11 @@ class _Item:
     need: Need
     due_at: float  # When its next task may start.
     copy: Copy | None = None
-    fault: Fault | None = None
+    fault: FileFault | None = None
     failures: int = 0
     is_final: bool = False  # No further task could change anything.
     is_asked_for: bool = False  # A reload waits for its next task.
-    task: Future[Copy | Fault] | None = None
+    task: Future[Copy | FileFault] | None = None
     inputs: Sequence[BinaryIO] = ()  # Of the task.
     niceness: int = 0  # Of the task.
     abandoned: threading.Event = field(default_factory=threading.Event)
@@ -76,7 +76,7 @@ class Loader:
         assert copy
         return copy.file
 
-    def faults(self) -> dict[FileKey, Fault]:
+    def faults(self) -> dict[FileKey, FileFault]:
         return {key: item.fault for key, item in self._items.items() if item.fault}
 
     def awaited(self) -> set[FileKey]:
@@ -193,9 +193,9 @@ def _niceness(need: Need) -> int:
     return _LARGE_MODEL_NICENESS if is_large_model else _NICENESS
 
 
-def _in_thread(work: Callable[[], Result], niceness: int) -> Future[Result]:
+def _in_thread(work: Callable[[], Loaded], niceness: int) -> Future[Loaded]:
     """For work that raises nothing. Unlike an executor's thread, this does not keep the process from ending."""
-    future: Future[Result] = Future()
+    future: Future[Loaded] = Future()
 
     def run() -> None:
         if sys.platform == "linux":  # Only there does it apply to this thread alone.

@@ -12,8 +12,8 @@ from contextlib import suppress
 import fmserve.ranking.ranker  # noqa: F401  Compiled here once, so that workers find it in Numba's cache.
 from fmserve.logger import logger, start_logging
 from fmserve.models.model import Model
-from fmserve.registry.choosing import FileKey
-from fmserve.server.http.description import example_request
+from fmserve.registry.selection import FileKey
+from fmserve.server.http.model_info import example_request
 from fmserve.server.ports import reserve_port, shared_descriptor
 from fmserve.server.supervisor.follower import Follower
 from fmserve.server.supervisor.pool import Pool, Ticket

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from fmserve.errors import FmserveError
 from fmserve.logger import logger
-from fmserve.registry.choosing import FileKey
+from fmserve.registry.selection import FileKey
 from fmserve.server.messages import Applied, Channel, Message, Reload, Reloaded, Start, Unmapped, Update
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Problem, Status, Workers
+from fmserve.serving.status import ServerProblem, Status, Workers
 
 # A worker that has been silent for the first of these is reported, and for the second replaced.
 _REPORTED_SECONDS, _SILENT_SECONDS = 3, 8
@@ -148,7 +148,7 @@ class Pool:
         # Only once every worker listens, so that a load balancer's first connections spread over all.
         self.is_ready |= status.ready and serving == self._settings.workers
         silent = [
-            Problem("worker", f"worker {worker.process.pid} does not answer, and is replaced unless it soon does")
+            ServerProblem("worker", f"worker {worker.process.pid} does not answer, and is replaced unless it soon does")
             for worker in workers
             if worker.silent_seconds > _REPORTED_SECONDS
         ]

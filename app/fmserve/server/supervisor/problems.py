@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from fmserve.errors import StoreError, StoreUnreachableError, quote
-from fmserve.registry.choosing import FileKey, Need, Plan, is_lost, wanted
-from fmserve.server.supervisor.copier import Fault
-from fmserve.serving.status import Problem, ProblemKind
+from fmserve.registry.selection import FileKey, Need, ServingPlan, is_lost, wanted
+from fmserve.server.supervisor.copier import FileFault
+from fmserve.serving.status import ProblemKind, ServerProblem
 from fmserve.store import DEFAULT_NAME, Snapshot, Store
 
 
-def of_failure(error: StoreError) -> Problem:
-    return Problem("unreachable" if isinstance(error, StoreUnreachableError) else "index", str(error))
+def of_failure(error: StoreError) -> ServerProblem:
+    return ServerProblem("unreachable" if isinstance(error, StoreUnreachableError) else "index", str(error))
 
 
-def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None) -> Iterator[Problem]:
+def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None) -> Iterator[ServerProblem]:
     for series in intent.all_series():
         name = series.name if series.section == "models" else None
         what = f"model{_called(name)}" if name else "catalog"
         intended, stored = intent.state(series), seen.state(series)
         if is_lost(intended, stored):
-            yield Problem("empty", f"{store.name} has no live {what}", name)
+            yield ServerProblem("empty", f"{store.name} has no live {what}", name)
         elif stored.releases and intended != stored:
             command = store.of(*series).command("activate VERSION")
-            yield Problem(
+            yield ServerProblem(
                 "behind",
                 f"{store.name} has lost the last change to its {what}, as after a failover or a restore, and this "
                 f"server does not go back. Make that change again, or run: {command}",
@@ -30,12 +30,12 @@ def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None)
             )
     default = intent.models.get(DEFAULT_NAME)
     if pin and not (default and wanted(DEFAULT_NAME, default, pin).live):
-        yield Problem("empty", f"{store.name} has no version {pin!r}, or more than one", DEFAULT_NAME)
+        yield ServerProblem("empty", f"{store.name} has no version {pin!r}, or more than one", DEFAULT_NAME)
     elif not pin and not any(state.live for state in intent.models.values()):
-        yield Problem("empty", f"{store.name} has no live model")
+        yield ServerProblem("empty", f"{store.name} has no live model")
 
 
-def of_files(needs: Sequence[Need], faults: Mapping[FileKey, Fault], intent: Snapshot) -> Iterator[Problem]:
+def of_files(needs: Sequence[Need], faults: Mapping[FileKey, FileFault], intent: Snapshot) -> Iterator[ServerProblem]:
     for need in needs:
         if (fault := faults.get(need.key)) is None:
             continue
@@ -44,10 +44,10 @@ def of_files(needs: Sequence[Need], faults: Mapping[FileKey, Fault], intent: Sna
         if trial and trial.version == need.key.model:
             kind = "trial"
         name = None if need.key.kind == "catalog" else need.name
-        yield Problem("unreachable" if fault.is_unreachable else kind, fault.cause, name)
+        yield ServerProblem("unreachable" if fault.is_unreachable else kind, fault.cause, name)
 
 
-def with_what_is_served(problem: Problem, plan: Plan) -> Problem:
+def with_what_is_served(problem: ServerProblem, plan: ServingPlan) -> ServerProblem:
     if problem.model is None:
         versions = [choice.live.model.version + _called(name, " as") for name, choice in plan.items()]
         served = f"Still serving {', '.join(versions)}" if plan else "Serving nothing"
@@ -64,7 +64,7 @@ def with_what_is_served(problem: Problem, plan: Plan) -> Problem:
             served = f"The trial does not run here, and {model.version} gets all traffic"
     else:
         served = f"Serving nothing{_called(problem.model, ' as')}"
-    return Problem(problem.kind, f"{problem.message.rstrip('.')}. {served}", problem.model)
+    return ServerProblem(problem.kind, f"{problem.message.rstrip('.')}. {served}", problem.model)
 
 
 def _called(name: str, word: str = "") -> str:

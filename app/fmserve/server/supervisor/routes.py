@@ -1,10 +1,10 @@
-"""A Plan as workers are told it: with each trial's share, and the slots in which the metrics count."""
+"""A ServingPlan as workers are told it: with each trial's share, and the slots in which the metrics count."""
 
 from collections.abc import Callable
 from typing import BinaryIO
 
 from fmserve.models.model import Model
-from fmserve.registry.choosing import FileKey, Pair, Plan
+from fmserve.registry.selection import FileKey, Pair, ServingPlan
 from fmserve.server.supervisor.slots import Slots
 from fmserve.serving.counters import DEPLOYMENT_SLOTS, FIELD_SLOTS, METERED_FIELDS, SharedCounters
 from fmserve.serving.status import DeploymentStatus, RouteStatus, TrialStatus
@@ -22,7 +22,7 @@ class Routes:
         self._field_slots: Slots[tuple[str, str]] = Slots(FIELD_SLOTS)
         self._fields: dict[str, list[str]] = {}  # Of each served version.
 
-    def update(self, plan: Plan, intent: Snapshot) -> None:
+    def update(self, plan: ServingPlan, intent: Snapshot) -> None:
         pairs = {(name, side): pair for name in plan for side, pair in plan[name]._asdict().items() if pair}
         deployments, routes = self._deployments(pairs), {}
         for name, choice in plan.items():

@@ -11,7 +11,7 @@ import uvloop
 
 from fmserve.logger import start_logging
 from fmserve.server.http.app import create_app
-from fmserve.server.http.server import HttpServer
+from fmserve.server.http.transport.server import HttpServer
 from fmserve.server.messages import Applied, Channel, Start, Update
 from fmserve.server.ports import listen
 from fmserve.server.worker.heartbeat import Heartbeat

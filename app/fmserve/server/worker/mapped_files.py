@@ -7,11 +7,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.catalog import Catalog
 from fmserve.ranking.table import AdTable, map_table
-from fmserve.registry.choosing import FileKey
+from fmserve.registry.selection import FileKey
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.status import DeploymentStatus
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import BinaryIO
 
 from fmserve.logger import logger
-from fmserve.registry.choosing import FileKey
+from fmserve.registry.selection import FileKey
 from fmserve.server.messages import Applied, Channel, Reload, Reloaded, Unmapped, Update
 from fmserve.server.worker.mapped_files import MappedFiles, unmap
 from fmserve.serving.batcher import CAPACITY, Batcher, warm

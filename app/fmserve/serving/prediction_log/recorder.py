@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.kernels.decimals import encode_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
-from fmserve.ranking.catalog import Catalog
 from fmserve.serving.counters import LOG_TOO_SLOW, Counters
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.prediction_log.writer import Chunk, Writer

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from fastapi import APIRouter
 
-from fmserve.server.http.static import MEDIA_TYPES, serve_file
+from fmserve.server.http.static_files import MEDIA_TYPES, serve_file
 
 # Trusted types make the browser refuse to parse any string as HTML, so a model's names cannot become markup.
 _POLICY = (

@@ -1,0 +1,70 @@
+"""An ad as a catalog keeps it: a flat dict, whose values are texts as a table's cells would hold them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from fmserve.errors import InputError, RequestError, quote
+from fmserve.features.json.python_rows import to_json
+from fmserve.features.limits import MAX_DEPTH
+from fmserve.features.text.values import number_category
+
+AdRecord = dict[str, str | list[str]]
+Separators = Mapping[str, str]  # For each column whose cells hold several values, what stands between them.
+
+_decode = msgspec.json.Decoder(float_hook=number_category).decode
+
+
+def record_of(ad: object, place: str) -> AdRecord:
+    """From a dict with values as in a request. Nested ones go under their dotted paths."""
+    if not isinstance(ad, Mapping):
+        raise InputError(f"{place}: expected a dict of fields, not {type(ad).__name__}")
+    record: AdRecord = {}
+    for name, value in ad.items():
+        try:
+            plain = value if type(value) is str else _decode(to_json(value))
+            for path, cell in _cells(str(name), plain, 0):
+                earlier = record.get(path)
+                if isinstance(earlier, list):
+                    earlier += values_in(cell)
+                else:
+                    record[path] = cell if earlier is None else values_in(earlier) + values_in(cell)
+        except (InputError, RequestError, msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{place}, field {name!r}: {error}") from None
+    return record
+
+
+def values_in(cell: str | list[str]) -> list[str]:
+    return [value for value in ([cell] if isinstance(cell, str) else cell) if value]
+
+
+def split_cells(record: AdRecord, separators: Separators) -> AdRecord:
+    """Changes `record`, and returns it. Spaces around a value are dropped."""
+    for column in separators.keys() & record.keys():
+        pieces = (piece for value in values_in(record[column]) for piece in value.split(separators[column]))
+        record[column] = values_in([piece.strip() for piece in pieces])
+    return record
+
+
+def check_separators(separators: Separators, *single: str | None) -> None:
+    for column, separator in separators.items():
+        if column in single:
+            raise InputError(f"{quote(column)} cannot be a list: an ad has one id and one bid")
+        if not separator:
+            raise InputError(f"the list {quote(column)} needs a separator, such as |")
+
+
+def _cells(path: str, value: Any, depth: int) -> Iterator[tuple[str, str | list[str]]]:
+    if depth > MAX_DEPTH:
+        raise InputError(f"it is nested past the limit of {MAX_DEPTH} levels")
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            yield from _cells(f"{path}.{key}", inner, depth + 1)
+    elif isinstance(value, list) and value:
+        for item in value:
+            yield from ((inner, values_in(cell)) for inner, cell in _cells(path, item, depth + 1))
+    elif isinstance(value, bool):
+        yield path, str(value).lower()
+    else:
+        yield path, str(value) if isinstance(value, str | int) else ""

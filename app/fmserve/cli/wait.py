@@ -1,0 +1,169 @@
+"""`--wait URL`: ask a server, until it serves what a command made live or it is clear why it does not."""
+
+import http.client
+import os
+import re
+import time
+import urllib.request
+from typing import Annotated
+from urllib.error import HTTPError
+
+import msgspec
+import typer
+
+from fmserve.cli.terminal import say
+from fmserve.errors import StoreError
+from fmserve.store import Series, Store
+
+DEFAULT_WAIT_SECONDS = 120
+_PAUSE_SECONDS = 0.2
+_REPLY_SECONDS = 5
+_LONGEST_REFUSAL = 1 << 20
+
+
+def _check_url(url: str | None) -> str | None:
+    if url is not None and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url, re.ASCII):
+        raise typer.BadParameter("expected a server's address, such as http://127.0.0.1:8000")
+    return url and url.rstrip("/")
+
+
+WaitOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", callback=_check_url, help="Return once the server there serves it. Sends FMSERVE_TOKEN if set."
+    ),
+]
+WaitSecondsOption = Annotated[float, typer.Option(min=0, metavar="S", help="How long --wait waits at most.")]
+
+
+class _Versioned(msgspec.Struct):
+    version: str
+    share: float | None = None
+
+
+class _Model(msgspec.Struct):
+    version: str | None = None
+    wanted: str | None = None
+    pinned: str | None = None
+    loading: bool = False
+    catalog: _Versioned | None = None
+    trial: _Versioned | None = None
+
+
+class _Problem(msgspec.Struct):
+    kind: str
+    message: str
+    model: str | None = None
+
+
+class _Workers(msgspec.Struct):
+    behind: int
+
+
+class _Store(msgspec.Struct):
+    name: str
+    generation: int | None = None
+
+
+class Served(msgspec.Struct):
+    """The parts of a reply from /model that tell how far a change has come."""
+
+    models: dict[str, _Model]
+    workers: _Workers
+    store: _Store
+    problems: list[_Problem]
+
+
+class _Refusal(msgspec.Struct):
+    detail: str
+
+
+class AwaitedVersion(msgspec.Struct):
+    series: Series
+    version: str
+    trial: _Versioned | None
+    generation: int  # A server that has read this one knows of the change.
+
+
+class Obstacle(msgspec.Struct):
+    reason: str
+    is_final: bool = False
+
+
+def wait_until_served(url: str, store: Store, version: str, seconds: float) -> None:
+    """Call it after the change. It returns once every worker of that server has the version, and its trial if any."""
+    snapshot = store.snapshot()
+    trial = snapshot.state(store.series).trial
+    wanted = AwaitedVersion(
+        store.series, version, _Versioned(trial.version, trial.share) if trial else None, snapshot.generation
+    )
+    deadline = time.monotonic() + seconds
+    while obstacle := _ask(url, wanted):
+        if obstacle.is_final or time.monotonic() >= deadline:
+            when = "" if obstacle.is_final else f" after {seconds:g} s"
+            raise StoreError(f"the store is changed, but {url} does not follow it{when}: {obstacle.reason}")
+        time.sleep(_PAUSE_SECONDS)
+        # Edits are made on each other, and a server may skip one for the next.
+        if store.series.section == "catalogs" and (live := store.state().live) and live.version != wanted.version:
+            say(f"{live.version} has followed it in the store, and is waited for in its place.")
+            wanted.version = live.version
+    say(f"Every worker of {url} serves it.")
+
+
+def find_obstacle(served: Served, wanted: AwaitedVersion) -> Obstacle | None:
+    if wanted.series.section == "catalogs":
+        models = [model for model in served.models.values() if model.version]
+        has_it = all(model.catalog and model.catalog.version == wanted.version for model in models)
+        problems = served.problems
+        refusals = [problem for problem in problems if problem.kind == "catalog"]
+    else:
+        model = served.models.get(wanted.series.name, _Model())
+        models, has_it = [model], (model.version, model.trial) == (wanted.version, wanted.trial)
+        problems = [problem for problem in served.problems if problem.model in (None, wanted.series.name)]
+        refusals = [problem for problem in problems if problem.kind in ("model", "trial")]
+        if model.pinned and model.version:
+            return None if model.version == wanted.version else Obstacle(f"it is pinned to {model.pinned}", True)
+
+    if has_it:
+        return Obstacle(f"{served.workers.behind} of its workers are behind") if served.workers.behind else None
+    if (served.store.generation or 0) < wanted.generation:
+        return Obstacle(_listed(problems) or f"it has not seen the change in its store, {served.store.name}")
+    if any(model.loading for model in models):
+        return Obstacle("it is still loading")
+    if refusals:
+        return Obstacle(_listed(refusals), True)
+    if wanted.series.section == "models" and models[0].wanted != wanted.version:
+        return Obstacle(f"its store, {served.store.name}, now asks for {models[0].wanted or 'no such model'}", True)
+    return Obstacle(_listed(problems) or "it serves another version")
+
+
+def _listed(problems: list[_Problem]) -> str:
+    return "; ".join(problem.message for problem in problems)
+
+
+def _detail(body: bytes) -> str:
+    """The cause that a server gives, or the start of a proxy's page."""
+    try:
+        return msgspec.json.decode(body, type=_Refusal).detail
+    except ValueError:
+        return body[:500].decode(errors="replace")
+
+
+def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
+    request = urllib.request.Request(f"{url}/model")
+    if token := os.environ.get("FMSERVE_TOKEN") or os.environ.get("FMSERVE_ADMIN_TOKEN"):
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    try:
+        with urllib.request.urlopen(request, timeout=_REPLY_SECONDS) as reply:
+            return find_obstacle(msgspec.json.decode(reply.read(), type=Served), wanted)
+    except HTTPError as error:
+        with error:
+            if error.code == 401:
+                return Obstacle("it cannot be asked without its token. Set FMSERVE_TOKEN to that", True)
+            return Obstacle(f"/model answers {error.code} {_detail(error.read(_LONGEST_REFUSAL))!r}", error.code < 500)
+    except (OSError, http.client.HTTPException) as error:
+        return Obstacle(f"it does not answer ({getattr(error, 'reason', error)})")
+    except msgspec.DecodeError:
+        return Obstacle("its /model is not that of this release of fmserve", True)
+    except ValueError:
+        return Obstacle("the URL or FMSERVE_TOKEN has a character that HTTP cannot carry", True)

@@ -1,0 +1,237 @@
+"""From one value to one entry, for every encoder.
+
+A `write_` function fills in an entry, and an `add_` function also appends it to the part that is being read.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fmserve.features.limits import MAX_IGNORED, MAX_X
+from fmserve.features.lookups import look_up
+from fmserve.features.text.values import SPARE, ZERO, category_of_number, parse_number, skip_digits
+from fmserve.features.vocabulary import (
+    BUCKETS,
+    CATEGORY,
+    END_EDGE,
+    FIRST_EDGE,
+    KIND,
+    MISSING_ROW,
+    ROW,
+    Vocabulary,
+    end_of_field,
+    separator_of,
+)
+from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, ReadFault, Workspace
+from fmserve.kernels.compiling import WritableBytes, inline, subroutine
+from fmserve.kernels.hash_table import ABSENT, find, hash_of, word_of
+from fmserve.kernels.intrinsics import byte_at, int32_at
+
+_ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
+
+
+@inline
+def _next_entry(workspace: Workspace) -> Any:
+    return workspace.entries[workspace.cursor[0].entries]
+
+
+@inline
+def _append(workspace: Workspace, given: bool) -> ReadFault:
+    """Keep what was written to the next entry. `given` says that the request holds a value of its field."""
+    cursor, entry = workspace.cursor[0], _next_entry(workspace)
+    if cursor.entries + 1 == len(workspace.entries):
+        return ReadFault.OVER_CAPACITY
+    cursor.entries += 1
+    entry.opens_field = False
+    if given:
+        state = workspace.fields[entry.field]
+        entry.opens_field = state.given_in != cursor.serial
+        state.given_in = cursor.serial
+        if cursor.serial == cursor.context:
+            state.shared_in = cursor.context
+            if state.in_catalog:
+                return ReadFault.IN_CATALOG
+        elif state.shared_in == cursor.context:
+            return ReadFault.IN_BOTH
+    return ReadFault.NONE
+
+
+@inline
+def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool) -> ReadFault:
+    entry = _next_entry(workspace)
+    entry.field, entry.row, entry.x, entry.unseen = field, row, x, False
+    return _append(workspace, given)
+
+
+@inline
+def write_category(text: WritableBytes, start: int, end: int, field: int, x: float, entry: Any) -> None:
+    """Its row is left PENDING, to be looked up with many others."""
+    entry.field, entry.row, entry.x, entry.unseen = field, PENDING, x, False
+    entry.start, entry.length, entry.word = start, end - start, word_of(text, start, end - start)
+
+
+@inline
+def _write_number(value: float, field: int, vocabulary: Vocabulary, entry: Any) -> ReadFault:
+    if not math.isfinite(value):
+        return ReadFault.NOT_A_NUMBER
+    entry.field, entry.row, entry.x, entry.unseen = field, vocabulary.fields[field, ROW], value, False
+    if vocabulary.fields[field, KIND] != BUCKETS:
+        return ReadFault.NONE if abs(value) <= MAX_X else ReadFault.X_TOO_LARGE
+    low, high = vocabulary.fields[field, FIRST_EDGE], vocabulary.fields[field, END_EDGE]
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if vocabulary.edges[middle] <= value else (low, middle)
+    entry.row, entry.x = entry.row + low - vocabulary.fields[field, FIRST_EDGE], 1.0
+    return ReadFault.NONE
+
+
+@subroutine
+def _write_numeral(
+    text: WritableBytes, start: int, end: int, field: int, vocabulary: Vocabulary, entry: Any
+) -> ReadFault:
+    if vocabulary.fields[field, KIND] != CATEGORY:
+        return _write_number(parse_number(text, start, end), field, vocabulary, entry)
+    start, end = category_of_number(text, start, end)
+    if start < 0:
+        return ReadFault.EXPONENT_TOO_LARGE
+    write_category(text, start, end, field, 1.0, entry)
+    if start >= len(text) - SPARE:  # It was spelt out in the spare room, where the next number may overwrite it.
+        look_up(text, vocabulary, entry)
+    return ReadFault.NONE
+
+
+@inline
+def write_value(
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, entry: Any
+) -> ReadFault:
+    """The span is not empty. It holds a number as JSON writes one, or else any text."""
+    if vocabulary.fields[field, KIND] == CATEGORY and (not is_number or skip_digits(text, start, end) == end):
+        write_category(text, start, end, field, 1.0, entry)
+        return ReadFault.NONE
+    return _write_numeral(text, start, end, field, vocabulary, entry)
+
+
+@inline
+def _next_piece(text: WritableBytes, start: int, end: int, separator: int) -> tuple[int, int]:
+    """Where the piece that starts here ends, and where the one after it starts."""
+    if separator:
+        length = 1 + (separator >= 1 << 8) + (separator >= 1 << 16) + (separator >= 1 << 24)
+        for at in range(start, end - length + 1):
+            if int32_at(text, at) & (1 << 8 * length) - 1 == separator:
+                return at, at + length
+    return end, end
+
+
+@inline
+def add_value(
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, workspace: Workspace
+) -> ReadFault:
+    """Add each piece between the field's separators. One that is empty or means missing adds nothing."""
+    separator, following = 0 if is_number else separator_of(vocabulary, field), start
+    while following < end:
+        start = following
+        piece_end, following = _next_piece(text, start, end, separator)
+        if start == piece_end:
+            continue
+        entry = _next_entry(workspace)
+        fault = write_value(text, start, piece_end, is_number, field, vocabulary, entry)
+        if fault == ReadFault.NONE:
+            fault = _append(workspace, True)
+        elif (
+            fault == ReadFault.NOT_A_NUMBER and find(vocabulary.values, text, start, piece_end - start, field) != ABSENT
+        ):
+            continue
+        if fault != ReadFault.NONE:
+            return fault
+    return ReadFault.NONE
+
+
+@inline
+def add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Workspace) -> ReadFault:
+    fault = _write_number(value, field, vocabulary, _next_entry(workspace))
+    return _append(workspace, True) if fault == ReadFault.NONE else fault
+
+
+@subroutine
+def ignore(text: WritableBytes, start: int, end: int, is_row_number: bool, workspace: Workspace) -> ReadFault:
+    """List a name for the reply, unless it is there already or the list is full."""
+    cursor, last_slot = workspace.cursor[0], len(workspace.listed) - 1
+    if cursor.listed == MAX_IGNORED:
+        return ReadFault.NONE
+    hashed = hash_of(word_of(text, start, end - start), end - start, is_row_number)
+    slot = np.int64(hashed >> np.uint64(32)) & last_slot
+    while workspace.listed[slot].context == cursor.context:
+        if workspace.listed[slot].hash == hashed:
+            return ReadFault.NONE
+        slot = slot + 1 & last_slot
+    if cursor.ignored + end - start + 2 > len(workspace.ignored):
+        return ReadFault.OVER_CAPACITY
+    workspace.listed[slot].context, workspace.listed[slot].hash = cursor.context, hashed
+    workspace.ignored[cursor.ignored] = ROW_NUMBER_MARK
+    cursor.ignored, cursor.listed = cursor.ignored + is_row_number, cursor.listed + 1
+    for at in range(start, end + 1):
+        workspace.ignored[cursor.ignored] = text[at] if at < end else END_OF_PIECE
+        cursor.ignored += 1
+    return ReadFault.NONE
+
+
+@inline
+def _add_row_number(text: WritableBytes, start: int, end: int, field: int, x: float, workspace: Workspace) -> ReadFault:
+    start, end = category_of_number(text, start, end)
+    if start < 0 or end - start > _ROW_NUMBER_DIGITS or skip_digits(text, start, end) < end:
+        return ReadFault.NOT_A_ROW_NUMBER
+    row, row_count = 0, workspace.row_count
+    for at in range(start, end):
+        row = min(10 * row + byte_at(text, at) - ZERO, row_count)
+    if row < row_count:
+        workspace.cursor[0].known = True
+    elif ignore(text, start, end, True, workspace) != ReadFault.NONE:
+        return ReadFault.OVER_CAPACITY
+    field = field if field < workspace.numbered_fields else ABSENT
+    return add_row(workspace, field, row if row < row_count else ABSENT, x, False)
+
+
+@inline
+def _add_name(
+    text: WritableBytes, start: int, end: int, x: float, vocabulary: Vocabulary, workspace: Workspace
+) -> ReadFault:
+    cursor = workspace.cursor[0]
+    field_end = end_of_field(text, start, end)
+    field = cursor.field = find(vocabulary.names, text, start, field_end - start, 0)
+    cursor.known |= field != ABSENT
+    if field != ABSENT and field_end == end and vocabulary.fields[field, KIND] != CATEGORY:
+        return add_number(x, field, vocabulary, workspace)
+    if abs(x) > MAX_X:
+        return ReadFault.X_TOO_LARGE
+    if field == ABSENT:  # A pair is an entry as its trainer saw it, so this one still counts in N.
+        fault = ignore(text, start, field_end, False, workspace)
+        return add_row(workspace, ABSENT, ABSENT, x, False) if fault == ReadFault.NONE else fault
+    if field_end + 1 == end:
+        row = vocabulary.fields[field, MISSING_ROW]
+        return add_row(workspace, field, row, x, True) if row != ABSENT else ReadFault.NONE
+    write_category(text, min(field_end + 1, end), end, field, x, _next_entry(workspace))
+    return _append(workspace, True)
+
+
+@inline
+def add_pair(
+    text: WritableBytes,
+    start: int,
+    end: int,
+    is_name: bool,
+    field: int,
+    x: float,
+    vocabulary: Vocabulary,
+    workspace: Workspace,
+) -> ReadFault:
+    """The span holds the feature: a name, or else a number as JSON writes one. `field` is a triple's, or ABSENT."""
+    if (field >= 0) != (workspace.numbered_fields > 0):
+        return ReadFault.NOT_A_PAIR
+    if not math.isfinite(x):
+        return ReadFault.NOT_A_NUMBER
+    if len(vocabulary.fields) > 0:
+        return _add_name(text, start, end, x, vocabulary, workspace) if is_name else ReadFault.NOT_A_NAME
+    if abs(x) > MAX_X:
+        return ReadFault.X_TOO_LARGE
+    return ReadFault.NOT_A_ROW_NUMBER if is_name else _add_row_number(text, start, end, field, x, workspace)

@@ -1,0 +1,63 @@
+"""The encoder for requests that come as JSON."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from msgspec import Raw
+from numpy.typing import NDArray
+
+from fmserve.features import limits
+from fmserve.features.encoder import EncodedRequest, Encoder
+from fmserve.features.json.requests import encode_requests
+from fmserve.features.text.values import SPARE
+from fmserve.features.vocabulary import Vocabulary
+from fmserve.features.workspace import END_OF_PIECE, Capacity
+
+_SEPARATOR = bytearray([END_OF_PIECE])
+_SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
+
+
+class JsonRequest(Protocol):
+    """Two pieces of JSON in valid UTF-8, with no space around them. An absent piece is empty.
+
+    `features` is valid JSON. So is `candidates` if it holds a backslash, and otherwise the encoder checks it.
+    """
+
+    @property
+    def features(self) -> Raw: ...
+
+    @property
+    def candidates(self) -> Raw: ...
+
+
+class JsonRows(NamedTuple):
+    features: Raw = Raw()
+    candidates: Raw = Raw()
+
+
+def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
+    """Capacity for any one request of this size that is within the limits."""
+    parts = min(text_bytes // 2, limits.MAX_CANDIDATES) + 2
+    entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
+    # A row number such as 1e19 grows when it is listed as ignored, and so does a nested key.
+    ignored = 4 * text_bytes + min(text_bytes, limits.MAX_IGNORED) * limits.MAX_PATH_BYTES
+    return Capacity(requests=1, parts=parts, entries=entries, text_bytes=ignored)
+
+
+def join_pieces(pieces: Sequence[Raw]) -> tuple[bytearray, NDArray[np.int32]]:
+    """A working text in which END_OF_PIECE follows each piece, and the pieces' lengths."""
+    return _SEPARATOR.join([*pieces, _SPARE_ROOM]), np.array([*map(len, pieces)], np.int32)
+
+
+class JsonEncoder(Encoder[JsonRequest]):
+    text = bytearray()  # The last batch's, which its entries point into.
+
+    def encode(self, requests: Sequence[JsonRequest], most_rows: int) -> list[EncodedRequest]:
+        pieces: list[Raw] = []
+        for request in requests[: len(self.workspace.requests)]:
+            pieces += request.features, request.candidates
+        self.text, lengths = join_pieces(pieces)
+        text = np.frombuffer(self.text, np.uint8)
+        taken = encode_requests(text, lengths, most_rows, self.vocabulary, self.workspace)
+        return self._outcomes(taken)

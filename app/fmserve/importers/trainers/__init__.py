@@ -1,0 +1,1 @@
+"""One module for each trainer whose models can be imported."""

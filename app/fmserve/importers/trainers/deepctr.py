@@ -1,0 +1,143 @@
+"""DeepCTR-Torch's DeepFM and WDL. Each field has tables of its own, under its name.
+
+The net takes the one-valued fields, then the lists, then the dense numbers. The file's keys are sorted by name, and
+do not tell these kinds apart, so the user lists the fields of each.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError, listed, quote
+from fmserve.files import Stream
+from fmserve.importers.id_fields import IdField, first_rows
+from fmserve.importers.options import ImportOptions
+from fmserve.importers.state_dict import StateDict
+from fmserve.importers.weights import ImportedWeights
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.models.network.reference import Layer, Network, Pooling
+
+_VECTORS, _WEIGHTS, _NUMBERS_WEIGHTS = "embedding_dict.", "linear_model.embedding_dict.", "linear_model.weight"
+# How a list is pooled, and whether its id 0 is padding. It is not where a `length_name` says how many ids count.
+_POOLS = {
+    "mean": (Pooling.MEAN, True),
+    "sum": (Pooling.SUM, True),
+    "mean:length": (Pooling.MEAN, False),
+    "sum:length": (Pooling.SUM, False),
+}
+_RELU_ASSUMED = "The file does not record the activation, so it is taken to be ReLU, which is DeepCTR's default."
+
+
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
+    if options.kind not in (None, "deepfm", "wd"):
+        raise InputError(f"--kind for DeepCTR is deepfm or wd, not {quote(options.kind or '')}")
+    pools = [_read_pool(text) for text in options.pools]
+    state = StateDict(stream)
+    names = [*options.fields, *(name for name, _ in pools)]
+    _expect_names(state, names, options.numeric)
+    tables = [_take_tables(state, name) for name in names]
+    widths = [vectors.shape[1] for vectors, _ in tables]
+    k, has_one_k = max(1, *widths), len(set(widths) - {0}) <= 1
+    if options.kind == "deepfm" and not has_one_k:
+        raise InputError("its fields' vectors differ in length, so it has no pairs. Give --kind wd")
+
+    lists = dict(pools)
+    fields = [IdField(name, len(weights), name in lists) for name, (_, weights) in zip(names, tables, strict=True)]
+    fields += [IdField(name, 1, is_number=True) for name in options.numeric]
+    starts = first_rows(fields)
+    w, V = np.zeros(starts[-1], np.float32), np.zeros((starts[-1], k), np.float32)
+    pooling = np.array([[Pooling.NUMBER if field.is_number else Pooling.SUM, ABSENT] for field in fields], np.int32)
+    for index, (vectors, weights) in enumerate(tables):
+        rows = slice(starts[index], starts[index + 1])
+        w[rows], V[rows, : widths[index]] = weights, vectors
+        if fields[index].is_list:
+            how, is_padded = _POOLS[lists[fields[index].name]]
+            pooling[index] = how, rows.start if is_padded else ABSENT
+
+    layers = _take_layers(state)
+    numbers_weights = state.take(_NUMBERS_WEIGHTS, [None, 1])[:, 0] if _NUMBERS_WEIGHTS in state else w[:0]
+    w0 = state.take("out.bias", [1]).item()
+    state.expect_all_taken("DeepCTR's DeepFM or WDL with ReLU")
+    dense_inputs = layers[0][0].shape[1] - sum(widths) if layers else 0
+    _expect_numbers(options.numeric, len(numbers_weights), dense_inputs)
+    w[len(w) - len(numbers_weights) :] = numbers_weights
+
+    # Here every field has k inputs. Those that it lacks in the file get no weights.
+    widths += [min(dense_inputs, 1)] * len(options.numeric)
+    columns = np.flatnonzero(np.arange(k) < np.array(widths)[:, None])
+    (W, b), *others = layers or [(np.zeros((1, len(columns)), np.float32), np.zeros(1, np.float32))]
+    spread = np.zeros((len(b), k * len(fields)), np.float32)
+    spread[:, columns] = W
+    network = Network(w0, w, V, pooling, False, "vectors", [(spread, b), *others])
+    caveat = _RELU_ASSUMED if layers else ""
+    return ImportedWeights(
+        "DeepCTR", w0, w, V, id_fields=fields, network=network, may_have_pairs=has_one_k, caveat=caveat
+    )
+
+
+def _read_pool(text: str) -> tuple[str, str]:
+    name, _, how = text.rpartition("=")
+    if not name or how.lower() not in _POOLS:
+        raise InputError(
+            "--pool takes NAME=mean or NAME=sum, with :length after it if the list has a length_name, "
+            f"not {quote(text)}. Lists that are pooled by max are not served"
+        )
+    return name, how.lower()
+
+
+def _expect_names(state: StateDict, names: Sequence[str], numbers: Sequence[str]) -> None:
+    keys = (key.removeprefix(prefix) for prefix in (_VECTORS, _WEIGHTS) for key in state.keys_under(prefix))
+    known = sorted({key.removesuffix(".weight") for key in keys})
+    if not known:
+        raise InputError(f"the file has no {_VECTORS}NAME.weight. If it is torchfm's, use `fmserve import torchfm`")
+    if repeated := [name for name, count in Counter([*names, *numbers]).items() if count > 1]:
+        raise InputError(f"{listed(repeated)} is given twice among --fields, --pool and --numeric")
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"the file has no table for {listed(unknown)}. It has those of {listed(known, 100)}")
+    if unplaced := [name for name in known if name not in names]:
+        raise InputError(
+            f"a DeepCTR file does not record its fields' order or which are lists, and {listed(unplaced, 100)} "
+            "must be placed. In the order of dnn_feature_columns, give each SparseFeat in --fields A,B, "
+            "each VarLenSparseFeat as --pool NAME=mean or NAME=sum, and each DenseFeat in --numeric A,B"
+        )
+
+
+def _take_tables(state: StateDict, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """A field's vectors and weights. One that only the net or only the linear part was given lacks the other."""
+    vectors_key, weights_key = f"{_VECTORS}{name}.weight", f"{_WEIGHTS}{name}.weight"
+    if vectors_key not in state:
+        weights = state.take(weights_key, [None, 1])
+        return weights[:, :0], weights[:, 0]
+    vectors = state.take(vectors_key, [None, None])
+    if weights_key not in state:
+        return vectors, np.zeros(len(vectors), np.float32)
+    return vectors, state.take(weights_key, [len(vectors), 1])[:, 0]
+
+
+def _take_layers(state: StateDict) -> list[Layer]:
+    layers: list[Layer] = []
+    has_batch_norm, inputs = bool(state.keys_under("dnn.bn.")), None
+    while state.keys_under(f"dnn.linears.{len(layers)}."):
+        layer = state.take_dense(f"dnn.linears.{len(layers)}", inputs)
+        layers.append(state.fold_batch_norm(layer, f"dnn.bn.{len(layers)}") if has_batch_norm else layer)
+        inputs = len(layer[1])
+    if layers:
+        layers.append((state.take("dnn_linear.weight", [1, inputs]), np.zeros(1, np.float32)))
+    return layers
+
+
+def _expect_numbers(names: Sequence[str], in_linear_part: int, in_net: int) -> None:
+    """Each part has all the dense numbers, or none."""
+    if in_net < 0 or (in_linear_part and in_net and in_linear_part != in_net):
+        raise InputError(
+            f"its first layer has {abs(in_net)} inputs {'more' if in_net > 0 else 'fewer'} than its fields' vectors, "
+            f"and its linear part has {in_linear_part} dense numbers. Fields that share an embedding_name, dense "
+            "numbers that only one part was given, and models other than DeepFM and WDL are not served"
+        )
+    if len(names) != (count := max(in_linear_part, in_net)):
+        raise InputError(
+            f"the model takes {count} dense number(s), and --numeric names {len(names)}. Name each DenseFeat, in the "
+            "order of dnn_feature_columns, with a name for each number of one whose dimension is above 1"
+        )

@@ -1,0 +1,1 @@
+"""Which ads a request's `where` and `exclude` let through."""

@@ -1,0 +1,206 @@
+"""What should be served. Pure functions, so that they are tested without a store or a process.
+
+`follow` turns the store's snapshots into the intent: what its users last asked for, which a store that was wiped or has
+failed over may have forgotten. `choose` turns the intent into the best ServingPlan that the files at hand allow.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from enum import Enum, IntEnum, auto
+from typing import Literal, NamedTuple
+
+from fmserve.store import DEFAULT_NAME, Release, Snapshot, State
+
+
+class FileKey(NamedTuple):
+    """A model's version names its file, a catalog's version names its file, and the two together name their table."""
+
+    model: str | None = None
+    catalog: str | None = None
+
+    @property
+    def kind(self) -> Literal["model", "catalog", "table"]:
+        return "catalog" if self.model is None else "model" if self.catalog is None else "table"
+
+    def with_parts(self) -> set["FileKey"]:
+        """This file and, for a table, the two that it is made from."""
+        return {self, FileKey(model=self.model), FileKey(catalog=self.catalog)} if self.kind == "table" else {self}
+
+
+class Pair(NamedTuple):
+    model: Release
+    catalog: Release | None = None
+
+    @property
+    def key(self) -> FileKey:
+        return FileKey(self.model.version, self.catalog.version if self.catalog else None)
+
+
+class Choice(NamedTuple):
+    live: Pair
+    trial: Pair | None = None
+
+
+ServingPlan = dict[str, Choice]  # What is served under each name.
+
+
+class FileState(Enum):
+    READY = auto()
+    LOADING = auto()
+    SLOW = auto()  # It has been loading for longer than a rollback may wait.
+    FAILED = auto()
+
+
+class Urgency(IntEnum):
+    STANDBY = auto()  # Only a rollback would serve it.
+    NORMAL = auto()
+    ROLLBACK = auto()
+
+
+class Need(NamedTuple):
+    key: FileKey
+    name: str  # Of the model that needs it.
+    urgency: Urgency
+    release: Release | None = None  # None for a table.
+    generation: int = 0  # Of its history. Once that changes, a file that failed is worth another try.
+
+
+class Wanted(NamedTuple):
+    live: Release | None
+    trial: Release | None
+    pin: str | None
+
+
+def follow(intent: Snapshot, seen: Snapshot, *, is_starting: bool = False) -> Snapshot:
+    """No series goes back to an older generation, and what was lost in a wipe stays until it is replaced or withdrawn.
+
+    A server that is starting takes a store that has a live model at its word about what it lacks.
+    """
+    if not seen.generation:
+        return intent
+    newest = seen.no_older_than(intent)
+    if is_starting and any(state.live for state in seen.models.values()):
+        return newest
+    for series in intent.all_series():
+        intended = intent.state(series)
+        # Within a lineage, what is gone was deleted on purpose. Generation 0 marks what an earlier lineage left.
+        is_of_this_lineage = seen.lineage and seen.lineage == intent.lineage and intended.generation
+        if is_lost(intended, newest.state(series)) and not is_of_this_lineage:
+            newest = newest.with_state(series, replace(intended, generation=0))
+    return newest
+
+
+def is_lost(intended: State, seen: State) -> bool:
+    return intended.live is not None and seen.live is None and not seen.withdrawn
+
+
+def wanted(name: str, state: State, pin: str | None) -> Wanted:
+    """A pin is for the default model alone, and keeps its trials away."""
+    if pin and name == DEFAULT_NAME:
+        return Wanted(state.find(pin), None, pin)
+    return Wanted(state.live, state.get(state.trial.version) if state.trial else None, None)
+
+
+def wanted_files(snapshot: Snapshot, pin: str | None) -> set[FileKey]:
+    models = [wanted(name, state, pin) for name, state in snapshot.models.items()]
+    keys = {FileKey(release.version) for model in models for release in (model.live, model.trial) if release}
+    return keys | {FileKey(catalog=snapshot.catalogs.live.version)} if snapshot.catalogs.live else keys
+
+
+def choose(
+    intent: Snapshot, pin: str | None, last: ServingPlan, files: Mapping[FileKey, FileState]
+) -> tuple[ServingPlan, list[Need]]:
+    """`last` is what was served until now, or before a restart. A file that is not in `files` counts as loading.
+
+    Each name is chosen by itself, so none waits for another. The needs include all that the plan serves.
+    """
+    plan, needs = {}, []
+    for name in intent.models:
+        chooser = _Chooser(intent, name, pin, last.get(name), files)
+        if choice := chooser.choose():
+            plan[name] = choice
+        needs += chooser.needs
+    return plan, needs
+
+
+class _Chooser:
+    """Chooses for one name, and notes each file that it uses or waits for."""
+
+    def __init__(
+        self, intent: Snapshot, name: str, pin: str | None, last: Choice | None, files: Mapping[FileKey, FileState]
+    ) -> None:
+        self._name, self._last, self._files = name, last, files
+        self._state, self._catalogs = intent.models[name], intent.catalogs
+        self._wanted = wanted(name, self._state, pin)
+        has_arrived = last and self._wanted.live and last.live.model.version == self._wanted.live.version
+        self._urgency = Urgency.ROLLBACK if self._state.held and not has_arrived else Urgency.NORMAL
+        self.needs: list[Need] = []
+
+    def choose(self) -> Choice | None:
+        if not (self._wanted.live or self._wanted.pin):
+            return None
+        if not self._wanted.pin:
+            self._need_previous()
+        live = self._live_pair()
+        return Choice(live, self._trial_pair(live)) if live else None
+
+    def _live_pair(self) -> Pair | None:
+        """The wanted model, or until that can be served, the last one."""
+        is_waiting = False
+        for model in filter(None, [self._wanted.live, self._last.live.model if self._last else None]):
+            state = self._need(FileKey(model.version), model, only_if_ready=is_waiting)
+            if state is FileState.READY and (pair := self._with_catalog(model)):
+                return pair
+            is_waiting |= state is not FileState.FAILED
+        return None
+
+    def _with_catalog(self, model: Release) -> Pair | None:
+        """The live catalog, or else the last one, or else none: no catalog keeps a model out.
+
+        Returns None while a catalog that may suit is worth waiting for.
+        """
+        last_catalog = self._last.live.catalog if self._last else None
+        awaited: set[FileState] = set()
+        for catalog in filter(None, [self._catalogs.live, last_catalog] if self._catalogs.live else []):
+            state = self._need(FileKey(catalog=catalog.version), catalog, only_if_ready=bool(awaited))
+            if state is FileState.READY:
+                state = self._need(Pair(model, catalog).key)
+            if state is FileState.READY:
+                return Pair(model, catalog)
+            awaited |= {state} - {FileState.FAILED}
+        has_none_to_lose = self._last is not None and last_catalog is None
+        is_late_rollback = self._urgency is Urgency.ROLLBACK and FileState.SLOW in awaited
+        return Pair(model) if not awaited or has_none_to_lose or is_late_rollback else None
+
+    def _trial_pair(self, live: Pair) -> Pair | None:
+        """A trial runs only if it can have the live side's catalog."""
+        model = self._wanted.trial
+        if model is None or self._need(FileKey(model.version), model) is not FileState.READY:
+            return None
+        pair = Pair(model, live.catalog)
+        table = self._need(pair.key) if pair.catalog else FileState.READY
+        if table is FileState.READY:
+            return pair
+        # No unit may change sides just because the table of a new catalog is still being built.
+        last = self._last.trial if self._last else None
+        if table is FileState.FAILED or last is None or last.model.version != model.version:
+            return None
+        if last.catalog and self._need(last.key, only_if_ready=True) is not FileState.READY:
+            return None
+        if last.catalog:
+            self._need(FileKey(catalog=last.catalog.version), last.catalog)
+        return last
+
+    def _need_previous(self) -> None:
+        """Keep what a rollback would serve checked and ready."""
+        for previous in filter(None, map(self._state.get, self._state.history[1:2])):
+            self.needs.append(Need(FileKey(previous.version), self._name, Urgency.STANDBY, previous))
+            if self._catalogs.live:
+                self.needs.append(Need(Pair(previous, self._catalogs.live).key, self._name, Urgency.STANDBY))
+
+    def _need(self, key: FileKey, release: Release | None = None, *, only_if_ready: bool = False) -> FileState:
+        state = self._files.get(key, FileState.LOADING)
+        if state is FileState.READY or not only_if_ready:
+            generation = (self._catalogs if key.kind == "catalog" else self._state).generation
+            self.needs.append(Need(key, self._name, self._urgency, release, generation))
+        return state

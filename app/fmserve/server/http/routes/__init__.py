@@ -1,0 +1,1 @@
+"""The routes that score nothing: status, metrics, administration and the API's page."""

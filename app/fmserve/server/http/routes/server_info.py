@@ -1,0 +1,126 @@
+"""The reply of /model."""
+
+import time
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from fmserve.server.http import schemas
+from fmserve.server.http.model_info import describe
+from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.routing import Route, unit_position
+from fmserve.serving.state import WorkerState
+from fmserve.serving.status import ScoreTotal, TrialStatus
+from fmserve.store import MAX_MODELS, store_option
+
+_UNITS_TRIED = 10_000  # A few milliseconds' worth, which only a share below a thousandth needs.
+
+
+def served_info(state: WorkerState, deployment: Deployment) -> schemas.ServedInfo:
+    sides = state.status.routes[deployment.name].sides.values()
+    status = next(side for side in sides if side.version == deployment.model.version)
+    server, published_at = server_info(state), status.published_at
+    return schemas.ServedInfo(
+        **dict(describe(deployment.model)),
+        **dict(server),
+        name=deployment.name,
+        published_at=f"{datetime.fromtimestamp(published_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        age_seconds=_age(published_at),
+        catalog=_catalog_info(deployment, status.catalog_published_at),
+    )
+
+
+def server_info(state: WorkerState) -> schemas.ServerInfo:
+    status, location = state.status, state.settings.store
+    return schemas.ServerInfo(
+        models={name: _named_model_info(state, name) for name in status.models},
+        store=schemas.StoreInfo(
+            name=status.store,
+            option=store_option(location if "://" in location else str(Path(status.store).absolute())),
+            reachable=status.reachable,
+            generation=status.generation,
+            held=status.catalog_held or any(model.held for model in status.models.values()),
+            catalog_held=status.catalog_held,
+            pinned=state.settings.pin,
+        ),
+        workers=schemas.WorkersInfo(**asdict(status.workers)),
+        log=_log_info(state),
+        problems=[schemas.ProblemInfo(**asdict(problem)) for problem in status.problems],
+    )
+
+
+def _log_info(state: WorkerState) -> schemas.LogInfo | None:
+    if state.settings.log_dir is None:
+        return None
+    counts = state.counters.total("log")
+    return schemas.LogInfo(
+        folder=str(state.settings.log_dir),
+        share=state.settings.log_share,
+        written=int(counts[LOG_WRITTEN]),
+        dropped=int(counts[LOG_TOO_SLOW] + counts[LOG_FAILED]),
+    )
+
+
+def _named_model_info(state: WorkerState, name: str) -> schemas.NamedModelInfo:
+    problems = [schemas.ProblemInfo(**asdict(problem)) for problem in state.status.problems if problem.model == name]
+    info = schemas.NamedModelInfo(**asdict(state.status.models[name]), problems=problems)
+    if state.data_plane and (route := state.data_plane.routing.routes.get(name)):
+        model, status = route.live.model, state.status.routes[name]
+        info.version, info.family, info.family_title = model.version, model.family.name, model.family.title
+        info.age_seconds = _age(status.live.published_at)
+        info.catalog = _catalog_info(route.live, status.live.catalog_published_at)
+        info.trial = _trial_info(route, status.trial, state.counters)
+    return info
+
+
+def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounters) -> schemas.TrialInfo | None:
+    if route.trial is None or status is None:
+        return None
+    live_before, trial_before = status.counted_before
+    live_unit, trial_unit = _unit_of_each_side(route.salt, route.share)
+    return schemas.TrialInfo(
+        version=route.trial.model.version,
+        family=route.trial.model.family.name,
+        share=route.share,
+        live=_side_info(route.live, live_before, counters, live_unit),
+        trial=_side_info(route.trial, trial_before, counters, trial_unit),
+    )
+
+
+@lru_cache(maxsize=MAX_MODELS)
+def _unit_of_each_side(salt: str, share: float) -> tuple[str | None, str | None]:
+    def first(is_on_trial: bool) -> str | None:
+        units = (f"unit-{number}" for number in range(_UNITS_TRIED))
+        return next((unit for unit in units if (unit_position(unit, salt) < share) == is_on_trial), None)
+
+    return first(False), first(True)
+
+
+def _side_info(
+    deployment: Deployment, before: ScoreTotal, counters: SharedCounters, unit: str | None
+) -> schemas.SideInfo:
+    count, total = (now - then for now, then in zip(counters.score_total(deployment.slot), before, strict=True))
+    mean = total / count if count else None
+    return schemas.SideInfo(version=deployment.model.version, scores=round(count), mean_p_click=mean, unit=unit)
+
+
+def _catalog_info(deployment: Deployment, published_at: float | None) -> schemas.CatalogInfo | None:
+    if deployment.catalog is None or deployment.table is None:
+        return None
+    fields = [deployment.model.vocabulary.field_name(field) for field in deployment.table.fields.tolist()]
+    return schemas.CatalogInfo(
+        version=deployment.catalog.version,
+        age_seconds=_age(published_at or time.time()),
+        ads=len(deployment.catalog),
+        has_bids=len(deployment.catalog.bids) > 0,
+        used=bool(fields),
+        fields=fields,
+        other_columns=[column for column in deployment.catalog.columns() if column not in fields],
+    )
+
+
+def _age(published_at: float) -> float:
+    return round(max(time.time() - published_at, 0), 3)

@@ -1,0 +1,284 @@
+"""One caller's connection: it answers their requests one at a time and in order, and closes without losing a reply."""
+
+import asyncio
+import math
+from collections import deque
+from functools import partial
+from time import monotonic
+from typing import cast
+
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from fmserve.errors import RequestError
+from fmserve.features.limits import MAX_BODY_BYTES
+from fmserve.server.http.replies import HttpError, Reply
+from fmserve.server.http.transport.exchange import Exchange
+from fmserve.server.http.transport.head import Head
+from fmserve.server.http.transport.headers import (
+    body_too_large,
+    decompress,
+    read_budget,
+    read_compression,
+    time_in_kernel,
+)
+from fmserve.server.http.transport.reader import RequestReader
+from fmserve.server.http.transport.worker_resources import WorkerResources
+
+_REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
+_BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
+_SHED_AGAIN_SECONDS = 1
+_FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, shared: WorkerResources) -> None:
+        self._shared = shared
+        self._reader: RequestReader | None = RequestReader(self)  # None once no more requests will be read.
+        self._incoming: Exchange | None = None  # While its body is still coming.
+        self._current: Exchange | None = None  # Being answered.
+        self._pipelined: deque[Exchange] = deque()
+        self._unsent_bytes = 0  # Of replies that the caller is slow to take.
+        self._shed_at = -math.inf
+        self._is_retired = shared.state.draining
+        self._caller_has_finished = False
+        self.active_at = monotonic()
+
+    # What the event loop calls.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._flow = FlowControl(self._transport)
+        self._shared.connections.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._reader is not None:
+            try:
+                self._reader.feed(data)
+            except HttpError as error:
+                self._refuse_and_close(error)
+
+    def eof_received(self) -> bool:
+        """A caller may close its own half and still wait for its replies."""
+        self._caller_has_finished = True
+        self._stop_reading()
+        return self._current is not None or bool(self._pipelined)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._shared.connections.discard(self)
+        self._stop_reading()
+        self._drop_pipelined()
+        if self._current is not None:
+            self._current.disconnected = True
+            self._release(self._current)
+            self._current = None
+        self.resume_writing()
+
+    def pause_writing(self) -> None:
+        self._flow.pause_writing()
+        self._unsent_bytes, self.active_at = self._transport.get_write_buffer_size(), monotonic()
+        self._shared.held_bytes += self._unsent_bytes
+
+    def resume_writing(self) -> None:
+        self._flow.resume_writing()
+        self._shared.held_bytes -= self._unsent_bytes
+        self._unsent_bytes = 0
+        self._start_next()
+
+    # What the reader calls.
+
+    def head(self, head: Head, began_at: float) -> None:
+        self._incoming = exchange = Exchange(self, head, began_at)
+        if self._shared.token_check is not None:
+            self._shared.token_check.check(head)
+        if not head.is_plain:
+            self._read_rare_headers(exchange)
+
+    def hold(self, size: int) -> None:
+        self._shared.hold(cast(Exchange, self._incoming), size)
+
+    def body(self, body: bytes) -> None:
+        exchange, self._incoming = cast(Exchange, self._incoming), None
+        exchange.body = body
+        if exchange.budget < math.inf:
+            waited = time_in_kernel(self._transport.get_extra_info("socket"))
+            exchange.deadline = min(exchange.began_at, monotonic() - waited) + exchange.budget
+        self._queue(exchange)
+
+    def skipped(self, error: RequestError) -> None:
+        exchange, self._incoming = cast(Exchange, self._incoming), None
+        exchange.error = error.with_traceback(None)
+        exchange.keep_alive &= b"expect" not in exchange.headers  # Such a caller may or may not send its body now.
+        self._release(exchange)
+        self._queue(exchange)
+
+    # What an exchange calls.
+
+    def finish(self, exchange: Exchange, reply: Reply) -> None:
+        if exchange is not self._current or self._transport.is_closing():
+            return
+        keep_alive = exchange.keep_alive and not self._is_retired
+        headers = reply.headers if keep_alive else reply.headers + b"connection: close\r\n"
+        shared, status, content = self._shared, reply.status, reply.content
+        self._transport.write(_REPLY % (STATUS_LINE[status], shared.date, len(content), headers, content))
+        self._end(keep_alive)
+        shared.state.count_request(exchange.head.route, status, self.active_at - exchange.began_at)
+
+    def finish_shed(self, exchange: Exchange, reply: Reply) -> None:
+        """A caller who is shed only now and then is told at once."""
+        now, last_shed_at = monotonic(), self._shed_at
+        self._shed_at = now
+        if now - last_shed_at > _SHED_AGAIN_SECONDS:
+            self.finish(exchange, reply)
+        else:
+            self._release(exchange)
+            self._shared.delayed_refusals.add(partial(self.finish, exchange, reply), exchange.deadline)
+
+    # What the server calls.
+
+    def retire(self, within: float = 0) -> None:
+        """The next reply closes the connection."""
+        self._is_retired = True
+
+    def shutdown(self) -> None:
+        self.retire()
+        if self._is_idle():
+            self._transport.close()
+        elif self._incoming is None:
+            self._stop_reading()
+
+    def make_room(self, now: float) -> None:
+        self.retire()
+        if self._current is None and now - self.active_at > _FIRST_REQUEST_SECONDS:
+            self._transport.abort()
+
+    def close_if_stale(self, now: float) -> None:
+        settings, reader = self._shared.state.settings, self._reader
+        if self._flow.write_paused or self._transport.is_closing() or (reader is None and self._is_idle()):
+            if now - self.active_at > settings.request_seconds:
+                self._transport.abort()
+        elif self._current is not None or self._pipelined:
+            return
+        elif reader is not None and reader.is_in_request:
+            if now - max(reader.began_at, self.active_at) > settings.request_seconds:
+                cause = f"the request did not arrive whole within {settings.request_seconds:g} seconds"
+                self._refuse_and_close(HttpError(408, cause))
+        elif now - self.active_at > settings.idle_seconds:
+            self._transport.close()
+
+    def _is_idle(self) -> bool:
+        return self._current is None and self._incoming is None and not self._pipelined
+
+    def _read_rare_headers(self, exchange: Exchange) -> None:
+        headers = exchange.headers
+        if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
+            raise body_too_large()
+        if b"x-deadline-ms" in headers:
+            exchange.budget = read_budget(headers[b"x-deadline-ms"])
+        if b"content-encoding" in headers or b"transfer-encoding" in headers:
+            exchange.compression = read_compression(headers)
+        if b"expect" in headers and self._current is None and not self._pipelined:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _queue(self, exchange: Exchange) -> None:
+        if self._current is None and not self._pipelined and not self._flow.write_paused:
+            self._start(exchange)
+        else:
+            self._transport.pause_reading()
+            self._pipelined.append(exchange)
+            head_bytes = len(exchange.head.url) + sum(map(len, [*exchange.headers, *exchange.headers.values()]))
+            try:
+                self._shared.hold(exchange, _BYTES_A_PIPELINED_REQUEST + head_bytes)
+            except RequestError as error:
+                exchange.error, exchange.keep_alive = error, False
+                self._stop_reading()
+
+    def _start_next(self) -> None:
+        if self._current is None and self._pipelined and not self._flow.write_paused:
+            exchange = self._pipelined.popleft()
+            if not self._pipelined:
+                self._resume_reading()
+            self._start(exchange)
+
+    def _start(self, exchange: Exchange) -> None:
+        self._current = exchange
+        if exchange.error is not None:
+            exchange.refuse(exchange.error)
+        elif exchange.compression is not None and exchange.body:
+            self._shared.run(self._decompress_and_start(exchange, exchange.compression))
+        elif exchange.head.codec is not None:
+            self._shared.batcher.submit(exchange, exchange.head.codec)
+        else:
+            exchange.keep_alive &= not self._is_retired
+            self._shared.ask_fastapi(exchange, self._transport, self._flow, lambda: self._end(exchange.keep_alive))
+
+    async def _decompress_and_start(self, exchange: Exchange, compression: bytes) -> None:
+        body = bytearray()
+        try:
+            for piece in decompress(exchange.body, compression):
+                if exchange.disconnected:
+                    return
+                if len(body) + len(piece) > MAX_BODY_BYTES:
+                    raise body_too_large()
+                self._shared.hold(exchange, len(piece))
+                body += piece
+                await asyncio.sleep(0)
+        except RequestError as error:
+            exchange.error = error.with_traceback(None)
+        if not exchange.disconnected:
+            exchange.body, exchange.compression = bytes(body), None
+            self._start(exchange)
+
+    def _end(self, keep_alive: bool) -> None:
+        """The current exchange's reply has been written."""
+        if self._current is None:  # The connection was lost meanwhile.
+            return
+        self._release(self._current)
+        self._current, self.active_at = None, monotonic()
+        if keep_alive and self._pipelined:
+            self._shared.loop.call_soon(self._start_next)
+        elif not keep_alive or self._reader is None:
+            self._close()
+
+    def _refuse_and_close(self, error: HttpError) -> None:
+        """For a request that cannot be read to its end."""
+        if self._reader is None:
+            return
+        if not self._reader.is_skipping:  # Or else it has its reply already.
+            exchange = self._incoming or Exchange(self, Head(b"", b"", {}, keep_alive=False), monotonic())
+            exchange.error, exchange.keep_alive = error.with_traceback(None), False
+            self._pipelined.append(exchange)
+        self._stop_reading()
+        if self._is_idle():
+            self._close()
+        self._start_next()
+
+    def _close(self) -> None:
+        """Closing with bytes unread would reset the connection, and the caller might never see its last reply."""
+        more_may_come = self._reader is None or self._reader.is_in_request or self._pipelined
+        self._stop_reading()
+        self._drop_pipelined()
+        if more_may_come and not self._caller_has_finished and not self._transport.is_closing():
+            self._transport.write_eof()
+            self._resume_reading()
+        else:
+            self._transport.close()
+
+    def _resume_reading(self) -> None:
+        if not (self._caller_has_finished or self._transport.is_closing()):
+            self._transport.resume_reading()
+
+    def _stop_reading(self) -> None:
+        if self._incoming is not None:
+            self._release(self._incoming)
+        if self._reader is not None:
+            self._reader.stop()
+        self._reader = self._incoming = None
+
+    def _drop_pipelined(self) -> None:
+        while self._pipelined:
+            self._release(self._pipelined.pop())
+
+    def _release(self, exchange: Exchange) -> None:
+        self._shared.held_bytes -= exchange.held_bytes
+        exchange.held_bytes, exchange.body = 0, b""

@@ -1,0 +1,69 @@
+"""A look at the first cells of a column, for signs that it was not meant as plain categories."""
+
+import re
+import shlex
+
+import numpy as np
+import pyarrow.compute as pc
+
+from fmserve.click_logs.outcome_reader import looks_like_weight
+from fmserve.errors import InputError, faults_in, quote
+from fmserve.features.text.texts import Texts
+from fmserve.features.text.values import parse_numbers
+from fmserve.tables import TableRows
+from fmserve.tables.arrow import flatten
+from fmserve.tables.table import DEFAULT_SEPARATOR
+from fmserve.training.checks.times import is_unix_time
+
+_SAMPLE_CELLS = 1000
+_FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
+_SEPARATORS = "|;,"
+
+
+class ColumnCheck:
+    def __init__(self, name: str, is_warm_start: bool) -> None:
+        """A warm start goes on without a new column of fractions, as its model has done so far."""
+        self.name, self._is_warm_start = name, is_warm_start
+        self.is_left_out = False
+        self._cells: list[str] = []
+
+    def read(self, batch: TableRows) -> None:
+        """Raises as soon as it has seen enough, and not after the whole of a long log."""
+        if len(self._cells) < _SAMPLE_CELLS:
+            cells, _ = flatten(batch.column(self.name))
+            self._cells += cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._cells)].to_pylist()
+            if len(self._cells) == _SAMPLE_CELLS:
+                with faults_in(batch.path):
+                    self._refuse_numbers()
+
+    def finish(self) -> str | None:
+        """A note for the user, if the column is left out or its cells look like lists."""
+        self._refuse_numbers()
+        if self.is_left_out:
+            return f"Column {quote(self.name)} holds fractions. To learn from it, name it in --numeric."
+        distinct = set(self._cells)
+        for separator in _SEPARATORS:
+            joined = [cell for cell in distinct if separator in cell]
+            items = {item for cell in distinct for item in cell.split(separator)}
+            if 4 * len(joined) >= len(distinct) > len(items):
+                option = self.name if separator == DEFAULT_SEPARATOR else f"{self.name}:{separator}"
+                return (
+                    f"Column {quote(self.name)} has cells such as {quote(min(joined))}, each taken as one value. "
+                    f"If they are lists, give --list {shlex.quote(option)}."
+                )
+        return None
+
+    def _refuse_numbers(self) -> None:
+        name, distinct = quote(self.name), list(dict.fromkeys(self._cells))
+        if looks_like_weight(self.name) and len(distinct) > 1 and np.all(parse_numbers(Texts.of(distinct)) >= 0):
+            raise InputError(
+                f"column {name} may say how much each row counts. If so, name it in --weight, or in --impressions if "
+                "the label is a number of clicks. If not, name it in --numeric, --trust or --ignore"
+            )
+        fractions = [*filter(_FRACTION.fullmatch, distinct)]
+        self.is_left_out = 2 * len(fractions) > max(len(self._cells), 10) and not all(map(is_unix_time, fractions))
+        if self.is_left_out and not self._is_warm_start:
+            raise InputError(
+                f"column {name} is mostly distinct fractions, such as {quote(fractions[0])}, "
+                "which mean nothing as categories. Name it in --numeric, or in --ignore"
+            )

@@ -1,0 +1,188 @@
+"""From a log's columns to the fields of a model, and to the rows that descent reads.
+
+A field's rows are its values or buckets, then for categories the row of rare and unseen values, then the missing row.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.click_logs.columns import Categorical, LogColumn, Numeric, for_each_value
+from fmserve.features.text.spellings import NUMBER_NULL_MARKERS, means_missing, with_spellings
+from fmserve.features.text.text_sets import chosen, index_in, is_in, joined
+from fmserve.features.vocabulary import Buckets, Categories
+from fmserve.kernels.hash_table import ABSENT
+from fmserve.training.fit.descent import Examples
+from fmserve.training.warm_start.previous import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
+
+_UNIQUE_SHARE = 0.99
+_SHOWN_VALUES = 3
+_SHOWN_LENGTH = 40
+
+
+class EncodedColumn(NamedTuple):
+    """What was made of a column. A column that was left out has no field."""
+
+    summary: str
+    field: Categories | Buckets | None = None
+    old_rows: NDArray[np.int64] = np.empty(0, np.int64)  # For each of its rows: the previous model's, or ABSENT.
+    features: NDArray[np.int32] = np.empty(0, np.int32)
+    starts: NDArray[np.int64] | None = None
+
+
+def encode(
+    column: LogColumn, impressions: NDArray[np.float64], first_row: int, known: KnownField | None
+) -> EncodedColumn:
+    """Give the column's values rows of V from `first_row` on. `known` is its field in the previous model."""
+    if isinstance(column, Numeric):
+        return _encode_numbers(column, impressions, first_row, known if isinstance(known, KnownBuckets) else None)
+    return _encode_categories(
+        column, impressions, first_row, known if isinstance(known, KnownCategories) else NO_CATEGORIES
+    )
+
+
+def _encode_categories(
+    column: Categorical, impressions: NDArray[np.float64], first_row: int, known: KnownCategories
+) -> EncodedColumn:
+    values, total = column.values, impressions.sum()
+    counts = np.bincount(column.codes, for_each_value(impressions, column.starts), values.count)
+    least = 3 if total < 1_000_000 else 10
+    found = index_in(values, known.texts)
+    is_first, known_counts = known.is_first_of_row(), np.bincount(found, counts, known.texts.count + 1)[:-1]
+    is_old_value = (known.rows != known.missing_row) & ~_is_value_of_its_own(known, is_first, known_counts, least)
+    old_rows = np.append(np.where(is_old_value, known.rows, ABSENT), ABSENT)[found]
+    is_known = old_rows != ABSENT
+    is_missing = ~is_known & means_missing(column.values)
+    is_unknown = ~is_known & ~is_missing
+    is_new, is_rare = is_unknown & (counts >= least), is_unknown & (counts < least)
+    kept = np.union1d(known.rows[is_old_value & known.is_remembered], old_rows[is_known])
+    new, rare, missing = int(is_new.sum()), int(is_rare.sum()), int(counts[is_missing].sum())
+    if not len(kept):
+        if missing == total:
+            return EncodedColumn("left out: it is always empty")
+        if not missing and new + rare >= _UNIQUE_SHARE * counts.sum():
+            return EncodedColumn("left out: it is unique per row")
+        if not new and not missing:
+            return EncodedColumn(f"left out: no value occurs {least} times")
+
+    rare_row = first_row + len(kept) + new
+    rows = np.where(is_missing, rare_row + 1, rare_row)
+    rows[is_known] = first_row + np.searchsorted(kept, old_rows[is_known])
+    rows[is_new] = np.arange(first_row + len(kept), rare_row)
+    is_kept, moved_rows = is_old_value & np.isin(known.rows, kept), first_row + np.searchsorted(kept, known.rows)
+    texts, text_rows = with_spellings(
+        joined(chosen(known.texts, is_kept & is_first), chosen(values, is_new)),
+        np.append(moved_rows[is_kept & is_first], rows[is_new]),
+        rare_row + 1,
+        column.values,
+    )
+    if (is_spelling := is_kept & ~is_first).any():  # Requests may have come to rely on these.
+        earlier = chosen(known.texts, is_spelling)
+        is_other = ~is_in(texts, earlier)
+        texts = joined(chosen(texts, is_other), earlier)
+        text_rows = np.append(text_rows[is_other], moved_rows[is_spelling]).astype(np.int32)
+
+    summary = f"{'lists of ' if column.starts is not None else ''}categories: {len(kept) + new:,}"
+    if known is not NO_CATEGORIES:
+        summary += f" ({new:,} new, {len(np.unique(known.rows[is_old_value])) - len(kept):,} forgotten)"
+    if shown := _commonest(column, np.where(is_known | is_new, counts, 0)):
+        summary += f", such as {shown}"
+    if rare:
+        summary += f"; {rare:,} rare share one row"
+    return EncodedColumn(
+        summary + _missing_share(missing, total),
+        Categories(column.name, texts, text_rows, rare_row + 1, rare_row, column.separator),
+        np.concatenate([kept, np.full(new, ABSENT), [known.rare_row, known.missing_row]]),
+        rows.astype(np.int32)[column.codes],
+        column.starts,
+    )
+
+
+def _is_value_of_its_own(
+    known: KnownCategories, is_first: NDArray[np.bool_], counts: NDArray[np.number], least: int
+) -> NDArray[np.bool_]:
+    """Which known texts were only another value's spelling, and are now common beside it, as version 1.10 beside 1.1.
+
+    Unlike values that an imported vocabulary gave one row go on sharing it.
+    """
+    is_beside = ~is_first & (counts >= least) & np.isin(known.rows, known.rows[is_first & (counts > 0)])
+    if not is_beside.any():
+        return np.asarray(is_beside)
+    is_owner = is_first & np.isin(known.rows, known.rows[is_beside])
+    spellings, _ = with_spellings(chosen(known.texts, is_owner), known.rows[is_owner])
+    return np.asarray(is_beside & is_in(known.texts, spellings))
+
+
+def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
+    """A few values, as a request must send them."""
+    candidates = np.flatnonzero(counts)
+    shown = candidates[np.argsort(-counts[candidates], kind="stable")[:_SHOWN_VALUES]]
+    quoted = (json.dumps(text, ensure_ascii=not text.isprintable()) for text in column.values.some(shown.tolist()))
+    return ", ".join(text if len(text) <= _SHOWN_LENGTH else text[: _SHOWN_LENGTH - 1] + "…" for text in quoted)
+
+
+def _encode_numbers(
+    column: Numeric, impressions: NDArray[np.float64], first_row: int, known: KnownBuckets | None
+) -> EncodedColumn:
+    is_missing, total = np.isnan(column.numbers), impressions.sum()
+    impressions = for_each_value(impressions, column.starts)
+    ordered = np.sort(column.numbers[~is_missing])
+    if not len(ordered) and not (known and known.is_remembered):
+        return EncodedColumn("left out: it is always empty")
+    if known:
+        edges, old_rows = known.edges, np.append(known.first_row + np.arange(len(known.edges) + 1), known.missing_row)
+    else:
+        edges = bucket_edges(ordered, int(np.clip(impressions[~is_missing].sum() ** (1 / 3) / 3, 4, 64)))
+        old_rows = np.full(len(edges) + 2, ABSENT)
+    missing_row = first_row + len(edges) + 1
+    features = np.where(is_missing, missing_row, first_row + np.searchsorted(edges, column.numbers, "right"))
+    extent = f" from {ordered[0]:g} to {ordered[-1]:g}" if len(ordered) else ""
+    return EncodedColumn(
+        f"{'lists of ' if column.starts is not None else ''}numbers{extent}, buckets: {len(edges) + 1}"
+        + _missing_share(int(impressions[is_missing].sum()), total),
+        Buckets(column.name, edges, first_row, missing_row, NUMBER_NULL_MARKERS),
+        old_rows,
+        features.astype(np.int32),
+        column.starts,
+    )
+
+
+def bucket_edges(ordered: NDArray[np.float64], most: int) -> NDArray[np.float64]:
+    """Edges of buckets that are about equally full. A heap of one number, as of zeros, takes only one of them."""
+    edges: list[float] = []
+    start = 0
+    for left in range(most, 1, -1):
+        last = ordered[start + (len(ordered) - start - 1) // left]
+        heap_start, heap_end = (int(np.searchsorted(ordered, last, side)) for side in ("left", "right"))
+        is_heap = heap_start > start and (heap_end - heap_start) * left > len(ordered) - start
+        start = heap_start if is_heap else heap_end
+        if start == len(ordered):
+            break
+        edges.append(ordered[start])
+    return np.array(edges, np.float64)
+
+
+def _missing_share(missing: int, total: float) -> str:
+    if not missing:
+        return ""
+    return f"; {missing / total:.0%} missing" if 100 * missing >= total else f"; {missing:,} missing"
+
+
+def interleave(columns: Sequence[EncodedColumn], row_count: int) -> Examples:
+    widths = np.zeros(row_count, np.int64)
+    for column in columns:
+        widths += 1 if column.starts is None else np.diff(column.starts)
+    starts = np.concatenate([[0], np.cumsum(widths)])
+    features, free = np.empty(starts[-1], np.int32), starts[:-1].copy()
+    for column in columns:
+        if column.starts is None:
+            features[free] = column.features
+            free += 1
+        else:
+            lengths = np.diff(column.starts)
+            features[np.repeat(free - column.starts[:-1], lengths) + np.arange(len(column.features))] = column.features
+            free += lengths
+    return Examples.of(starts, features, np.empty(0))

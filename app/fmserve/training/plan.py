@@ -1,0 +1,90 @@
+"""Settles the options of `train` against a log's columns and what a warm start inherits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from fmserve.click_logs.columns import matches
+from fmserve.errors import InputError, quote
+from fmserve.tables import Table
+from fmserve.tables.labels import find_label
+from fmserve.training.options import JOIN_COLUMNS, TrainingPlan, TrainOptions
+from fmserve.training.warm_start.previous import Previous
+
+_LONGEST_SEPARATOR = 4
+
+
+def make_plan(options: TrainOptions, table: Table, previous: Previous | None) -> TrainingPlan:
+    plan = _inherited(previous) if previous else TrainingPlan("")
+    weight, impressions = options.weight or plan.weight, options.impressions or plan.impressions
+    counts_clicks = impressions in table.columns and "clicks" in table.columns
+    label = find_label(table, options.label, plan.label or ("clicks" if counts_clicks else None))
+    if options.label is None and plan.label and label.casefold() != plan.label.casefold():
+        raise InputError(
+            f"{table.path} has no column {quote(plan.label)}, which is the label of the model in --init. "
+            "If it has another name here, give that as --label"
+        )
+    roles = {label: "the label"}
+    for option, name in (("--weight", options.weight), ("--impressions", options.impressions)):
+        if name is not None:
+            _check_name(table, option, name, roles)
+            roles[name] = f"in {option}"
+    separators = dict(map(table.list_option, options.lists))
+    for text in separators.values():
+        if not 1 <= len(text.encode(errors="replace")) <= _LONGEST_SEPARATOR:
+            raise InputError(f"--list takes COL or COL:SEP, with a SEP of 1 to 4 bytes, not {quote(text)}")
+    for option, names in (("--ignore", options.ignore), ("--numeric", options.numeric)):
+        for name in names:
+            is_pattern = name not in table.columns and any(fnmatchcase(column, name) for column in table.columns)
+            if not is_pattern and not (previous and name in (*previous.kinds, *plan.ignore, *plan.numeric)):
+                _check_name(table, option, name, roles)
+    roles |= dict.fromkeys(JOIN_COLUMNS, "written by `fmserve join`, and never a feature")
+    roles |= dict.fromkeys(options.ignore, "in --ignore")
+    for name in options.trust:
+        if name not in plan.trust or name in roles:
+            _check_name(table, "--trust", name, roles)
+    for name in separators.keys() - plan.separators.keys():
+        _check_name(table, "--list", name, roles | dict.fromkeys(options.numeric, "in --numeric"))
+
+    # What was the label, the weight or the impressions is still not known to a request.
+    retired = {plan.label, plan.weight, plan.impressions} - {label, weight, impressions, None, ""}
+    return replace(
+        plan,
+        label=label,
+        weight=weight,
+        impressions=impressions,
+        columns=options.columns or plan.columns,
+        ignore=_united(plan.ignore, options.ignore, sorted(map(str, retired))),
+        numeric=_united(plan.numeric, options.numeric),
+        trust=_united([name for name in plan.trust if not matches(name, options.ignore)], options.trust),
+        separators={name: text for name, text in plan.separators.items() if name not in options.numeric} | separators,
+        factors=plan.factors if options.factors is None else int(options.factors),
+        negative_rate=options.negative_rate or plan.negative_rate,
+    )
+
+
+def _inherited(previous: Previous) -> TrainingPlan:
+    model, recorded = previous.model, previous.recorded
+    buckets = [name for name, kind in previous.kinds.items() if kind == "buckets"]
+    return TrainingPlan(
+        label=recorded.label or "",
+        weight=recorded.weight,
+        impressions=recorded.impressions,
+        columns=recorded.columns,
+        ignore=recorded.ignore or (),
+        numeric=[*recorded.numeric, *(name for name in buckets if not matches(name, recorded.numeric))],
+        trust=recorded.trust,
+        separators=recorded.separators | previous.separators,
+        factors=max(model.factors, recorded.factors),
+        negative_rate=model.negative_rate,
+    )
+
+
+def _check_name(table: Table, option: str, name: str, roles: Mapping[str, str]) -> None:
+    table.require(name, option)
+    if name in roles:
+        raise InputError(f"{option} names {quote(name)}, which is {roles[name]}")
+
+
+def _united(*lists: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(name for names in lists for name in names))

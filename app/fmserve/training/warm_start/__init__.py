@@ -1,0 +1,1 @@
+"""What `train --init` takes over from the previous model, and how much of that it keeps."""
