@@ -66,7 +66,7 @@ def test_refused_requests_keep_no_replaced_file_mapped(tmp_path):
             return {region.path for region in worker.memory_maps() if str(server.cache_dir) in region.path}
 
         for route in ("/predict", "/rank", "/explain", "/embed"):
-            for padding in ("", " " * 300_000):  # The second goes to the side thread.
+            for padding in ("", " " * 300_000):  # The second goes to the background thread.
                 assert server.post(route, content='{"features": {"price": "x"}}' + padding).status_code == 422
         assert len(mapped()) == 3
         fmserve.publish(plain.make_model(1), store)

@@ -100,7 +100,7 @@ def test_a_burst_that_overflows_its_batches_is_all_scored_on_the_loop():
     assert 200 / 7 < batches(state)[0] < 200 / 3
 
 
-def test_a_burst_for_the_side_thread_waits_its_turn():
+def test_a_burst_for_the_background_thread_waits_its_turn():
     callers = [Caller({"features": {"city": "x" * 270_000}}) for _ in range(100)]
     run(serving(deploy(MODEL), max_wait_ms=60_000), callers)
     assert {caller.reply.status for caller in callers} == {200}

@@ -19,13 +19,13 @@ from fmserve.features.json.encoder import capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.logger import logger
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.counters import DEADLINE, Counters
 from fmserve.serving.data_plane import DataPlane, Predictor, Search
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import FAILED, TOO_LATE, Backlog, Codec, Job
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, SkimmedRequest
 from fmserve.serving.routing import Routing
-from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
 # Past this, a request takes more than about a millisecond, and is answered in a thread.
@@ -49,7 +49,7 @@ class Batcher:
         self._predictions = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches = Backlog(state.settings.max_wait_ms / 1000, self._counters)
         self._searches_begun: deque[Job] = deque()
-        self._side_thread = SideThread(state, "large-requests", self._respond)
+        self._background_thread = BackgroundThread(state, "large-requests", self._respond)
         self._call_soon = asyncio.get_running_loop().call_soon
         self._turn_due_since: float | None = None
         self.is_keeping_up = True  # Whether its last turn left nothing waiting.
@@ -58,7 +58,7 @@ class Batcher:
         job.codec, job.queued_at, job.body_bytes = codec, monotonic(), len(job.body)
         if job.body_bytes > _LARGE_BYTES:
             if self._is_in_time(job, job.queued_at):
-                self._leave_to_side_thread(job)
+                self._leave_to_background_thread(job)
             return
         (self._searches if codec.is_search else self._predictions).add(job)
         if self._turn_due_since is None:
@@ -70,7 +70,7 @@ class Batcher:
         for job in (*self._predictions, *self._searches_begun):
             if job.data_plane is not self._state.data_plane:
                 job.forget_work()
-        await self._side_thread.catch_up()
+        await self._background_thread.catch_up()
 
     def _take_turn(self) -> None:
         try:
@@ -113,7 +113,7 @@ class Batcher:
             skim = job.codec.skim
             if (request := job.request or (skim and skim(job))) is None:
                 if job.body_bytes > job.codec.most_bytes_on_loop:
-                    self._leave_to_side_thread(job)
+                    self._leave_to_background_thread(job)
                     return False
                 request = job.codec.decode(job)
             job.request = request
@@ -152,7 +152,7 @@ class Batcher:
                 backlog.put_back(job)
 
     def _predict(self, predictor: Predictor, jobs: list[Job]) -> int:
-        """Returns how many fitted the batch. One that is answered, or goes to the side thread, forgets its work."""
+        """Returns how many fitted the batch. One that is answered or sent to the background thread forgets its work."""
         try:
             results = predictor.predict([job.request for job in jobs], self._most_rows)
         except Exception:
@@ -227,16 +227,16 @@ class Batcher:
             job.request, job.codec = None, job.codec._replace(skim=None)
             self._predictions.put_back(job)
         elif isinstance(error, CapacityError):
-            self._leave_to_side_thread(job)
+            self._leave_to_background_thread(job)
         else:
             self._refuse(job, _of_its_model(job, error))
 
-    def _leave_to_side_thread(self, job: Job) -> None:
+    def _leave_to_background_thread(self, job: Job) -> None:
         job.forget_work()
-        self._side_thread.submit(job, self._answer_alone)
+        self._background_thread.submit(job, self._answer_alone)
 
     def _answer_alone(self, routing: Routing, job: Job) -> object:
-        """On the side thread. Decoding holds the GIL, and so the event loop, for far longer than skimming does."""
+        """On the background thread. Decoding holds the GIL, and so the event loop, for far longer than skimming."""
         request = job.codec.skim and job.codec.skim(job)
         if isinstance(request, SkimmedRequest):
             with suppress(RequestError):  # Any fault may lie in the skimming.
@@ -248,7 +248,7 @@ class Batcher:
     def _score_alone(self, routing: Routing, job: Job, request: Any) -> object:
         """With scratch space that fits this one request."""
         job.request, job.scores = request, ()
-        counters = self._state.counters.on_side_thread
+        counters = self._state.counters.on_background_thread
         job.predictors = [
             Predictor(deployment, trial, capacity_for(job.body_bytes, deployment.model.vocabulary), counters)
             for deployment, trial in routing.deal(request)

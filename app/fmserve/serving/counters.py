@@ -116,7 +116,7 @@ class Counters:
 class SharedCounters:
     def __init__(self, descriptor: int, slot: int) -> None:
         self._rows = np.frombuffer(mmap.mmap(descriptor, 0), ROW)
-        self.on_loop, self.on_side_thread = (
+        self.on_loop, self.on_background_thread = (
             Counters(self._rows[_ROWS_A_WORKER * slot + row]) for row in range(_ROWS_A_WORKER)
         )
 

@@ -46,7 +46,7 @@ class Job:
     """
 
     codec: Codec
-    work: Callable[[Routing, "Job"], object]  # For a side thread.
+    work: Callable[[Routing, "Job"], object]  # For a background thread.
 
     def __init__(self) -> None:
         self.body = b""

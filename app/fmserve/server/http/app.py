@@ -20,15 +20,15 @@ from fmserve.server.http.route_job import RouteJob, to_response
 from fmserve.server.http.routes.admin import admin_routes
 from fmserve.server.http.routes.api_page import api_page_routes
 from fmserve.server.http.routes.status import status_routes
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
-from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 
 
 def create_app(
-    state: WorkerState, batcher: Batcher, inquiries: SideThread, ask_reload: Callable[[], Awaitable[None]]
+    state: WorkerState, batcher: Batcher, inquiries: BackgroundThread, ask_reload: Callable[[], Awaitable[None]]
 ) -> ASGIApp:
     app = FastAPI(
         title="fmserve",

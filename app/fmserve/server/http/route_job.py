@@ -1,4 +1,4 @@
-"""A job that a FastAPI route hands to the batcher or to a side thread, and waits for."""
+"""A job that a FastAPI route hands to the batcher or to a background thread, and waits for."""
 
 import asyncio
 

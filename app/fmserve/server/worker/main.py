@@ -16,11 +16,11 @@ from fmserve.server.messages import Applied, Channel, Start, Update
 from fmserve.server.ports import listen
 from fmserve.server.worker.heartbeat import Heartbeat
 from fmserve.server.worker.updater import Updater
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.settings import Settings
-from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import Status
 
@@ -31,7 +31,7 @@ async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
     settings = Settings.model_validate_json(start.settings)
     state = WorkerState(settings, SharedCounters(start.counters_fd, start.slot), Status(store=""))
     state.counters.on_loop.starts[0] += 1
-    batcher, inquiries = Batcher(state), SideThread(state, "inquiries")
+    batcher, inquiries = Batcher(state), BackgroundThread(state, "inquiries")
     updater = Updater(channel, state, [batcher, inquiries])
     server = HttpServer(state, batcher, create_app(state, batcher, inquiries, updater.ask_reload))
     # A full collection of all that was imported would stall the loop for 100 ms. Models come later, so they can die.

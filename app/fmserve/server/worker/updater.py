@@ -12,11 +12,11 @@ from fmserve.logger import logger
 from fmserve.registry.selection import FileKey
 from fmserve.server.messages import Applied, Channel, Reload, Reloaded, Unmapped, Update
 from fmserve.server.worker.mapped_files import MappedFiles, unmap
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import CAPACITY, Batcher, warm
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route, Routing
-from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import DeploymentStatus, RouteStatus, Status
 
@@ -24,8 +24,10 @@ from fmserve.serving.status import DeploymentStatus, RouteStatus, Status
 class Updater:
     """Owns the served files' mappings, and closes them once they are replaced and their last request is done."""
 
-    def __init__(self, channel: Channel, state: WorkerState, side_threads: Sequence[Batcher | SideThread]) -> None:
-        self._channel, self._state, self._side_threads = channel, state, side_threads
+    def __init__(
+        self, channel: Channel, state: WorkerState, background_threads: Sequence[Batcher | BackgroundThread]
+    ) -> None:
+        self._channel, self._state, self._background_threads = channel, state, background_threads
         self._loop = asyncio.get_running_loop()
         self._mapped = MappedFiles()
         self._deployments: dict[tuple[str, DeploymentStatus], Deployment] = {}
@@ -96,7 +98,7 @@ class Updater:
         self._state.data_plane, self._state.status = data_plane, status
 
     def _unmap(self, replaced: Sequence[mmap.mmap]) -> None:
-        for thread in self._side_threads if replaced else ():
+        for thread in self._background_threads if replaced else ():
             asyncio.run_coroutine_threadsafe(thread.catch_up(), self._loop).result()
         for mapping in replaced:
             unmap(mapping)

@@ -18,10 +18,10 @@ from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
 from fmserve.server.http.protocols.json_codec import PREDICT, RANK, read_body
 from fmserve.server.http.replies import Reply, catalog_headers, encode, refusal
 from fmserve.server.http.route_job import RouteJob
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.jobs import Job
 from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
 from fmserve.serving.routing import Routing
-from fmserve.serving.side_thread import SideThread
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     404: {"model": schemas.Refusal, "description": "No model has that name"},
@@ -86,7 +86,7 @@ JSON_PROTOCOL = HttpProtocol(
 )
 
 
-def inquiry_routes(inquiries: SideThread) -> APIRouter:
+def inquiry_routes(inquiries: BackgroundThread) -> APIRouter:
     router = APIRouter()
 
     async def inquire(request: Request, answer: Callable[[Model, Raw, KnownAd | None], object]) -> Response:

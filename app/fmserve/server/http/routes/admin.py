@@ -13,9 +13,9 @@ from fmserve.server.http.replies import Reply, encode
 from fmserve.server.http.route_job import RouteJob
 from fmserve.server.http.routes.trial_queries import UnitQuery, asked_for
 from fmserve.server.http.transport.tokens import bears_token
+from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.jobs import Job
 from fmserve.serving.routing import Routing
-from fmserve.serving.side_thread import SideThread
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
 
@@ -27,7 +27,9 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def admin_routes(state: WorkerState, inquiries: SideThread, ask_reload: Callable[[], Awaitable[None]]) -> APIRouter:
+def admin_routes(
+    state: WorkerState, inquiries: BackgroundThread, ask_reload: Callable[[], Awaitable[None]]
+) -> APIRouter:
     # The dependency only gives /docs its field for the token.
     router = APIRouter(tags=["admin"], responses=_ERRORS, dependencies=[Depends(HTTPBearer(auto_error=False))])
 

@@ -17,7 +17,7 @@ from fmserve.serving.state import WorkerState
 Work = Callable[[Routing, Job], object]  # It returns the job's reply.
 
 
-class SideThread:
+class BackgroundThread:
     """Jobs wait on the event loop, where an overload sheds them as it does any others."""
 
     def __init__(self, state: WorkerState, name: str, respond: Callable[[Job, Any], None] | None = None) -> None:
