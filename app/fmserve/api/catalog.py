@@ -2,9 +2,9 @@
 
 from typing import Any, Self
 
-from fmserve.api.tables import require_train_extra
 from fmserve.catalog import catalog
 from fmserve.catalog.ad_records import Separators
+from fmserve.extras import require_train_extra
 from fmserve.features.json.python_rows import is_frame
 
 

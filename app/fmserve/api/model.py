@@ -11,8 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmserve.api.tables import Names, column_names, frame_rows, require_train_extra
+from fmserve.api.tables import Names, column_names, frame_rows
 from fmserve.errors import IgnoredWarning, RequestError
+from fmserve.extras import require_train_extra
 from fmserve.features.json.python_rows import is_frame, to_json
 from fmserve.models import explanation, model
 from fmserve.models.network import builder

@@ -1,18 +1,13 @@
 """Data frames and their columns' names, for callers who may lack the `train` extra."""
 
-import importlib.util
 from collections.abc import Collection, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
 from fmserve.errors import InputError
+from fmserve.extras import require_train_extra
 
 Names: TypeAlias = str | Sequence[str] | None
-
-
-def require_train_extra() -> None:
-    if importlib.util.find_spec("pyarrow") is None:
-        raise InputError("Tables need the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")
 
 
 def column_name(name: object, option: str) -> str | None:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fmserve.api.model import Model
-from fmserve.api.tables import Names, column_name, column_names, require_train_extra
+from fmserve.api.tables import Names, column_name, column_names
 from fmserve.errors import IgnoredWarning
+from fmserve.extras import require_train_extra
 from fmserve.models import model as core
 from fmserve.store import DEFAULT_NAME
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fmserve.api.tables import column_names
 from fmserve.errors import InputError
 
 # MODEL and LOG are texts, since a Path would make one slash of the two in a URL.
@@ -41,8 +42,8 @@ def check_output(output: Path, option: str, *inputs: Path) -> None:
 
 
 def split_names(options: list[str] | None) -> list[str]:
-    return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
+    return [name for option in options or () for name in column_names(option)]
 
 
 def split_columns(option: str | None) -> list[str] | None:
-    return None if option is None else split_names([option])
+    return None if option is None else column_names(option)

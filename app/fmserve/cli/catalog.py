@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from fmserve.cli.store import StoreOption
-from fmserve.cli.terminal import progress_bar, require_train_extra, say
+from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.wait import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, StoreError
+from fmserve.extras import require_train_extra
 from fmserve.registry.activation import warn_of_unsuited
 from fmserve.store import DEFAULT_STORE, Store, open_store
 

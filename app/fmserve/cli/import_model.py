@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from fmserve.api.tables import column_names
 from fmserve.cli.arguments import check_output
 from fmserve.cli.model import entry_form
-from fmserve.cli.terminal import progress_bar, require_train_extra, say
+from fmserve.cli.terminal import progress_bar, say
 from fmserve.errors import InputError
+from fmserve.extras import require_train_extra
 
 if TYPE_CHECKING:
     from fmserve.importers.convert import Imported
@@ -88,17 +90,13 @@ def import_(
         negative_rate,
         check,
         kind and kind.lower(),
-        _names(fields),
+        column_names(fields),
         pool or (),
-        _names(numeric),
+        column_names(numeric),
     )
     imported = import_model(format_name, path, options, lambda title: progress_bar(f"{title:<19}"))
     imported.model.save(output)
     _report(imported, output)
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def _sizes(text: str) -> list[int]:

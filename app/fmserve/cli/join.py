@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fmserve.cli.arguments import LabelOption, NameOption, check_output
-from fmserve.cli.terminal import print_table, progress_bar, require_train_extra, say
+from fmserve.cli.terminal import print_table, progress_bar, say
 from fmserve.errors import InputError, listed, quote
+from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ import typer
 
 from fmserve.cli.arguments import ColumnsOption, LabelOption, ModelArgument, NameOption, split_columns
 from fmserve.cli.store import StoreOption, saying_side_effects
-from fmserve.cli.terminal import progress_bar, require_train_extra, say
+from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.wait import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Store, open_store
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ import sys
 import msgspec
 
 from fmserve.cli.arguments import ColumnsOption, LabelOption, LogsArgument, ModelArgument, NameOption, split_columns
-from fmserve.cli.terminal import require_train_extra, say
+from fmserve.cli.terminal import say
+from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
 
 

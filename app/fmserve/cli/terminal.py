@@ -1,13 +1,10 @@
 """What commands show to a person. Messages go to standard error, and results to standard output."""
 
-import importlib.util
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
-
-from fmserve.errors import InputError
 
 # Markup is off because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -37,8 +34,3 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(*Progress.get_default_columns()[:-1], TimeElapsedColumn(), console=console) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def require_train_extra(purpose: str) -> None:
-    if not all(map(importlib.util.find_spec, ("duckdb", "matplotlib", "pyarrow"))):
-        raise InputError(f"{purpose} needs the `train` extra. In a checkout of fmserve, run: pip install '.[train]'")

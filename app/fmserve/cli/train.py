@@ -16,7 +16,8 @@ from fmserve.cli.arguments import (
     split_columns,
     split_names,
 )
-from fmserve.cli.terminal import aligned, progress_bar, require_train_extra, say
+from fmserve.cli.terminal import aligned, progress_bar, say
+from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
