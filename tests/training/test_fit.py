@@ -5,7 +5,7 @@ import pytest
 
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.training.fit.descent import Examples
-from fmserve.training.fit.prior import Hyperparameters, Past, Weights, parabolas
+from fmserve.training.fit.prior import Hyperparameters, Prior, Weights, parabolas
 from fmserve.training.fit.run import DescentRun, FitData, Sample
 
 FEATURES = 12
@@ -27,8 +27,8 @@ def plain_margins(rows, w0, w, V):
     return np.array(margins)
 
 
-def fitted(rows, sample, k, settings, epochs, past=None):
-    fit = DescentRun(FitData(rows, FEATURES, sample, past), k, settings)
+def fitted(rows, sample, k, settings, epochs, prior=None):
+    fit = DescentRun(FitData(rows, FEATURES, sample, prior), k, settings)
     for _ in range(epochs):
         fit.epoch()
     return fit
@@ -48,19 +48,19 @@ def test_the_kernel_scores_as_the_double_sum_over_its_weights(k):
 @pytest.mark.parametrize("kind", ["plain", "counted", "warm"])
 def test_descent_ends_where_the_penalised_log_loss_is_flat(kind):
     (rows, sample), settings, random = random_rows(60), Hyperparameters(0.5, 0.3, 0.3, 0.3), np.random.default_rng(1)
-    past, penalties, centres = None, (settings.w_penalty, settings.v_penalty), (0, 0)
+    prior, penalties, centres = None, (settings.w_penalty, settings.v_penalty), (0, 0)
     if kind == "counted":
         sample = Sample(sample.rows, Outcomes(*random.integers(3, size=(2, 60)) * 1.0, random.uniform(0.2, 0.6, 60)))
     if kind == "warm":
         w, V = random.normal(0, 1, FEATURES).astype("f4"), random.normal(0, 1, (FEATURES, 2)).astype("f4")
         evidence, kept, curvatures = (random.random(shape, "f4") for shape in (FEATURES, FEATURES, (FEATURES, 2)))
-        past = Past(Weights(0, w, V), 5 * evidence, kept, curvatures, np.zeros(FEATURES, bool), 0, np.full(60, 0.3))
-        of_w, of_V = parabolas(past, settings)
+        prior = Prior(Weights(0, w, V), 5 * evidence, kept, curvatures, np.zeros(FEATURES, bool), 0, np.full(60, 0.3))
+        of_w, of_V = parabolas(prior, settings)
         penalties, centres = (
             (of_w.penalties, of_V.penalties[:, None]),
             (w * of_w.shrinkage, V * of_V.shrinkage[:, None]),
         )
-    w0, w, V = fitted(rows, sample, 2, settings, 3000, past).weights()
+    w0, w, V = fitted(rows, sample, 2, settings, 3000, prior).weights()
 
     def objective(theta):
         w, V = theta[1 : FEATURES + 1], theta[FEATURES + 1 :].reshape(-1, 2)

@@ -67,11 +67,8 @@ class CategoryReader:
         distinct = pa.concat_arrays(self._values).dictionary_encode()
         codes = self._codes.vector()
         codes[self._merged_codes :] = distinct.indices.to_numpy()[codes[self._merged_codes :]]
-        self._values, self._value_count, self._merged_codes = (
-            [distinct.dictionary],
-            len(distinct.dictionary),
-            len(codes),
-        )
+        self._values = [distinct.dictionary]
+        self._value_count, self._merged_codes = len(distinct.dictionary), len(codes)
 
     def finish(self) -> Categorical:
         self._merge()
@@ -109,9 +106,8 @@ def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple
     starts = np.append(0, np.cumsum(is_given))[starts]
     lengths = np.diff(starts)
     indices = np.insert(np.flatnonzero(is_given), starts[:-1][lengths == 0], len(cells))
-    return pa.concat_arrays([cells, pa.array([""], TEXT)]).take(indices), np.append(
-        0, np.cumsum(np.maximum(lengths, 1))
-    )
+    filled = pa.concat_arrays([cells, pa.array([""], TEXT)]).take(indices)
+    return filled, np.append(0, np.cumsum(np.maximum(lengths, 1)))
 
 
 class PairReader:

@@ -1,4 +1,4 @@
-"""A log's rows through the server's own kernels, so that a score offline is the score online."""
+"""A log's rows through the server's own kernels, so that offline and online scores differ by rounding at most."""
 
 from collections.abc import Sequence
 

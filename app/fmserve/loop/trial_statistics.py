@@ -49,15 +49,15 @@ class TrialFigures(NamedTuple):
     log_loss: Contrast
 
 
-class _Side(NamedTuple):
+class _SideTotals(NamedTuple):
     version: str
     impressions: int
     units: int
     clicks: int
     click_rate: float
-    click_rate_variance: float
+    rate_variance: float
     log_loss: float
-    log_loss_variance: float
+    loss_variance: float
 
 
 # One unit's impressions are alike, so the variance is taken over units: that of a ratio of two sums.
@@ -78,7 +78,7 @@ GROUP BY trial, is_challenger, click_rate, log_loss ORDER BY min(time)
 """
 
 
-class Statistics:
+class TrialStatistics:
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
         database.execute(
@@ -99,7 +99,7 @@ class Statistics:
 
     def trials(self) -> list[TrialFigures]:
         """Each side counts only while the trial ran, so that the hour of the day favours neither."""
-        sides = {(row[0], row[1]): _Side(*row[2:]) for row in self._database.execute(_SIDES).fetchall()}
+        sides = {(row[0], row[1]): _SideTotals(*row[2:]) for row in self._database.execute(_SIDES).fetchall()}
         return [
             _compare(sides[trial, False], side)
             for (trial, is_challenger), side in sides.items()
@@ -107,18 +107,12 @@ class Statistics:
         ]
 
 
-def _compare(live: _Side, challenger: _Side) -> TrialFigures:
+def _compare(live: _SideTotals, challenger: _SideTotals) -> TrialFigures:
     can_tell = all(side.units >= _FEWEST_UNITS and side.clicks >= _FEWEST_CLICKS for side in (live, challenger))
 
     def margin(*variances: float) -> float:
         return _Z * math.sqrt(sum(variances)) if can_tell else math.inf
 
-    return TrialFigures(
-        challenger.version,
-        live.impressions,
-        challenger.impressions,
-        Contrast(
-            live.click_rate, challenger.click_rate, margin(live.click_rate_variance, challenger.click_rate_variance)
-        ),
-        Contrast(live.log_loss, challenger.log_loss, margin(live.log_loss_variance, challenger.log_loss_variance)),
-    )
+    rates = Contrast(live.click_rate, challenger.click_rate, margin(live.rate_variance, challenger.rate_variance))
+    losses = Contrast(live.log_loss, challenger.log_loss, margin(live.loss_variance, challenger.loss_variance))
+    return TrialFigures(challenger.version, live.impressions, challenger.impressions, rates, losses)

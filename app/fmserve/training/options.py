@@ -1,6 +1,5 @@
 """The options of `train`, and the part that each column then plays."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,8 +10,6 @@ from fmserve.errors import InputError
 
 DEFAULT_FACTORS = 8
 MOST_FACTORS = 256
-JOIN_COLUMNS = ("_id", "_time", "_model", "_version", "_p_click")
-_FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
@@ -51,16 +48,6 @@ class TrainingPlan:
     separators: Mapping[str, str] = field(default_factory=dict)
     factors: int = DEFAULT_FACTORS
     negative_rate: float = 1.0
-
-    def why_left_out(self, column: str) -> str | None:
-        """For a column that is not the label, the weight or the impressions."""
-        if column in JOIN_COLUMNS:
-            return "`fmserve join` wrote it"
-        if column in self.trust:
-            return None
-        if matches(column, self.ignore):
-            return "it is in --ignore"
-        return "it is a data frame's index" if _FRAME_INDEX.fullmatch(column) else None
 
     def is_numeric(self, column: str) -> bool:
         return column not in self.separators and matches(column, self.numeric)

@@ -8,13 +8,14 @@ from fmserve.click_logs.columns import matches
 from fmserve.errors import InputError, quote
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
-from fmserve.training.options import JOIN_COLUMNS, TrainingPlan, TrainOptions
-from fmserve.training.warm_start.previous import Previous
+from fmserve.training.checks.left_out import JOIN_COLUMNS
+from fmserve.training.options import TrainingPlan, TrainOptions
+from fmserve.training.warm_start.previous_model import PreviousModel
 
 _LONGEST_SEPARATOR = 4
 
 
-def make_plan(options: TrainOptions, table: Table, previous: Previous | None) -> TrainingPlan:
+def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | None) -> TrainingPlan:
     plan = _inherited(previous) if previous else TrainingPlan("")
     weight, impressions = options.weight or plan.weight, options.impressions or plan.impressions
     counts_clicks = impressions in table.columns and "clicks" in table.columns
@@ -63,19 +64,19 @@ def make_plan(options: TrainOptions, table: Table, previous: Previous | None) ->
     )
 
 
-def _inherited(previous: Previous) -> TrainingPlan:
-    model, recorded = previous.model, previous.recorded
+def _inherited(previous: PreviousModel) -> TrainingPlan:
+    model, record = previous.model, previous.record
     buckets = [name for name, kind in previous.kinds.items() if kind == "buckets"]
     return TrainingPlan(
-        label=recorded.label or "",
-        weight=recorded.weight,
-        impressions=recorded.impressions,
-        columns=recorded.columns,
-        ignore=recorded.ignore or (),
-        numeric=[*recorded.numeric, *(name for name in buckets if not matches(name, recorded.numeric))],
-        trust=recorded.trust,
-        separators=recorded.separators | previous.separators,
-        factors=max(model.factors, recorded.factors),
+        label=record.label or "",
+        weight=record.weight,
+        impressions=record.impressions,
+        columns=record.columns,
+        ignore=record.ignore or (),
+        numeric=[*record.numeric, *(name for name in buckets if not matches(name, record.numeric))],
+        trust=record.trust,
+        separators=record.separators | previous.separators,
+        factors=max(model.factors, record.factors),
         negative_rate=model.negative_rate,
     )
 

@@ -19,12 +19,15 @@ from fmserve.features.text.texts import Texts
 from fmserve.files import Progress
 from fmserve.models.model import Model
 from fmserve.tables import Source, Table, TableRows
-from fmserve.training.checks.column_checks import ColumnCheck
+from fmserve.training.checks import left_out
+from fmserve.training.checks.first_cells import FirstCellsCheck
 from fmserve.training.dataset.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.options import TrainingPlan, TrainOptions
 from fmserve.training.plan import make_plan
 from fmserve.training.trainer import Trained, train
-from fmserve.training.warm_start.previous import Previous, WarmStart
+from fmserve.training.warm_start.overlap import last_features
+from fmserve.training.warm_start.previous_model import PreviousModel
+from fmserve.training.warm_start.warm_start import WarmStart
 
 _STANDARD_ERRORS = 3
 _SUSPICIOUS_ODDS = 1.5
@@ -34,7 +37,7 @@ _SUSPICIOUS_ODDS = 1.5
 class PreparedLog:
     dataset: Dataset
     plan: TrainingPlan
-    previous: Previous | None
+    previous: PreviousModel | None
     summaries: dict[str, str]  # What was made of each column.
     notes: list[str]  # What the user may want to do otherwise.
 
@@ -58,79 +61,83 @@ def prepare_log(
     check_table: Callable[[Table], None] = lambda table: None,
 ) -> PreparedLog:
     """`check_table` may refuse the log once it is open, before it is read."""
-    previous = Previous(init) if init else None
+    previous = PreviousModel(init) if init else None
     table = open_log(source, options.columns, *([init] if init else []))
     check_table(table)
     table.expect_labels()
     plan = make_plan(options, table, previous)
     if previous:
         _check_previous(previous, table, plan)
-    weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
-    others = [name for name in table.columns if name not in (plan.label, weight, impressions)]
-    left_out = {name: f"left out: {reason}" for name in others if (reason := plan.why_left_out(name))}
+    others = [name for name in table.columns if name not in (plan.label, plan.weight, plan.impressions)]
+    reasons = {name: reason for name in others if (reason := left_out.by_options(name, plan.ignore, plan.trust))}
     notes = []
-    if unfit := [name for name in others if name not in left_out and ("=" in name or not name)]:
-        fault = f"{table.path}: a field's name cannot be empty or hold '=', as {quote(unfit[0])} does. Rename it"
+    if bad_names := {name: reason for name in others if name not in reasons and (reason := left_out.by_name(name))}:
+        first, *_ = bad_names
+        fault = f"{table.path}: a field's name cannot be empty or hold '=', as {quote(first)} does. Rename it"
         if not previous:
             raise InputError(fault)
         notes.append(f"{fault} to learn from it.")  # One caller's stray key must not stop the hourly loop.
-        left_out |= dict.fromkeys(unfit, "left out: no field can have this name")
-    names = [name for name in others if name not in left_out]
+        reasons |= bad_names
+    names = [name for name in others if name not in reasons]
 
-    readers = _Readers(table, plan, names, OutcomeReader(plan.label, weight, impressions), previous)
+    readers = _Readers(table, plan, names, previous)
     for batch in table.batches(progress):
         readers.read(batch)
     with faults_in(table.path):
-        notes += [note for screening in readers.screenings if (note := screening.finish())]
-        outcomes, start = readers.outcomes.finish(), None
-        if previous:
-            as_sampled = logistic(logit(readers.previous_p.vector()) - math.log(plan.negative_rate))
-            start = WarmStart(previous, as_sampled, plan.negative_rate)
-            if options.negative_rate is None:
-                _check_sampling(plan, table, as_sampled, outcomes)
+        notes += [note for check in readers.checks if (note := check.finish())]
+        outcomes, rate = readers.outcomes.finish(), plan.negative_rate
+        previous_p = logistic(logit(readers.previous_p.vector()) - math.log(rate))  # As this log was sampled.
+        if previous and options.negative_rate is None:
+            _check_sampling(plan, table, previous_p, outcomes)
+        if outcomes.fewest_of_a_kind() < 2:
+            found = f"{outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
+            raise InputError(f"training needs at least two clicks and two non-clicks, not {found}")
         if table.has_pairs:
-            dataset = from_pairs(*readers.pairs.finish(), outcomes, start)
+            starts, features, x = readers.pairs.finish()
+            if not len(features):
+                raise InputError("no row has a feature to learn from")
+            start = previous and WarmStart(previous, previous_p, rate, last_features(starts, features), outcomes)
+            dataset = from_pairs(starts, features, x, outcomes, start)
             return PreparedLog(dataset, plan, previous, dataset.summaries, notes)
 
         fields = previous.kinds if previous else {}
-        if lacking := [name for name in fields if name not in table.columns and not plan.why_left_out(name)]:
+        wanted = [name for name in fields if not left_out.by_options(name, plan.ignore, plan.trust)]
+        if lacking := [name for name in wanted if name not in table.columns]:
             notes.append(f"The log lacks these fields of the model, which fade until it has them: {listed(lacking)}.")
         columns: list[LogColumn] = [readers.columns.pop(0).finish() for _ in names]
-        left_out |= {each.name: "left out: it holds fractions" for each in readers.screenings if each.is_left_out}
-        columns = [column for column in columns if column.name not in left_out]
+        reasons |= {check.name: check.why_left_out for check in readers.checks if check.why_left_out}
+        columns = [column for column in columns if column.name not in reasons]
         columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
         pa.default_memory_pool().release_unused()
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
+        start = previous and WarmStart(previous, previous_p, rate, columns, outcomes)
         dataset = from_columns(columns, outcomes, trusted, start, in_time_order="_time" in table.columns)
-        if previous and previous.recorded.ignore is None and not options.ignore:
+        if previous and previous.record.ignore is None and not options.ignore:
             _refuse_unexplained_fields(dataset, previous, options)
-    return PreparedLog(dataset, plan, previous, dataset.summaries | left_out, notes)
+    return PreparedLog(dataset, plan, previous, dataset.summaries | reasons, notes)
 
 
 class _Readers:
     """All that is taken from one pass over the log."""
 
-    def __init__(
-        self, table: Table, plan: TrainingPlan, names: list[str], outcomes: OutcomeReader, previous: Previous | None
-    ) -> None:
+    def __init__(self, table: Table, plan: TrainingPlan, names: list[str], previous: PreviousModel | None) -> None:
         settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
-        self.screenings = [
-            ColumnCheck(name, previous is not None)
-            for name in names
-            if name not in settled and not plan.is_numeric(name)
-        ]
+        unsettled = [name for name in names if name not in settled and not plan.is_numeric(name)]
+        self.checks = [FirstCellsCheck(name, previous is not None) for name in unsettled]
         self.columns: list[NumberReader | CategoryReader] = [
             NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
             for name in names
         ]
-        self.outcomes, self.pairs, self.previous_p = outcomes, PairReader(), Growing(np.float64)
+        weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
+        self.outcomes = OutcomeReader(plan.label, weight, impressions)
+        self.pairs, self.previous_p = PairReader(), Growing(np.float64)
         self._scorer = LogScorer(previous.model, table) if previous else None
 
     def read(self, batch: TableRows) -> None:
         self.outcomes.read(batch)
-        for screening in self.screenings:
-            screening.read(batch)
+        for check in self.checks:
+            check.read(batch)
         for column in self.columns:
             column.read(batch)
         if batch.pairs is not None:
@@ -139,7 +146,7 @@ class _Readers:
             self.previous_p.add(self._scorer.score(batch))
 
 
-def _check_previous(previous: Previous, table: Table, plan: TrainingPlan) -> None:
+def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -> None:
     version = previous.model.version
     if table.has_pairs and previous.model.has_vocabulary:
         raise InputError(f"{table.path} has libsvm rows, but model {version} in --init has named fields")
@@ -183,7 +190,7 @@ def _empty_column(name: str, plan: TrainingPlan, row_count: int) -> LogColumn:
     return Categorical(name, Texts.of([""]), np.zeros(row_count, np.int32), None, plan.separators.get(name, ""))
 
 
-def _refuse_unexplained_fields(dataset: Dataset, previous: Previous, options: TrainOptions) -> None:
+def _refuse_unexplained_fields(dataset: Dataset, previous: PreviousModel, options: TrainOptions) -> None:
     assert dataset.vocabulary is not None
     names = map(dataset.vocabulary.field_name, range(len(dataset.fields)))
     if new := [name for name in names if name not in previous.kinds and name not in options.trust]:

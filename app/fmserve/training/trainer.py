@@ -59,8 +59,8 @@ def train(
             f"V would have {highest + 1:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
             "Hash the features into a smaller range, or give fewer --factors"
         )
-    past, held = dataset.past, dataset.split.held
-    known_k = min(k, past.weights.V.shape[1]) if past else 0
+    prior, held = dataset.prior, dataset.split.held
+    known_k = min(k, prior.weights.V.shape[1]) if prior else 0
 
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
@@ -70,7 +70,7 @@ def train(
 
     tuner = Tuner(dataset, lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > known_k])))
     chosen = tuner.resumed(known_k, settings) if settings else tuner.linear()
-    factorized, linear, factors_pay = None, None if past else quality(chosen.p), False
+    factorized, linear, factors_pay = None, None if prior else quality(chosen.p), False
     if k > known_k:
         attempt = tuner.factorized(k, chosen)
         gain = excess_loss(chosen.p, attempt.p, held.outcomes)
@@ -88,7 +88,7 @@ def train(
         "log_rows": len(outcomes.clicks),
         "log_ends": msgspec.to_builtins(dataset.ends),
         "click_rate": float(f"{outcomes._replace(negative_rate=negative_rate).click_rate():.6g}"),
-        "remembered_impressions": round(outcomes.weighted_impressions.sum() + (past.impressions if past else 0)),
+        "remembered_impressions": round(outcomes.weighted_impressions.sum() + (prior.impressions if prior else 0)),
         "epochs": chosen.epochs,
         **{name: round(value, 4) for name, value in chosen.settings._asdict().items()},
         "held_out_auc": round(figures.auc, 4),
@@ -98,16 +98,16 @@ def train(
     model = Model.build(
         w0, w, V, dataset.vocabulary, negative_rate=negative_rate, about=facts, copy=False, **model_options
     )
-    return Trained(model, figures, quality(past.p[held.rows]) if past else None, factorized, linear, factors_pay)
+    return Trained(model, figures, quality(prior.p[held.rows]) if prior else None, factorized, linear, factors_pay)
 
 
 def _fit_all(
     dataset: Dataset, chosen: Attempt, negative_rate: float, progress: Callable[[float], None]
 ) -> tuple[Weights, NDArray[np.float64]]:
     """The weights, and how many impressions stand behind each feature's."""
-    outcomes, past = dataset.outcomes, dataset.past
+    outcomes, prior = dataset.outcomes, dataset.prior
     whole = Sample(np.arange(len(outcomes.clicks)), outcomes)
-    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole, past), chosen.k, chosen.settings)
+    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole, prior), chosen.k, chosen.settings)
     for epoch in range(1, chosen.epochs + 1):
         fit.epoch()
         progress(epoch / chosen.epochs)
@@ -118,11 +118,11 @@ def _fit_all(
         weights = weights._replace(V=weights.V[:, :0])
 
     counts = total_by_feature(dataset.rows, dataset.feature_count, whole.rows, outcomes.weighted_impressions)
-    earlier = past.kept * past.evidence if past else 0
+    earlier = prior.kept * prior.evidence if prior else 0
     if dataset.fields:
         curvatures = (counts + earlier) * outcomes.click_rate() * (1 - outcomes.click_rate())
         traffic = whole._replace(outcomes=outcomes._replace(negative_rate=negative_rate))
-        move_to_averages(weights, dataset.rows, dataset.fields, traffic, curvatures, chosen.settings.w_penalty, past)
+        move_to_averages(weights, dataset.rows, dataset.fields, traffic, curvatures, chosen.settings.w_penalty, prior)
     return weights, counts + earlier
 
 

@@ -43,14 +43,14 @@ class Tuner:
         """`progress` is told how many attempts are done, in fractions."""
         fitted, self._held, _, is_fair = dataset.split
         self._can_compare = is_fair and self._held.outcomes.fewest_of_a_kind() >= _FEWEST_OF_A_KIND
-        self._problem = FitData(dataset.rows, dataset.feature_count, fitted, dataset.past)
+        self._data = FitData(dataset.rows, dataset.feature_count, fitted, dataset.prior)
         self._progress, self._done = progress, 0
         self._sample = fitted.at_most(_SAMPLE_ROWS)
         # A long log gives each weight many steps in one epoch, and so does a short one after a long past.
         self._most_epochs = int(np.clip(3e7 / len(fitted.rows), 4, 40))
         # On a short log, a fit that happens to look best after an epoch or two does not repeat that on all the rows.
         self._fewest_epochs = int(np.clip(4e5 / len(fitted.rows), 1, 8))
-        self._is_long = len(fitted.rows) > (_LONG_LOG_ROWS / 5 if dataset.past else _LONG_LOG_ROWS)
+        self._is_long = len(fitted.rows) > (_LONG_LOG_ROWS / 5 if dataset.prior else _LONG_LOG_ROWS)
 
     def linear(self) -> Attempt:
         best = self._walk(self._try(0, _FIRST_SETTINGS), 3, "w_penalty")
@@ -82,7 +82,7 @@ class Tuner:
     def beats(self, attempt: Attempt, other: Attempt, least_gain: float = _LEAST_GAIN) -> bool:
         """A gain that is small beside its own noise does not count, or a short log would pick its settings by luck."""
         gain = excess_loss(other.p, attempt.p, self._held.outcomes)
-        certainty = _WARM_CERTAINTY if self._problem.past else _CERTAINTY
+        certainty = _WARM_CERTAINTY if self._data.prior else _CERTAINTY
         return self._can_compare and gain.mean > max(certainty * gain.standard_error, least_gain * other.loss)
 
     def _walk(self, start: Attempt, factor: float, *names: str, least_gain: float = _LEAST_GAIN) -> Attempt:
@@ -102,7 +102,7 @@ class Tuner:
         return best
 
     def _try(self, k: int, settings: Hyperparameters) -> Attempt:
-        fit = DescentRun(self._problem, k, settings)
+        fit = DescentRun(self._data, k, settings)
         best = None
         for epoch in range(1, self._most_epochs + 1):
             fit.epoch()

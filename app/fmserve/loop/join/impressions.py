@@ -12,7 +12,7 @@ from fmserve.errors import InputError, quote
 from fmserve.features.text.spellings import NULL_MARKERS
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical, number_category
-from fmserve.loop.join.matcher import NO_CANDIDATE, Shown
+from fmserve.loop.join.matcher import NO_CANDIDATE, MatchedOutcome
 from fmserve.loop.join.prediction_log import PredictionLog
 from fmserve.prediction_files import ModelScores, Prediction
 
@@ -41,7 +41,7 @@ class ImpressionFinder:
         self._log, self._counts, self._skip_ambiguous = log, counts, skip_ambiguous
         self._has_position_0, self._one_past_the_end = False, ""
 
-    def find(self, prediction: Prediction, scores: ModelScores, outcomes: list[Shown]) -> Iterator[Impression]:
+    def find(self, prediction: Prediction, scores: ModelScores, outcomes: list[MatchedOutcome]) -> Iterator[Impression]:
         """`prediction` must be the one that the log gave last."""
         p_click, ads = _decode_scores(scores.p_click), _decode_list(prediction.ads)
         clicked: dict[int, bool] = {}
@@ -85,7 +85,7 @@ class ImpressionFinder:
                 "Count `candidate` from 0"
             )
 
-    def _position(self, request_id: str, shown: Shown, rows: int, ads: list[Raw] | None) -> int | None:
+    def _position(self, request_id: str, shown: MatchedOutcome, rows: int, ads: list[Raw] | None) -> int | None:
         """Which of the request's rows was shown, or None if the outcome is left out."""
         if shown.ad in NULL_MARKERS and shown.ad not in (_id_of(bytes(ad)) for ad in ads or ()):
             shown = shown._replace(ad="")

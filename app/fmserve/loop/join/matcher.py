@@ -24,7 +24,7 @@ _ROWS_AT_ONCE = 1 << 16
 NO_CANDIDATE = -1
 
 
-class Shown(NamedTuple):
+class MatchedOutcome(NamedTuple):
     """The outcomes that name one ad of one request in the same way."""
 
     number: int  # Of the request, among all of the log's predictions.
@@ -114,7 +114,7 @@ class Matcher:
         }
         return Counter({what: self._rows(question)[0][0] or 0 for what, question in questions.items()})
 
-    def shown(self) -> Iterator[Shown]:
+    def shown(self) -> Iterator[MatchedOutcome]:
         """In the order of the log."""
         self._database.execute(
             """CREATE TABLE shown AS SELECT number, candidate, ad, bool_or(clicked) AS clicked, count(*) AS outcomes
@@ -123,7 +123,7 @@ class Matcher:
         with self._database.cursor() as cursor:
             cursor.execute("SELECT * FROM shown ORDER BY number")
             while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-                yield from map(Shown._make, rows)
+                yield from map(MatchedOutcome._make, rows)
 
     def _insert(self, table: str, *columns: Any) -> None:
         self._database.from_arrow(pa.table(list(columns), list(map(str, range(len(columns)))))).insert_into(table)

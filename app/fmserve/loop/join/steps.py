@@ -17,7 +17,7 @@ from fmserve.loop.join.impressions import Impression, ImpressionFinder
 from fmserve.loop.join.joined_log import JoinedLog
 from fmserve.loop.join.matcher import Matcher, open_database
 from fmserve.loop.join.prediction_log import PredictionLog
-from fmserve.loop.trial_statistics import Statistics, TrialFigures, VersionFigures
+from fmserve.loop.trial_statistics import TrialFigures, TrialStatistics, VersionFigures
 from fmserve.tables import Table
 
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 15, 24 << 20
@@ -44,7 +44,7 @@ def join(folder: Path, outcomes: Sequence[Table], output: Path, options: JoinOpt
     log = PredictionLog(folder)
     try:
         with tempfile.TemporaryDirectory(prefix="fmserve-join-") as scratch, open_database(Path(scratch)) as database:
-            matcher, statistics = Matcher(database), Statistics(database)
+            matcher, statistics = Matcher(database), TrialStatistics(database)
             with stage("Reading the outcomes") as progress:
                 label = matcher.add_outcomes(outcomes, options.label, progress)
             with stage("Reading the log") as progress:

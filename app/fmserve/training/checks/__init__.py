@@ -1,1 +1,1 @@
-"""Checks of a log's columns before they are learnt: leaks of the label, times, and numbers that are no categories."""
+"""Checks of a log's columns before they are learnt: which are left out and why, and which stop the training."""

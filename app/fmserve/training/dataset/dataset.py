@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.click_logs.columns import LogColumn, Numeric
+from fmserve.click_logs.columns import LogColumn
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, quote
 from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
 from fmserve.kernels.hash_table import ABSENT
+from fmserve.training.checks import left_out
 from fmserve.training.checks.leaks import why_leaky
-from fmserve.training.checks.times import is_time_of_logging
-from fmserve.training.dataset.fields import EncodedColumn, encode, interleave
+from fmserve.training.dataset.fields import EncodedColumn, make_field, to_examples
 from fmserve.training.dataset.holdout import Split, split_rows
 from fmserve.training.fit.averages import FieldRows
 from fmserve.training.fit.descent import Examples
-from fmserve.training.fit.prior import Past
-from fmserve.training.warm_start.overlap import LogEnds, log_ends, seen_rows
-from fmserve.training.warm_start.previous import Memory, WarmStart
+from fmserve.training.fit.prior import Prior
+from fmserve.training.warm_start.overlap import LogEnds, last_features, log_ends
+from fmserve.training.warm_start.warm_start import WarmStart
 
 _PIECE_ENTRIES = 1 << 22
 _TOY_IMPRESSIONS = 1000  # In a smaller log of one field, that field is the whole point, however much it tells.
@@ -33,8 +33,8 @@ class Dataset:
     split: Split
     summaries: dict[str, str]  # What was made of each column.
     ends: LogEnds | None
-    # For a warm start: the previous model, and how many of the rows it has learnt already.
-    past: Past | None
+    # For a warm start: what the previous model taught, and how many of the rows it has learnt already.
+    prior: Prior | None
     seen_rows: int
     # For columns.
     vocabulary: Vocabulary | None = None
@@ -53,21 +53,16 @@ def from_columns(
     in_time_order: bool = False,
 ) -> Dataset:
     """Empties `columns`, so that each one's memory is freed as soon as it is encoded."""
-    _check_clicks(outcomes)
-    ends = log_ends(columns, outcomes)
-    seen = seen_rows(start.previous.recorded.log_ends if start else None, columns, outcomes)
-    memory = Memory(start, outcomes, seen) if start else None
+    ends, seen = log_ends(columns, outcomes), start.seen if start else slice(0, 0)
     split = split_rows(outcomes, columns, seen, in_time_order=in_time_order)
     impressions, feature_count = outcomes.impressions, 0
     summaries, leaks, kept, fields = {}, [], [], []
     while columns:
         column = columns.pop(0)
-        known = memory.field(column.name) if memory else None
-        if not known and column.name not in trusted and is_time_of_logging(column):
-            encoded = EncodedColumn("left out: it holds the time of logging, which no later request can repeat")
-        else:
-            encoded = encode(column, impressions, feature_count, known)
-        is_new_field = bool(memory and encoded.field and not known)
+        known = start.previous.field(column.name, start.is_remembered) if start else None
+        reason = None if known or column.name in trusted else left_out.by_time(column)
+        encoded = EncodedColumn(reason) if reason else make_field(column, impressions, feature_count, known)
+        is_new_field = bool(start and encoded.field and not known)
         summaries[column.name] = "a new field of " * is_new_field + encoded.summary
         if encoded.field:
             if column.name not in trusted and (
@@ -88,12 +83,12 @@ def from_columns(
         reasons = "".join(f"; {name!r} is {summary}" for name, summary in list(summaries.items())[:5])
         raise InputError(f"no column is left to learn from{reasons}")
 
-    rows, old_rows = interleave(kept, len(impressions)), np.concatenate([encoded.old_rows for encoded in kept])
+    rows, old_rows = to_examples(kept, len(impressions)), np.concatenate([encoded.old_rows for encoded in kept])
     vocabulary = from_fields([encoded.field for encoded in kept if encoded.field])
     del kept
-    past = memory.past(rows, old_rows, fields) if memory else None
+    prior = start.prior(rows, old_rows, fields) if start else None
     seen_count = seen.stop - seen.start
-    return Dataset(rows, outcomes, feature_count, split, summaries, ends, past, seen_count, vocabulary, tuple(fields))
+    return Dataset(rows, outcomes, feature_count, split, summaries, ends, prior, seen_count, vocabulary, tuple(fields))
 
 
 def from_pairs(
@@ -104,13 +99,8 @@ def from_pairs(
     start: WarmStart | None = None,
 ) -> Dataset:
     """Features are rows of V, and `x` is empty if it is always 1. Overwrites both arrays."""
-    _check_clicks(outcomes)
-    if not len(features):
-        raise InputError("no row has a feature to learn from")
-    last_features = [Numeric("last feature", np.where(np.diff(starts) > 0, features[starts[1:] - 1], np.nan))]
-    seen = seen_rows(start.previous.recorded.log_ends if start else None, last_features, outcomes)
-    memory = Memory(start, outcomes, seen) if start else None
-    is_remembered = memory.is_remembered if memory else np.empty(0, bool)
+    ends, seen = log_ends(last_features(starts, features), outcomes), start.seen if start else slice(0, 0)
+    is_remembered = start.is_remembered if start else np.empty(0, bool)
     is_used = np.zeros(max(int(features.max()) + 1, len(is_remembered)), bool)
     is_used[: len(is_remembered)] = is_remembered
     is_used[features] = True
@@ -125,23 +115,9 @@ def from_pairs(
     for piece in pieces if len(x) else ():
         x[piece] /= scales[features[piece]]
     rows, old_rows = Examples.of(starts, features, x), np.where(row_numbers < len(is_remembered), row_numbers, ABSENT)
+    split, seen_count = split_rows(outcomes, seen=seen), seen.stop - seen.start
+    summaries = {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"}
+    prior = start.prior(rows, old_rows, scales=scales) if start else None
     return Dataset(
-        rows,
-        outcomes,
-        len(row_numbers),
-        split_rows(outcomes, seen=seen),
-        {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"},
-        log_ends(last_features, outcomes),
-        memory.past(rows, old_rows, scales=scales) if memory else None,
-        seen.stop - seen.start,
-        row_numbers=row_numbers,
-        scales=scales,
+        rows, outcomes, len(scales), split, summaries, ends, prior, seen_count, row_numbers=row_numbers, scales=scales
     )
-
-
-def _check_clicks(outcomes: Outcomes) -> None:
-    if outcomes.fewest_of_a_kind() < 2:
-        raise InputError(
-            "training needs at least two clicks and two non-clicks, "
-            f"not {outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
-        )

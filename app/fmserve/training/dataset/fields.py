@@ -15,10 +15,10 @@ from fmserve.features.text.spellings import NUMBER_NULL_MARKERS, means_missing, 
 from fmserve.features.text.text_sets import chosen, index_in, is_in, joined
 from fmserve.features.vocabulary import Buckets, Categories
 from fmserve.kernels.hash_table import ABSENT
+from fmserve.training.checks import left_out
 from fmserve.training.fit.descent import Examples
-from fmserve.training.warm_start.previous import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
+from fmserve.training.warm_start.previous_model import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
 
-_UNIQUE_SHARE = 0.99
 _SHOWN_VALUES = 3
 _SHOWN_LENGTH = 40
 
@@ -33,18 +33,18 @@ class EncodedColumn(NamedTuple):
     starts: NDArray[np.int64] | None = None
 
 
-def encode(
+def make_field(
     column: LogColumn, impressions: NDArray[np.float64], first_row: int, known: KnownField | None
 ) -> EncodedColumn:
     """Give the column's values rows of V from `first_row` on. `known` is its field in the previous model."""
     if isinstance(column, Numeric):
-        return _encode_numbers(column, impressions, first_row, known if isinstance(known, KnownBuckets) else None)
-    return _encode_categories(
+        return _field_of_numbers(column, impressions, first_row, known if isinstance(known, KnownBuckets) else None)
+    return _field_of_categories(
         column, impressions, first_row, known if isinstance(known, KnownCategories) else NO_CATEGORIES
     )
 
 
-def _encode_categories(
+def _field_of_categories(
     column: Categorical, impressions: NDArray[np.float64], first_row: int, known: KnownCategories
 ) -> EncodedColumn:
     values, total = column.values, impressions.sum()
@@ -60,13 +60,8 @@ def _encode_categories(
     is_new, is_rare = is_unknown & (counts >= least), is_unknown & (counts < least)
     kept = np.union1d(known.rows[is_old_value & known.is_remembered], old_rows[is_known])
     new, rare, missing = int(is_new.sum()), int(is_rare.sum()), int(counts[is_missing].sum())
-    if not len(kept):
-        if missing == total:
-            return EncodedColumn("left out: it is always empty")
-        if not missing and new + rare >= _UNIQUE_SHARE * counts.sum():
-            return EncodedColumn("left out: it is unique per row")
-        if not new and not missing:
-            return EncodedColumn(f"left out: no value occurs {least} times")
+    if not len(kept) and (reason := left_out.by_categories(counts, is_missing, total, least)):
+        return EncodedColumn(reason)
 
     rare_row = first_row + len(kept) + new
     rows = np.where(is_missing, rare_row + 1, rare_row)
@@ -124,14 +119,14 @@ def _commonest(column: Categorical, counts: NDArray[np.float64]) -> str:
     return ", ".join(text if len(text) <= _SHOWN_LENGTH else text[: _SHOWN_LENGTH - 1] + "…" for text in quoted)
 
 
-def _encode_numbers(
+def _field_of_numbers(
     column: Numeric, impressions: NDArray[np.float64], first_row: int, known: KnownBuckets | None
 ) -> EncodedColumn:
     is_missing, total = np.isnan(column.numbers), impressions.sum()
     impressions = for_each_value(impressions, column.starts)
     ordered = np.sort(column.numbers[~is_missing])
-    if not len(ordered) and not (known and known.is_remembered):
-        return EncodedColumn("left out: it is always empty")
+    if not (known and known.is_remembered) and (reason := left_out.by_numbers(is_missing)):
+        return EncodedColumn(reason)
     if known:
         edges, old_rows = known.edges, np.append(known.first_row + np.arange(len(known.edges) + 1), known.missing_row)
     else:
@@ -171,7 +166,7 @@ def _missing_share(missing: int, total: float) -> str:
     return f"; {missing / total:.0%} missing" if 100 * missing >= total else f"; {missing:,} missing"
 
 
-def interleave(columns: Sequence[EncodedColumn], row_count: int) -> Examples:
+def to_examples(columns: Sequence[EncodedColumn], row_count: int) -> Examples:
     widths = np.zeros(row_count, np.int64)
     for column in columns:
         widths += 1 if column.starts is None else np.diff(column.starts)

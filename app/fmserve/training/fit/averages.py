@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fmserve.evaluation.metrics import logistic, shift_to_rate
 from fmserve.training.fit.descent import Examples
-from fmserve.training.fit.prior import Past, Weights
+from fmserve.training.fit.prior import Prior, Weights
 from fmserve.training.fit.run import Sample
 
 _ENOUGH_CURVATURE = 5
@@ -35,7 +35,7 @@ def move_to_averages(
     whole: Sample,
     curvatures: NDArray[np.float64],
     penalty: float,
-    past: Past | None,
+    prior: Prior | None,
 ) -> None:
     """Change `weights` in place. A row's curvature says how much the logs know of it, in about a click a unit."""
     w0, w, V = weights
@@ -68,8 +68,8 @@ def move_to_averages(
         for row, share in ((field.missing, 1.0), (field.unseen, len(given) / len(entries))):
             if row is not None:
                 average, centre = share * np.append(mean_w, mean_v), np.zeros(1 + V.shape[1])
-                if past:
-                    before = np.append(past.weights.w[row], past.weights.V[row])[: len(centre)]
+                if prior:
+                    before = np.append(prior.weights.w[row], prior.weights.V[row])[: len(centre)]
                     centre[: len(before)] = before
                 moved = _towards(average, np.append(w[row], V[row]), centre, curvatures[row], penalty)
                 w[row], V[row] = moved[0], moved[1:]

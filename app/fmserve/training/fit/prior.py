@@ -27,8 +27,8 @@ class Weights(NamedTuple):
     V: NDArray[np.float32]
 
 
-class Past(NamedTuple):
-    """The model that a warm start begins from, laid out for the new one's features. A new field has zeros."""
+class Prior(NamedTuple):
+    """What the previous model taught, laid out for the new model's features. A new field has zeros."""
 
     weights: Weights
     evidence: NDArray[np.float32]  # How many impressions stand behind each feature's weights.
@@ -44,13 +44,13 @@ class Parabolas(NamedTuple):
     shrinkage: NDArray[np.float32]  # Each one's centre is the earlier weight times this.
 
 
-def parabolas(past: Past, settings: Hyperparameters) -> tuple[Parabolas, Parabolas]:
+def parabolas(prior: Prior, settings: Hyperparameters) -> tuple[Parabolas, Parabolas]:
     """For w, and for V. As evidence goes, the penalty has its way again, and the centre returns to zero."""
     found = []
-    for penalty, curvatures in zip((settings.w_penalty, settings.v_penalty), past.curvatures.T, strict=True):
-        firmness = np.float32(settings.inertia) * past.evidence * curvatures
-        penalties = np.float32(penalty) + past.kept * firmness
-        shrinkage = past.kept * (np.float32(penalty) + firmness) / np.maximum(penalties, np.float32(1e-9))
-        shrinkage[past.is_anchored] = 1
+    for penalty, curvatures in zip((settings.w_penalty, settings.v_penalty), prior.curvatures.T, strict=True):
+        firmness = np.float32(settings.inertia) * prior.evidence * curvatures
+        penalties = np.float32(penalty) + prior.kept * firmness
+        shrinkage = prior.kept * (np.float32(penalty) + firmness) / np.maximum(penalties, np.float32(1e-9))
+        shrinkage[prior.is_anchored] = 1
         found.append(Parabolas(penalties, shrinkage))
     return found[0], found[1]

@@ -9,23 +9,9 @@ from numpy.typing import NDArray
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.evaluation.metrics import calibration, click_noise, logistic, logit, shift_to_rate
 from fmserve.kernels.compiling import read_only
-from fmserve.training.fit.descent import (
-    BLOCK,
-    LINEAR_WIDTH,
-    V_PULL,
-    VECTOR_WIDTH,
-    W_G,
-    W_PULL,
-    Examples,
-    Objective,
-    Parameters,
-    W,
-    add_by_feature,
-    blend,
-    descend,
-    find_margins,
-)
-from fmserve.training.fit.prior import Hyperparameters, Past, Weights, parabolas
+from fmserve.training.fit import descent
+from fmserve.training.fit.descent import BLOCK, LINEAR_WIDTH, V_PULL, VECTOR_WIDTH, W_G, W_PULL, Examples, Parameters, W
+from fmserve.training.fit.prior import Hyperparameters, Prior, Weights, parabolas
 
 _SEED = 20100
 _START_SCALE = 0.03
@@ -55,8 +41,8 @@ class Sample(NamedTuple):
 class FitData:
     """What all fits to the same rows share. The rows must hold a click and a non-click."""
 
-    def __init__(self, rows: Examples, feature_count: int, sample: Sample, past: Past | None = None) -> None:
-        self.rows, self.feature_count, self.past = rows, feature_count, past
+    def __init__(self, rows: Examples, feature_count: int, sample: Sample, prior: Prior | None = None) -> None:
+        self.rows, self.feature_count, self.prior = rows, feature_count, prior
         passes = max(1, int(min(sample.outcomes.impressions.sum(), _FEWEST_STEPS) / len(sample.rows)))
         self.epoch_rows = np.tile(sample.rows, passes)
         targets = np.zeros((len(rows.starts) - 1, 2), np.float32)
@@ -66,61 +52,58 @@ class FitData:
         self.entry_counts = total_by_feature(rows, feature_count, sample.rows, np.ones(len(sample.rows)))
         self.click_rate = sample.outcomes.click_rate()
         self.first_w0 = float(logit(self.click_rate))
-        if past:
+        if prior:
             # A short log's rate is mostly noise, and every bid would follow it. Where noise can explain
             # the previous model's error, this log counts only for its share of all that is remembered.
-            p = past.p[sample.rows]
+            p = prior.p[sample.rows]
             error = calibration(p, sample.outcomes) - 1
-            share_of_past = past.impressions / (past.impressions + sample.outcomes.weighted_impressions.sum())
+            share_of_prior = prior.impressions / (prior.impressions + sample.outcomes.weighted_impressions.sum())
             share_of_noise = (_STANDARD_ERRORS * click_noise(sample.outcomes)) ** 2 / max(error**2, 1e-12)
-            self.click_rate *= 1 + min(share_of_past, share_of_noise) * error
+            self.click_rate *= 1 + min(share_of_prior, share_of_noise) * error
             shift = shift_to_rate(logit(p), sample.outcomes.weighted_impressions, self.click_rate)
-            self.first_w0 = past.weights.w0 + shift
+            self.first_w0 = prior.weights.w0 + shift
 
 
 def total_by_feature(
     rows: Examples, feature_count: int, chosen: NDArray[np.int64], amounts: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     totals = np.zeros(feature_count)
-    add_by_feature(rows, chosen, amounts, totals)
+    descent.add_by_feature(rows, chosen, amounts, totals)
     return totals
 
 
 class DescentRun:
-    """The same problem and settings give the same weights."""
+    """The same data and settings give the same weights."""
 
-    def __init__(self, problem: FitData, k: int, settings: Hyperparameters) -> None:
-        self._problem, self._k = problem, k
-        self._order = problem.epoch_rows.copy()
+    def __init__(self, data: FitData, k: int, settings: Hyperparameters) -> None:
+        self._data, self._k = data, k
+        self._order = data.epoch_rows.copy()
         self._random = np.random.default_rng(_SEED)
         self._stretches = 0
-        self._latest, self._average = _zeros(problem.feature_count, k), _zeros(problem.feature_count, k)
+        self._latest, self._average = _zeros(data.feature_count, k), _zeros(data.feature_count, k)
         none = read_only(np.empty(0), np.float32)
-        self._objective = Objective(problem.targets, none, none, settings.w_step, settings.v_step)
+        self._objective = descent.Objective(data.targets, none, none, settings.w_step, settings.v_step)
         self._start_from_scratch(settings)
-        if problem.past:
-            self._start_from(problem.past, settings)
+        if data.prior:
+            self._start_from(data.prior, settings)
 
     def _start_from_scratch(self, settings: Hyperparameters) -> None:
-        problem, (linear, blocks) = self._problem, _by_feature(self._latest)
-        self._latest.bias[:] = problem.first_w0, 1
-        shares = 1 / np.maximum(problem.entry_counts, 1)
-        linear[:, W_G], linear[:, W_PULL], linear[:, V_PULL] = (
-            1,
-            settings.w_penalty * shares,
-            settings.v_penalty * shares,
-        )
+        data, (linear, blocks) = self._data, _by_feature(self._latest)
+        self._latest.bias[:] = data.first_w0, 1
+        shares = 1 / np.maximum(data.entry_counts, 1)
+        linear[:, W_G] = 1
+        linear[:, W_PULL], linear[:, V_PULL] = settings.w_penalty * shares, settings.v_penalty * shares
         # Factors past k start at zero, where their gradient keeps them. So do those of features that no row has.
         blocks[:, :, VECTOR_WIDTH:] = 1
-        scales = np.where(problem.entry_counts > 0, _START_SCALE, 0).astype(np.float32)[:, None]
+        scales = np.where(data.entry_counts > 0, _START_SCALE, 0).astype(np.float32)[:, None]
         for block, first in enumerate(range(0, self._k, VECTOR_WIDTH)):
             width = min(VECTOR_WIDTH, self._k - first)
             blocks[:, block, :width] = scales * self._random.standard_normal((len(scales), width), np.float32)
 
-    def _start_from(self, past: Past, settings: Hyperparameters) -> None:
+    def _start_from(self, prior: Prior, settings: Hyperparameters) -> None:
         """A feature that no row has goes straight to its centre. A new feature or factor starts from scratch."""
-        (_, w, V), counts, (linear, blocks) = past.weights, self._problem.entry_counts, _by_feature(self._latest)
-        of_w, of_V = parabolas(past, settings)
+        (_, w, V), counts, (linear, blocks) = prior.weights, self._data.entry_counts, _by_feature(self._latest)
+        of_w, of_V = parabolas(prior, settings)
         shares = 1 / np.maximum(counts, 1)
         linear[:, W_PULL], linear[:, V_PULL] = of_w.penalties * shares, of_V.penalties * shares
         # Steps begin as short as they had become, or the first ones would scatter what was learnt.
@@ -129,7 +112,7 @@ class DescentRun:
         self._latest.bias[1] += linear[:, W_G].max()
 
         w_centres, v_centres = w * of_w.shrinkage, np.zeros((len(w), len(self._latest.sums)), np.float32)
-        known_k, is_known = min(self._k, V.shape[1]), past.evidence[:, None] > 0
+        known_k, is_known = min(self._k, V.shape[1]), prior.evidence[:, None] > 0
         np.multiply(V[:, :known_k], of_V.shrinkage[:, None], out=v_centres[:, :known_k])
         linear[:, W] = np.where(counts > 0, w, w_centres)
         for block, first in enumerate(range(0, known_k, VECTOR_WIDTH)):
@@ -146,12 +129,12 @@ class DescentRun:
         self._random.shuffle(self._order)
         count = max(_FEWEST_STRETCHES, math.ceil(len(self._order) / _LONGEST_STRETCH))
         for stretch in np.array_split(self._order, min(count, len(self._order))):
-            descend(self._problem.rows, stretch, self._objective, self._latest)
+            descent.descend(self._data.rows, stretch, self._objective, self._latest)
             self._stretches += 1
             share = 3 / (self._stretches + 2)
             self._average.bias[0] += share * (self._latest.bias[0] - self._average.bias[0])
-            blend(self._average.linear, self._latest.linear, share)
-            blend(self._average.factors, self._latest.factors, share)
+            descent.blend(self._average.linear, self._latest.linear, share)
+            descent.blend(self._average.factors, self._latest.factors, share)
 
     def centre(self, sample: Sample) -> None:
         """Set w0 so that the mean p of `sample` is the click rate, as it is at the optimum.
@@ -159,22 +142,21 @@ class DescentRun:
         An average of noisy weights misses that by a few percent, and a bid is as far off as its p.
         """
         weights = sample.outcomes.weighted_impressions
-        self._average.bias[0] += shift_to_rate(self._margins(sample.rows), weights, self._problem.click_rate)
+        self._average.bias[0] += shift_to_rate(self._margins(sample.rows), weights, self._data.click_rate)
 
     def predict(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
         return logistic(self._margins(chosen))
 
     def _margins(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
         margins = np.empty(len(chosen))
-        find_margins(self._problem.rows, chosen, self._average, margins)
+        descent.find_margins(self._data.rows, chosen, self._average, margins)
         return margins
 
     def weights(self) -> Weights:
         linear, blocks = _by_feature(self._average)
         V = blocks[:, :, :VECTOR_WIDTH].reshape(len(linear), len(self._average.sums))[:, : self._k]
-        return Weights(
-            float(self._average.bias[0]), linear[:, W].copy(), np.where(np.abs(V) < _FADED, np.float32(0), V)
-        )
+        V = np.where(np.abs(V) < _FADED, np.float32(0), V)
+        return Weights(float(self._average.bias[0]), linear[:, W].copy(), V)
 
 
 def _by_feature(parameters: Parameters) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.click_logs.columns import Categorical, LogColumn
+from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
 from fmserve.click_logs.outcomes import Outcomes
 
 _RUN_ROWS = 64
@@ -47,6 +47,11 @@ def seen_rows(ends: LogEnds | None, columns: Sequence[LogColumn], outcomes: Outc
     if len(found := np.flatnonzero(hashes == int(ends.first, 16))) == 1:  # The newest rows come first.
         return slice(int(found[0]), min(count, int(found[0]) + ends.rows))
     return _NONE
+
+
+def last_features(starts: NDArray[np.int64], features: NDArray[np.int32]) -> list[LogColumn]:
+    """libsvm's rows have no columns, so they are known by their last feature."""
+    return [Numeric("last feature", np.where(np.diff(starts) > 0, features[starts[1:] - 1], np.nan))]
 
 
 def _run_hashes(columns: Sequence[LogColumn], outcomes: Outcomes, rows: slice) -> NDArray[np.uint64]:

@@ -1,6 +1,5 @@
 """A look at the first cells of a column, for signs that it was not meant as plain categories."""
 
-import re
 import shlex
 
 import numpy as np
@@ -13,18 +12,17 @@ from fmserve.features.text.values import parse_numbers
 from fmserve.tables import TableRows
 from fmserve.tables.arrow import flatten
 from fmserve.tables.table import DEFAULT_SEPARATOR
-from fmserve.training.checks.times import is_unix_time
+from fmserve.training.checks import left_out
 
 _SAMPLE_CELLS = 1000
-_FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
 _SEPARATORS = "|;,"
 
 
-class ColumnCheck:
+class FirstCellsCheck:
     def __init__(self, name: str, is_warm_start: bool) -> None:
         """A warm start goes on without a new column of fractions, as its model has done so far."""
         self.name, self._is_warm_start = name, is_warm_start
-        self.is_left_out = False
+        self.why_left_out: str | None = None
         self._cells: list[str] = []
 
     def read(self, batch: TableRows) -> None:
@@ -39,7 +37,7 @@ class ColumnCheck:
     def finish(self) -> str | None:
         """A note for the user, if the column is left out or its cells look like lists."""
         self._refuse_numbers()
-        if self.is_left_out:
+        if self.why_left_out:
             return f"Column {quote(self.name)} holds fractions. To learn from it, name it in --numeric."
         distinct = set(self._cells)
         for separator in _SEPARATORS:
@@ -60,10 +58,10 @@ class ColumnCheck:
                 f"column {name} may say how much each row counts. If so, name it in --weight, or in --impressions if "
                 "the label is a number of clicks. If not, name it in --numeric, --trust or --ignore"
             )
-        fractions = [*filter(_FRACTION.fullmatch, distinct)]
-        self.is_left_out = 2 * len(fractions) > max(len(self._cells), 10) and not all(map(is_unix_time, fractions))
-        if self.is_left_out and not self._is_warm_start:
+        self.why_left_out = left_out.by_first_cells(self._cells)
+        if self.why_left_out and not self._is_warm_start:
+            example = quote(next(filter(left_out.FRACTION.fullmatch, distinct)))
             raise InputError(
-                f"column {name} is mostly distinct fractions, such as {quote(fractions[0])}, "
-                "which mean nothing as categories. Name it in --numeric, or in --ignore"
+                f"column {name} is mostly distinct fractions, such as {example}, which mean nothing as categories. "
+                "Name it in --numeric, or in --ignore"
             )

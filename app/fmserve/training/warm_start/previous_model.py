@@ -1,0 +1,85 @@
+"""The model that a warm start begins from: whether it can be trained further, its settings and its fields."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError, quote
+from fmserve.features.text.texts import Texts
+from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_ROW, ROW
+from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, NUMBER_AT, TEXT_AT
+from fmserve.models.model import Model
+from fmserve.training.fit.prior import Hyperparameters
+from fmserve.training.warm_start.training_record import TrainingRecord
+
+
+class KnownCategories(NamedTuple):
+    texts: Texts  # Several may share a row, or have the missing row.
+    rows: NDArray[np.int32]
+    is_remembered: NDArray[np.bool_]  # Whether each text stays even if the new log lacks it.
+    missing_row: int
+    rare_row: int
+
+    def is_first_of_row(self) -> NDArray[np.bool_]:
+        """Which texts are values as a log had them. A row's other spellings come after that one."""
+        is_first = np.zeros(len(self.rows), bool)
+        is_first[np.unique(self.rows, return_index=True)[1]] = True
+        return is_first
+
+
+class KnownBuckets(NamedTuple):
+    edges: NDArray[np.float64]
+    first_row: int
+    missing_row: int
+    is_remembered: bool
+
+
+KnownField = KnownCategories | KnownBuckets
+NO_CATEGORIES = KnownCategories(Texts.of([]), np.empty(0, np.int32), np.empty(0, bool), ABSENT, ABSENT)
+
+
+class PreviousModel:
+    def __init__(self, model: Model) -> None:
+        if reason := _why_untrainable(model):
+            raise InputError(f"--init cannot start from model {model.version}: {reason}. Train without --init")
+        try:
+            self.record = msgspec.convert(model.about, TrainingRecord)
+        except msgspec.ValidationError as error:
+            raise InputError(f"--init cannot read how model {model.version} was trained: {error}") from None
+        self.model = model
+        self.kinds = {field.name: field.kind for field in model.fields()}
+        self.separators = {
+            name: separator for index, name in enumerate(self.kinds) if (separator := model.vocabulary.separator(index))
+        }
+        self.factors = model.factors if model.V.any() else 0
+        self.settings = Hyperparameters(*(getattr(self.record, name) for name in Hyperparameters._fields))
+
+    def field(self, name: str, is_remembered: NDArray[np.bool_]) -> KnownField | None:
+        """`is_remembered` says of each row of the weights whether it stays even if the new log lacks it."""
+        vocabulary = self.model.vocabulary
+        if (index := vocabulary.names.find(name)) == ABSENT:
+            return None
+        first_row, missing_row, rare_row, first_edge, end_edge = vocabulary.fields[
+            index, [ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE]
+        ].tolist()
+        if self.kinds[name] == "buckets":
+            is_kept = is_remembered[first_row : first_row + end_edge - first_edge + 1].any()
+            return KnownBuckets(vocabulary.edges[first_edge:end_edge], first_row, missing_row, bool(is_kept))
+        table, records = vocabulary.values, vocabulary.values.offsets()
+        records = records[table.column(records, GROUP_AT) == index]
+        rows, lengths = table.column(records, NUMBER_AT), table.column(records, LENGTH_AT)
+        offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+        data = table.records[np.repeat(records + TEXT_AT - offsets[:-1], lengths) + np.arange(offsets[-1])]
+        return KnownCategories(Texts(data, offsets), rows, is_remembered[rows], missing_row, rare_row)
+
+
+def _why_untrainable(model: Model) -> str | None:
+    if model.family.name != "fm":
+        return f"it is a {model.family.title}, and fmserve trains only plain factorization machines"
+    if model.link != "logistic" or model.normalize:
+        return "it has a probit link or xLearn's normalisation, and fmserve trains with neither"
+    if numbers := [field.name for field in model.fields() if field.kind == "number"]:
+        return f"its field {quote(numbers[0])} multiplies a weight, where fmserve would put its numbers in buckets"
+    return None
