@@ -86,9 +86,9 @@ def prepare_log(
     with faults_in(table.path):
         notes += [note for check in readers.checks if (note := check.finish())]
         outcomes, rate = readers.outcomes.finish(), plan.negative_rate
-        previous_p = logistic(logit(readers.previous_p.vector()) - math.log(rate))  # As this log was sampled.
+        p = logistic(logit(readers.previous_p.vector()) - math.log(rate))  # As this log was sampled.
         if previous and options.negative_rate is None:
-            _check_sampling(plan, table, previous_p, outcomes)
+            _check_sampling(plan, table, p, outcomes)
         if outcomes.fewest_of_a_kind() < 2:
             found = f"{outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
             raise InputError(f"training needs at least two clicks and two non-clicks, not {found}")
@@ -96,7 +96,7 @@ def prepare_log(
             starts, features, x = readers.pairs.finish()
             if not len(features):
                 raise InputError("no row has a feature to learn from")
-            start = previous and WarmStart(previous, previous_p, rate, last_features(starts, features), outcomes)
+            start = WarmStart(previous, p, rate, last_features(starts, features), outcomes) if previous else None
             dataset = from_pairs(starts, features, x, outcomes, start)
             return PreparedLog(dataset, plan, previous, dataset.summaries, notes)
 
@@ -111,7 +111,7 @@ def prepare_log(
         pa.default_memory_pool().release_unused()
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
-        start = previous and WarmStart(previous, previous_p, rate, columns, outcomes)
+        start = WarmStart(previous, p, rate, columns, outcomes) if previous else None
         dataset = from_columns(columns, outcomes, trusted, start, in_time_order="_time" in table.columns)
         if previous and previous.record.ignore is None and not options.ignore:
             _refuse_unexplained_fields(dataset, previous, options)
