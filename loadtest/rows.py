@@ -9,7 +9,6 @@ import numpy as np
 
 from fmserve.errors import InputError
 from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, Vocabulary
-from fmserve.kernels.hash_table import GROUP_AT
 from fmserve.models.model import Model
 
 ENTRIES_WITHOUT_VOCABULARY = 39
@@ -33,14 +32,13 @@ def drawn_rows(model: Model, count: int) -> list[Row]:
             pairs = [[[field, *pair] for pair in column] for field, column in enumerate(pairs)]
         return [list(row) for row in zip(*pairs, strict=True)]
 
-    offsets = vocabulary.values.offsets()
-    owners = vocabulary.values.column(offsets, GROUP_AT)
+    values_of = vocabulary.values.stored_keys().by_group(len(vocabulary.fields))
     columns: dict[str, Sequence[Any]] = {}
     for index, field in enumerate(model.fields()):
         if field.kind != "category":
             columns[field.name] = random.choice(_numbers(vocabulary, index), count).tolist()
-        elif len(own := offsets[owners == index]):
-            columns[field.name] = [vocabulary.values.text(own[rank]) for rank in ranks(len(own))]
+        elif len(own := values_of[index]):
+            columns[field.name] = [own.text(rank) for rank in ranks(len(own))]
     return [{name: values[row] for name, values in columns.items()} for row in range(count)]
 
 

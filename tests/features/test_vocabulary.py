@@ -34,7 +34,14 @@ def test_the_rare_row_is_named_as_export_spells_it():
 def test_values_may_share_a_row():
     table = from_fields([Categories("a", Texts.of(["7", "007", "7.0", "NA"]), np.array([1, 1, 1, 0]), missing_row=0)])
     assert [table.find(name) for name in ("a=7", "a=007", "a=NA", "a=")] == [1, 1, 0, 0]
-    assert table.format == 1
+    assert not table.has_separator_column
+
+
+def test_each_field_gives_its_own_values_and_their_rows():
+    table = vocabulary(["a=x", "b=é-longer-than-eight-bytes", "price", "a=yy", "b=z", "c="])
+    found = [dict(zip(texts.some(range(texts.count)), rows, strict=True)) for texts, rows in table.values_by_field()]
+    assert found == [{"x": 0, "yy": 3}, {"é-longer-than-eight-bytes": 1, "z": 4}, {}, {}]
+    assert from_fields([]).values_by_field() == []
 
 
 @pytest.mark.parametrize("separator", ["|", "::", "、", "🎉"])

@@ -16,15 +16,7 @@ from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical, parse_numbers, working_text
 from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Vocabulary
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.kernels.hash_table import (
-    ABSENT,
-    GROUP_AT,
-    NUMBER_AT,
-    HashTable,
-    Keys,
-    RepeatedKeyError,
-    build_hash_table,
-)
+from fmserve.kernels.hash_table import ABSENT, HashTable, Keys, RepeatedKeyError, build_hash_table
 from fmserve.models.container import Container, map_file, pack, read_facts
 
 MAX_ADS = 20_000_000
@@ -206,9 +198,8 @@ class Catalog:
 
     def field_of_code(self) -> NDArray[np.int32]:
         """For each of the ads' distinct values, its place among `columns`."""
-        values, fields = self.vocabulary.values, np.zeros(self.code_count, np.int32)
-        offsets = values.offsets()
-        fields[values.column(offsets, NUMBER_AT)] = values.column(offsets, GROUP_AT)
+        values, fields = self.vocabulary.values.stored_keys(), np.zeros(self.code_count, np.int32)
+        fields[values.numbers] = values.groups
         return fields
 
     def values_holding(self, text: str) -> dict[str, str]:

@@ -9,9 +9,7 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.catalog.value_codes import AdLocator, encode_ads
 from fmserve.errors import InputError
 from fmserve.features.json.encoder import JsonEncoder
-from fmserve.features.vocabulary import MISSING_ROW
-from fmserve.features.workspace import Capacity
-from fmserve.kernels.compiling import read_only
+from fmserve.features.workspace import BesideAds, Capacity
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 
@@ -39,18 +37,13 @@ def encode_for_model(
 ) -> Iterator[tuple[slice, JsonEncoder]]:
     """`encode_ads`, with the rows for missing values filled in. Raises InputError if the catalog does not suit."""
     _check_spelling(catalog.columns(), model)
-    fields = given_fields(catalog, model)
-    filled = read_only(fields[model.vocabulary.fields[fields, MISSING_ROW] != ABSENT], np.int32)
-    return encode_ads(catalog.ads, model.vocabulary, model.family.row_count, place or catalog.place, filled)
+    others = np.delete(np.arange(len(model.vocabulary.fields)), given_fields(catalog, model))
+    return encode_ads(catalog.ads, model.vocabulary, model.row_count, place or catalog.place, others)
 
 
 def context_encoder(model: Model, given: NDArray[np.int32], capacity: Capacity) -> JsonEncoder:
     """An encoder for the `features` that go with a catalog's ads. It neither takes nor fills the `given` fields."""
-    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity)
-    filled = read_only(np.setdiff1d(encoder.workspace.filled_fields, given), np.int32)
-    encoder.workspace = encoder.workspace._replace(filled_fields=filled, beside_ads=True)
-    encoder.workspace.fields["in_catalog"][given] = True
-    return encoder
+    return JsonEncoder(model.vocabulary, model.row_count, capacity, beside_ads=BesideAds(given, given))
 
 
 def _check_spelling(columns: list[str], model: Model) -> None:

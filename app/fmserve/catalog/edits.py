@@ -12,7 +12,7 @@ from fmserve.catalog.value_codes import AdLocator, AdValues
 from fmserve.errors import InputError, listed, quote
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical, parse_numbers
-from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, TEXT_AT, Keys
+from fmserve.kernels.hash_table import ABSENT, Keys
 
 _SAMPLED_ADS = 200
 
@@ -87,12 +87,11 @@ def _keys_of(sources: list[Catalog], columns: list[str]) -> tuple[Keys, list[int
     """Every source's distinct values, which its table holds in the order of their codes, and where each's start."""
     pieces, first_keys, key_count, size = [], [], 0, 0
     for source in sources:
-        table = source.vocabulary.values
-        offsets, column_of = table.offsets(), np.array([*map(columns.index, source.columns())], np.int32)
-        starts, groups = size + offsets + TEXT_AT, column_of[table.column(offsets, GROUP_AT)]
-        pieces.append((table.records, starts, starts + table.column(offsets, LENGTH_AT), groups))
+        text, starts, ends, fields = source.vocabulary.values.stored_keys().as_keys()
+        column_of = np.array([*map(columns.index, source.columns())], np.int32)
+        pieces.append((text, size + starts, size + ends, column_of[fields]))
         first_keys.append(key_count)
-        key_count, size = key_count + len(offsets), size + len(table.records)
+        key_count, size = key_count + len(starts), size + len(text)
     return Keys._make(map(np.concatenate, zip(*pieces, strict=True))), first_keys
 
 

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import InputError, RequestError
 from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical
 from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
+from fmserve.features.workspace import BesideAds
 from fmserve.kernels.hash_table import Keys, build_hash_table, number_distinct
 
 AdLocator = Callable[[int], str]
@@ -29,19 +30,16 @@ class AdValues(NamedTuple):
 
 
 def encode_ads(
-    ads: Texts, vocabulary: Vocabulary, row_count: int, place: AdLocator, filled: NDArray[np.int32] | None = None
+    ads: Texts, vocabulary: Vocabulary, row_count: int, place: AdLocator, unfilled_fields: ArrayLike = ()
 ) -> Iterator[tuple[slice, JsonEncoder]]:
     """Encode a run of ads at a time, as candidates. Ad j of a run is part j + 1 of the encoder's entries."""
-    encoder, capacity = None, 0
+    encoder, capacity, beside_ads = None, 0, BesideAds(unfilled_fields=unfilled_fields)
     for start in range(0, ads.count, _CHUNK_ADS):
         end = min(start + _CHUNK_ADS, ads.count)
         text = b"[" + ads.data[ads.offsets[start] : ads.offsets[end] - 1].tobytes() + b"]"
         if encoder is None or len(text) > capacity:
             capacity = 2 * len(text)
-            encoder = JsonEncoder(vocabulary, row_count, capacity_for(capacity, vocabulary))
-            encoder.workspace = encoder.workspace._replace(beside_ads=True)
-            if filled is not None:
-                encoder.workspace = encoder.workspace._replace(filled_fields=filled)
+            encoder = JsonEncoder(vocabulary, row_count, capacity_for(capacity, vocabulary), beside_ads=beside_ads)
         try:
             checked = msgspec.json.decode(text.decode(), type=msgspec.Raw)
         except (ValueError, RecursionError) as error:

@@ -111,7 +111,7 @@ def _report(imported: "Imported", output: Path) -> None:
     rows, k = model.row_count, model.factors
     normalised = ", normalised rows" if model.normalize else ""
     say(f"Wrote {output}, version {model.version}: {rows:,} rows, k = {k}, {model.link} link{normalised}.")
-    if model.family.name != "fm":
+    if not model.family.is_trainable:  # The kind that fmserve itself trains needs no introduction.
         say(f"It is a {model.family.title}.")
     if model.has_vocabulary:
         count = len(model.vocabulary.fields)

@@ -21,14 +21,11 @@ def inspect(source: ModelArgument, name: NameOption = DEFAULT_NAME) -> None:
     """Check a model and describe it."""
     import numpy as np
 
-    from fmserve.kernels.hash_table import GROUP_AT
     from fmserve.registry.publishing import load_model
 
     model = load_model(source, name)
     vocabulary = model.vocabulary
-    values = np.bincount(
-        vocabulary.values.column(vocabulary.values.offsets(), GROUP_AT), minlength=len(vocabulary.fields)
-    )
+    values = np.bincount(vocabulary.values.stored_keys().groups, minlength=len(vocabulary.fields))
     facts = {
         "version": model.version,
         "size": decimal(len(model.container.mapping or b"")),

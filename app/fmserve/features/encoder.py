@@ -8,7 +8,15 @@ from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import Entries
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import ALL_CANDIDATES, END_OF_PIECE, ROW_NUMBER_MARK, Capacity, ReadFault, new_workspace
+from fmserve.features.workspace import (
+    ALL_CANDIDATES,
+    END_OF_PIECE,
+    ROW_NUMBER_MARK,
+    BesideAds,
+    Capacity,
+    ReadFault,
+    new_workspace,
+)
 from fmserve.kernels.hash_table import ABSENT
 
 Ignored = Sequence[str | int]
@@ -48,9 +56,16 @@ class CapacityError(TooLargeError):
 class Encoder(ABC, Generic[AnyRequest]):
     """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""
 
-    def __init__(self, vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int = 0) -> None:
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        row_count: int,
+        capacity: Capacity,
+        numbered_fields: int = 0,
+        beside_ads: BesideAds | None = None,
+    ) -> None:
         self.vocabulary = vocabulary
-        self.workspace = new_workspace(vocabulary, row_count, capacity, numbered_fields)
+        self.workspace = new_workspace(vocabulary, row_count, capacity, numbered_fields, beside_ads)
         self.entries = Entries(self.workspace.entries, self.workspace.part_starts, self.workspace.requests)
 
     @abstractmethod

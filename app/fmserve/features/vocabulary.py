@@ -27,22 +27,13 @@ from fmserve.kernels.compiling import (
     kernel,
     read_only,
 )
-from fmserve.kernels.hash_table import (
-    ABSENT,
-    GROUP_AT,
-    NUMBER_AT,
-    HashTable,
-    Keys,
-    RepeatedKeyError,
-    build_hash_table,
-    number_distinct,
-)
+from fmserve.kernels.hash_table import ABSENT, HashTable, Keys, RepeatedKeyError, build_hash_table, number_distinct
 from fmserve.kernels.intrinsics import byte_at
 
 MAX_ROWS = (1 << 31) - 1
 EQUALS = ord("=")
 # The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is a record's offset / 4.
-# Only format 2 has SEPARATOR, which holds its bytes with the first one lowest, or 0.
+# SEPARATOR holds its bytes with the first one lowest, or 0. See `has_separator_column`.
 KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME, SEPARATOR = range(8)
 MAX_SEPARATOR_BYTES = 4
 RARE = "(rare)"
@@ -117,18 +108,18 @@ class Vocabulary(NamedTuple):
         return dict(zip(VOCABULARY_LAYOUT, (*self.names, *self.values, self.fields, self.edges), strict=True))
 
     @property
-    def format(self) -> int:
-        """The oldest format of a model's file that can hold it."""
-        return 2 if self.fields.shape[1] > SEPARATOR else 1
+    def has_separator_column(self) -> bool:
+        """If not, no field has a separator or texts that mean missing, and nothing need look for them."""
+        return bool(self.fields.shape[1] > SEPARATOR)
 
     def separator(self, field: int) -> str:
         return self.fields[field, SEPARATOR:].tobytes().rstrip(b"\0").decode(errors="replace")
 
     def missing_texts(self, field: int) -> list[str]:
-        if self.format == 1 or self.fields[field, KIND] == CATEGORY:
+        if not self.has_separator_column or self.fields[field, KIND] == CATEGORY:
             return []
-        offsets = self.values.offsets()
-        return [self.values.text(offset) for offset in offsets[self.values.column(offsets, GROUP_AT) == field]]
+        values = self.values.stored_keys()
+        return [values.text(index) for index in np.flatnonzero(values.groups == field).tolist()]
 
     def field_name(self, field: int) -> str:
         return self.names.text(4 * int(self.fields[field, NAME]))
@@ -136,17 +127,21 @@ class Vocabulary(NamedTuple):
     def field(self, index: int) -> Field:
         return Field(self.field_name(index), _KIND_NAMES[self.fields[index, KIND]])
 
-    def value_name(self, offset: int) -> str:
-        """The name of the record at `offset` in `values`."""
-        field = self.values.records.view(np.int32)[(offset + GROUP_AT) // 4]
-        return f"{self.field_name(field)}={self.values.text(offset)}"
+    def values_by_field(self) -> list[tuple[Texts, NDArray[np.int32]]]:
+        """For each field, the texts of its values and the row of each text. It reads the whole table, once."""
+        fields = []
+        for values in self.values.stored_keys().by_group(len(self.fields)):
+            text, starts, ends, _ = values.as_keys()
+            offsets = np.append(0, np.cumsum(ends - starts))
+            data = text[np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1])]
+            fields.append((Texts(data, offsets), values.numbers))
+        return fields
 
     def categories(self) -> Iterator[tuple[int, str, int]]:
         """The field, the text and the row of every category."""
-        offsets = self.values.offsets()
-        fields, rows = self.values.column(offsets, GROUP_AT), self.values.column(offsets, NUMBER_AT)
-        for offset, field, row in zip(offsets, fields, rows, strict=True):
-            yield int(field), self.values.text(offset), int(row)
+        values = self.values.stored_keys()
+        for index in range(len(values)):
+            yield int(values.groups[index]), values.text(index), int(values.numbers[index])
 
     def other_rows(self, field: int) -> Iterator[tuple[str, int]]:
         """A name for each of a field's rows that is no category's: its number or buckets, missing and rare."""
@@ -249,8 +244,10 @@ def _are_rare(text: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[
 
 
 def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
-    needs_format_2 = any(field.separator if isinstance(field, Categories) else field.missing_texts for field in fields)
-    table = _field_table(len(fields), SEPARATOR + 1 if needs_format_2 else NAME + 1)
+    has_separator_column = any(
+        field.separator if isinstance(field, Categories) else field.missing_texts for field in fields
+    )
+    table = _field_table(len(fields), SEPARATOR + 1 if has_separator_column else NAME + 1)
     edges: list[float] = []
     texts: list[NDArray[Any]]
     texts, lengths, groups, rows = ([np.empty(0, dtype)] for dtype in (np.uint8, np.int64, np.int32, np.int32))

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fmserve.features.entries import ENTRY, REQUEST, EntryArray, RequestArray, record
 from fmserve.features.limits import MAX_DEPTH, MAX_IGNORED, MAX_PATH_BYTES, MAX_ROW_ENTRIES
@@ -119,8 +119,21 @@ class Capacity(NamedTuple):
     text_bytes: int
 
 
-def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int) -> Workspace:
+class BesideAds(NamedTuple):
+    """How to encode rows of which a catalog's ad gives one part, and a request the rest."""
+
+    refused_fields: ArrayLike = ()  # The catalog gives them, so `features` may not.
+    unfilled_fields: ArrayLike = ()  # Their rows for missing values are added when the other part is encoded.
+
+
+def new_workspace(
+    vocabulary: Vocabulary, row_count: int, capacity: Capacity, numbered_fields: int, beside_ads: BesideAds | None
+) -> Workspace:
     """Memory is only reserved here. It is used as far as batches fill it."""
+    fields, is_filled = np.zeros(len(vocabulary.fields), FIELD_STATE), vocabulary.fields[:, MISSING_ROW] != ABSENT
+    if beside_ads is not None:
+        fields["in_catalog"][np.asarray(beside_ads.refused_fields, np.intp)] = True
+        is_filled[np.asarray(beside_ads.unfilled_fields, np.intp)] = False
     return Workspace(
         entries=np.empty(capacity.entries + 1, ENTRY),  # An entry is written before it is known to fit.
         part_starts=np.zeros(capacity.parts + 1, np.int32),
@@ -133,13 +146,13 @@ def new_workspace(vocabulary: Vocabulary, row_count: int, capacity: Capacity, nu
         levels=np.empty(MAX_DEPTH + 2, LEVEL),  # A column's list is no part of its values.
         path=np.empty(MAX_PATH_BYTES + 8, np.uint8),
         columns=np.empty(MAX_ROW_ENTRIES, COLUMN),
-        fields=np.zeros(len(vocabulary.fields), FIELD_STATE),
+        fields=fields,
         cursor=np.zeros(1, CURSOR),
         recent=np.zeros(min(1 << (capacity.entries // 8).bit_length(), _MOST_RECENT), RECENT),
         pending=np.empty(capacity.entries + 1, np.int32),
-        filled_fields=read_only(np.flatnonzero(vocabulary.fields[:, MISSING_ROW] != ABSENT), np.int32),
+        filled_fields=read_only(np.flatnonzero(is_filled), np.int32),
         unshared_fields=np.empty(len(vocabulary.fields), np.int32),
         row_count=row_count,
         numbered_fields=numbered_fields,
-        beside_ads=False,
+        beside_ads=beside_ads is not None,
     )

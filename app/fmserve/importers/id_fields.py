@@ -10,7 +10,6 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.features.text.growable_arrays import GrowingTexts
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import MISSING_ROW, RARE_ROW, ROW, Categories, Number, Vocabulary, from_fields
-from fmserve.kernels.hash_table import GROUP_AT, NUMBER_AT
 
 _IDS_AT_ONCE = 1 << 16
 
@@ -46,9 +45,8 @@ def _ids(count: int) -> Texts:
 
 def expect_same_fields(vocabulary: Vocabulary, fields: Sequence[IdField]) -> None:
     """Raise unless field i of the vocabulary names rows of field i alone. A score depends on which field is which."""
-    offsets, others = vocabulary.values.offsets(), vocabulary.fields[:, [ROW, MISSING_ROW, RARE_ROW]]
-    rows = np.append(vocabulary.values.column(offsets, NUMBER_AT), others[others >= 0])
-    named = np.append(vocabulary.values.column(offsets, GROUP_AT), np.nonzero(others >= 0)[0])
+    values, others = vocabulary.values.stored_keys(), vocabulary.fields[:, [ROW, MISSING_ROW, RARE_ROW]]
+    rows, named = np.append(values.numbers, others[others >= 0]), np.append(values.groups, np.nonzero(others >= 0)[0])
     owners = np.searchsorted(first_rows(fields), rows, "right") - 1
     if unnamed := [fields[index].name for index in np.setdiff1d(np.arange(len(fields)), owners)]:
         raise InputError(

@@ -14,6 +14,7 @@ import numpy as np
 from fmserve.errors import IgnoredWarning, InputError, RequestError
 from fmserve.files import Progress
 from fmserve.importers.trainer_rows import RowParser, TrainerRow, parsed_lines, probability
+from fmserve.models.family import unnamed_feature
 from fmserve.models.model import Model
 
 # Trainers round weights and predictions to six digits, and some sum in float32. A wrong setting is off by far more.
@@ -39,7 +40,7 @@ class Comparison:
 def replay(model: Model, rows: Path, predictions: Path, parse: RowParser, progress: Progress) -> Comparison:
     comparison = Comparison()
     # A request of unknown features alone is refused, where a trainer scores it. A known one with x = 0 adds nothing.
-    feature = [model.fields(1)[0].name] if model.has_vocabulary else [0, 0] if model.family.numbered_fields else [0]
+    feature = [model.fields(1)[0].name] if model.has_vocabulary else unnamed_feature(model.family, 0)
     nothing = (*feature, 0.0)
     with closing(_cases(rows, predictions, parse, progress)) as cases:
         while batch := list(islice(cases, _ROWS_AT_ONCE)):

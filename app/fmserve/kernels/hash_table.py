@@ -60,6 +60,10 @@ class HashTable(NamedTuple):
         offsets = np.empty(len(self.records) // TEXT_AT, np.int64)
         return offsets[: _list_records(self.records, offsets)]
 
+    def stored_keys(self) -> "StoredKeys":
+        """Every key, in the order added."""
+        return StoredKeys(self, self.offsets())
+
     def column(self, offsets: NDArray[np.int64], part: int) -> NDArray[np.int32]:
         """NUMBER_AT, GROUP_AT or LENGTH_AT of the records at `offsets`."""
         return self.records.view(np.int32)[(offsets + part) // 4]
@@ -81,6 +85,30 @@ class Keys(NamedTuple):
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
     groups: NDArray[np.int32]
+
+
+class StoredKeys:
+    """Some of a table's keys, with each one's group and number. A text is decoded only when it is asked for."""
+
+    def __init__(self, table: HashTable, offsets: NDArray[np.int64]) -> None:
+        self._table, self._offsets = table, offsets
+        self.groups, self.numbers = table.column(offsets, GROUP_AT), table.column(offsets, NUMBER_AT)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def text(self, index: int) -> str:
+        return self._table.text(int(self._offsets[index]))
+
+    def as_keys(self) -> Keys:
+        """Their texts are not copied."""
+        starts = self._offsets + TEXT_AT
+        return Keys(self._table.records, starts, starts + self._table.column(self._offsets, LENGTH_AT), self.groups)
+
+    def by_group(self, group_count: int) -> list["StoredKeys"]:
+        ends = np.bincount(self.groups, minlength=group_count).cumsum()
+        runs = np.split(self._offsets[np.argsort(self.groups, kind="stable")], ends)[:-1]
+        return [StoredKeys(self._table, offsets) for offsets in runs]
 
 
 class RepeatedKeyError(Exception):

@@ -83,9 +83,7 @@ def similar(model: Model, feature: str, field: str | None = None, top: int = 10,
 
 
 def why_no_embeddings(model: Model) -> str | None:
-    if model.V.ndim > 2:
-        return "a field-aware model has a vector for each feature and field, and no one embedding of a feature"
-    return None if model.factors else "this model has no factors"
+    return model.family.why_no_embeddings or (None if model.factors else "this model has no factors")
 
 
 def _largest(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:

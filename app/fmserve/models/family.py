@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ Margins = Callable[[Entries, int, NDArray[np.float64]], int]
 # Given a batch, each request's count of ads, all ads' sums, those ads and an array: writes their margins there.
 # A negative count stands for none. The margin of an ABSENT ad, or in a request with a fault, means nothing.
 AdMargins = Callable[[Entries, NDArray[np.int32], NDArray[np.float64], NDArray[np.int32], NDArray[np.float64]], None]
+# How a catalog's ads are scored. "candidates" treats each as a request's candidate, which works for any family.
+# "sums" needs the methods of SumsAds. "fm_bounds" skips ads by bounds that hold only for the plain FM's equation.
+AdScoring = Literal["candidates", "sums", "fm_bounds"]
 WORK_A_SECOND = 20e9  # The multiply-adds that a slow core gets through.
 _CHUNK_WEIGHTS = 1 << 20
 
@@ -35,6 +38,9 @@ class Family(Protocol):
     name: ClassVar[str]  # As a model's file has it.
     layout: ClassVar[Layout]  # Its arrays in that file, which include w and V.
     probe_tolerance: ClassVar[float]  # How far two processors' probabilities may differ.
+    is_trainable: ClassVar[bool]  # Whether `fmserve train` makes such models, and so can start from one.
+    ad_scoring: ClassVar[AdScoring]
+    why_no_embeddings: ClassVar[str | None]  # None if a feature's row of V is its one vector.
 
     @property
     def title(self) -> str:
@@ -68,7 +74,6 @@ class Family(Protocol):
         """A vector for each of `count` groups. Raises RequestError if a field has no one vector."""
 
 
-@runtime_checkable
 class SumsAds(Protocol):
     """A family that gains from working out each known ad's part in advance."""
 
@@ -77,6 +82,11 @@ class SumsAds(Protocol):
 
     def new_ad_margins(self) -> AdMargins:
         """For one thread at a time. A context is its request's two parts, and shares no field with the ads."""
+
+
+def unnamed_feature(family: Family, row: int, field: int = 0) -> list[int]:
+    """What comes before the x in a request's entry, without a vocabulary. `field` wraps round the count of fields."""
+    return [field % family.numbered_fields, row] if family.numbered_fields else [row]
 
 
 def check_weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, listed, quote
-from fmserve.kernels.hash_table import ABSENT, GROUP_AT, NUMBER_AT
+from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.row_entries import read_entries
 
@@ -22,24 +22,22 @@ class FeatureNames:
 
     def __init__(self, model: Model) -> None:
         self._vocabulary = vocabulary = model.vocabulary
-        self._offsets = vocabulary.values.offsets()
+        self._values = vocabulary.values.stored_keys()
         others = [(field, *other) for field in range(len(vocabulary.fields)) for other in vocabulary.other_rows(field)]
         self._other_names = [name for _, name, _ in others]
-        self.rows = np.append(vocabulary.values.column(self._offsets, NUMBER_AT), _ints([row for *_, row in others]))
-        self.fields = np.append(
-            vocabulary.values.column(self._offsets, GROUP_AT), _ints([field for field, *_ in others])
-        )
+        self.rows = np.append(self._values.numbers, _ints([row for *_, row in others]))
+        self.fields = np.append(self._values.groups, _ints([field for field, *_ in others]))
         if not model.has_vocabulary:
             self.rows, self.fields = np.arange(len(model.w), dtype=np.int32), np.full(len(model.w), ABSENT, np.int32)
 
     def name(self, index: int) -> str:
-        if index < len(self._offsets):
-            return self._vocabulary.value_name(int(self._offsets[index]))
-        return self._other_names[index - len(self._offsets)] if self._other_names else str(index)
+        if index < len(self._values):
+            return f"{self._vocabulary.field_name(self.fields[index])}={self._values.text(index)}"
+        return self._other_names[index - len(self._values)] if self._other_names else str(index)
 
     def one_for_each_row(self, indices: NDArray[np.intp]) -> NDArray[np.intp]:
         """Of several spellings that share a row, the first. A missing or a rare row goes by that name."""
-        is_category = indices < len(self._offsets)
+        is_category = indices < len(self._values)
         by_preference = np.append(indices[is_category][::-1], indices[~is_category])
         chosen = np.empty(self.rows.max(initial=0) + 1, np.intp)
         chosen[self.rows[by_preference]] = by_preference

@@ -137,7 +137,7 @@ class Model:
         _check_rate(negative_rate)
         vocabulary.check(family.row_count)
 
-        rows = probes.make_probe_rows(vocabulary, family.row_count, family.numbered_fields)
+        rows = probes.make_probe_rows(vocabulary, family)
         p, _ = _score_rows(family, Link(link == "probit", negative_rate), vocabulary, None, rows)
         scores = p.round(probes.DECIMALS).tolist()
         described = (dict(about or {}), demo, dict(example) if example else None)
@@ -223,7 +223,7 @@ def _load_family(name: str) -> type[Family]:
 
 def _format_of(family: Family, vocabulary: Vocabulary) -> int:
     """The oldest format that can hold the model."""
-    return vocabulary.format if family.name == "fm" else 2
+    return 2 if vocabulary.has_separator_column or not family.is_trainable else 1
 
 
 def _vocabulary_of(names: RowNames | None, row_count: int) -> Vocabulary:

@@ -10,6 +10,7 @@ from fmserve.errors import RequestError
 from fmserve.features.encoder import Ignored
 from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.values import SPARE
+from fmserve.features.workspace import BesideAds
 from fmserve.models.as_sent import values_as_sent
 from fmserve.models.model import Model
 
@@ -35,10 +36,8 @@ class RowEntries(NamedTuple):
 def read_entries(model: Model, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
     rows = JsonRows(features) if ad is None else JsonRows(features, ad.as_candidates)
     capacity = capacity_for(len(rows.features) + len(rows.candidates), model.vocabulary)
-    encoder = JsonEncoder(model.vocabulary, model.family.row_count, capacity, model.family.numbered_fields)
-    if ad is not None:
-        encoder.workspace = encoder.workspace._replace(beside_ads=True)
-        encoder.workspace.fields["in_catalog"][ad.given_fields] = True
+    beside_ads = None if ad is None else BesideAds(refused_fields=ad.given_fields)
+    encoder = JsonEncoder(model.vocabulary, model.row_count, capacity, model.family.numbered_fields, beside_ads)
     (outcome,) = encoder.encode([rows], 1)
     if isinstance(outcome, RequestError):
         raise outcome

@@ -10,15 +10,13 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.catalog.compatibility import encode_for_model, given_fields
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.models.container import Container, map_file, pack, read_facts
-from fmserve.models.family import Family, SumsAds
-from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.model import Model
 from fmserve.ranking.filter.value_index import INDEX_LAYOUT, ValueIndex, build_index
 from fmserve.ranking.search.fm.ads import FmAds
 from fmserve.ranking.search.full_scan import CandidateAds, SummedAds
 from fmserve.ranking.search.known_ads import KnownAds
 
-_KINDS: dict[str, type[KnownAds]] = {kind.__name__: kind for kind in (FmAds, SummedAds, CandidateAds)}
+_KINDS: dict[str, type[KnownAds]] = {"fm_bounds": FmAds, "sums": SummedAds, "candidates": CandidateAds}
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class AdTable:
 
     def new_known_ads(self, model: Model) -> KnownAds:
         """The model must be the one that the table was built for."""
-        return _kind_for(model.family)(model.family, model.link_function, self.arrays, self.index)
+        return _KINDS[model.family.ad_scoring](model.family, model.link_function, self.arrays, self.index)
 
 
 def map_table(file: BinaryIO) -> Container:
@@ -43,17 +41,11 @@ def map_table(file: BinaryIO) -> Container:
 
 def build_table(model: Model, catalog: Catalog) -> Container:
     """Raises InputError if the catalog does not suit the model, as when a numeric field holds a word."""
-    kind = _kind_for(model.family)
+    scoring = model.family.ad_scoring
     runs = ((run, encoder.entries) for run, encoder in encode_for_model(catalog, model))
-    arrays, order = kind.prepare(model.family, runs, len(catalog), catalog.bids)
+    arrays, order = _KINDS[scoring].prepare(model.family, runs, len(catalog), catalog.bids)
     index = build_index(order, catalog.codes, catalog.code_starts, catalog.field_of_code())
-    return pack("table", kind.__name__, {"fields": given_fields(catalog, model), **index._asdict(), **arrays})
-
-
-def _kind_for(family: Family) -> type[KnownAds]:
-    if isinstance(family, FactorizationMachine):
-        return FmAds
-    return SummedAds if isinstance(family, SumsAds) else CandidateAds
+    return pack("table", scoring, {"fields": given_fields(catalog, model), **index._asdict(), **arrays})
 
 
 def _layout(facts: str) -> Layout:

@@ -52,7 +52,7 @@ class ColumnEncoder(Encoder[Cells]):
 
 def capacity_for_cells(cells: Cells, most_rows: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any `most_rows` of these candidates, as one request."""
-    pieces = len(cells.text) // 2 if vocabulary.format > 1 else 0  # Between separators.
+    pieces = len(cells.text) // 2 if vocabulary.has_separator_column else 0  # Between separators.
     entries = len(cells.items) + pieces + most_rows * len(vocabulary.fields)
     names = cells.items[cells.items["kind"] == IGNORED]
     # Every cell may be listed as ignored, and a row number such as 1e19 grows when it is spelt out.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import ModelError, RequestError
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.models.family import Margins, MarginTerms, check_weights, sum_groups
+from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.ffm.equation import FfmWeights, find_margins
 from fmserve.models.ffm.reference import field_numbers
 from fmserve.models.fm.reference import scale
@@ -25,6 +25,11 @@ class FieldAware:
         "field_numbers": (np.int32, 1),  # One for each field of the vocabulary.
     }
     probe_tolerance: ClassVar[float] = 1e-7
+    is_trainable: ClassVar[bool] = False
+    ad_scoring: ClassVar[AdScoring] = "candidates"
+    why_no_embeddings: ClassVar[str | None] = (
+        "a field-aware model has a vector for each feature and field, and no one embedding of a feature"
+    )
 
     def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:
         self._stored = FfmWeights(w0, arrays["w"], arrays["V"], arrays["field_numbers"], normalize)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import ModelError
 from fmserve.kernels.compiling import Arrays, Layout
-from fmserve.models.family import Margins, MarginTerms, check_weights, sum_groups
+from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.fm.equation import FmWeights, find_margins
 from fmserve.models.fm.reference import scale
 
@@ -18,6 +18,9 @@ class FactorizationMachine:
     name: ClassVar[str] = "fm"
     layout: ClassVar[Layout] = {"w": (np.float32, 1), "V": (np.float32, 2)}
     probe_tolerance: ClassVar[float] = 1e-7
+    is_trainable: ClassVar[bool] = True
+    ad_scoring: ClassVar[AdScoring] = "fm_bounds"
+    why_no_embeddings: ClassVar[str | None] = None
     row_work = 0
     numbered_fields = 0
 

@@ -14,7 +14,7 @@ from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_X
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.simd import REGISTER_FLOATS
-from fmserve.models.family import AdMargins, Margins, MarginTerms, check_weights
+from fmserve.models.family import AdMargins, AdScoring, Margins, MarginTerms, check_weights
 from fmserve.models.fm.equation import FmWeights
 from fmserve.models.network import equation, reference
 from fmserve.models.network.layers import aligned_zeros, pack_layers, padded
@@ -39,6 +39,9 @@ class NetworkFamily:
         "layers": (np.float32, 1),  # Each one's W, then its b.
     }
     probe_tolerance: ClassVar[float] = 1e-5
+    is_trainable: ClassVar[bool] = False
+    ad_scoring: ClassVar[AdScoring] = "sums"
+    why_no_embeddings: ClassVar[str | None] = None
     numbered_fields = 0
 
     def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:

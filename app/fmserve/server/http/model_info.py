@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from pydantic import BaseModel
 
 from fmserve.features.vocabulary import FieldKind
+from fmserve.models.family import unnamed_feature
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
 
@@ -73,8 +74,7 @@ def example_request(model: Model) -> dict[str, Any]:
     """A body for /predict that this model scores."""
     if model.demo and model.example:
         return model.example
-    if not model.has_vocabulary and (fields := model.family.numbered_fields):
-        return {"features": [[0, 0, 1], [fields - 1, model.row_count - 1, 0.5]]}
     if not model.has_vocabulary:
-        return {"features": [[0, 1], [model.row_count - 1, 0.5]]}
+        first, last = unnamed_feature(model.family, 0), unnamed_feature(model.family, model.row_count - 1, -1)
+        return {"features": [[*first, 1], [*last, 0.5]]}
     return {"features": {name: "example" if kind == "category" else 1 for name, kind in model.fields(_EXAMPLE_FIELDS)}}
