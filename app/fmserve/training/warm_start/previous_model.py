@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, quote
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_ROW, ROW
-from fmserve.kernels.hash_table import ABSENT, GROUP_AT, LENGTH_AT, NUMBER_AT, TEXT_AT
+from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import Hyperparameters
 from fmserve.training.warm_start.training_record import TrainingRecord
@@ -53,6 +53,7 @@ class PreviousModel:
         self.separators = {
             name: separator for index, name in enumerate(self.kinds) if (separator := model.vocabulary.separator(index))
         }
+        self._values_by_field = model.vocabulary.values_by_field()
         self.factors = model.factors if model.V.any() else 0
         self.settings = Hyperparameters(*(getattr(self.record, name) for name in Hyperparameters._fields))
 
@@ -67,16 +68,12 @@ class PreviousModel:
         if self.kinds[name] == "buckets":
             is_kept = is_remembered[first_row : first_row + end_edge - first_edge + 1].any()
             return KnownBuckets(vocabulary.edges[first_edge:end_edge], first_row, missing_row, bool(is_kept))
-        table, records = vocabulary.values, vocabulary.values.offsets()
-        records = records[table.column(records, GROUP_AT) == index]
-        rows, lengths = table.column(records, NUMBER_AT), table.column(records, LENGTH_AT)
-        offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
-        data = table.records[np.repeat(records + TEXT_AT - offsets[:-1], lengths) + np.arange(offsets[-1])]
-        return KnownCategories(Texts(data, offsets), rows, is_remembered[rows], missing_row, rare_row)
+        texts, rows = self._values_by_field[index]
+        return KnownCategories(texts, rows, is_remembered[rows], missing_row, rare_row)
 
 
 def _why_untrainable(model: Model) -> str | None:
-    if model.family.name != "fm":
+    if not model.family.is_trainable:
         return f"it is a {model.family.title}, and fmserve trains only plain factorization machines"
     if model.link != "logistic" or model.normalize:
         return "it has a probit link or xLearn's normalisation, and fmserve trains with neither"
