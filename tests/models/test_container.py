@@ -1,17 +1,36 @@
-import numpy as np
+import shutil
 
-from fmserve.models import container
+import pytest
+
+from fmserve import Catalog, Model
+from fmserve.models.container import NEWEST_FORMAT
+from fmserve.registry.catalog_publishing import publish_catalog
+from fmserve.registry.publishing import publish
+from tests.support import ROOT
+
+FORMATS = ROOT / "tests/formats"
 
 
-def test_a_format_1_file_stays_sound_in_a_release_with_a_newer_format(tmp_path, monkeypatch):
-    arrays = {"w": np.arange(3.0)}
-    old = container.pack("model", {}, arrays)
-    with (tmp_path / "old").open("wb") as file:
-        old.write(file)
-    monkeypatch.setattr(container, "NEWEST_FORMAT", container.NEWEST_FORMAT + 1)
-    with (tmp_path / "old").open("rb") as file:
-        mapped = container.map_file(file, "model", lambda facts: {"w": (np.float64, 1)})
-    mapped.verify()
-    assert (mapped.format, mapped.version) == (1, old.version)
-    assert container.pack("model", {}, arrays).version == old.version
-    assert container.pack("model", {}, arrays, format=2).version != old.version
+def test_new_models_and_catalogs_are_in_the_newest_format():
+    assert Model.build(0, [1], [[1]]).container.format == NEWEST_FORMAT
+    assert Catalog.of_records([{"id": "a"}], "id").container.format == NEWEST_FORMAT
+
+
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("**/models*/versions/*.fm")), ids=lambda path: path.stem)
+def test_a_released_model_keeps_its_version_and_its_bytes_when_saved_again(path, tmp_path):
+    Model.load(path).save(tmp_path / "again.fm")
+    assert Model.load(tmp_path / "again.fm").version == path.stem
+    assert (tmp_path / "again.fm").read_bytes() == path.read_bytes()
+
+
+def test_publishing_the_files_of_format_1_again_changes_nothing(tmp_path):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.suffix in (".fm", ".json")}
+
+    shutil.copytree(FORMATS / "1", tmp_path, dirs_exist_ok=True)
+    before = contents()
+    (model,), (catalog,) = (FORMATS.glob(f"1/{section}/versions/*.fm") for section in ("models", "catalogs"))
+    assert publish(Model.load(model), tmp_path) == model.stem
+    with catalog.open("rb") as file:
+        assert publish_catalog(Catalog.map(file).checked(), tmp_path) == catalog.stem
+    assert contents() == before

@@ -87,7 +87,7 @@ def test_a_file_with_a_right_checksum_and_wrong_arrays_is_refused(make, name, ch
     container = make().container
     arrays = {**container.arrays, name: np.ascontiguousarray(change(container.arrays[name]))}
     with (tmp_path / "model.fm").open("wb") as file:
-        pack("model", read_facts(container.facts, dict), arrays, 2).write(file)
+        pack("model", read_facts(container.facts, dict), arrays).write(file)
     with pytest.raises(ModelError, match=message):
         fmserve.Model.load(tmp_path / "model.fm")
 

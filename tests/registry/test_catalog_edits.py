@@ -203,7 +203,6 @@ def test_a_catalog_of_format_2_opens_whole():
     assert (catalog.paused.at(0), catalog.bids.tolist()) == ("paused", [1.5, 2])
     ranker = ranker_of(plain.make_model(), catalog)
     assert finish(start(ranker, features={}, where={"geo": ["CA"], "os": [None]})).ads == ["targeted"]
-    assert make_catalog("ab").container.format == 1
 
 
 def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path):

@@ -1,11 +1,11 @@
 """An ad as a catalog keeps it: a flat dict, whose values are texts as a table's cells would hold them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import msgspec
 
 from fmserve.errors import InputError, RequestError, quote
+from fmserve.features.json.nested_values import flatten
 from fmserve.features.json.python_rows import to_json
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.features.text.values import number_category
@@ -24,7 +24,8 @@ def record_of(ad: object, place: str) -> AdRecord:
     for name, value in ad.items():
         try:
             plain = value if type(value) is str else _decode(to_json(value))
-            for path, cell in _cells(str(name), plain, 0):
+            for path, text, is_listed in flatten(str(name), plain, MAX_DEPTH):
+                cell = values_in(text) if is_listed else text
                 earlier = record.get(path)
                 if isinstance(earlier, list):
                     earlier += values_in(cell)
@@ -53,18 +54,3 @@ def check_separators(separators: Separators, *single: str | None) -> None:
             raise InputError(f"{quote(column)} cannot be a list: an ad has one id and one bid")
         if not separator:
             raise InputError(f"the list {quote(column)} needs a separator, such as |")
-
-
-def _cells(path: str, value: Any, depth: int) -> Iterator[tuple[str, str | list[str]]]:
-    if depth > MAX_DEPTH:
-        raise InputError(f"it is nested past the limit of {MAX_DEPTH} levels")
-    if isinstance(value, dict) and value:
-        for key, inner in value.items():
-            yield from _cells(f"{path}.{key}", inner, depth + 1)
-    elif isinstance(value, list) and value:
-        for item in value:
-            yield from ((inner, values_in(cell)) for inner, cell in _cells(path, item, depth + 1))
-    elif isinstance(value, bool):
-        yield path, str(value).lower()
-    else:
-        yield path, str(value) if isinstance(value, str | int) else ""

@@ -42,7 +42,7 @@ _decode_record = msgspec.json.Decoder(AdRecord).decode
 class _CatalogFacts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     code_count: int
     demo: bool
-    # A catalog that has any of these is in format 2.
+    # Format 1 has none of these.
     empty_columns: tuple[str, ...] = ()
     separators: dict[str, str] = {}
     has_paused: bool = False  # Whether it has the arrays of _PAUSED_LAYOUT.
@@ -245,7 +245,7 @@ def _layout(facts: _CatalogFacts) -> Layout:
 
 def _pack(facts: _CatalogFacts, arrays: Arrays) -> Container:
     typed = {name: read_only(arrays[name], kind) for name, (kind, _) in _layout(facts).items()}
-    return pack("catalog", facts, typed, 1 if facts == _CatalogFacts(facts.code_count, facts.demo) else 2)
+    return pack("catalog", facts, typed)
 
 
 def _index_ids(ids: Texts, place: AdLocator) -> HashTable:

@@ -1,6 +1,6 @@
 """From a trainer's file, and what the user says of it, to a model. Nothing that changes a score is guessed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -9,44 +9,26 @@ import numpy as np
 
 from fmserve.errors import InputError, faults_in, listed, quote
 from fmserve.features.vocabulary import NO_VOCABULARY, Vocabulary
-from fmserve.files import Progress, Stage, Stream, opened, unwatched
+from fmserve.files import Progress, Stage, opened, unwatched
 from fmserve.importers import trainer_rows, vocabulary_file
 from fmserve.importers.file_signatures import expect_format
 from fmserve.importers.id_fields import expect_same_fields, vocabulary_of_ids
 from fmserve.importers.id_rows import IdRows
+from fmserve.importers.importer import FORMATS, Importer, load_importer
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.replay import Comparison, replay
-from fmserve.importers.trainers import alphafm, deepctr, libffm, libfm, npz, torchfm, xlearn
-from fmserve.importers.weights import ImportedWeights
+from fmserve.importers.trainers import npz
+from fmserve.importers.weights import NEEDS_LINK, ImportedWeights
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
 from fmserve.models.network.builder import network_model
 from fmserve.models.network.reference import PADDING_ROW
 
-_FILE_READERS: dict[str, Callable[[Stream], ImportedWeights]] = {
-    "libfm": libfm.read,
-    "libffm": libffm.read,
-    "xlearn": xlearn.read,
-    "alphafm": alphafm.read,
-    "npz": npz.read,
-}
-_STATE_DICT_READERS = {"torchfm": torchfm.read, "deepctr": deepctr.read}
-FORMATS = (*_FILE_READERS, *_STATE_DICT_READERS, "spark")
 _NOT_FORMATS = {
     "myfm": npz.MYFM,
     "fastfm": "use `fmserve import npz`, after numpy.savez(path, w0_=fm.w0_, w_=fm.w_, V_=fm.V_)",
 }
-_ROW_PARSERS: dict[str, trainer_rows.RowParser] = {
-    "alphaFM": trainer_rows.named,
-    "Spark": trainer_rows.libsvm_from_one,
-    "fastFM": trainer_rows.libsvm_summed,
-}
-_ORDER_OPTIONS = {"torchfm": "--field-sizes", "DeepCTR": "--fields, --pool and --numeric, and how each list is pooled"}
-_NEEDS_LINK = (
-    "a libFM file does not record its link. "
-    "Give --link logistic if it was trained with `-method sgd` or `sgda`, or --link probit for `-method als`"
-)
 _NEEDS_NORMALIZE = (
     "an xLearn file does not record whether rows were normalised. "
     "Give --no-normalize if it was trained with `--no-norm`, or else --normalize"
@@ -87,37 +69,32 @@ def import_model(
             f"not {options.negative_rate:g}"
         )
     # Names come first, so that the scratch memory for indexing them is free again before the weights arrive.
-    names_rows = options.vocabulary and format_name not in ("alphafm", "deepctr")
+    importer = load_importer(format_name)
+    names_rows = importer.vocabulary_names == "rows"
     given = vocabulary_file.read(options.vocabulary, stage) if options.vocabulary and names_rows else None
     with stage("Reading the weights") as progress:
-        weights = _read(format_name, path, options, progress)
-    if options.vocabulary and format_name == "deepctr":
+        weights = _read(importer, format_name, path, options, progress)
+    if options.vocabulary and importer.vocabulary_names == "ids":
         given = vocabulary_file.read_ids(options.vocabulary, weights.id_fields, stage)
     naming = _users_naming(weights, given, options) if given else _trainers_naming(weights)
 
-    setting, comparison = _settle(weights, options, stage)
+    setting, comparison = _settle(importer, weights, options, stage)
     with stage("Building the model") as progress:
         model = _build(weights, naming, setting, options.negative_rate)
         progress(1, 1)
-    return Imported(model, comparison, list(_notes(weights, options)))
+    return Imported(model, comparison, list(_notes(importer, weights, options)))
 
 
-def _read(format_name: str, path: Path, options: ImportOptions, progress: Progress) -> ImportedWeights:
+def _read(
+    importer: Importer, format_name: str, path: Path, options: ImportOptions, progress: Progress
+) -> ImportedWeights:
     if path.is_dir():
-        if format_name != "spark":
+        if importer.read_folder is None:
             raise InputError(f"{path}: expected a file, found a folder. Only `fmserve import spark` takes a folder")
-        from fmserve.importers.trainers import spark  # needs the `train` extra
-
-        return spark.read(path, progress)
+        return importer.read_folder(path, progress)
     with opened(path, progress) as stream:
         expect_format(stream, format_name)
-        if format_name == "spark":
-            raise InputError("expected the folder that Spark's `model.save` wrote, found a file")
-        if format_name == "libfm" and not (options.link or options.check):  # known before a long read
-            raise InputError(_NEEDS_LINK)
-        if format_name in _STATE_DICT_READERS:
-            return _STATE_DICT_READERS[format_name](stream, options)
-        return _FILE_READERS[format_name](stream)
+        return importer.read_file(stream, options)
 
 
 def _trainers_naming(weights: ImportedWeights) -> _Naming:
@@ -155,32 +132,34 @@ def _field_numbers(vocabulary: Vocabulary, fields: Sequence[str], count: int) ->
     return [numbers[name] for name in known]
 
 
-def _settle(weights: ImportedWeights, options: ImportOptions, stage: Stage) -> tuple[_Setting, Comparison | None]:
+def _settle(
+    importer: Importer, weights: ImportedWeights, options: ImportOptions, stage: Stage
+) -> tuple[_Setting, Comparison | None]:
     """The setting as the file and the user give it, checked if there are rows to check."""
     if weights.link_is_fixed and options.link not in (None, weights.link):
         raise InputError(
             f"{weights.trainer} always predicts with the {weights.link} link, "
             f"so --link {options.link} would change every score. Leave it out"
         )
-    if weights.trainer == "libffm" and options.normalize not in (None, weights.normalize):
+    if weights.records_normalize and options.normalize not in (None, weights.normalize):
         trained = "with" if weights.normalize else "without"
         raise InputError(f"this file records that it was trained {trained} normalisation. Leave the option out")
     link = options.link or weights.link
     normalize = options.normalize if weights.normalize is None else weights.normalize
     if link is None or normalize is None or (weights.may_have_pairs and not options.kind):
-        missing = _NEEDS_LINK if link is None else _NEEDS_NORMALIZE if normalize is None else _NEEDS_KIND
-        matching = options.check and _matching_option(weights, options, None, stage)
+        missing = NEEDS_LINK if link is None else _NEEDS_NORMALIZE if normalize is None else _NEEDS_KIND
+        matching = options.check and _matching_option(importer, weights, options, None, stage)
         raise InputError(f"{missing}. The checked rows match with {matching}" if matching else missing)
 
     setting = _Setting(link, normalize, options.kind == "deepfm")
     if not options.check:
         return setting, None
-    comparison = _compare(weights, options, setting, stage)
+    comparison = _compare(importer, weights, options, setting, stage)
     if comparison.mismatches:
-        if matching := _matching_option(weights, options, setting, stage):
+        if matching := _matching_option(importer, weights, options, setting, stage):
             advice = f"They all match with {matching}."
         else:
-            order = f" Check the order of {_ORDER_OPTIONS[weights.trainer]}." if weights.id_fields else ""
+            order = f" Check the order of {importer.ordered_options}." if weights.id_fields else ""
             advice = (
                 f"{weights.caveat} No other setting matches.{order} "
                 "The predictions must be this very model's, for these rows, with no negative-rate correction."
@@ -193,7 +172,7 @@ def _settle(weights: ImportedWeights, options: ImportOptions, stage: Stage) -> t
 
 
 def _matching_option(
-    weights: ImportedWeights, options: ImportOptions, tried: _Setting | None, stage: Stage
+    importer: Importer, weights: ImportedWeights, options: ImportOptions, tried: _Setting | None, stage: Stage
 ) -> str | None:
     plain, choices = _Setting("logistic", False, False), {}
     if weights.normalize is None:
@@ -205,16 +184,18 @@ def _matching_option(
     matching = [
         option
         for option, setting in choices.items()
-        if setting != tried and not _compare(weights, options, setting, stage).mismatches
+        if setting != tried and not _compare(importer, weights, options, setting, stage).mismatches
     ]
     return matching[0] if len(matching) == 1 else None
 
 
-def _compare(weights: ImportedWeights, options: ImportOptions, setting: _Setting, stage: Stage) -> Comparison:
+def _compare(
+    importer: Importer, weights: ImportedWeights, options: ImportOptions, setting: _Setting, stage: Stage
+) -> Comparison:
     assert options.check
-    parse = trainer_rows.libffm if weights.is_field_aware else _ROW_PARSERS.get(weights.trainer, trainer_rows.libsvm)
+    parse = trainer_rows.libffm if weights.is_field_aware else weights.parse_row
     if weights.id_fields:
-        parse = IdRows(weights.id_fields, needs_names=weights.trainer == "DeepCTR").parse
+        parse = IdRows(weights.id_fields, needs_names=importer.rows_need_header).parse
     with stage("Replaying the rows") as progress:
         # The model as its trainer knew it: without the user's names, and without the correction.
         return replay(_build(weights, _trainers_naming(weights), setting, 1.0), *options.check, parse, progress)
@@ -237,22 +218,22 @@ def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negativ
     )
 
 
-def _notes(weights: ImportedWeights, options: ImportOptions) -> Iterator[str]:
+def _notes(importer: Importer, weights: ImportedWeights, options: ImportOptions) -> Iterator[str]:
     takes_fields = weights.id_fields or (weights.is_field_aware and options.vocabulary)
     for option, is_idle in {
         "--normalize": options.normalize and weights.normalize is False,
-        "--field-sizes": options.field_sizes and weights.trainer != "torchfm",
+        "--field-sizes": options.field_sizes and "--field-sizes" not in importer.own_options,
         "--kind": options.kind and not weights.id_fields,
         "--fields": options.fields and not takes_fields,
-        "--pool": options.pools and weights.trainer != "DeepCTR",
-        "--numeric": options.numeric and weights.trainer != "DeepCTR",
+        "--pool": options.pools and "--pool" not in importer.own_options,
+        "--numeric": options.numeric and "--numeric" not in importer.own_options,
     }.items():
         if is_idle:
             yield f"{option} has no effect on this {weights.trainer} model."
     if options.vocabulary and weights.vocabulary:
         yield f"--vocabulary has no effect: {weights.trainer}'s file names its features."
-    if weights.trainer == "Spark" and not options.vocabulary:
-        yield "Rows count from 0: index i of a Spark libsvm file is row i − 1 in a request."
+    if importer.note_without_vocabulary and not options.vocabulary:
+        yield importer.note_without_vocabulary
     if weights.caveat and not options.check:
         yield f"{weights.caveat} --check can tell."
     elif weights.caveat and weights.network:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.importers.id_fields import IdField
+from fmserve.importers.trainer_rows import RowParser, libsvm
 from fmserve.models.link import LinkName
 from fmserve.models.network.reference import Network
 
@@ -16,6 +17,10 @@ from fmserve.models.network.reference import Network
 MAX_FACTORS = 4096
 NOT_A_WEIGHT = "not a finite number that float32 can hold"
 ONLY_CLASSIFIERS = "is a regression model, whose output is no probability"
+NEEDS_LINK = (
+    "a libFM file does not record its link. "
+    "Give --link logistic if it was trained with `-method sgd` or `sgda`, or --link probit for `-method als`"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class ImportedWeights:
     link: LinkName | None = "logistic"  # None: the user must say
     link_is_fixed: bool = True
     normalize: bool | None = False  # None: the user must say
+    records_normalize: bool = False  # True: the user may not say otherwise
+    parse_row: RowParser = libsvm  # for the trainer's own rows, unless they are field-aware or made of ids
     id_fields: Sequence[IdField] = ()
     network: Network | None = None
     may_have_pairs: bool = False  # True: the user must say whether the network does

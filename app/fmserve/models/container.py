@@ -21,7 +21,7 @@ from fmserve.kernels.compiling import Arrays, Layout
 
 Facts = TypeVar("Facts")
 
-NEWEST_FORMAT = 2  # Files of every format up to this one are read.
+NEWEST_FORMAT = 2  # New files are written in it. Older ones are read, and keep their format and so their version.
 VERSION_DIGITS = 12
 _MAX_HEADER_BYTES = 16 << 20
 _ALIGNMENT = 64  # A lookup's bucket is then one cache line, and so is a row of V with 16 factors.
@@ -97,10 +97,9 @@ def read_facts(facts: str, facts_type: type[Facts]) -> Facts:
         raise ModelError(f"its description is not valid: {error}") from None
 
 
-def pack(kind: str, facts: object, arrays: Arrays, format: int = 1) -> Container:
-    """`format` is the oldest that can hold this content, so that older releases read all that they can."""
+def pack(kind: str, facts: object, arrays: Arrays) -> Container:
     text = msgspec.json.encode(facts, order="deterministic").decode()
-    return Container(kind, format, text, arrays, _checksum(kind, format, text, arrays))
+    return Container(kind, NEWEST_FORMAT, text, arrays, _checksum(kind, NEWEST_FORMAT, text, arrays))
 
 
 def map_file(file: BinaryIO, kind: str, layout_for: Callable[[str], Layout]) -> Container:

@@ -9,10 +9,10 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
-from fmserve.models.as_sent import values_as_sent
 from fmserve.models.link import reference_probability
 from fmserve.models.model import Model
 from fmserve.models.row_entries import KnownAd, RowEntries, read_entries
+from fmserve.models.sent_values import values_as_sent
 
 MAX_EXPLAINED_FIELDS = 200  # The pairs grow with its square.
 _LONGEST_SUMMARY = 60

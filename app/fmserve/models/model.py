@@ -142,7 +142,7 @@ class Model:
         scores = p.round(probes.DECIMALS).tolist()
         described = (dict(about or {}), demo, dict(example) if example else None)
         facts = _ModelFacts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
-        return cls(pack("model", facts, {**arrays, **vocabulary.arrays()}, _format_of(family, vocabulary)))
+        return cls(pack("model", facts, {**arrays, **vocabulary.arrays()}))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -219,11 +219,6 @@ def _load_family(name: str) -> type[Family]:
         raise ModelError(f"its family is {name!r}, and this release serves {', '.join(FAMILIES)}. Upgrade fmserve")
     family: type[Family] = pkgutil.resolve_name(FAMILIES[name])
     return family
-
-
-def _format_of(family: Family, vocabulary: Vocabulary) -> int:
-    """The oldest format that can hold the model."""
-    return 2 if vocabulary.has_separator_column or not family.is_trainable else 1
 
 
 def _vocabulary_of(names: RowNames | None, row_count: int) -> Vocabulary:

@@ -11,8 +11,8 @@ from fmserve.features.encoder import Ignored
 from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.values import SPARE
 from fmserve.features.workspace import BesideAds
-from fmserve.models.as_sent import values_as_sent
 from fmserve.models.model import Model
+from fmserve.models.sent_values import values_as_sent
 
 
 class KnownAd(NamedTuple):

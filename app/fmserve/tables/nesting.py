@@ -1,6 +1,5 @@
-"""Nested values as flat columns, by the rules of a request.
+"""Nested values as flat columns, by the rules in `features/json/nested_values.py`.
 
-`{"device": {"os": "ios"}}` gives the column `device.os`, and the objects in a list give their paths several values.
 Values are taken apart a column at a time. They may be in a Python list or in an Arrow array.
 """
 

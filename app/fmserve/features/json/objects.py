@@ -1,6 +1,6 @@
 """From a row's JSON object, flat or nested, to the values that it gives the model's fields.
 
-A value belongs to the field that the keys above it name, joined with dots. A list adds nothing to that path.
+The rules for nested values are in `nested_values.py`.
 """
 
 from typing import Any

@@ -7,14 +7,15 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from datetime import UTC, datetime, time
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fmserve.features.text.text_sets import joined
+from fmserve.features.text.text_sets import index_in, joined
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical, number_category
-from fmserve.kernels.hash_table import ABSENT, Keys, number_distinct
+from fmserve.kernels.hash_table import ABSENT
 
 NULL_MARKERS = ("\\N", "NULL", "null", "NaN", "nan", "None")
 # As a category, NA is also Namibia.
@@ -175,9 +176,6 @@ def _is_one_of(texts: Texts, words: tuple[str, ...]) -> NDArray[np.bool_]:
 
 def _without(numbers: dict[str, int], taken: Texts) -> dict[str, int]:
     """The items whose keys are not among `taken`."""
-    if not numbers:
-        return numbers
-    both = joined(taken, Texts.of(numbers))
-    _, firsts = number_distinct(Keys(both.data, both.offsets[:-1], both.offsets[1:], np.zeros(both.count, np.int32)))
-    items = list(numbers.items())
-    return dict(items[first - taken.count] for first in firsts[firsts >= taken.count])
+    is_free = np.ones(len(numbers) + 1, bool)
+    is_free[index_in(taken, Texts.of(numbers))] = False
+    return dict(compress(numbers.items(), is_free))

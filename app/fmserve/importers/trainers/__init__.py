@@ -1,1 +1,1 @@
-"""One module for each trainer whose models can be imported."""
+"""One module for each trainer whose models can be imported. Each ends with its `IMPORTER`."""

@@ -12,7 +12,10 @@ from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import from_names
 from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader, batches, unfit_weight
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
 from fmserve.importers.text import filled_lines
+from fmserve.importers.trainer_rows import named
 from fmserve.importers.weights import MAX_FACTORS, ImportedWeights, first_unfit
 
 
@@ -31,10 +34,10 @@ class _Features:
     def weights(self, w0: float, k: int, describe: Callable[[int], str]) -> ImportedWeights:
         places = self.places.vector()
         vocabulary = from_names(self.names.texts(), np.arange(len(places)), lambda index: describe(places[index]))
-        return ImportedWeights("alphaFM", w0, self.w.vector(), self.V.matrix(k), vocabulary)
+        return ImportedWeights("alphaFM", w0, self.w.vector(), self.V.matrix(k), vocabulary, parse_row=named)
 
 
-def read(stream: Stream) -> ImportedWeights:
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     return _read_binary(BinaryReader(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
 
 
@@ -100,3 +103,6 @@ def _name(file: BinaryReader) -> str:
         return file.read(length, "a feature's name").decode()
     except UnicodeDecodeError:
         raise InputError(f"byte {start}: this feature's name is not UTF-8, so no request could hold it") from None
+
+
+IMPORTER = Importer(read, vocabulary_names="nothing")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, listed, quote
 from fmserve.files import Stream
 from fmserve.importers.id_fields import IdField, first_rows
+from fmserve.importers.importer import Importer
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.state_dict import StateDict
 from fmserve.importers.weights import ImportedWeights
@@ -141,3 +142,12 @@ def _expect_numbers(names: Sequence[str], in_linear_part: int, in_net: int) -> N
             f"the model takes {count} dense number(s), and --numeric names {len(names)}. Name each DenseFeat, in the "
             "order of dnn_feature_columns, with a name for each number of one whose dimension is above 1"
         )
+
+
+IMPORTER = Importer(
+    read,
+    vocabulary_names="ids",
+    own_options=("--pool", "--numeric"),
+    ordered_options="--fields, --pool and --numeric, and how each list is pooled",
+    rows_need_header=True,
+)

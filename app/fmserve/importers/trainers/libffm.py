@@ -6,13 +6,15 @@ from fmserve.errors import InputError
 from fmserve.features.text.growable_arrays import Growing
 from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader, batches
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
 from fmserve.importers.weights import MAX_FACTORS, ImportedWeights
 
 _SSE_WIDTH = 4
 _MAX_FIELDS = 1 << 11
 
 
-def read(stream: Stream) -> ImportedWeights:
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     file = BinaryReader(stream)
     n, m, k, normalize = file.unpack("<3iB", "the header")
     if not (n > 0 and 0 < m <= _MAX_FIELDS and 0 < k <= MAX_FACTORS and normalize <= 1):
@@ -36,4 +38,9 @@ def read(stream: Stream) -> ImportedWeights:
         V.add(weights)
     file.expect_end()
     vectors = V.vector().reshape(n, m, -1)[:, :, :k]
-    return ImportedWeights("libffm", 0.0, np.zeros(n, np.float32), vectors, normalize=bool(normalize))
+    return ImportedWeights(
+        "libffm", 0.0, np.zeros(n, np.float32), vectors, normalize=bool(normalize), records_normalize=True
+    )
+
+
+IMPORTER = Importer(read)

@@ -7,8 +7,10 @@ import numpy as np
 from fmserve.errors import InputError, quote
 from fmserve.features.text.growable_arrays import Growing
 from fmserve.files import Stream
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
 from fmserve.importers.text import Lines, model_lines
-from fmserve.importers.weights import ImportedWeights
+from fmserve.importers.weights import NEEDS_LINK, ImportedWeights
 
 _MARKERS = _BIAS, _LINEAR, _PAIRS = "#global bias W0", "#unary interactions Wj", "#pairwise interactions Vj,f"
 
@@ -44,7 +46,9 @@ class _MarkedLines:
             )
 
 
-def read(stream: Stream) -> ImportedWeights:
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
+    if not (options.link or options.check):  # Said before a long read.
+        raise InputError(NEEDS_LINK)
     sections: dict[str, _MarkedLines] = {}
     for marker, lines in _split_at_markers(stream):
         if marker not in sections:
@@ -93,3 +97,6 @@ def _under(marker: str, lines: Lines) -> Iterator[tuple[str, Lines]]:
     for number, text in enumerate(lines.texts, lines.start):
         if text.strip():
             raise InputError(f"line {number}: expected a libFM marker such as {_BIAS!r}, found {quote(text)}")
+
+
+IMPORTER = Importer(read)

@@ -17,6 +17,9 @@ from fmserve.errors import InputError, quote
 from fmserve.files import Stream
 from fmserve.importers.binary import batches
 from fmserve.importers.file_signatures import PYTORCH_PICKLE
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
+from fmserve.importers.trainer_rows import libsvm_summed
 from fmserve.importers.weights import NOT_A_WEIGHT, ImportedWeights, first_unfit
 
 MYFM = (
@@ -47,7 +50,7 @@ class _Array(NamedTuple):
     data_offset: int
 
 
-def read(stream: Stream) -> ImportedWeights:
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     if not stream.seekable():
         raise InputError("an npz keeps its directory at its end, so it cannot come through a pipe")
     try:
@@ -74,7 +77,9 @@ def read(stream: Stream) -> ImportedWeights:
 
     w0, w, V = values
     if keys == _FASTFM:  # predict_proba is probit under every solver
-        return ImportedWeights("fastFM", w0.item(), w.reshape(-1), V, link="probit", link_is_fixed=False)
+        return ImportedWeights(
+            "fastFM", w0.item(), w.reshape(-1), V, link="probit", link_is_fixed=False, parse_row=libsvm_summed
+        )
     return ImportedWeights("npz", w0.item(), w.reshape(-1), V, link_is_fixed=False)
 
 
@@ -133,3 +138,6 @@ def _values(archive: zipfile.ZipFile, key: str, array: _Array, transposed: bool)
             in_file_order[done : done + step] = numbers
             done += step
     return values
+
+
+IMPORTER = Importer(read)

@@ -1,7 +1,7 @@
 """The folder that Spark MLlib's FMClassificationModel saves: a line of JSON, and one row of Parquet."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -10,7 +10,10 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
-from fmserve.files import BLOCK_BYTES, Progress, opened
+from fmserve.files import BLOCK_BYTES, Progress, Stream, opened
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
+from fmserve.importers.trainer_rows import libsvm_from_one
 from fmserve.importers.weights import NOT_A_WEIGHT, ONLY_CLASSIFIERS, ImportedWeights, first_unfit
 
 _CLASSIFIER = "org.apache.spark.ml.classification.FMClassificationModel"
@@ -19,6 +22,10 @@ _DENSE = 1
 
 class _Metadata(msgspec.Struct):
     model_class: str = msgspec.field(name="class")
+
+
+def _refuse_file(stream: Stream, options: ImportOptions) -> ImportedWeights:
+    raise InputError("expected the folder that Spark's `model.save` wrote, found a file")
 
 
 def read(folder: Path, progress: Progress) -> ImportedWeights:
@@ -76,7 +83,8 @@ def _weights(table: Any, row: int) -> ImportedWeights:
         w[indices] = values
 
     w0 = _floats(table["intercept"][row : row + 1], "intercept").item()
-    return ImportedWeights("Spark", w0, w, V.reshape((n, k), order="C" if factors["isTransposed"].as_py() else "F"))
+    order: Literal["C", "F"] = "C" if factors["isTransposed"].as_py() else "F"
+    return ImportedWeights("Spark", w0, w, V.reshape((n, k), order=order), parse_row=libsvm_from_one)
 
 
 def _floats(array: Any, column: str) -> NDArray[np.float32]:
@@ -84,3 +92,10 @@ def _floats(array: Any, column: str) -> NDArray[np.float32]:
     if (unfit := first_unfit(numbers)) is not None:
         raise InputError(f"value {unfit:,} of {column} is {numbers[unfit]}, which is {NOT_A_WEIGHT}")
     return numbers.astype(np.float32)
+
+
+IMPORTER = Importer(
+    _refuse_file,
+    read,
+    note_without_vocabulary="Rows count from 0: index i of a Spark libsvm file is row i − 1 in a request.",
+)

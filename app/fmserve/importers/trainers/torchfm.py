@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, quote
 from fmserve.files import Stream
 from fmserve.importers.id_fields import IdField, first_rows
+from fmserve.importers.importer import Importer
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.state_dict import StateDict, as_layer
 from fmserve.importers.weights import ImportedWeights
@@ -105,3 +106,6 @@ def _fields(options: ImportOptions, row_count: int) -> list[IdField]:
 def _expect_field_count(fields: Sequence[IdField], count: float) -> None:
     if len(fields) != count:
         raise InputError(f"--field-sizes gives {len(fields)} fields, but the model's shapes are those of {count:g}")
+
+
+IMPORTER = Importer(read, own_options=("--field-sizes",), ordered_options="--field-sizes")

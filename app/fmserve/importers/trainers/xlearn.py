@@ -9,6 +9,8 @@ from fmserve.errors import InputError, quote
 from fmserve.features.text.growable_arrays import Growing
 from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader
+from fmserve.importers.importer import Importer
+from fmserve.importers.options import ImportOptions
 from fmserve.importers.text import Lines, filled_lines
 from fmserve.importers.weights import MAX_FACTORS, ONLY_CLASSIFIERS, ImportedWeights
 
@@ -23,7 +25,7 @@ _FACTORS_LOST = (
 )
 
 
-def read(stream: Stream) -> ImportedWeights:
+def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     return _read_binary(BinaryReader(stream)) if b"\0" in stream.peek(8)[:8] else _read_text(stream)
 
 
@@ -111,3 +113,6 @@ def _numbers(lines: Lines, expected: list[str], width: int) -> NDArray[np.float6
         at = next(index for index, label in enumerate(labels) if label != expected[index])
         raise InputError(f"line {lines.start + at}: expected xLearn's {expected[at]!r}, found {quote(labels[at])}")
     return rest.numbers(width)
+
+
+IMPORTER = Importer(read)

@@ -1,0 +1,29 @@
+"""Importer: how a module in `trainers/` describes itself, so that `convert` treats all trainers alike."""
+
+import pkgutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fmserve.files import Progress, Stream
+from fmserve.importers.options import ImportOptions
+from fmserve.importers.weights import ImportedWeights
+
+FORMATS = ("libfm", "libffm", "xlearn", "alphafm", "npz", "torchfm", "deepctr", "spark")  # Each names its module.
+
+
+class Importer(NamedTuple):
+    read_file: Callable[[Stream, ImportOptions], ImportedWeights]
+    read_folder: Callable[[Path, Progress], ImportedWeights] | None = None
+    # What --vocabulary gives a name to: rows of V, each field's ids, or nothing, if the file has its own names.
+    vocabulary_names: Literal["rows", "ids", "nothing"] = "rows"
+    own_options: tuple[str, ...] = ()  # Which of --field-sizes, --pool and --numeric it takes.
+    ordered_options: str = ""  # The options whose order matters, in words, for when the checked rows do not match.
+    rows_need_header: bool = False  # Whether the rows of --check must name their columns.
+    note_without_vocabulary: str = ""
+
+
+def load_importer(format_name: str) -> Importer:
+    """A module is imported only when it is needed, as Spark's needs the `train` extra."""
+    importer: Importer = pkgutil.resolve_name(f"fmserve.importers.trainers.{format_name}:IMPORTER")
+    return importer
