@@ -32,7 +32,7 @@ from fmserve.kernels.intrinsics import byte_at
 
 MAX_ROWS = (1 << 31) - 1
 EQUALS = ord("=")
-# The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is a record's offset / 4.
+# The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is an address in `names`.
 # SEPARATOR holds its bytes with the first one lowest, or 0. See `has_separator_column`.
 KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME, SEPARATOR = range(8)
 MAX_SEPARATOR_BYTES = 4
@@ -122,7 +122,7 @@ class Vocabulary(NamedTuple):
         return [values.text(index) for index in np.flatnonzero(values.groups == field).tolist()]
 
     def field_name(self, field: int) -> str:
-        return self.names.text(4 * int(self.fields[field, NAME]))
+        return self.names.text(int(self.fields[field, NAME]))
 
     def field(self, index: int) -> Field:
         return Field(self.field_name(index), _KIND_NAMES[self.fields[index, KIND]])
@@ -174,7 +174,7 @@ class Vocabulary(NamedTuple):
         kind, row, missing_row, rare_row, first_edge, end_edge, name = self.fields.T[:SEPARATOR].astype(np.int64)
         if not (
             np.isin(kind, [CATEGORY, NUMBER, BUCKETS]).all()
-            and np.isin(4 * name, self.names.offsets()).all()
+            and np.isin(name, self.names.stored_keys().addresses).all()
             and ((first_edge >= 0) & (first_edge <= end_edge) & (end_edge <= len(self.edges))).all()
             and (row[kind != CATEGORY] >= 0).all()
             and (np.minimum(missing_row, rare_row) >= ABSENT).all()
@@ -319,7 +319,7 @@ def _name_fields(
     except RepeatedKeyError as repeat:
         name = text[starts[repeat.later] : ends[repeat.later]].tobytes().decode()
         raise InputError(f"the field {name!r} is given twice") from None
-    table[:, NAME] = names.offsets() // 4
+    table[:, NAME] = names.stored_keys().addresses
     return names
 
 

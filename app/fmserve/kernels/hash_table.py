@@ -34,7 +34,7 @@ from fmserve.kernels.compiling import (
 from fmserve.kernels.intrinsics import int32_at, prefetch, word_at
 
 ABSENT = -1
-NUMBER_AT, GROUP_AT, LENGTH_AT, TEXT_AT = 0, 4, 8, 12
+_NUMBER_AT, _GROUP_AT, _LENGTH_AT, _TEXT_AT = 0, 4, 8, 12
 SHORT = 8
 _PADDING = 8
 _SLOT_BYTES, _BUCKET_BYTES = 16, 64
@@ -55,22 +55,15 @@ class HashTable(NamedTuple):
         encoded = text.encode()
         return _find_one(self, np.frombuffer(encoded + bytes(_PADDING), np.uint8), len(encoded), group)
 
-    def offsets(self) -> NDArray[np.int64]:
-        """Where each record starts."""
-        offsets = np.empty(len(self.records) // TEXT_AT, np.int64)
-        return offsets[: _list_records(self.records, offsets)]
-
     def stored_keys(self) -> "StoredKeys":
         """Every key, in the order added."""
-        return StoredKeys(self, self.offsets())
+        offsets = np.empty(len(self.records) // _TEXT_AT, np.int64)
+        return StoredKeys(self, offsets[: _list_records(self.records, offsets)] // 4)
 
-    def column(self, offsets: NDArray[np.int64], part: int) -> NDArray[np.int32]:
-        """NUMBER_AT, GROUP_AT or LENGTH_AT of the records at `offsets`."""
-        return self.records.view(np.int32)[(offsets + part) // 4]
-
-    def text(self, offset: int) -> str:
-        length = int.from_bytes(self.records[offset + LENGTH_AT : offset + TEXT_AT].tobytes(), "little")
-        return self.records[offset + TEXT_AT : offset + TEXT_AT + length].tobytes().decode(errors="replace")
+    def text(self, address: int) -> str:
+        """The text of the key that has this one of `StoredKeys.addresses`."""
+        start, length = 4 * address + _TEXT_AT, int(self.records.view(np.int32)[address + _LENGTH_AT // 4])
+        return self.records[start : start + length].tobytes().decode(errors="replace")
 
     def is_sound(self, numbers: int, groups: int) -> bool:
         """Whether every search ends inside the arrays, with a number and a group below the given counts."""
@@ -90,25 +83,28 @@ class Keys(NamedTuple):
 class StoredKeys:
     """Some of a table's keys, with each one's group and number. A text is decoded only when it is asked for."""
 
-    def __init__(self, table: HashTable, offsets: NDArray[np.int64]) -> None:
-        self._table, self._offsets = table, offsets
-        self.groups, self.numbers = table.column(offsets, GROUP_AT), table.column(offsets, NUMBER_AT)
+    def __init__(self, table: HashTable, addresses: NDArray[np.int64]) -> None:
+        self._table, self.addresses = table, addresses  # An address is a record's offset / 4, which a file may keep.
+        self.groups, self.numbers = self._read(_GROUP_AT), self._read(_NUMBER_AT)
 
     def __len__(self) -> int:
-        return len(self._offsets)
+        return len(self.addresses)
 
     def text(self, index: int) -> str:
-        return self._table.text(int(self._offsets[index]))
+        return self._table.text(int(self.addresses[index]))
 
     def as_keys(self) -> Keys:
         """Their texts are not copied."""
-        starts = self._offsets + TEXT_AT
-        return Keys(self._table.records, starts, starts + self._table.column(self._offsets, LENGTH_AT), self.groups)
+        starts = 4 * self.addresses + _TEXT_AT
+        return Keys(self._table.records, starts, starts + self._read(_LENGTH_AT), self.groups)
 
     def by_group(self, group_count: int) -> list["StoredKeys"]:
         ends = np.bincount(self.groups, minlength=group_count).cumsum()
-        runs = np.split(self._offsets[np.argsort(self.groups, kind="stable")], ends)[:-1]
-        return [StoredKeys(self._table, offsets) for offsets in runs]
+        runs = np.split(self.addresses[np.argsort(self.groups, kind="stable")], ends)[:-1]
+        return [StoredKeys(self._table, addresses) for addresses in runs]
+
+    def _read(self, part_at: int) -> NDArray[np.int32]:
+        return self._table.records.view(np.int32)[self.addresses + part_at // 4]
 
 
 class RepeatedKeyError(Exception):
@@ -140,7 +136,7 @@ def number_distinct(keys: Keys) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
 def _build(keys: Keys, numbers: NDArray[np.int32] | None) -> tuple[HashTable, NDArray[np.int32]]:
     """Also gives the number that each key already had, or ABSENT."""
     count = len(keys.starts)
-    size = int(((keys.ends - keys.starts + TEXT_AT + 3) & ~3).sum()) + _PADDING
+    size = int(((keys.ends - keys.starts + _TEXT_AT + 3) & ~3).sum()) + _PADDING
     if size > _MAX_RECORD_BYTES:
         raise ModelError(f"the names take {size:,} bytes, and the limit is {_MAX_RECORD_BYTES:,}")
     slots = np.zeros((count // 2 + 16) * _BUCKET_BYTES // 8, np.uint64)  # At most half of them fill.
@@ -205,13 +201,15 @@ def _search(slots: Words, records: Bytes, text: Bytes, start: int, length: int, 
             if length <= SHORT:
                 return _high_half(second), at
             if _holds(records, 4 * _high_half(second), text, start, length):
-                return int32_at(records, 4 * _high_half(second) + NUMBER_AT), at
+                return int32_at(records, 4 * _high_half(second) + _NUMBER_AT), at
         at = at + _SLOT_BYTES if at + _SLOT_BYTES < 8 * len(slots) else 0
 
 
 @inline
 def _holds(records: Bytes, record: int, text: Bytes, start: int, length: int) -> bool:
-    return int32_at(records, record + LENGTH_AT) == length and same_text(records, record + TEXT_AT, text, start, length)
+    return int32_at(records, record + _LENGTH_AT) == length and same_text(
+        records, record + _TEXT_AT, text, start, length
+    )
 
 
 @inline
@@ -244,7 +242,7 @@ def prefetch_record(table: HashTable, bucket: int, word: np.uint64, length: int,
     """Only a long text needs it."""
     record = 4 * _high_half(_match(table.slots, bucket, word, length, group))
     prefetch(table.records, record)
-    prefetch(table.records, record + TEXT_AT + length)
+    prefetch(table.records, record + _TEXT_AT + length)
 
 
 @inline
@@ -254,7 +252,7 @@ def find_in(table: HashTable, bucket: int, word: np.uint64, text: Bytes, start: 
     if match and length <= SHORT:
         return _high_half(match)
     if match and _holds(table.records, 4 * _high_half(match), text, start, length):
-        return int32_at(table.records, 4 * _high_half(match) + NUMBER_AT)
+        return int32_at(table.records, 4 * _high_half(match) + _NUMBER_AT)
     return find(table, text, start, length, group)
 
 
@@ -265,7 +263,7 @@ def _find_one(table: HashTable, text: Bytes, length: int, group: int) -> int:
 
 @inline
 def _record_after(records: Bytes, record: int) -> int:
-    return record + ((TEXT_AT + int32_at(records, record + LENGTH_AT) + 3) & ~3)
+    return record + ((_TEXT_AT + int32_at(records, record + _LENGTH_AT) + 3) & ~3)
 
 
 @kernel
@@ -283,16 +281,16 @@ def _insert_all(
     for key in range(len(starts)):
         length, group = ends[key] - starts[key], np.int64(groups[key])
         for byte in range(length):
-            records[used + TEXT_AT + byte] = text[starts[key] + byte]
-        found[key], at = _search(slots, records, records, used + TEXT_AT, length, group)  # type: ignore[arg-type]
+            records[used + _TEXT_AT + byte] = text[starts[key] + byte]
+        found[key], at = _search(slots, records, records, used + _TEXT_AT, length, group)  # type: ignore[arg-type]
         if found[key] == ABSENT:
-            slots[at // 8] = word_of(records, used + TEXT_AT, length)
+            slots[at // 8] = word_of(records, used + _TEXT_AT, length)
             high_half = np.uint64(numbers[key] if length <= SHORT else used // 4)
             slots[at // 8 + 1] = high_half << _HALF | _label(length, group)  # type: ignore[arg-type]
             for byte in range(4):
-                records[used + NUMBER_AT + byte] = numbers[key] >> 8 * byte
-                records[used + GROUP_AT + byte] = group >> 8 * byte
-                records[used + LENGTH_AT + byte] = length >> 8 * byte
+                records[used + _NUMBER_AT + byte] = numbers[key] >> 8 * byte
+                records[used + _GROUP_AT + byte] = group >> 8 * byte
+                records[used + _LENGTH_AT + byte] = length >> 8 * byte
             used = _record_after(records, used)
     return used
 
@@ -308,12 +306,12 @@ def _list_records(records: Bytes, offsets: WritableLongs) -> int:
 
 @inline
 def _is_record(records: Bytes, record: int, numbers: int, groups: int) -> bool:
-    room = len(records) - _PADDING - TEXT_AT - record
+    room = len(records) - _PADDING - _TEXT_AT - record
     return (
         room >= 0
-        and 0 <= int32_at(records, record + LENGTH_AT) <= room
-        and 0 <= int32_at(records, record + NUMBER_AT) < numbers
-        and 0 <= int32_at(records, record + GROUP_AT) < groups
+        and 0 <= int32_at(records, record + _LENGTH_AT) <= room
+        and 0 <= int32_at(records, record + _NUMBER_AT) < numbers
+        and 0 <= int32_at(records, record + _GROUP_AT) < groups
     )
 
 

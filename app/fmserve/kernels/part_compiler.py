@@ -2,6 +2,9 @@
 
 Numba optimises every function with a copy of all that it calls, and turns that into machine code, at each level of
 calls. A part only ever runs as the copy inside a kernel.
+
+This overrides private methods of Numba, because it cuts a cold compile of all kernels from 78 to 49 seconds of
+processor time (importing every module with an empty cache).
 """
 
 from typing import Any

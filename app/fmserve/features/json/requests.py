@@ -1,8 +1,8 @@
 """From requests' JSON to their entries, without a Python object for any value."""
 
-from fmserve.features.json.alike import read_alike
 from fmserve.features.json.columns import read_columns
 from fmserve.features.json.rows import read_row
+from fmserve.features.json.similar_candidates import read_alike
 from fmserve.features.json.tokens import CLOSE_LIST, MALFORMED, OPEN_LIST, OPEN_OBJECT, next_item, skip_space
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up_from

@@ -20,14 +20,14 @@ _CODES_AHEAD = 16
 _WORK_A_SLICE, _WORK_A_CODE, _WORK_A_POSITION = 70_000, 40, 2
 
 
-class Qualifying(NamedTuple):
+class QualifyingAds(NamedTuple):
     bitmap: Words  # The ads that meet all but the deferred clauses.
     deferred: IntMatrix  # A row for each, of FIELD, TAKES_NO_VALUE and IS_NEGATED. No two have the same field.
     listed: Words  # A bit for each code: whether a deferred clause lists it.
 
 
 @inline
-def qualifying_word(index: ValueIndex, qualifying: Qualifying, word: int) -> tuple[np.uint64, int]:
+def qualifying_word(index: ValueIndex, qualifying: QualifyingAds, word: int) -> tuple[np.uint64, int]:
     """One word of the bitmap, with the deferred clauses applied, and the work that this took."""
     ads, work = qualifying.bitmap[word], 0
     for number in range(len(qualifying.deferred)):
@@ -44,7 +44,7 @@ def qualifying_word(index: ValueIndex, qualifying: Qualifying, word: int) -> tup
 
 
 @kernel
-def apply_deferred(index: ValueIndex, qualifying: Qualifying, word: int, bitmap: WritableWords) -> int:
+def apply_deferred(index: ValueIndex, qualifying: QualifyingAds, word: int, bitmap: WritableWords) -> int:
     """Write the ads that qualify, from a word on, for a short while. Returns the word to go on from."""
     work = 0
     while word < len(bitmap) and work < _WORK_A_SLICE:

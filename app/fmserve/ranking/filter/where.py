@@ -21,7 +21,14 @@ from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.text.spellings import NULL_MARKERS
 from fmserve.kernels.compiling import read_only
 from fmserve.kernels.hash_table import HashTable
-from fmserve.ranking.filter.bitmaps import Qualifying, count_positions, mark_ads, mark_codes, mark_values, other_codes
+from fmserve.ranking.filter.bitmaps import (
+    QualifyingAds,
+    count_positions,
+    mark_ads,
+    mark_codes,
+    mark_values,
+    other_codes,
+)
 from fmserve.ranking.filter.value_index import WORD_BITS, Bitmap, ValueIndex
 
 MAX_CLAUSES = 60
@@ -40,7 +47,7 @@ class _Clause(NamedTuple):
 
 
 class _Condition(NamedTuple):
-    """A clause in the catalog's numbers. It starts as a row of `Qualifying.deferred` does."""
+    """A clause in the catalog's numbers. It starts as a row of `QualifyingAds.deferred` does."""
 
     field: int
     takes_no_value: bool
@@ -59,7 +66,7 @@ class AdFilter:
         self._markers: dict[int, NDArray[np.int32]] = {}
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
 
-    def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, Qualifying]:
+    def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, QualifyingAds]:
         has_exclude, has_where = (bool(piece) and piece != _NULL for piece in (exclude, where))
         if not (has_exclude or has_where):
             return self._everything
@@ -183,9 +190,9 @@ def list_error(count: int, key: str) -> RequestError:
     return RequestError("expected an ad's id: a string or a number", [key, BAD_ID - count])
 
 
-def _as_qualifying(bitmap: Bitmap, deferred: Iterable[_Condition], listed_codes: Bitmap) -> Qualifying:
+def _as_qualifying(bitmap: Bitmap, deferred: Iterable[_Condition], listed_codes: Bitmap) -> QualifyingAds:
     clauses = read_only(np.array([condition[:3] for condition in deferred]).reshape(-1, 3), np.int32)
-    return Qualifying(read_only(bitmap, np.uint64), clauses, read_only(listed_codes, np.uint64))
+    return QualifyingAds(read_only(bitmap, np.uint64), clauses, read_only(listed_codes, np.uint64))
 
 
 def _look_up(

@@ -13,7 +13,7 @@ from fmserve.kernels.compiling import Arrays, Ints, Layout, Longs, array_type, k
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.family import WORK_A_SECOND, Family, SumsAds
 from fmserve.models.link import Link
-from fmserve.ranking.filter.bitmaps import Qualifying, apply_deferred, next_ads
+from fmserve.ranking.filter.bitmaps import QualifyingAds, apply_deferred, next_ads
 from fmserve.ranking.filter.value_index import ValueIndex
 from fmserve.ranking.search.known_ads import EncodedAds, KnownAds
 from fmserve.ranking.search.top_heap import keep_best
@@ -32,7 +32,7 @@ class _ScannedAds(KnownAds):
         self._margins = np.empty(len(self._ads))
 
     def search(
-        self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         starts = context.part_starts[:3].copy()
         context = Entries(context.items[: starts[-1]].copy(), starts, context.requests[:1].copy())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fmserve.features.entries import Entries
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.link import Link
-from fmserve.ranking.filter.bitmaps import Qualifying
+from fmserve.ranking.filter.bitmaps import QualifyingAds
 from fmserve.ranking.filter.value_index import ValueIndex
 
 # Runs of a catalog's ads, in order. Ad j of a run is part j + 1 of its entries, which the next run overwrites.
@@ -38,7 +38,7 @@ class KnownAds(Protocol):
         """
 
     def search(
-        self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         """Keep the best ads in the heap, by value if there are `bids`, and pause after each short slice.
 

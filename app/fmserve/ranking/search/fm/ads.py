@@ -11,7 +11,7 @@ from fmserve.features.entries import Entries
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.link import Link
-from fmserve.ranking.filter.bitmaps import Qualifying
+from fmserve.ranking.filter.bitmaps import QualifyingAds
 from fmserve.ranking.filter.value_index import ValueIndex
 from fmserve.ranking.search.fm.blocks import BLOCKS_LAYOUT, Blocks, build_blocks
 from fmserve.ranking.search.fm.search import Ads, new_scratch, search_slice
@@ -50,7 +50,7 @@ class FmAds(KnownAds):
         self._find_margins(entries, counts, ads, margins)
 
     def search(
-        self, context: Entries, qualifying: Qualifying, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         self._find_margins(context, _NO_ADS, _NO_ADS, self._context)
         context_sums, block = self._context.copy(), 0

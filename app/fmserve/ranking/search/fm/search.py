@@ -25,7 +25,7 @@ from fmserve.kernels.compiling import (
 from fmserve.kernels.intrinsics import prefetch, trailing_zeros
 from fmserve.models.fm.equation import FmWeights, dot, margin
 from fmserve.models.link import Link, probability
-from fmserve.ranking.filter.bitmaps import Qualifying, qualifying_word
+from fmserve.ranking.filter.bitmaps import QualifyingAds, qualifying_word
 from fmserve.ranking.filter.value_index import WORD_BITS, ValueIndex, count_bits, without_lowest_bit
 from fmserve.ranking.search.fm.blocks import (
     BID,
@@ -196,7 +196,7 @@ def search_slice(
     ads: Ads,
     scratch: SearchScratch,
     context: Doubles,
-    qualifying: Qualifying,
+    qualifying: QualifyingAds,
     bids: Doubles,
     heap: Heap,
     next_block: int,
