@@ -9,10 +9,10 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn, TypeAlias
+from typing import Any, BinaryIO, NoReturn, TypeAlias, cast
 
 from fmserve.errors import InputError, faults_in
 
@@ -151,7 +151,7 @@ def save_atomically(path: str | os.PathLike[str], write: Callable[[BinaryIO], No
     """
     target = Path(path)
     partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
-    _remove_abandoned_files(target.parent)
+    sweep_abandoned(target.parent.glob(_PARTIAL_FILES), _delete_unless_empty)
     try:
         nameless = _open_nameless(target.parent)
         with nameless or partial.open("xb") as file:
@@ -177,11 +177,19 @@ def _open_nameless(folder: Path) -> BinaryIO | None:
     return None
 
 
-def _remove_abandoned_files(folder: Path) -> None:
-    """A writer locks its partial file before the first byte, so one that has bytes and no lock has lost its writer."""
-    for partial in folder.glob(_PARTIAL_FILES):
-        with suppress(OSError):
-            if partial.stat().st_size:
-                with partial.open("r+b") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    partial.unlink()
+def _delete_unless_empty(path: Path, _: BinaryIO) -> None:
+    if path.stat().st_size:  # A writer takes its lock before the first byte, so an empty file may still have one.
+        path.unlink()
+
+
+def sweep_abandoned(paths: Iterable[Path], handle: Callable[[Path, BinaryIO], None] | None = None) -> None:
+    """Delete each file whose writer no longer holds its `flock`, or give it to `handle`, locked and open to write."""
+    # Deleting takes only a shared lock, because NFS gives an exclusive one only to those who may write the file.
+    mode, lock = ("r+b", fcntl.LOCK_EX) if handle else ("rb", fcntl.LOCK_SH)
+    for path in paths:
+        with suppress(OSError), path.open(mode) as file:
+            fcntl.flock(file, lock | fcntl.LOCK_NB)
+            if handle:
+                handle(path, cast(BinaryIO, file))
+            else:
+                path.unlink()

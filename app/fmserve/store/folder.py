@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fmserve.errors import StoreError, StoreUnreachableError
+from fmserve.files import sweep_abandoned
 from fmserve.store import index
 from fmserve.store.backend import CHUNK_SIZE, Commit, DamagedError, check_size
 from fmserve.store.index import SERIES_PATTERN, VERSION_PATTERN, Release, Section, Series, Snapshot, StoredFile
@@ -66,7 +67,7 @@ class FolderBackend:
     def upload(self, file: StoredFile, chunks: Iterable[bytes]) -> Iterator[None]:
         with self._writing(), ExitStack() as cleanup:
             with self._locked("models"):
-                self._clear_abandoned_uploads()
+                sweep_abandoned(self._own_files(".upload"))
                 opened = cleanup.enter_context(_new_upload(self._upload_path(file)))
             _write_through(opened, chunks)
             yield
@@ -97,7 +98,7 @@ class FolderBackend:
                 source.replace(target)
                 _sync_folder(target.parent)
             self._clear_files_outside(commit.new)
-            self._clear_abandoned_uploads()
+            sweep_abandoned(self._own_files(".upload"))
         return True
 
     def close(self) -> None:
@@ -119,12 +120,6 @@ class FolderBackend:
             for path in self._root.glob(f"*/versions/*{suffix}")
             if re.fullmatch(SERIES_PATTERN, path.parts[-3]) and re.fullmatch(VERSION_PATTERN, path.stem)
         ]
-
-    def _clear_abandoned_uploads(self) -> None:
-        for path in self._own_files(".upload"):
-            with suppress(OSError), path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                path.unlink()
 
     def _clear_files_outside(self, snapshot: Snapshot) -> None:
         for path in set(self._own_files(".fm")) - set(map(self._path, snapshot.files())):

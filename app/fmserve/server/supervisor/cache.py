@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fmserve.errors import InputError
+from fmserve.files import sweep_abandoned
 
 _PARTIAL = ".partial"
 _HUGE_PAGE = 2 << 20
@@ -56,7 +57,7 @@ class Cache:
         """If the block succeeds, the file stays open and takes the name. If it fails, nothing is left."""
         with self._making:
             self._make_folder()
-            self._clear_abandoned()
+            sweep_abandoned(self.folder.glob("*" + _PARTIAL))
             descriptor, path = tempfile.mkstemp(_PARTIAL, dir=self.folder)
             file = _HugePageFile(descriptor)
             with suppress(OSError):  # Where nothing can be locked, nothing is cleared either.
@@ -91,10 +92,3 @@ class Cache:
         with tempfile.TemporaryFile(dir=self.folder) as ours:  # Some volumes give every file an owner of their own.
             if os.fstat(ours.fileno()).st_uid != owner:
                 raise PermissionError(1, f"{self.folder} belongs to another user")
-
-    def _clear_abandoned(self) -> None:
-        for path in self.folder.glob("*" + _PARTIAL):
-            with suppress(OSError), path.open("rb") as file:
-                # Shared, because NFS gives an exclusive lock only to a descriptor that may write.
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                path.unlink()

@@ -7,8 +7,10 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
 from fmserve.errors import InputError
+from fmserve.files import sweep_abandoned
 from fmserve.prediction_files import FINISHED, UNFINISHED, finished_name, whole_frames, zstd
 
 # A file is locked just after it is made, so a younger one that is empty and not locked may still have a living writer.
@@ -57,15 +59,16 @@ class OpenFile:
 
 def finish_abandoned(folder: Path) -> None:
     """Keep all the whole frames of writers that were killed."""
-    for path in folder.glob(UNFINISHED):
-        with suppress(OSError), path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            status, whole = path.stat(), 0
-            if status.st_size or time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-                with suppress(zstd.ZstdError):  # A machine that lost its power may leave any bytes at the end.
-                    for _, end in whole_frames(file, status.st_size):
-                        whole = end
-                _finish(path, file.fileno(), whole)
+
+    def finish(path: Path, file: BinaryIO) -> None:
+        status, whole = path.stat(), 0
+        if status.st_size or time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+            with suppress(zstd.ZstdError):  # A machine that lost its power may leave any bytes at the end.
+                for _, end in whole_frames(file, status.st_size):
+                    whole = end
+            _finish(path, file.fileno(), whole)
+
+    sweep_abandoned(folder.glob(UNFINISHED), finish)
 
 
 def delete_oldest(folder: Path, most_bytes: int, open_file_bytes: int) -> int:
