@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import fmserve
 from fmserve.registry.publishing import load_model
 from fmserve.store import Trial, open_store
 from fmserve.store.backend import CHUNK_SIZE
@@ -21,8 +20,8 @@ class OldFolder:
     def __init__(self, root):
         self.location, self._root = str(root), root
 
-    def write_index(self, section, index):
-        for name in "index.json", "index.spare.json":
+    def write_index(self, section, index, spare_too=True):
+        for name in ["index.json", "index.spare.json"][: 1 + spare_too]:
             (self._root / section / name).write_text(index)
 
     def write_file(self, section, version, data):
@@ -37,8 +36,9 @@ class OldRedis:
     def __init__(self, server):
         self.location, self._client = server.url, server.client
 
-    def write_index(self, section, index):
-        self._client.mset({f"fmserve:{section}:index": index, f"fmserve:{section}:index:spare": index})
+    def write_index(self, section, index, spare_too=True):
+        for name in ["index", "index:spare"][: 1 + spare_too]:
+            self._client.set(f"fmserve:{section}:{name}", index)
 
     def write_file(self, section, version, data):
         self._client.set(f"fmserve:{section}:version:{version}:stamp", "an upload")
@@ -99,28 +99,23 @@ def test_format_1_is_read_and_left_as_it_is(place, store):
         (lambda store: publish(store.of("models", "cvr"), "z"), "b", "y"),
     ],
 )
-def test_the_first_change_migrates_it_and_leaves_no_index_that_the_first_release_accepts(
-    place, store, change, live, catalog
-):
+def test_the_first_change_migrates_it_and_leaves_no_index_of_format_1(place, store, change, live, catalog):
     before = store.snapshot()
     change(store)
     assert_is_whole(store, live, catalog)
     indexes = [stored for name, stored in place.everything().items() if "index" in name[-16:] and stored]
-    assert [json.loads(index)["format"] for index in indexes] == [2] * 4
+    assert [json.loads(index)["format"] for index in indexes] == [2, 2]
     assert before.no_older_than(store.snapshot()) == store.snapshot()
 
 
-def test_a_change_by_the_first_release_during_the_migration_is_kept(place, store):
-    def roll_back_the_catalog(snapshot):
-        if guard_calls.pop():
-            write_format_1(place, "catalogs", {version: content(version) for version in "yx"}, "x", held=True)
-
-    guard_calls = [False, True, False]  # The second comes between the last read and the commit.
-    publish(store.of("models", "cvr"), "z", guard=roll_back_the_catalog)
-    assert_is_whole(store, catalog="x")
+def test_a_migration_that_release_0_2_0_left_unfinished_loses_nothing(place, store):
+    place.write_index("catalogs", '{"format": 2, "see": "the index of the models"}', spare_too=False)
+    assert_is_whole(store)
+    store.rollback()
+    assert_is_whole(store, "a")
 
 
-@pytest.mark.parametrize("renames", range(4))
+@pytest.mark.parametrize("renames", range(2))
 def test_a_migration_that_is_cut_short_loses_nothing(tmp_path, monkeypatch, renames):
     old = OldFolder(tmp_path)
     write_format_1(old, "models", {version: content(version, THREE_CHUNKS) for version in "cba"}, "ba", held=True)
@@ -135,7 +130,7 @@ def test_a_migration_that_is_cut_short_loses_nothing(tmp_path, monkeypatch, rena
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Path, "replace", rename_or_die)
         store.rollback()
-    live = "b" if renames < 2 else "a"
+    live = "b" if renames == 0 else "a"
     assert_is_whole(store, live)
     publish(store.of("models", "cvr"), "z")
     assert_is_whole(store, live)
@@ -146,17 +141,6 @@ def test_a_store_of_format_1_that_has_only_catalogs_keeps_them(empty):
     with open_store(empty.location) as store:
         assert "index" not in publish(store, "a").summary.replace(store.name, "")
         assert (versions(store), store.snapshot().catalogs.live.version) == (["a"], "x")
-
-
-def test_the_demos_catalog_goes_with_a_demo_of_format_1(empty):
-    demo = fmserve.Model.build(0, [1], [[1]], ["ad=a"], demo=True)
-    ads = fmserve.Catalog.of_records([{"ad": "a"}], "ad", demo=True)
-    for section, stored in ("models", demo), ("catalogs", ads):
-        stored.container.write(file := io.BytesIO())
-        write_format_1(empty, section, {stored.version: file.getvalue()}, [stored.version])
-    fmserve.publish(fmserve.Model.build(0, [2], [[1]], ["ad=a"]), empty.location)
-    with open_store(empty.location, "catalogs") as catalogs:
-        assert catalogs.state().withdrawn
 
 
 def test_a_store_of_format_2_opens_whole_and_can_be_changed(tmp_path):

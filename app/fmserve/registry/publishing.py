@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -18,8 +18,6 @@ from fmserve.store import (
     DEFAULT_NAME,
     DEFAULT_STORE,
     DamagedError,
-    GarbledIndexError,
-    LiveChangedError,
     PublishResult,
     Release,
     Snapshot,
@@ -112,7 +110,6 @@ def store_model(
             Model.map(file).container.verify()
         except ModelError:
             raise ModelError(f"the weights of {model.version} changed after it was built or loaded") from None
-        _mark_demo_catalog_of_format_1(store.of("catalogs"))
         return store.publish(
             file,
             model.version,
@@ -180,12 +177,3 @@ def _load_s3_object(url: str) -> Model | None:
             return Model.map(file).checked()
         except ModelError as error:
             raise ModelError(f"{url}: {error}") from None
-
-
-def _mark_demo_catalog_of_format_1(catalogs: Store) -> None:
-    """The demo's catalog goes with the demo only if the index says that it is the demo's, which format 1 did not."""
-    with suppress(GarbledIndexError, DamagedError, ModelError, LiveChangedError):
-        if (live := catalogs.state().live) and not live.upload and not live.demo:
-            with fetched(catalogs, live) as file:
-                if Catalog.map(file).demo:
-                    catalogs.publish(file, live.version, demo=True, if_live=live.version)

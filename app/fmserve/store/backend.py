@@ -1,6 +1,6 @@
 """What a store asks of the place that holds its bytes. A backend's faults are all StoreErrors."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -34,8 +34,7 @@ class NotReplicatedError(StoreError):
 
 @dataclass(frozen=True)
 class Commit:
-    # The indexes as they were read. That of the catalogs is among them only if the stub is to take its place.
-    expected: Mapping[Section, bytes | None]
+    expected: bytes | None  # The index as it was read.
     old: Snapshot
     new: Snapshot
     arrival: StoredFile | None  # Whose upload is finished, and waits to be put in its place.
@@ -67,6 +66,9 @@ class Backend(Protocol):
         """Put the chunks where no reader looks and no rival clears. Leaving the context drops them unless committed."""
 
     def commit(self, commit: Commit) -> bool:
-        """If the indexes are still as expected: put the arrival in place, write the index, and clear what it omits."""
+        """If the index is still as expected: put the arrival in place, write the index, and clear what it omits.
+
+        That includes format 1's index of the catalogs, which completes a migration.
+        """
 
     def close(self) -> None: ...

@@ -66,33 +66,21 @@ class FolderBackend:
     @contextmanager
     def upload(self, file: StoredFile, chunks: Iterable[bytes]) -> Iterator[None]:
         with self._writing(), ExitStack() as cleanup:
-            with self._locked("models"):
+            with self._locked():
                 sweep_abandoned(self._own_files(".upload"))
                 opened = cleanup.enter_context(_new_upload(self._upload_path(file)))
             _write_through(opened, chunks)
             yield
 
     def commit(self, commit: Commit) -> bool:
-        with self._writing(), ExitStack() as cleanup:
-            for section in commit.expected:  # A writer of format 1 takes only its own section's lock.
-                cleanup.enter_context(self._locked(section))
-            if any(self.read_index(section) != stored for section, stored in commit.expected.items()):
+        with self._writing(), self._locked(), ExitStack() as cleanup:
+            if self.read_index() != commit.expected:
                 return False
-            encoded = index.encode(commit.new)
-            contents = [(self._index_path("models", spare), encoded) for spare in (False, True)]
-            if "catalogs" in commit.expected:
-                # In this order, wherever a migration is cut short, the catalogs are still listed in one place or
-                # another, and no writer of format 1 can change them unnoticed.
-                first, last = (
-                    (self._index_path("catalogs", spare), index.CATALOG_INDEX_STUB) for spare in (False, True)
-                )
-                contents = [first, *contents, last]
-
             # All that takes space is written before the first rename, so a full disk changes nothing.
             renames = [(self._upload_path(commit.arrival), self._path(commit.arrival))] if commit.arrival else []
-            for target, content in contents:
+            for target in (self._index_path("models", spare) for spare in (False, True)):
                 source = target.parent / "versions" / f"{secrets.token_hex(8)}.upload"
-                _write_through(cleanup.enter_context(_new_upload(source)), [content])
+                _write_through(cleanup.enter_context(_new_upload(source)), [index.encode(commit.new)])
                 renames.append((source, target))
             for source, target in renames:
                 source.replace(target)
@@ -122,16 +110,17 @@ class FolderBackend:
         ]
 
     def _clear_files_outside(self, snapshot: Snapshot) -> None:
-        for path in set(self._own_files(".fm")) - set(map(self._path, snapshot.files())):
+        unlisted = set(self._own_files(".fm")) - set(map(self._path, snapshot.files()))
+        for path in unlisted | {self._index_path("catalogs", spare) for spare in (False, True)}:
             with suppress(OSError):  # The change is made by now, and the next one tries again.
                 path.unlink()
 
     @contextmanager
-    def _locked(self, section: Section) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """The kernel drops the lock of a writer that dies, so none is ever left behind."""
         deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-        (self._root / section).mkdir(parents=True, exist_ok=True)
-        with (self._root / section / "index.lock").open("ab") as lock:
+        (self._root / "models").mkdir(parents=True, exist_ok=True)
+        with (self._root / "models" / "index.lock").open("ab") as lock:
             while True:
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -154,9 +154,6 @@ class _Header(msgspec.Struct):
 
 _Decoded = TypeVar("_Decoded")
 
-# What stands where format 1 had the catalogs' index. It makes releases that know only format 1 refuse to go on.
-CATALOG_INDEX_STUB = b'{"format": 2, "see": "the index of the models"}\n'
-
 
 def encode(snapshot: Snapshot) -> bytes:
     return msgspec.json.format(msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(snapshot)})) + b"\n"

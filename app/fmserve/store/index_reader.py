@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from fmserve.store import index
 from fmserve.store.backend import Backend, DamagedError
-from fmserve.store.index import GarbledIndexError, Section, Series, Snapshot, State
+from fmserve.store.index import GarbledIndexError, Series, Snapshot, State
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Basis:
     """What a change builds on."""
 
     snapshot: Snapshot
-    indexes: dict[Section, bytes | None]  # As stored, so that the commit can tell whether a rival came first.
+    stored: bytes | None  # The index's bytes, so that the commit can tell whether a rival came first.
     mending: str | None = None  # What had to be done to get the snapshot, as a sentence.
 
 
@@ -24,7 +24,7 @@ def read_snapshot(backend: Backend) -> Snapshot:
         decoded = State() if stored is None else index.decode(stored, backend.name)
         if isinstance(decoded, Snapshot):
             return decoded
-        snapshot = _join_format_1(backend, decoded, backend.read_index("catalogs"))
+        snapshot = _join_format_1(backend, decoded)
         if stored is None or backend.read_index() == stored:  # Otherwise it may have been migrated between the reads.
             return snapshot
 
@@ -34,12 +34,11 @@ def read_basis(backend: Backend) -> Basis:
     stored = backend.read_index()
     decoded = _decode_if_sound(backend, stored)
     if isinstance(decoded, Snapshot):
-        return Basis(decoded, {"models": stored})
+        return Basis(decoded, stored)
 
-    indexes: dict[Section, bytes | None] = {"models": stored, "catalogs": backend.read_index("catalogs")}
     from_spare = None if decoded else _decode_if_sound(backend, backend.read_index(spare=True))
     found = decoded or from_spare or State()
-    listed = found if isinstance(found, Snapshot) else _join_format_1(backend, found, indexes["catalogs"])
+    listed = found if isinstance(found, Snapshot) else _join_format_1(backend, found)
     snapshot = _adopt_unlisted_files(backend, listed)
     mending = None
     if from_spare:
@@ -49,7 +48,7 @@ def read_basis(backend: Backend) -> Basis:
             "The index and its spare copy were lost or garbled. The stored versions were kept, but which of them were "
             "live or held is not known: see `fmserve versions`, and activate those that should be live."
         )
-    return Basis(snapshot, indexes, mending)
+    return Basis(snapshot, stored, mending)
 
 
 def _decode_if_sound(backend: Backend, stored: bytes | None) -> Snapshot | State | None:
@@ -58,9 +57,8 @@ def _decode_if_sound(backend: Backend, stored: bytes | None) -> Snapshot | State
     return None
 
 
-def _join_format_1(backend: Backend, models: State, catalog_index: bytes | None) -> Snapshot:
-    # A migration that was cut short has left the stub in place of this index, but not yet in place of its spare.
-    catalogs = _decode_if_sound(backend, catalog_index)
+def _join_format_1(backend: Backend, models: State) -> Snapshot:
+    catalogs = _decode_if_sound(backend, backend.read_index("catalogs"))
     catalogs = catalogs or _decode_if_sound(backend, backend.read_index("catalogs", spare=True))
     if not isinstance(catalogs, State):
         catalogs = State()

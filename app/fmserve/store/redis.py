@@ -22,24 +22,23 @@ UPLOAD_LEASE_SECONDS = 60  # How long a dead publisher's chunks stay. A living o
 REPLICA_PATIENCE_SECONDS = 10
 HEADROOM_BYTES = 2 * 2**20  # For Redis's buffers during an upload.
 
-# KEYS are four runs: those to compare, pairs to rename, those to set, and those to clear. ARGV has the lengths of the
-# first three, then the values to compare and to set. A full Redis refuses a script only at its first write, and only
-# if that one takes memory: opening with PERSIST lets a rollback through.
+# KEYS are the index, its spare, the pairs to rename, any stamp, and then those to clear. ARGV has the expected index,
+# the new one, the number of keys in the pairs, and the stamp's value if there is one. A full Redis refuses a script
+# only at its first write, and only if that one takes memory: opening with PERSIST lets a rollback through.
 _COMMIT = """
-local compared, renamed, set = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-for n = 1, compared do
-    if (redis.call('GET', KEYS[n]) or '') ~= ARGV[3 + n] then return 'rival' end
-end
-for n = compared + 1, compared + renamed, 2 do
+if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 'rival' end
+local last = 2 + tonumber(ARGV[3])
+for n = 3, last, 2 do
     if redis.call('EXISTS', KEYS[n]) == 0 then return 'lost' end
 end
 redis.call('PERSIST', KEYS[1])
-for n = compared + 1, compared + renamed, 2 do
+for n = 3, last, 2 do
     redis.call('RENAME', KEYS[n], KEYS[n + 1])
     redis.call('PERSIST', KEYS[n + 1])
 end
-for n = 1, set do redis.call('SET', KEYS[compared + renamed + n], ARGV[3 + compared + n]) end
-for n = compared + renamed + set + 1, #KEYS do redis.call('UNLINK', KEYS[n]) end
+for n = 1, 2 do redis.call('SET', KEYS[n], ARGV[2]) end
+if ARGV[4] then redis.call('SET', KEYS[last + 1], ARGV[4]) end
+for n = last + (ARGV[4] and 2 or 1), #KEYS do redis.call('UNLINK', KEYS[n]) end
 return 'done'
 """
 
@@ -111,19 +110,14 @@ class RedisBackend:
                     self._clients.reader.unlink(*keys)
 
     def commit(self, commit: Commit) -> bool:
-        compared = {self._index_key(section, False): stored or b"" for section, stored in commit.expected.items()}
-        contents = {"models": index.encode(commit.new), "catalogs": index.CATALOG_INDEX_STUB}
-        written = {
-            self._index_key(section, spare): contents[section] for section in commit.expected for spare in (False, True)
-        }
-        renamed: list[str] = []
+        keys = [self._index_key("models", spare) for spare in (False, True)]
+        arguments: list[bytes | str | int] = [commit.expected or b"", index.encode(commit.new), 0]
         if file := commit.arrival:
-            renamed = [
-                key for pair in zip(self._upload_keys(file), self._chunk_keys(file), strict=True) for key in pair
-            ]
-            written[self._stamp(file)] = file.release.upload.encode()
-        keys = [*compared, *renamed, *written, *(self._keys(commit.old) - self._keys(commit.new))]
-        arguments = [len(compared), len(renamed), len(written), *compared.values(), *written.values()]
+            pairs = [key for pair in zip(self._upload_keys(file), self._chunk_keys(file), strict=True) for key in pair]
+            keys += [*pairs, self._stamp(file)]
+            arguments[2:] = len(pairs), file.release.upload
+        keys += self._keys(commit.old) - self._keys(commit.new)
+        keys += [self._index_key("catalogs", spare) for spare in (False, True)]
 
         # WAIT counts from the last write on its own connection.
         with self._talking(), self._clients.writer.client() as connection:

@@ -104,7 +104,7 @@ class S3Backend:
 
     def commit(self, commit: Commit) -> bool:
         self._require_conditions()
-        expected, (known, e_tag) = commit.expected["models"], self._last_read
+        expected, (known, e_tag) = commit.expected, self._last_read
         if expected not in (None, known):
             return False  # Another thread has read a newer one.
         encoded = index.encode(commit.new)

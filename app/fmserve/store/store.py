@@ -294,7 +294,7 @@ class Store:
             try:
                 new = change(basis.snapshot, old)
             except DamagedError as error:
-                if self._backend.read_index() != basis.indexes["models"]:
+                if self._backend.read_index() != basis.stored:
                     continue  # A rival may have cleared it while it was read.
                 raise StoreError(f"{error}, or choose another version. Nothing was changed") from None
             if self._commit(basis, new, None):
@@ -309,7 +309,7 @@ class Store:
             return True  # Only a change may migrate a store.
         # Even an unchanged index is written, so that repeating a command tells whether the replicas have it by now.
         try:
-            return self._backend.commit(Commit(basis.indexes, old, new, arrival))
+            return self._backend.commit(Commit(basis.stored, old, new, arrival))
         except NotReplicatedError as error:
             now = f", where {state.live.version} is now live" if state.live else ""
             raise NotReplicatedError(
