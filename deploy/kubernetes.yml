@@ -35,7 +35,7 @@ spec:
             matchLabels: {app: fmserve}
       containers:
         - name: fmserve
-          image: fmserve:0.1.0
+          image: fmserve:0.3.0
           ports:
             - {name: http, containerPort: 8000}
           env:

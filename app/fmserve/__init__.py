@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, publish
 
+__version__ = "0.3.0"
 __all__ = [
     "Catalog",
     "FmserveError",

@@ -2,9 +2,11 @@
 
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
+from fmserve import __version__
 from fmserve.cli import (
     catalog,
     demo,
@@ -47,6 +49,13 @@ app.command()(store.rollback)
 app.command()(store.trial)
 app.command()(store.retire)
 app.command()(catalog.catalog)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print fmserve's version.")] = False) -> None:
+    if version:
+        print(f"fmserve {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -4,14 +4,16 @@ Label values are constants, versions, and the names of published models and thei
 """
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from fmserve import __version__
 from fmserve.features.tally import MISSING, SCORE_EDGES, UNSEEN
 from fmserve.serving.counters import (
     BATCH_EDGES,
@@ -49,22 +51,17 @@ class Metrics(Collector):
 
     def _prediction_log(self) -> Iterator[Metric]:
         counts = self._counters.total("log").tolist()
-        records = CounterMetricFamily("fmserve_log_records", "Records for the prediction log.", labels=["result"])
-        for result, count in zip(LOG_RESULTS, counts, strict=False):
-            records.add_metric([result], count)
-        yield records
+        records = {(result,): count for result, count in zip(LOG_RESULTS, counts, strict=False)}
+        yield _counter("fmserve_log_records", "Records for the prediction log.", ["result"], records)
         meaning = "Files of the prediction log that were deleted to keep within its limit."
         yield CounterMetricFamily("fmserve_log_files_deleted", meaning, counts[LOG_FILES_DELETED])
 
     def _traffic(self) -> Iterator[Metric]:
         total = self._counters.total
-        requests, family = (
-            total("requests"),
-            CounterMetricFamily("fmserve_requests", "Replies.", labels=["route", "status"]),
-        )
-        for route, status in sorted({*_ALWAYS, *map(tuple, np.argwhere(requests).tolist())}):
-            family.add_metric([ROUTES[route], str(STATUSES[status])], requests[route, status])
-        yield family
+        requests = total("requests")
+        shown = sorted({*_ALWAYS, *map(tuple, np.argwhere(requests).tolist())})
+        replies = {(ROUTES[route], str(STATUSES[status])): requests[route, status] for route, status in shown}
+        yield _counter("fmserve_requests", "Replies.", ["route", "status"], replies)
         seconds = HistogramMetricFamily(
             "fmserve_request_seconds", "From first byte to a reply of 200.", labels=["route"]
         )
@@ -103,6 +100,7 @@ class Metrics(Collector):
 
     def _server(self) -> Iterator[Metric]:
         status, workers = self._status, self._status.workers
+        yield _gauge("fmserve_build_info", "The release of fmserve that runs.", ["version"], {(__version__,): 1})
         yield GaugeMetricFamily("fmserve_ready", "1 while /health/ready answers 200.", self._is_ready)
         yield GaugeMetricFamily("fmserve_store_up", "1 while the store answers.", status.reachable)
         held = _gauge(
@@ -145,18 +143,15 @@ def _served(status: Status) -> Iterator[Metric]:
     )
 
 
-def _counter(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
-    family = CounterMetricFamily(name, meaning, labels=labels)
-    for label_values, count in samples.items():
-        family.add_metric(label_values, count)
-    return family
-
-
-def _gauge(name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
-    family = GaugeMetricFamily(name, meaning, labels=labels)
+def _family(kind: Callable[..., Any], name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:
+    family = kind(name, meaning, labels=labels)
     for label_values, value in samples.items():
         family.add_metric(label_values, value)
-    return family
+    return cast(Metric, family)
+
+
+_counter = partial(_family, CounterMetricFamily)
+_gauge = partial(_family, GaugeMetricFamily)
 
 
 def _histogram(name: str, meaning: str, edges: Sequence[float], counts: NDArray[np.float64]) -> Metric:

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from fmserve import Model
+from fmserve import Model, __version__
 from tests.server.console.browser import TOKEN, shown
 from tests.server.console.nginx import behind_nginx
 from tests.servers import Server
@@ -43,6 +43,11 @@ def console(url, visit):
     console = enter(visit(url))
     expect(console.at(".waterfall, .ads, .features")).to_have_count(3)
     return console
+
+
+def test_the_server_gives_the_version_of_fmserve(server):
+    assert server.get("/model").json()["fmserve_version"] == __version__
+    assert server.metric("fmserve_build_info", version=__version__) == 1
 
 
 def test_the_page_may_load_only_its_own_files(server):

@@ -1,7 +1,6 @@
 """The FastAPI application."""
 
 from collections.abc import Awaitable, Callable
-from importlib.metadata import version
 from time import monotonic
 from typing import Any
 
@@ -9,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from fmserve import __version__
 from fmserve.errors import RequestError
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.model_info import example_request
@@ -33,7 +33,7 @@ def create_app(
     app = FastAPI(
         title="fmserve",
         summary="Click probabilities from a factorization machine.",
-        version=version("fmserve"),
+        version=__version__,
         openapi_tags=[{"name": "scoring"}],  # So that /docs opens with /predict.
         docs_url=None,
         redoc_url=None,

@@ -11,7 +11,7 @@ from fmserve.server.http import schemas
 from fmserve.server.http.protocols.json_routes import ERRORS
 from fmserve.server.http.replies import error_reply
 from fmserve.server.http.route_job import to_response
-from fmserve.server.http.routes.server_info import served_info, server_info
+from fmserve.server.http.routes.model_reply import ServedInfo, ServerInfo, served_info, server_info
 from fmserve.server.http.routes.trial_queries import UnitQuery, asked_for
 from fmserve.serving.metrics import Metrics
 from fmserve.serving.state import WorkerState
@@ -20,11 +20,11 @@ from fmserve.serving.state import WorkerState
 def status_routes(state: WorkerState) -> APIRouter:
     router = APIRouter(tags=["status"])
 
-    @router.get("/model", response_model=schemas.ServedInfo | schemas.ServerInfo, responses={503: ERRORS[503]})
+    @router.get("/model", response_model=ServedInfo | ServerInfo, responses={503: ERRORS[503]})
     async def model(
         model: Annotated[str | None, Query(description="The model to describe in full. Without it, `default`.")] = None,
         unit: UnitQuery = None,
-    ) -> schemas.ServerInfo | Response:
+    ) -> ServerInfo | Response:
         """What is served under each name, the store, the workers, and anything that is wrong with them."""
         if state.data_plane is None:
             return to_response(error_reply(503, {"detail": str(state.no_model()), **server_info(state).model_dump()}))

@@ -1,11 +1,11 @@
 """The protocol's paths: health, metadata, and Triton's model configuration. `infer` goes to the batcher."""
 
 from collections.abc import Mapping
-from importlib.metadata import version as installed_version
 from typing import Any
 
 from fastapi import APIRouter, Response
 
+from fmserve import __version__
 from fmserve.errors import UnavailableError
 from fmserve.server.http.model_info import describe
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
@@ -46,7 +46,7 @@ def _routes(state: WorkerState) -> APIRouter:
     router = APIRouter(tags=[_TAG])
     server = {
         "name": _PLATFORM,
-        "version": installed_version("fmserve"),
+        "version": __version__,
         "extensions": ["binary_tensor_data", "model_configuration"],
     }
 

@@ -1,0 +1,210 @@
+"""The reply of /model: its shape in the OpenAPI schema, and how each part is filled in."""
+
+import time
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+
+from msgspec.structs import asdict
+from pydantic import BaseModel, Field
+
+from fmserve import __version__
+from fmserve.server.http.model_info import ModelInfo, describe
+from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
+from fmserve.serving.deployment import Deployment
+from fmserve.serving.routing import Route, unit_position
+from fmserve.serving.state import WorkerState
+from fmserve.serving.status import ProblemKind, ScoreTotal, TrialStatus
+from fmserve.store import MAX_MODELS, store_option
+
+_UNITS_TRIED = 10_000  # A few milliseconds' worth, which only a share below a thousandth needs.
+
+
+class ProblemInfo(BaseModel):
+    kind: ProblemKind
+    message: str = Field(description="The cause, and what is served meanwhile.")
+    model: str | None = Field(description="Its name, or null if the problem is the whole server's.")
+
+
+class StoreInfo(BaseModel):
+    name: str
+    option: str = Field(description="What names it in a command, in any shell. STORE stands for a URL with a password.")
+    reachable: bool
+    generation: int = Field(description="Of the last change that this server has read.")
+    held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
+    catalog_held: bool
+    pinned: str | None
+
+
+class CatalogInfo(BaseModel):
+    version: str
+    age_seconds: float
+    ads: int
+    has_bids: bool
+    used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
+    fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")
+    other_columns: list[str]
+
+
+class SideInfo(BaseModel):
+    version: str
+    scores: int = Field(description="How many /predict has given on this server since the trial began here.")
+    mean_p_click: float | None
+    unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
+
+
+class TrialInfo(BaseModel):
+    version: str
+    family: str
+    share: float
+    live: SideInfo
+    trial: SideInfo
+
+
+class NamedModelInfo(BaseModel):
+    version: str | None = Field(default=None, description="What is served, if anything.")
+    family: str | None = None
+    family_title: str | None = None
+    age_seconds: float | None = None
+    wanted: str | None = Field(description="The version that the store asks for.")
+    pinned: str | None
+    held: bool
+    loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
+    catalog: CatalogInfo | None = None
+    trial: TrialInfo | None = None
+    problems: list[ProblemInfo]
+
+
+class WorkersInfo(BaseModel):
+    count: int
+    serving: int = Field(description="Those known to serve just what this reply says.")
+    behind: int = Field(description="Those that may still answer with something else.")
+
+
+class LogInfo(BaseModel):
+    folder: str
+    share: float
+    written: int = Field(description="Records, since the server started.")
+    dropped: int = Field(description="Records lost to a slow or full disk.")
+
+
+class ServerInfo(BaseModel):
+    fmserve_version: str
+    models: dict[str, NamedModelInfo]
+    store: StoreInfo
+    workers: WorkersInfo
+    log: LogInfo | None
+    problems: list[ProblemInfo]
+
+
+class ServedInfo(ServerInfo, ModelInfo):
+    name: str
+    published_at: str
+    age_seconds: float
+    catalog: CatalogInfo | None
+
+
+def served_info(state: WorkerState, deployment: Deployment) -> ServedInfo:
+    sides = state.status.routes[deployment.name].sides.values()
+    status = next(side for side in sides if side.version == deployment.model.version)
+    server, published_at = server_info(state), status.published_at
+    return ServedInfo(
+        **dict(describe(deployment.model)),
+        **dict(server),
+        name=deployment.name,
+        published_at=f"{datetime.fromtimestamp(published_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        age_seconds=_age(published_at),
+        catalog=_catalog_info(deployment, status.catalog_published_at),
+    )
+
+
+def server_info(state: WorkerState) -> ServerInfo:
+    status, location = state.status, state.settings.store
+    return ServerInfo(
+        fmserve_version=__version__,
+        models={name: _named_model_info(state, name) for name in status.models},
+        store=StoreInfo(
+            name=status.store,
+            option=store_option(location if "://" in location else str(Path(status.store).absolute())),
+            reachable=status.reachable,
+            generation=status.generation,
+            held=status.catalog_held or any(model.held for model in status.models.values()),
+            catalog_held=status.catalog_held,
+            pinned=state.settings.pin,
+        ),
+        workers=WorkersInfo(**asdict(status.workers)),
+        log=_log_info(state),
+        problems=[ProblemInfo(**asdict(problem)) for problem in status.problems],
+    )
+
+
+def _log_info(state: WorkerState) -> LogInfo | None:
+    if state.settings.log_dir is None:
+        return None
+    counts = state.counters.total("log")
+    return LogInfo(
+        folder=str(state.settings.log_dir),
+        share=state.settings.log_share,
+        written=int(counts[LOG_WRITTEN]),
+        dropped=int(counts[LOG_TOO_SLOW] + counts[LOG_FAILED]),
+    )
+
+
+def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
+    problems = [ProblemInfo(**asdict(problem)) for problem in state.status.problems if problem.model == name]
+    info = NamedModelInfo(**asdict(state.status.models[name]), problems=problems)
+    if state.data_plane and (route := state.data_plane.routing.routes.get(name)):
+        model, status = route.live.model, state.status.routes[name]
+        info.version, info.family, info.family_title = model.version, model.family.name, model.family.title
+        info.age_seconds = _age(status.live.published_at)
+        info.catalog = _catalog_info(route.live, status.live.catalog_published_at)
+        info.trial = _trial_info(route, status.trial, state.counters)
+    return info
+
+
+def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounters) -> TrialInfo | None:
+    if route.trial is None or status is None:
+        return None
+    live_before, trial_before = status.counted_before
+    live_unit, trial_unit = _unit_of_each_side(route.salt, route.share)
+    return TrialInfo(
+        version=route.trial.model.version,
+        family=route.trial.model.family.name,
+        share=route.share,
+        live=_side_info(route.live, live_before, counters, live_unit),
+        trial=_side_info(route.trial, trial_before, counters, trial_unit),
+    )
+
+
+@lru_cache(maxsize=MAX_MODELS)
+def _unit_of_each_side(salt: str, share: float) -> tuple[str | None, str | None]:
+    def first(is_on_trial: bool) -> str | None:
+        units = (f"unit-{number}" for number in range(_UNITS_TRIED))
+        return next((unit for unit in units if (unit_position(unit, salt) < share) == is_on_trial), None)
+
+    return first(False), first(True)
+
+
+def _side_info(deployment: Deployment, before: ScoreTotal, counters: SharedCounters, unit: str | None) -> SideInfo:
+    count, total = (now - then for now, then in zip(counters.score_total(deployment.slot), before, strict=True))
+    mean = total / count if count else None
+    return SideInfo(version=deployment.model.version, scores=round(count), mean_p_click=mean, unit=unit)
+
+
+def _catalog_info(deployment: Deployment, published_at: float | None) -> CatalogInfo | None:
+    if deployment.catalog is None or deployment.table is None:
+        return None
+    fields = [deployment.model.vocabulary.field_name(field) for field in deployment.table.fields.tolist()]
+    return CatalogInfo(
+        version=deployment.catalog.version,
+        age_seconds=_age(published_at or time.time()),
+        ads=len(deployment.catalog),
+        has_bids=len(deployment.catalog.bids) > 0,
+        used=bool(fields),
+        fields=fields,
+        other_columns=[column for column in deployment.catalog.columns() if column not in fields],
+    )
+
+
+def _age(published_at: float) -> float:
+    return round(max(time.time() - published_at, 0), 3)
