@@ -170,7 +170,7 @@ def test_a_lost_index_stops_no_pause_or_rollback_and_lifts_no_check(store, tmp_p
         assert len(load_release(Catalog, catalogs, catalogs.state().live)) == 3
 
     lose_index()
-    monkeypatch.setattr("fmserve.registry.gate.objection", lambda new, live, *_: live and f"{live.version} is better")
+    monkeypatch.setattr("fmserve.registry.gate.why_worse", lambda new, live, *_: live and f"{live.version} is better")
     with pytest.raises(StoreError, match=f"{good} is better"):
         run("publish", save_model(tmp_path, 0.5), "--gate", "clicks.csv")
 

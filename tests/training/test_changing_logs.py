@@ -6,7 +6,7 @@ import pytest
 
 from fmserve.errors import InputError
 from fmserve.models.model import Model
-from fmserve.registry.gate import objection
+from fmserve.registry.gate import why_worse
 from tests.training.clicks import figures_of, model_of, prepared
 
 
@@ -88,11 +88,11 @@ def test_the_gate_lets_go_of_a_field_that_callers_no_longer_send():
         if len(new.fields()) == 1:
             break
     assert (len(live.fields()), len(new.fields())) == (2, 1)
-    assert objection(new, live, hour) is None
+    assert why_worse(new, live, hour) is None
 
     for other in (model_of(hour, 0), model_of(hour, init=live, ignore=["weather"])):
-        assert "lacks the live model's fields 'weather'" in objection(other, live, hour)
-        assert objection(other, live, with_column(hour, "_p_click", [0.1])) is None
+        assert "lacks the live model's fields 'weather'" in why_worse(other, live, hour)
+        assert why_worse(other, live, with_column(hour, "_p_click", [0.1])) is None
 
 
 def test_a_field_in_use_is_no_leak_for_a_testers_clicks_or_in_a_joined_log():

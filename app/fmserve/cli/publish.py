@@ -86,7 +86,7 @@ def _ask_gate(
     negative_rate: float,
 ) -> str | None:
     """Why `new` should not replace the live model, if it should not."""
-    from fmserve.registry.gate import objection
+    from fmserve.registry.gate import why_worse
 
     try:
         release = models.snapshot_for_change().state(models.series).live
@@ -98,7 +98,7 @@ def _ask_gate(
     except (StoreError, ModelError) as error:
         return f"the gate cannot read the live model ({error})"
     rival = live if live and not live.demo else None
-    reason = objection(new, rival, logs, label, columns, negative_rate)
+    reason = why_worse(new, rival, logs, label, columns, negative_rate)
     if reason is None:
         say(f"It passed the gate against {rival.version if rival else 'predicting the average'}.")
     return reason

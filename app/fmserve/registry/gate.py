@@ -23,7 +23,7 @@ _FIRST_CALIBRATION_MARGIN = math.log(1.5)
 _FEWEST_OF_A_KIND = 10
 
 
-def objection(
+def why_worse(
     new: Model,
     live: Model | None,
     logs: Source,

@@ -13,7 +13,7 @@ from fmserve.errors import ModelError, StoreError
 from fmserve.files import Progress
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.registry import guards
+from fmserve.registry.model_checks import why_incompatible
 from fmserve.store import (
     DEFAULT_NAME,
     DEFAULT_STORE,
@@ -40,7 +40,7 @@ class NotActivatedError(StoreError):
 
 
 class ModelGuard:
-    """Holds a model to the guards, against whatever is live in a snapshot.
+    """Checks that a model is compatible with whatever is live in a snapshot.
 
     A live file that cannot be read is reported to `warn` and does not stop the model, which may be the remedy.
     """
@@ -60,7 +60,7 @@ class ModelGuard:
             live = self.load_live(live_release) if live_release else None
         with self._unless_unreadable("catalog"):
             catalog = load_release(Catalog, self._store.of("catalogs"), catalog_release) if catalog_release else None
-        return guards.objection(self._model, live, catalog)
+        return why_incompatible(self._model, live, catalog)
 
     @contextmanager
     def _unless_unreadable(self, kind: str) -> Iterator[None]:

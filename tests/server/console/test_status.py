@@ -86,7 +86,7 @@ def test_traffic_is_the_difference_between_scrapes(server, serve, visit):
     expect(console.at("#mean-score")).to_have_text("–")
 
     arithmetic = """async () => {
-      const { Scrape, quantile } = await import("./console/scrape.js");
+      const { Scrape, quantile } = await import("./console/data/scrape.js");
       const read = (...counts) =>
         Scrape.parse(["1.0", "3.0", "+Inf"].map((le, i) => `t_bucket{le="${le}"} ${counts[i]}`).join("\\n"));
       const [earlier, later] = [read(1000, 1000, 1000), read(1020, 1095, "1.1e+03")];

@@ -16,7 +16,7 @@ from fmserve.server.supervisor import problems
 from fmserve.server.supervisor.cache import Cache
 from fmserve.server.supervisor.copier import Copier, FileFault, cached_name, copy_model_file
 from fmserve.server.supervisor.loader import Loader
-from fmserve.server.supervisor.routes import Routes
+from fmserve.server.supervisor.route_table import RouteTable
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import ModelStatus, ServerProblem, Status
@@ -46,7 +46,7 @@ class Follower:
         self._store = None if is_file else open_store(settings.store)
         self._cache = Cache(settings.cache_dir, f"{self._store.identity} {self._pin or ''}" if self._store else "files")
         self._loader = Loader(Copier(self._cache, self._store_of), wake)
-        self._routes = Routes(counters, self._loader.file)
+        self._routes = RouteTable(counters, self._loader.file)
         self._remembered = self._recall()
         self._intent, self._last = self._remembered.intent, self._remembered.last
         self._store_problems: list[ServerProblem] = []

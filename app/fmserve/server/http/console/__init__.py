@@ -1,7 +1,6 @@
 """The console at `/`: static files that get all they show from the routes that any caller can use."""
 
-from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 
 from fastapi import APIRouter
 
@@ -16,7 +15,9 @@ _POLICY = (
 
 def console_routes() -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    for file in files(__name__).joinpath("static").iterdir():
-        if PurePath(file.name).suffix in MEDIA_TYPES:
-            serve_file(router, "/" if file.name == "index.html" else f"/console/{file.name}", file, _POLICY)
+    static = Path(__file__).with_name("static")
+    for file in static.rglob("*"):
+        if file.suffix in MEDIA_TYPES:
+            path = "/" if file.name == "index.html" else f"/console/{file.relative_to(static)}"
+            serve_file(router, path, file, _POLICY)
     return router

@@ -1,18 +1,18 @@
 // Polls the server while the page is in view, and tells each card what is served.
 
-import { followServed } from "./answer.js";
-import { getMetrics, getModel, tokens } from "./api.js";
-import { followModels, onChoice } from "./choice.js";
-import { concernsOf } from "./concerns.js";
-import { byId, onClick, onSubmit } from "./dom.js";
-import * as impression from "./impression.js";
-import * as neighbours from "./neighbours.js";
-import * as ranking from "./ranking.js";
-import * as scoring from "./scoring.js";
-import { Scrape } from "./scrape.js";
-import { showSilence, showStatus } from "./status.js";
-import { addScrape, recentCounts, showTraffic } from "./traffic.js";
-import { showVersions } from "./versions.js";
+import { followServed } from "./cards/answer.js";
+import { getMetrics, getModel, tokens } from "./data/api.js";
+import { followModels, onChoice } from "./cards/choice.js";
+import { concernsOf } from "./cards/concerns.js";
+import { byId, onClick, onSubmit } from "./display/dom.js";
+import * as impression from "./cards/impression.js";
+import * as neighbours from "./cards/neighbours.js";
+import * as ranking from "./cards/ranking.js";
+import * as scoring from "./cards/scoring.js";
+import { Scrape } from "./data/scrape.js";
+import { showSilence, showStatus } from "./cards/status.js";
+import { addScrape, recentCounts, showTraffic } from "./cards/traffic.js";
+import { showVersions } from "./cards/versions.js";
 
 const POLL_MS = 2_000;
 

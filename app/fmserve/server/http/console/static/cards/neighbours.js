@@ -1,10 +1,10 @@
 // A feature's nearest neighbours in V, and the admin token that any model but the demo needs for them.
 
 import { Answer, markChangedQuestions } from "./answer.js";
-import { getSimilar, tokens } from "./api.js";
-import { byId, element, onClick, onSubmit, rowHeading, table, withProperties } from "./dom.js";
-import { signed } from "./format.js";
-import { recall, remember } from "./memory.js";
+import { getSimilar, tokens } from "../data/api.js";
+import { byId, element, onClick, onSubmit, rowHeading, table, withProperties } from "../display/dom.js";
+import { signed } from "../display/format.js";
+import { recall, remember } from "../data/memory.js";
 
 const TOP = 6;
 

@@ -1,11 +1,11 @@
 // The catalog's best ads for the form's impression.
 
 import { Answer, warnings } from "./answer.js";
-import { post } from "./api.js";
-import { percent } from "./charts.js";
-import { command } from "./commands.js";
-import { byId, element, onClick, rowHeading, styled, table, withProperties } from "./dom.js";
-import { amount, probability } from "./format.js";
+import { post } from "../data/api.js";
+import { percent } from "../display/charts.js";
+import { command } from "../display/commands.js";
+import { byId, element, onClick, rowHeading, styled, table, withProperties } from "../display/dom.js";
+import { amount, probability } from "../display/format.js";
 import { chooseAd, inputAt, readBody } from "./impression.js";
 import * as scoring from "./scoring.js";
 

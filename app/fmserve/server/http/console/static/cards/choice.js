@@ -1,7 +1,7 @@
 // Which of the served versions the page is about: a model's name and, in a trial, a side.
 
-import { byId, setChildren } from "./dom.js";
-import { recall, remember } from "./memory.js";
+import { byId, setChildren } from "../display/dom.js";
+import { recall, remember } from "../data/memory.js";
 
 const picker = byId("choice");
 let wanted = recall("choice") ?? { name: "default", side: "live" };

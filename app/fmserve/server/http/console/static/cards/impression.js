@@ -1,12 +1,12 @@
 // The form. Its one state is a text, which the JSON view shows as it is, and of which the fields are another view.
 
 import { markChangedQuestions } from "./answer.js";
-import { Body } from "./body.js";
+import { Body } from "../data/body.js";
 import { choose } from "./choice.js";
-import { byId, element, onClick, setChildren, setTexts, withProperties } from "./dom.js";
-import { shortened } from "./format.js";
-import { readValue, valueText } from "./json.js";
-import { recall, remember } from "./memory.js";
+import { byId, element, onClick, setChildren, setTexts, withProperties } from "../display/dom.js";
+import { shortened } from "../display/format.js";
+import { readValue, valueText } from "../data/json.js";
+import { recall, remember } from "../data/memory.js";
 
 const FEW_FIELDS = 12;
 const SHORT_NAME = 22; // A longer name goes above its input, not beside it.

@@ -1,6 +1,6 @@
 // A header and some rows, as they are copied from a log or a spreadsheet.
 
-import { counted } from "./format.js";
+import { counted } from "../display/format.js";
 
 const QUOTED = /"[^"]*"/g;
 

@@ -3,9 +3,9 @@
 // An answer or an error holds only for the question that was asked and for what was served then. If the question
 // changes, it is marked until it is asked again. If what is served changes, it is asked again at once.
 
-import { byId, element, onClick, setChildren, withProperties } from "./dom.js";
-import { listed } from "./format.js";
-import { writeJson } from "./json.js";
+import { byId, element, onClick, setChildren, withProperties } from "../display/dom.js";
+import { listed } from "../display/format.js";
+import { writeJson } from "../data/json.js";
 
 const answers = [];
 const messageByInput = new Map();

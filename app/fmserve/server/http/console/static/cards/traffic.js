@@ -1,9 +1,9 @@
 // Rate, latency and scores, from the differences between the scrapes of the last two minutes.
 
-import { drawLines, drawScores } from "./charts.js";
-import { byId, setTexts } from "./dom.js";
-import { NO_FIGURE, compact, counted, duration, latency, listed, probability, rate, whole } from "./format.js";
-import { Scrape, quantile } from "./scrape.js";
+import { drawLines, drawScores } from "../display/charts.js";
+import { byId, setTexts } from "../display/dom.js";
+import { NO_FIGURE, compact, counted, duration, latency, listed, probability, rate, whole } from "../display/format.js";
+import { Scrape, quantile } from "../data/scrape.js";
 
 const SPAN_SECONDS = 120;
 const TIME_TICKS = [

@@ -13,7 +13,7 @@ from fmserve.store import Snapshot
 _LONGEST_LABEL = 100
 
 
-class Routes:
+class RouteTable:
     def __init__(self, counters: SharedCounters, file_of: Callable[[FileKey], BinaryIO]) -> None:
         self.by_name: dict[str, RouteStatus] = {}
         self.field_labels: dict[int, tuple[str, str]] = {}

@@ -1,7 +1,7 @@
 // All that an operator should know of, as one list. The state in the header is the gravest of them.
 
-import { command } from "./commands.js";
-import { counted, listed, share, whole } from "./format.js";
+import { command } from "../display/commands.js";
+import { counted, listed, share, whole } from "../display/format.js";
 
 // Failures are a concern from this many, and this share of the requests. The console's own stay below that.
 const LEAST_FAILURES = 10;

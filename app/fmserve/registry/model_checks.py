@@ -7,8 +7,8 @@ from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 
 
-def objection(new: Model, live: Model | None, catalog: Catalog | None) -> str | None:
-    """The demo's model and catalog are there to be replaced, and stand in nobody's way."""
+def why_incompatible(new: Model, live: Model | None, catalog: Catalog | None) -> str | None:
+    """The demo's model and catalog are there to be replaced, so they skip these checks."""
     if live and not live.demo and (difference := _other_label(new, live) or _other_fields(new, live)):
         return f"{difference}. To serve both, publish it with another --name"
     if catalog and not catalog.demo and (reason := why_unsuited(catalog, new)):

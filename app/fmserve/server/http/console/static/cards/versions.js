@@ -1,9 +1,9 @@
 // A row for each version that is served, once there are several models or a trial.
 
 import { choose, servedVersions } from "./choice.js";
-import { command } from "./commands.js";
-import { byId, element, onClick, rowHeading, setChildren, table } from "./dom.js";
-import { NO_FIGURE, probability, share, whole } from "./format.js";
+import { command } from "../display/commands.js";
+import { byId, element, onClick, rowHeading, setChildren, table } from "../display/dom.js";
+import { NO_FIGURE, probability, share, whole } from "../display/format.js";
 
 const HEADINGS = {
   model: "",

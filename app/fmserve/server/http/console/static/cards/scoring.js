@@ -1,14 +1,14 @@
 // The score of the form's impression, and its explanation.
 
 import { Answer, warnings } from "./answer.js";
-import { post } from "./api.js";
+import { post } from "../data/api.js";
 import { choose } from "./choice.js";
-import { element, onClick, withProperties } from "./dom.js";
-import { decimal, listed, probability, times, whole } from "./format.js";
+import { element, onClick, withProperties } from "../display/dom.js";
+import { decimal, listed, probability, times, whole } from "../display/format.js";
 import { inputAt, readBody, showAdFields } from "./impression.js";
-import { valueText } from "./json.js";
+import { valueText } from "../data/json.js";
 import { meanScore } from "./traffic.js";
-import { waterfall } from "./waterfall.js";
+import { waterfall } from "../display/waterfall.js";
 
 let model = null;
 let choice = null;

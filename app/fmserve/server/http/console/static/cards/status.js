@@ -1,7 +1,7 @@
 // The state in the header, the notices under it, and the facts of what is served.
 
-import { byId, element, setChildren, setTexts } from "./dom.js";
-import { clock, counted, duration, share, whole } from "./format.js";
+import { byId, element, setChildren, setTexts } from "../display/dom.js";
+import { clock, counted, duration, share, whole } from "../display/format.js";
 
 const FAMILIES = { fm: "FM", ffm: "Field-aware FM", network: "Network" };
 
