@@ -2,28 +2,26 @@
 
 import os
 import secrets
-import signal
 import subprocess
-import tempfile
 from pathlib import Path
 
 import httpx
 import pytest
 from obstore.store import S3Store
 
-from tests.support import free_port, need_program, wait_until
+from tests.server_process import ServerProcess
+from tests.support import need_program
 
 BUCKET, KEY, SECRET = "bucket", "dummy-key", "dummy-hunter2"
 
 
-class MinioServer:
+class MinioServer(ServerProcess):
     """Use it in a `with`, during which the AWS_* variables point to it and to nothing else."""
 
     def __init__(self):
         self._program = need_program("minio", "minio-server, from conda-forge")
-        self._folder = tempfile.TemporaryDirectory()
+        super().__init__()
         self._patch = pytest.MonkeyPatch()
-        self.port = free_port()
         self.endpoint = f"http://127.0.0.1:{self.port}"
 
     def new_url(self):
@@ -35,27 +33,13 @@ class MinioServer:
     def start(self):
         settings = {"ROOT_USER": KEY, "ROOT_PASSWORD": SECRET, "UPDATE": "off", "BROWSER": "off", "CI_CD": "on"}
         environment = {"PATH": os.environ["PATH"], "HOME": self._folder.name}
-        self._process = subprocess.Popen(
+        self._run(
             [self._program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "data"],
-            cwd=self._folder.name,
             env=environment | {f"MINIO_{name}": value for name, value in settings.items()},
-            stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        wait_until(self._is_ready, "MinIO is ready")
-
-    def stop(self):
-        self._process.kill()
-        self._process.wait()
-
-    def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self._process.send_signal(signal.SIGCONT)
 
     def _is_ready(self):
-        assert self._process.poll() is None, "MinIO ended at once"
         try:
             return httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False, verify=False).is_success
         except httpx.TransportError:
@@ -67,14 +51,8 @@ class MinioServer:
         for name, value in (keys | {"ENDPOINT_URL": self.endpoint, "METADATA_ENDPOINT": self.endpoint}).items():
             self._patch.setenv(f"AWS_{name}", value)
         self._patch.setenv("NO_PROXY", "127.0.0.1")
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        return super().__enter__()
 
     def __exit__(self, *_):
         self._patch.undo()
-        self.stop()
-        self._folder.cleanup()
+        super().__exit__()

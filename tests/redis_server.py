@@ -1,16 +1,15 @@
 """A real redis-server on a free loopback port, which a test can stop, start again, freeze and thaw."""
 
-import signal
 import socket
 import subprocess
-import tempfile
 from pathlib import Path
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tests.support import free_port, need_program, wait_until
+from tests.server_process import ServerProcess
+from tests.support import need_program
 
 
 def tls_files(folder):
@@ -22,7 +21,7 @@ def tls_files(folder):
     return certificate, key
 
 
-class RedisServer:
+class RedisServer(ServerProcess):
     """Use it in a `with`. It saves nothing, so it comes back empty from a stop. `options` go to redis-server.
 
     With `sentinel_of`, the lines that say what to watch, it is a sentinel. `tls` comes from `tls_files`.
@@ -31,13 +30,11 @@ class RedisServer:
     def __init__(self, *options, password=None, sentinel_of=None, tls=None):
         self._program = need_program("redis-server", "redis-server")
         self._options = [*map(str, options), *(["--requirepass", password] if password else [])]
-        self._folder = tempfile.TemporaryDirectory()
+        super().__init__()
         self._configuration = []
         if sentinel_of:
             Path(self._folder.name, "sentinel.conf").write_text(sentinel_of)
             self._configuration = ["sentinel.conf", "--sentinel"]
-        self._process = None
-        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"redis://{f':{password}@' if password else ''}{self.address}/0"
         self._ports, secure = ["--port", str(self.port)], {}
@@ -54,29 +51,12 @@ class RedisServer:
     def start(self):
         command = [self._program, *self._configuration, "--bind", "127.0.0.1", *self._ports]
         command += self._options if self._configuration else ["--save", "", *self._options]
-        self._process = subprocess.Popen(command, cwd=self._folder.name, stdout=subprocess.DEVNULL)
-        wait_until(self._is_listening, "redis-server listens")
+        self._run(command)
 
     def stop(self):
         self.client.close()
-        self._process.kill()
-        self._process.wait()
+        super().stop()
 
-    def freeze(self):
-        self._process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self._process.send_signal(signal.SIGCONT)
-
-    def _is_listening(self):
-        assert self._process.poll() is None, f"redis-server ended at once: {self._process.args}"
+    def _is_ready(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.stop()
-        self._folder.cleanup()
