@@ -206,12 +206,3 @@ def test_python_switches_catalogs_and_an_unsuited_one_is_named_after_a_pause_too
         caplog.clear()
         change()
         assert f"does not suit {numeric}" in capsys.readouterr().err + caplog.text
-
-
-def test_a_catalog_is_read_without_scipy_or_pandas(store, tmp_path):
-    (tmp_path / "ads.csv").write_text("ad\na\n")
-    result = run_fmserve(
-        "catalog", tmp_path / "ads.csv", "--id", "ad", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
-    )
-    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert imported & {"numba", "scipy._lib", "pandas.core"} == {"numba"}

@@ -24,7 +24,6 @@ from fmserve.cli import (
 )
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
-from fmserve.hiding import hiding_unused_libraries
 
 app = typer.Typer(
     help="Serve click probabilities from a factorization machine.",
@@ -61,8 +60,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print fmse
 def main() -> None:
     gc.set_threshold(50_000)  # Importing Numba makes many objects, none of them garbage.
     try:
-        with hiding_unused_libraries():
-            app(prog_name="fmserve")
+        app(prog_name="fmserve")
     except FmserveError as error:
         say(f"error: {error}")
         sys.exit(1)

@@ -3,7 +3,6 @@
 import gc
 import sys
 
-from fmserve.hiding import hiding_unused_libraries
 from fmserve.server.messages import Channel
 from fmserve.server.worker.heartbeat import Heartbeat
 
@@ -12,7 +11,7 @@ channel = Channel(int(sys.argv[1]))
 heartbeat = Heartbeat(channel)
 heartbeat.start()
 
-with hiding_unused_libraries():
-    from fmserve.server.worker.main import main  # This takes seconds, and far longer if it has to compile.
+# This takes seconds, and far longer if it has to compile, so the heartbeat must be running by now.
+from fmserve.server.worker.main import main  # noqa: E402
 
 main(channel, heartbeat)
