@@ -112,7 +112,7 @@ def test_prefixes_keep_stores_apart_even_when_one_extends_the_other(server, stor
 
 def test_a_missing_chunk_is_named(server, store):
     publish(store, "a", THREE_CHUNKS)
-    assert [server.client.ttl(key) for key in server.client.scan_iter()] == [-1] * 8
+    assert [server.client.ttl(key) for key in server.client.scan_iter()] == [-1] * 6
     RedisPlace(server).remove("a")
     with pytest.raises(StoreError, match="chunk 2 of 3 is missing"):
         store.fingerprint(store.state().live)
