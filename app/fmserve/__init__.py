@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, publish
 
-__version__ = "0.3.0"
 __all__ = [
     "Catalog",
     "FmserveError",
@@ -36,24 +35,19 @@ __all__ = [
     "update_catalog",
 ]
 
-_HOMES = {
-    "Catalog": "fmserve.api.catalog",
-    "Model": "fmserve.api.model",
-    "NotActivatedError": "fmserve.registry.publishing",
-    "activate": "fmserve.api.stores",
-    "rollback": "fmserve.api.stores",
-    "evaluate": "fmserve.api.training",
-    "train": "fmserve.api.training",
-    "publish": "fmserve.registry.publishing",
-    "update_catalog": "fmserve.api.stores",
-    "remove_ads": "fmserve.api.stores",
-    "clear_catalog": "fmserve.api.stores",
-    "publish_catalog": "fmserve.registry.catalog_publishing",
+_NAMES_BY_MODULE = {
+    "fmserve.api.catalog": ("Catalog",),
+    "fmserve.api.model": ("Model",),
+    "fmserve.api.stores": ("activate", "clear_catalog", "remove_ads", "rollback", "update_catalog"),
+    "fmserve.api.training": ("evaluate", "train"),
+    "fmserve.registry.catalog_publishing": ("publish_catalog",),
+    "fmserve.registry.publishing": ("NotActivatedError", "publish"),
 }
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that a command that scores nothing does not load the compiler."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fmserve' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'fmserve' has no attribute {name!r}")

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from fmserve import __version__
 from fmserve.cli import (
     catalog,
     demo,
@@ -24,6 +23,7 @@ from fmserve.cli import (
 )
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
+from fmserve.version import __version__
 
 app = typer.Typer(
     help="Serve click probabilities from a factorization machine.",

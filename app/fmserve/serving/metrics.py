@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fmserve import __version__
 from fmserve.features.tally import MISSING, SCORE_EDGES, UNSEEN
 from fmserve.serving.counters import (
     BATCH_EDGES,
@@ -27,6 +26,7 @@ from fmserve.serving.counters import (
 )
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import ProblemKind, Status
+from fmserve.version import __version__
 
 Samples = Mapping[Any, float]  # By a tuple of label values.
 

@@ -8,32 +8,17 @@ from pathlib import Path
 from fmserve.errors import StoreError
 from fmserve.store.backend import Backend, DamagedError
 from fmserve.store.folder import FolderBackend
-from fmserve.store.index import (
-    DEFAULT_NAME,
-    MAX_MODELS,
-    NAME_PATTERN,
-    GarbledIndexError,
-    Release,
-    Section,
-    Series,
-    Snapshot,
-    State,
-    Trial,
-)
-from fmserve.store.store import Guard, LiveChangedError, PublishResult, Store
+from fmserve.store.index import DEFAULT_NAME, MAX_MODELS, Release, Section, Series, Snapshot, State, Trial
+from fmserve.store.store import LiveChangedError, PublishResult, Store
 
 __all__ = [
     "DEFAULT_NAME",
     "DEFAULT_STORE",
     "MAX_MODELS",
-    "NAME_PATTERN",
     "DamagedError",
-    "GarbledIndexError",
-    "Guard",
     "LiveChangedError",
     "PublishResult",
     "Release",
-    "Section",
     "Series",
     "Snapshot",
     "State",

@@ -8,7 +8,6 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fmserve import __version__
 from fmserve.errors import RequestError
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.model_info import example_request
@@ -25,6 +24,7 @@ from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
 from fmserve.serving.state import WorkerState
+from fmserve.version import __version__
 
 
 def create_app(

@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
-from fmserve import __version__
 from fmserve.server.http.model_info import ModelInfo, describe
 from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
 from fmserve.serving.deployment import Deployment
@@ -16,6 +15,7 @@ from fmserve.serving.routing import Route, unit_position
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import ProblemKind, ScoreTotal, TrialStatus
 from fmserve.store import MAX_MODELS, store_option
+from fmserve.version import __version__
 
 _UNITS_TRIED = 10_000  # A few milliseconds' worth, which only a share below a thousandth needs.
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from fmserve import __version__
 from fmserve.errors import UnavailableError
 from fmserve.server.http.model_info import describe
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
@@ -15,6 +14,7 @@ from fmserve.server.http.route_job import to_response
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
+from fmserve.version import __version__
 
 _TAG = "Open Inference Protocol"
 _PLATFORM = "fmserve"
