@@ -5,8 +5,8 @@ import json
 import msgspec
 
 from fmserve import Catalog
+from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker
-from fmserve.ranking.table import AdTable, build_table
 from fmserve.serving.batcher import CAPACITY
 from fmserve.serving.requests import PredictRequest, RankRequest
 

@@ -5,7 +5,7 @@ import json
 import os
 import time
 
-from fmserve.ranking.table import AdTable, build_table
+from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.server.http.replies import HttpJob, refusal
 from fmserve.serving.batcher import CAPACITY, Batcher

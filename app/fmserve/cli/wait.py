@@ -5,7 +5,7 @@ import os
 import re
 import time
 import urllib.request
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.error import HTTPError
 
 import msgspec
@@ -13,7 +13,12 @@ import typer
 
 from fmserve.cli.terminal import say
 from fmserve.errors import StoreError
+from fmserve.serving.status import ServerProblem
 from fmserve.store import Series, Store
+from fmserve.store.index import Trial
+
+if TYPE_CHECKING:
+    from fmserve.serving.server_info import ServerInfo, TrialInfo
 
 DEFAULT_WAIT_SECONDS = 120
 _PAUSE_SECONDS = 0.2
@@ -36,44 +41,6 @@ WaitOption = Annotated[
 WaitSecondsOption = Annotated[float, typer.Option(min=0, metavar="S", help="How long --wait waits at most.")]
 
 
-class _Versioned(msgspec.Struct):
-    version: str
-    share: float | None = None
-
-
-class _Model(msgspec.Struct):
-    version: str | None = None
-    wanted: str | None = None
-    pinned: str | None = None
-    loading: bool = False
-    catalog: _Versioned | None = None
-    trial: _Versioned | None = None
-
-
-class _Problem(msgspec.Struct):
-    kind: str
-    message: str
-    model: str | None = None
-
-
-class _Workers(msgspec.Struct):
-    behind: int
-
-
-class _Store(msgspec.Struct):
-    name: str
-    generation: int | None = None
-
-
-class Served(msgspec.Struct):
-    """The parts of a reply from /model that tell how far a change has come."""
-
-    models: dict[str, _Model]
-    workers: _Workers
-    store: _Store
-    problems: list[_Problem]
-
-
 class _Refusal(msgspec.Struct):
     detail: str
 
@@ -81,7 +48,7 @@ class _Refusal(msgspec.Struct):
 class AwaitedVersion(msgspec.Struct):
     series: Series
     version: str
-    trial: _Versioned | None
+    trial: Trial | None
     generation: int  # A server that has read this one knows of the change.
 
 
@@ -93,10 +60,7 @@ class Obstacle(msgspec.Struct):
 def wait_until_served(url: str, store: Store, version: str, seconds: float) -> None:
     """Call it after the change. It returns once every worker of that server has the version, and its trial if any."""
     snapshot = store.snapshot()
-    trial = snapshot.state(store.series).trial
-    wanted = AwaitedVersion(
-        store.series, version, _Versioned(trial.version, trial.share) if trial else None, snapshot.generation
-    )
+    wanted = AwaitedVersion(store.series, version, snapshot.state(store.series).trial, snapshot.generation)
     deadline = time.monotonic() + seconds
     while obstacle := _ask(url, wanted):
         if obstacle.is_final or time.monotonic() >= deadline:
@@ -110,34 +74,40 @@ def wait_until_served(url: str, store: Store, version: str, seconds: float) -> N
     say(f"Every worker of {url} serves it.")
 
 
-def find_obstacle(served: Served, wanted: AwaitedVersion) -> Obstacle | None:
+def find_obstacle(served: "ServerInfo", wanted: AwaitedVersion) -> Obstacle | None:
     if wanted.series.section == "catalogs":
         models = [model for model in served.models.values() if model.version]
         has_it = all(model.catalog and model.catalog.version == wanted.version for model in models)
         problems = served.problems
         refusals = [problem for problem in problems if problem.kind == "catalog"]
     else:
-        model = served.models.get(wanted.series.name, _Model())
-        models, has_it = [model], (model.version, model.trial) == (wanted.version, wanted.trial)
+        models = [model for name, model in served.models.items() if name == wanted.series.name]
+        has_it = any(
+            model.version == wanted.version and _split(model.trial) == _split(wanted.trial) for model in models
+        )
         problems = [problem for problem in served.problems if problem.model in (None, wanted.series.name)]
         refusals = [problem for problem in problems if problem.kind in ("model", "trial")]
-        if model.pinned and model.version:
-            return None if model.version == wanted.version else Obstacle(f"it is pinned to {model.pinned}", True)
+        if models and (pin := models[0].pinned) and models[0].version:
+            return None if models[0].version == wanted.version else Obstacle(f"it is pinned to {pin}", True)
 
     if has_it:
         return Obstacle(f"{served.workers.behind} of its workers are behind") if served.workers.behind else None
-    if (served.store.generation or 0) < wanted.generation:
+    if served.store.generation < wanted.generation:
         return Obstacle(_listed(problems) or f"it has not seen the change in its store, {served.store.name}")
     if any(model.loading for model in models):
         return Obstacle("it is still loading")
     if refusals:
         return Obstacle(_listed(refusals), True)
-    if wanted.series.section == "models" and models[0].wanted != wanted.version:
-        return Obstacle(f"its store, {served.store.name}, now asks for {models[0].wanted or 'no such model'}", True)
+    if wanted.series.section == "models" and (asked := models[0].wanted if models else None) != wanted.version:
+        return Obstacle(f"its store, {served.store.name}, now asks for {asked or 'no such model'}", True)
     return Obstacle(_listed(problems) or "it serves another version")
 
 
-def _listed(problems: list[_Problem]) -> str:
+def _split(trial: "Trial | TrialInfo | None") -> tuple[str, float] | None:
+    return (trial.version, trial.share) if trial else None
+
+
+def _listed(problems: list[ServerProblem]) -> str:
     return "; ".join(problem.message for problem in problems)
 
 
@@ -150,12 +120,16 @@ def _detail(body: bytes) -> str:
 
 
 def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
+    from pydantic import ValidationError  # Importing it would slow the start of every command.
+
+    from fmserve.serving.server_info import ServerInfo
+
     request = urllib.request.Request(f"{url}/model")
     if token := os.environ.get("FMSERVE_TOKEN") or os.environ.get("FMSERVE_ADMIN_TOKEN"):
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
         with urllib.request.urlopen(request, timeout=_REPLY_SECONDS) as reply:
-            return find_obstacle(msgspec.json.decode(reply.read(), type=Served), wanted)
+            return find_obstacle(ServerInfo.model_validate_json(reply.read()), wanted)
     except HTTPError as error:
         with error:
             if error.code == 401:
@@ -163,7 +137,7 @@ def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
             return Obstacle(f"/model answers {error.code} {_detail(error.read(_LONGEST_REFUSAL))!r}", error.code < 500)
     except (OSError, http.client.HTTPException) as error:
         return Obstacle(f"it does not answer ({getattr(error, 'reason', error)})")
-    except msgspec.DecodeError:
+    except ValidationError:
         return Obstacle("its /model is not that of this release of fmserve", True)
     except ValueError:
         return Obstacle("the URL or FMSERVE_TOKEN has a character that HTTP cannot carry", True)

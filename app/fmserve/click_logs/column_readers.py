@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fmserve.click_logs.columns import Categorical, Numeric
 from fmserve.errors import InputError, quote
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.spellings import is_missing_number
 from fmserve.features.text.values import canonical, parse_numbers
 from fmserve.tables import TableRows
@@ -20,7 +20,7 @@ MAX_ROW_NUMBER = 1 << 26
 class NumberReader:
     def __init__(self, name: str) -> None:
         self.name = name
-        self._numbers, self._lengths = Growing(np.float64), _ListLengths()
+        self._numbers, self._lengths = GrowingArray(np.float64), _ListLengths()
 
     def read(self, batch: TableRows) -> None:
         cells, starts = self._lengths.add(*flatten(batch.column(self.name)))
@@ -42,7 +42,7 @@ class CategoryReader:
 
     def __init__(self, name: str, separator: str = "") -> None:
         self.name, self._separator = name, separator
-        self._codes, self._lengths = Growing(np.int32), _ListLengths()
+        self._codes, self._lengths = GrowingArray(np.int32), _ListLengths()
         # The merged values and then each later batch's own. Codes from `_merged_codes` on index their concatenation.
         self._values: list[Array] = [pa.array([], TEXT)]
         self._value_count = self._merged_codes = 0
@@ -81,7 +81,7 @@ class _ListLengths:
 
     def __init__(self) -> None:
         self._row_count = 0
-        self._lengths: Growing | None = None
+        self._lengths: GrowingArray | None = None
 
     def add(self, cells: Array, starts: NDArray[np.int64] | None) -> tuple[Array, NDArray[np.int64] | None]:
         """Takes what `flatten` gives for a batch, and returns it with at least one cell in each row."""
@@ -89,7 +89,7 @@ class _ListLengths:
             cells, starts = _one_empty_cell_if_missing(cells, starts)
         row_count = len(cells) if starts is None else len(starts) - 1
         if self._lengths is None and len(cells) > row_count:
-            self._lengths = Growing(np.int32)
+            self._lengths = GrowingArray(np.int32)
             self._lengths.add(np.ones(self._row_count, np.int32))
         if self._lengths is not None:
             self._lengths.add(np.ones(row_count) if starts is None else np.diff(starts))
@@ -112,7 +112,7 @@ def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple
 
 class PairReader:
     def __init__(self) -> None:
-        self._lengths, self._features, self._x = (Growing(dtype) for dtype in (np.int32, np.int32, np.float32))
+        self._lengths, self._features, self._x = (GrowingArray(dtype) for dtype in (np.int32, np.int32, np.float32))
         self._all_ones = True
 
     def read(self, batch: TableRows) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, quote
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.values import parse_numbers
 from fmserve.tables import TableRows
 from fmserve.tables.labels import LabelReader
@@ -25,7 +25,7 @@ class OutcomeReader:
     def __init__(self, label: str, weight: str | None = None, impressions: str | None = None) -> None:
         self._label, self._weight, self._impressions = label, weight, impressions
         self._labels = LabelReader(label)
-        self._clicks, self._shown, self._weights = (Growing(np.float64) for _ in range(3))
+        self._clicks, self._shown, self._weights = (GrowingArray(np.float64) for _ in range(3))
 
     def read(self, batch: TableRows) -> None:
         if self._weight is not None:

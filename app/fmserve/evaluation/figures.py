@@ -14,7 +14,7 @@ from fmserve.click_logs.outcomes import Outcomes, check_negative_rate
 from fmserve.errors import InputError, quote
 from fmserve.evaluation.log_scorer import LogScorer, trained_label
 from fmserve.evaluation.metrics import Probabilities, auc, entropy, log_loss
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
@@ -122,7 +122,7 @@ def score_log(
     group_reader: CategoryReader | None = None,
 ) -> tuple[Outcomes, list[Probabilities]]:
     """The log's outcomes and each scorer's probabilities, from one reading of it."""
-    reader, scores = OutcomeReader(*columns), [Growing(np.float64) for _ in scorers]
+    reader, scores = OutcomeReader(*columns), [GrowingArray(np.float64) for _ in scorers]
     for batch in table.batches(progress):
         reader.read(batch)
         for scorer, p in zip(scorers, scores, strict=True):

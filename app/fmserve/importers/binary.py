@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import BLOCK_BYTES, Stream
 from fmserve.importers.weights import NOT_A_WEIGHT, first_unfit
 
@@ -30,7 +30,7 @@ class BinaryReader:
 
     def weights(self, rows: int, width: int, kept: int, dtype: str, what: str) -> NDArray[np.float32]:
         """Read `rows` rows of `width` numbers, and return the first `kept` of each."""
-        weights = Growing()
+        weights = GrowingArray()
         size = np.dtype(dtype).itemsize
         for count in batches(rows, width * size):
             start = self.offset

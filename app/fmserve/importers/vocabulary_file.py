@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in, listed, quote
-from fmserve.features.text.growable_arrays import Growing, GrowingTexts
+from fmserve.features.text.growable_arrays import GrowingArray, GrowingTexts
 from fmserve.features.text.spellings import with_composed_names
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import parse_numbers
@@ -88,7 +88,7 @@ def _indexed(
 
 
 def _entries(stream: Stream) -> tuple[Texts, NDArray[np.int64], NDArray[np.int64]]:
-    names, rows, lines = GrowingTexts(), Growing(np.int64), Growing(np.int64)
+    names, rows, lines = GrowingTexts(), GrowingArray(np.int64), GrowingArray(np.int64)
     is_ended = True
     for start, block in blocks(stream):
         if not (is_ended := block.endswith("\n")):

@@ -19,9 +19,9 @@ from fmserve.features.workspace import Capacity
 from fmserve.kernels.decimals import Numbers, kept
 from fmserve.models.model import Model
 from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
+from fmserve.ranking.ad_table import AdTable
 from fmserve.ranking.filter.where import AdFilter, list_error
 from fmserve.ranking.search.top_heap import NO_AD, new_heap, sort_worst
-from fmserve.ranking.table import AdTable
 
 _ADS_SORTED_A_STEP = 100
 _NO_ADS, _NO_BIDS = np.zeros(1, np.int32), np.empty(0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.models.model import Model
-from fmserve.ranking.table import AdTable
+from fmserve.ranking.ad_table import AdTable
 
 
 @dataclass(frozen=True, eq=False)

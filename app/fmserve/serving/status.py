@@ -1,5 +1,6 @@
 """What the supervisor knows, as each worker is told it."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
@@ -9,7 +10,8 @@ ProblemKind = Literal["unreachable", "index", "behind", "empty", "model", "catal
 ScoreTotal = tuple[float, float]  # How many scores, and their sum.
 
 
-class ServerProblem(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class ServerProblem:
     kind: ProblemKind
     message: str
     model: str | None = None  # Its name, unless the problem is the whole server's.
@@ -50,7 +52,8 @@ class ModelStatus(msgspec.Struct, frozen=True):
     loading: bool
 
 
-class Workers(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Workers:
     count: int = 0
     serving: int = 0  # Those that listen, and serve just these routes.
     behind: int = 0  # Those that may still answer with others. The rest are starting, and answer nothing.

@@ -14,7 +14,7 @@ from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, faults_in, listed, quote
 from fmserve.evaluation.log_scorer import LogScorer, is_joined, open_log
 from fmserve.evaluation.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.texts import Texts
 from fmserve.files import Progress
 from fmserve.models.model import Model
@@ -131,7 +131,7 @@ class _Readers:
         ]
         weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
         self.outcomes = OutcomeReader(plan.label, weight, impressions)
-        self.pairs, self.previous_p = PairReader(), Growing(np.float64)
+        self.pairs, self.previous_p = PairReader(), GrowingArray(np.float64)
         self._scorer = LogScorer(previous.model, table) if previous else None
 
     def read(self, batch: TableRows) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.catalog import catalog as catalog_file
+from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker
-from fmserve.ranking.table import AdTable, build_table
 from fmserve.registry.publishing import load_model, load_release
 from fmserve.server.http.protocols.json_codec import read_body
 from fmserve.serving.batcher import CAPACITY

@@ -9,7 +9,7 @@ from fmserve.features.entries import ENTRY, EntryArray, record
 from fmserve.features.entry_writer import add_number, add_pair, add_row, add_value, ignore, write_value
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up, look_up_from
-from fmserve.features.parts import begin_request, end_part, end_request
+from fmserve.features.request_parts import begin_request, end_part, end_request
 from fmserve.features.vocabulary import Vocabulary, separator_of
 from fmserve.features.workspace import PENDING, ReadFault, Workspace
 from fmserve.kernels.compiling import Bytes, IntMatrix, WritableBytes, array_type, inline, kernel

@@ -5,7 +5,7 @@ from typing import Any
 from fmserve.features.entry_writer import add_value, write_value
 from fmserve.features.json.objects import find_values
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
-from fmserve.features.parts import end_part
+from fmserve.features.request_parts import end_part
 from fmserve.features.vocabulary import Vocabulary, separator_of
 from fmserve.features.workspace import ALL_CANDIDATES, ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine

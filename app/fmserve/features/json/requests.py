@@ -6,7 +6,7 @@ from fmserve.features.json.similar_candidates import read_alike
 from fmserve.features.json.tokens import CLOSE_LIST, MALFORMED, OPEN_LIST, OPEN_OBJECT, next_item, skip_space
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up_from
-from fmserve.features.parts import begin_request, end_part, end_request
+from fmserve.features.request_parts import begin_request, end_part, end_request
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import END_OF_PIECE, ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, WritableInts, inline, kernel

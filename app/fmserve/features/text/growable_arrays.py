@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fmserve.features.text.texts import Texts
 
 
-class Growing:
+class GrowingArray:
     def __init__(self, dtype: type[np.generic] = np.float32) -> None:
         self._dtype = dtype
         self._bytes = bytearray()
@@ -28,8 +28,8 @@ class Growing:
 
 class GrowingTexts:
     def __init__(self) -> None:
-        self._data = Growing(np.uint8)
-        self._offsets = Growing(np.int64)
+        self._data = GrowingArray(np.uint8)
+        self._offsets = GrowingArray(np.int64)
         self._offsets.add(np.zeros(1))
 
     def add(self, texts: Texts) -> None:

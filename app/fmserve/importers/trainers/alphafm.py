@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
-from fmserve.features.text.growable_arrays import Growing, GrowingTexts
+from fmserve.features.text.growable_arrays import GrowingArray, GrowingTexts
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import from_names
 from fmserve.files import Stream
@@ -21,8 +21,8 @@ from fmserve.importers.weights import MAX_FACTORS, ImportedWeights, first_unfit
 
 class _Features:
     def __init__(self) -> None:
-        self.names, self.w, self.V = GrowingTexts(), Growing(), Growing()
-        self.places = Growing(np.int64)
+        self.names, self.w, self.V = GrowingTexts(), GrowingArray(), GrowingArray()
+        self.places = GrowingArray(np.int64)
 
     def add(self, names: list[str], table: NDArray[Any], places: NDArray[np.int64]) -> None:
         """`table` has a row for each name: w, then the factors."""

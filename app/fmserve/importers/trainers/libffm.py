@@ -3,7 +3,7 @@
 import numpy as np
 
 from fmserve.errors import InputError
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader, batches
 from fmserve.importers.importer import Importer
@@ -28,7 +28,7 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     every_other = np.frombuffer(head, "<f4", len(head) // 4)[1::2]
     run = 1 if (every_other >= 1).all() else _SSE_WIDTH
     runs_a_vector = -(-k // run)
-    V = Growing()
+    V = GrowingArray()
     for count in batches(n * m * runs_a_vector, 8 * run):
         start = file.offset
         weights, sums = np.hsplit(file.weights(count, 2 * run, 2 * run, "<f4", "the factors"), 2)

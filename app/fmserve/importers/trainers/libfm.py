@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fmserve.errors import InputError, quote
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Stream
 from fmserve.importers.importer import Importer
 from fmserve.importers.options import ImportOptions
@@ -22,7 +22,7 @@ class _MarkedLines:
         self.marker = marker
         self.first_line = self.next_line = line + 1
         self.width = 0 if marker == _PAIRS else 1
-        self.weights = Growing()
+        self.weights = GrowingArray()
         self.blanks = 0
 
     def add(self, lines: Lines) -> None:

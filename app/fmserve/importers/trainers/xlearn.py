@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
-from fmserve.features.text.growable_arrays import Growing
+from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Stream
 from fmserve.importers.binary import BinaryReader
 from fmserve.importers.importer import Importer
@@ -72,7 +72,7 @@ def _word(file: BinaryReader, what: str, choices: tuple[str, ...]) -> str:
 
 
 def _read_text(stream: Stream) -> ImportedWeights:
-    bias, w, V = Growing(), Growing(), Growing()
+    bias, w, V = GrowingArray(), GrowingArray(), GrowingArray()
     k, end = 0, 1
     is_field_aware, m = False, 0  # m counts the first feature's lines of factors, which are one for each field.
     for lines in filled_lines(stream):

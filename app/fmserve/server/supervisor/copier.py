@@ -12,7 +12,7 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.errors import FmserveError, InputError, ModelError, StoreError, StoreUnreachableError
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.table import build_table
+from fmserve.ranking.ad_table import build_table
 from fmserve.registry.selection import FileKey, Need
 from fmserve.server.supervisor.cache import Cache
 from fmserve.store import Release, Store

@@ -10,7 +10,7 @@ import numpy as np
 from fmserve.catalog.catalog import Catalog
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.ranking.table import AdTable, map_table
+from fmserve.ranking.ad_table import AdTable, map_table
 from fmserve.registry.selection import FileKey
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.status import DeploymentStatus

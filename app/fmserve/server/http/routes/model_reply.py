@@ -1,4 +1,4 @@
-"""The reply of /model: its shape in the OpenAPI schema, and how each part is filled in."""
+"""Filling in the reply of /model."""
 
 import time
 from datetime import UTC, datetime
@@ -6,95 +6,18 @@ from functools import lru_cache
 from pathlib import Path
 
 from msgspec.structs import asdict
-from pydantic import BaseModel, Field
 
 from fmserve.server.http.model_info import ModelInfo, describe
 from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route, unit_position
+from fmserve.serving.server_info import CatalogInfo, LogInfo, NamedModelInfo, ServerInfo, SideInfo, StoreInfo, TrialInfo
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import ProblemKind, ScoreTotal, TrialStatus
+from fmserve.serving.status import ScoreTotal, TrialStatus
 from fmserve.store import MAX_MODELS, store_option
 from fmserve.version import __version__
 
 _UNITS_TRIED = 10_000  # A few milliseconds' worth, which only a share below a thousandth needs.
-
-
-class ProblemInfo(BaseModel):
-    kind: ProblemKind
-    message: str = Field(description="The cause, and what is served meanwhile.")
-    model: str | None = Field(description="Its name, or null if the problem is the whole server's.")
-
-
-class StoreInfo(BaseModel):
-    name: str
-    option: str = Field(description="What names it in a command, in any shell. STORE stands for a URL with a password.")
-    reachable: bool
-    generation: int = Field(description="Of the last change that this server has read.")
-    held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
-    catalog_held: bool
-    pinned: str | None
-
-
-class CatalogInfo(BaseModel):
-    version: str
-    age_seconds: float
-    ads: int
-    has_bids: bool
-    used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
-    fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")
-    other_columns: list[str]
-
-
-class SideInfo(BaseModel):
-    version: str
-    scores: int = Field(description="How many /predict has given on this server since the trial began here.")
-    mean_p_click: float | None
-    unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
-
-
-class TrialInfo(BaseModel):
-    version: str
-    family: str
-    share: float
-    live: SideInfo
-    trial: SideInfo
-
-
-class NamedModelInfo(BaseModel):
-    version: str | None = Field(default=None, description="What is served, if anything.")
-    family: str | None = None
-    family_title: str | None = None
-    age_seconds: float | None = None
-    wanted: str | None = Field(description="The version that the store asks for.")
-    pinned: str | None
-    held: bool
-    loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
-    catalog: CatalogInfo | None = None
-    trial: TrialInfo | None = None
-    problems: list[ProblemInfo]
-
-
-class WorkersInfo(BaseModel):
-    count: int
-    serving: int = Field(description="Those known to serve just what this reply says.")
-    behind: int = Field(description="Those that may still answer with something else.")
-
-
-class LogInfo(BaseModel):
-    folder: str
-    share: float
-    written: int = Field(description="Records, since the server started.")
-    dropped: int = Field(description="Records lost to a slow or full disk.")
-
-
-class ServerInfo(BaseModel):
-    fmserve_version: str
-    models: dict[str, NamedModelInfo]
-    store: StoreInfo
-    workers: WorkersInfo
-    log: LogInfo | None
-    problems: list[ProblemInfo]
 
 
 class ServedInfo(ServerInfo, ModelInfo):
@@ -132,9 +55,9 @@ def server_info(state: WorkerState) -> ServerInfo:
             catalog_held=status.catalog_held,
             pinned=state.settings.pin,
         ),
-        workers=WorkersInfo(**asdict(status.workers)),
+        workers=status.workers,
         log=_log_info(state),
-        problems=[ProblemInfo(**asdict(problem)) for problem in status.problems],
+        problems=list(status.problems),
     )
 
 
@@ -151,7 +74,7 @@ def _log_info(state: WorkerState) -> LogInfo | None:
 
 
 def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
-    problems = [ProblemInfo(**asdict(problem)) for problem in state.status.problems if problem.model == name]
+    problems = [problem for problem in state.status.problems if problem.model == name]
     info = NamedModelInfo(**asdict(state.status.models[name]), problems=problems)
     if state.data_plane and (route := state.data_plane.routing.routes.get(name)):
         model, status = route.live.model, state.status.routes[name]

@@ -1,0 +1,73 @@
+"""The shape of /model's reply, for the server that writes it and for `--wait`, which reads it.
+
+A new key needs a default, so that a command can still read the reply of an older server.
+"""
+
+from pydantic import BaseModel, Field
+
+from fmserve.serving.status import ServerProblem, Workers
+
+
+class StoreInfo(BaseModel):
+    name: str
+    option: str = Field(description="What names it in a command, in any shell. STORE stands for a URL with a password.")
+    reachable: bool
+    generation: int = Field(description="Of the last change that this server has read.")
+    held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
+    catalog_held: bool
+    pinned: str | None
+
+
+class CatalogInfo(BaseModel):
+    version: str
+    age_seconds: float
+    ads: int
+    has_bids: bool
+    used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
+    fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")
+    other_columns: list[str]
+
+
+class SideInfo(BaseModel):
+    version: str
+    scores: int = Field(description="How many /predict has given on this server since the trial began here.")
+    mean_p_click: float | None
+    unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
+
+
+class TrialInfo(BaseModel):
+    version: str
+    family: str
+    share: float
+    live: SideInfo
+    trial: SideInfo
+
+
+class NamedModelInfo(BaseModel):
+    version: str | None = Field(default=None, description="What is served, if anything.")
+    family: str | None = None
+    family_title: str | None = None
+    age_seconds: float | None = None
+    wanted: str | None = Field(description="The version that the store asks for.")
+    pinned: str | None
+    held: bool
+    loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
+    catalog: CatalogInfo | None = None
+    trial: TrialInfo | None = None
+    problems: list[ServerProblem]
+
+
+class LogInfo(BaseModel):
+    folder: str
+    share: float
+    written: int = Field(description="Records, since the server started.")
+    dropped: int = Field(description="Records lost to a slow or full disk.")
+
+
+class ServerInfo(BaseModel):
+    fmserve_version: str = ""
+    models: dict[str, NamedModelInfo]
+    store: StoreInfo
+    workers: Workers
+    log: LogInfo | None
+    problems: list[ServerProblem]
