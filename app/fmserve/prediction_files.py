@@ -25,8 +25,9 @@ class ModelScores(Struct, omit_defaults=True, gc=False):
     model: str
     version: str
     p_click: Raw
-    trial: str | None = None  # What tells this trial from others, on both of its sides.
+    trial: str | None = None  # What tells this trial from others, on both of its sides, whatever their versions.
     is_challenger: bool = False
+    share: float | None = None  # The challenger's share of the traffic. Logs of 0.2.0 lack it.
 
 
 class Prediction(Struct, tag="prediction", omit_defaults=True, gc=False):

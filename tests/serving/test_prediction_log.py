@@ -148,13 +148,15 @@ def test_models_that_are_served_with_different_catalogs_are_each_logged_with_the
 
 
 def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
-    scores = Scores("default", "v1", TrialSide("salt", True), None, [0.5], ())
+    scores = Scores("default", "v1", TrialSide("salt", True, 0.25), None, [0.5], ())
 
     async def record_both():
         recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
         for version in (None, "v1"):
-            recorder(VersionedRequest(id=1, version=version), [(None, scores)])
+            recorder(VersionedRequest(id=1, version=version, unit=""), [(None, scores)])
         recorder.close()
 
     asyncio.run(record_both())
-    assert [line["scores"][0].get("trial") for line in logged(tmp_path)] == ["salt", None]
+    dealt, chosen = logged(tmp_path)
+    assert (dealt["scores"][0]["trial"], dealt["scores"][0]["share"]) == ("salt", 0.25)
+    assert "trial" not in chosen["scores"][0] and "unit" not in dealt, "an empty unit is no unit"

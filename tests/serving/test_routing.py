@@ -109,7 +109,7 @@ def test_the_recorder_hears_once_of_each_scored_request_that_has_an_id(body, cod
     extras = [{"id": 0}, {}, {"id": ""}, {"id": "refused", "features": {"age": "x"}}]
     extras += [{"id": "both", "models": ["cvr", "default"]}] * (codec is PREDICT)
     run(state, [Caller(body | extra, codec) for extra in extras])
-    challenger = TRIAL, "default", TrialSide("s", is_challenger=True)
+    challenger = TRIAL, "default", TrialSide("s", is_challenger=True, share=1.0)
     assert heard == [(0, [challenger]), ("both", [(OTHER, "cvr", None), challenger])][: 1 + (codec is PREDICT)]
 
 

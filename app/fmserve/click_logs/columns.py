@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 
 from fmserve.features.text.texts import Texts
 
+# The columns that `fmserve join` writes beside the label and the requests' fields. None of them is ever a feature.
+ID, TIME, UNIT, AD = "_id", "_time", "_unit", "_ad"
+JOIN_COLUMNS = (ID, TIME, UNIT, AD, "_model", "_version", "_p_click", "_trial", "_is_challenger", "_share")
+
 
 @dataclass(frozen=True)
 class Categorical:

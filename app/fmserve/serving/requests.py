@@ -103,6 +103,7 @@ class RankRequest(ScoringRequest, kw_only=False):
 class TrialSide(Struct, frozen=True, gc=False):
     salt: str  # Tells one trial from another.
     is_challenger: bool  # Or else the live version scored, as the trial's control.
+    share: float  # The challenger's share of the traffic.
 
 
 class Scores(Struct, gc=False):

@@ -31,7 +31,10 @@ class Route:
     def sides(self) -> list[Side]:
         if self.trial is None:
             return [Side(self.live, None)]
-        return [Side(self.live, TrialSide(self.salt, False)), Side(self.trial, TrialSide(self.salt, True))]
+        return [
+            Side(self.live, TrialSide(self.salt, False, self.share)),
+            Side(self.trial, TrialSide(self.salt, True, self.share)),
+        ]
 
     def deal(self, unit: Unit) -> Side:
         if self.trial is None:

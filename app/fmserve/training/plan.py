@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from fmserve.click_logs.columns import matches
+from fmserve.click_logs.columns import JOIN_COLUMNS, matches
 from fmserve.errors import InputError, quote
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
-from fmserve.training.checks.left_out import JOIN_COLUMNS
 from fmserve.training.options import TrainingPlan, TrainOptions
 from fmserve.training.warm_start.previous_model import PreviousModel
 

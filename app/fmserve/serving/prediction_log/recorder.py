@@ -70,7 +70,7 @@ class Recorder:
 
     def _add_prediction(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
         deployment, first = results[0]
-        unit = None if request.unit is None else str(request.unit)
+        unit = None if request.unit is None or request.unit == "" else str(request.unit)
         line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for _, scores in results], unit)
         if isinstance(request, RankRequest):
             line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
@@ -129,4 +129,5 @@ def _model_scores(request: ScoringRequest, scores: Scores) -> ModelScores:
     # A caller who chose the version was not dealt to it by chance, and would bias the trial's comparison.
     if scores.trial and not (isinstance(request, VersionedRequest) and request.version):
         logged.trial, logged.is_challenger = scores.trial.salt, scores.trial.is_challenger
+        logged.share = scores.trial.share
     return logged

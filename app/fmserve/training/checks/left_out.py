@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.click_logs.columns import LogColumn, matches
+from fmserve.click_logs.columns import JOIN_COLUMNS, LogColumn, matches
 from fmserve.training.checks.times import is_time_of_logging, is_unix_time
 
-JOIN_COLUMNS = ("_id", "_time", "_model", "_version", "_p_click")
 FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _UNIQUE_SHARE = 0.99
