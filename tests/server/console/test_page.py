@@ -5,7 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from fmserve import Model, __version__
+from fmserve import Model
+from fmserve.version import __version__
 from tests.server.console.browser import TOKEN, shown
 from tests.server.console.nginx import behind_nginx
 from tests.servers import Server
