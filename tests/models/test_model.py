@@ -41,7 +41,7 @@ FAULTS = {
     "truncated: it has": GOOD[:-1],
     "too long": GOOD + b"\0",
     "header is damaged": GOOD.replace(b'"shape"', b'"shapo"'),
-    "format version is '9'.*Upgrade": GOOD.replace(b'"format":"2"', b'"format":"9"'),
+    "format version is '9'.*Upgrade": GOOD.replace(b'"format":"3"', b'"format":"9"'),
     "checksum does not match": GOOD.replace(b"0.25", b"0.26", 1),
     r"lacks or adds these arrays: \['extra'\]": repacked(extra=np.zeros(1)),
     "array V has the type 'F64'": repacked(V=MODEL.V.astype(np.float64)),

@@ -60,7 +60,7 @@ def test_several_numbers_in_a_row_are_learnt_as_the_server_scores_them():
     log = with_column(log_of({"a": 0.1, "b": 0.4}), "floor", floors)
     again = prepared(log, model_of(log, 0, numeric=["floor"]))
     model, rows = again.train().model, again.dataset.rows
-    assert again.dataset.seen_rows == len(log)
+    assert again.is_learnt.all()
     margins = model.w0 + np.add.reduceat(model.w[rows.features], rows.starts[:-1])
     assert model.predict(candidates=log.drop_columns("click").to_pylist()) == pytest.approx(1 / (1 + np.exp(-margins)))
     assert figures_of(model, log).predicted_over_observed == pytest.approx(1, abs=0.02)

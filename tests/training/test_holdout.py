@@ -67,8 +67,8 @@ def test_counted_rows_hold_out_a_share_of_each_rows_impressions():
 
 def test_rows_that_the_previous_model_has_learnt_are_not_held_out():
     for columns in ([HOURS], [USERS]):
-        assert split_rows(Outcomes.of(CLICKS), columns, slice(0, 900)).held.rows.min() >= 900
-    assert not split_rows(Outcomes.of(CLICKS), [HOURS], slice(0, 1000)).is_fair
+        assert split_rows(Outcomes.of(CLICKS), columns, ROWS < 900).held.rows.min() >= 900
+    assert not split_rows(Outcomes.of(CLICKS), [HOURS], ROWS < 1000).is_fair
 
 
 @pytest.mark.parametrize(

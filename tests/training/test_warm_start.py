@@ -110,7 +110,7 @@ def test_rows_that_the_model_has_learnt_are_neither_held_out_nor_counted_twice(n
     earlier, window = (log[300:], log[:3000]) if newest_first else (log[:3000], log[300:])
     again = prepared(window, model_of(earlier, 0))
     new = np.arange(300) if newest_first else np.arange(2700, 3000)
-    assert again.dataset.seen_rows == 2700
+    assert again.is_learnt.sum() == 2700
     assert np.isin(again.dataset.split.held.rows, new).all()
     assert again.train().model.about["remembered_impressions"] == 3000
 

@@ -115,7 +115,7 @@ def _say_what_was_read(prepared: "PreparedLog") -> None:
     share = f"{outcomes.click_rate():.2%}" + " by weight" * bool((outcomes.weights != 1).any())
     say(f"{rows:,} rows{counted}, of which {outcomes.clicks.sum():,.0f} ({share}) are clicks by column {plan.label!r}.")
     if prepared.previous:
-        seen = f"{prepared.dataset.seen_rows:,}" if prepared.dataset.seen_rows else "none"
+        seen = f"{prepared.is_learnt.sum():,}" if prepared.is_learnt.any() else "none"
         say(f"Going on from model {prepared.previous.model.version}, which has learnt {seen} of them.")
     for line in aligned(prepared.summaries):
         say(f"  {line}")

@@ -21,8 +21,9 @@ from fmserve.kernels.compiling import Arrays, Layout
 
 Facts = TypeVar("Facts")
 
-NEWEST_FORMAT = 2  # New files are written in it. Older ones are read, and keep their format and so their version.
+NEWEST_FORMAT = 3  # New files are written in it. Older ones are read, and keep their format and so their version.
 VERSION_DIGITS = 12
+TRAINING_PREFIX = "training."  # Of the arrays that only training reads. A file may have any, and a server reads none.
 _MAX_HEADER_BYTES = 16 << 20
 _ALIGNMENT = 64  # A lookup's bucket is then one cache line, and so is a row of V with 16 factors.
 _DTYPES = {
@@ -132,7 +133,10 @@ def map_file(file: BinaryIO, kind: str, layout_for: Callable[[str], Layout]) -> 
     if size != expected:
         state = "truncated" if size < expected else "too long"
         raise ModelError(f"the file is {state}: it has {size:,} bytes, and its header describes {expected:,}")
-    layout = layout_for(metadata.get("facts", ""))
+    layout = dict(layout_for(metadata.get("facts", "")))
+    for name, tensor in tensors.items():
+        if name.startswith(TRAINING_PREFIX) and tensor.dtype in _DTYPES:
+            layout[name] = _DTYPES[tensor.dtype].type, len(tensor.shape)
     if tensors.keys() != layout.keys():
         raise ModelError(f"it lacks or adds these arrays: {sorted(tensors.keys() ^ layout.keys())}")
 

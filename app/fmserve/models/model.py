@@ -21,7 +21,7 @@ from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field,
 from fmserve.files import save_atomically
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.models import probes
-from fmserve.models.container import Container, map_file, pack, read_facts
+from fmserve.models.container import TRAINING_PREFIX, Container, map_file, pack, read_facts
 from fmserve.models.family import Family, check_weights
 from fmserve.models.link import Link, LinkName
 from fmserve.models.scorer import Scorer
@@ -67,6 +67,9 @@ class Model:
         self.link_function = Link(self.link == "probit", self.negative_rate)
         self.vocabulary = Vocabulary.of_arrays(arrays)
         self.has_vocabulary = len(self.vocabulary.fields) > 0  # A model without one takes row numbers.
+        self.training_arrays = {
+            name.removeprefix(TRAINING_PREFIX): arrays[name] for name in arrays if name.startswith(TRAINING_PREFIX)
+        }
 
     @classmethod
     def build(
@@ -83,6 +86,7 @@ class Model:
         copy: bool = True,
         demo: bool = False,
         example: Mapping[str, Any] | None = None,
+        training_arrays: Arrays | None = None,
     ) -> Self:
         """A factorization machine from `w` [n] and `V` [n, k], kept as float32.
 
@@ -109,6 +113,7 @@ class Model:
             about=about,
             demo=demo,
             example=example,
+            training_arrays=training_arrays,
         )
 
     @classmethod
@@ -126,6 +131,7 @@ class Model:
         about: Mapping[str, Any] | None = None,
         demo: bool = False,
         example: Mapping[str, Any] | None = None,
+        training_arrays: Arrays | None = None,
     ) -> Self:
         """A model of any family, from the arrays of its layout. They are shared, and must never change."""
         if link not in ("logistic", "probit"):
@@ -142,6 +148,8 @@ class Model:
         scores = p.round(probes.DECIMALS).tolist()
         described = (dict(about or {}), demo, dict(example) if example else None)
         facts = _ModelFacts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
+        for key, array in (training_arrays or {}).items():
+            arrays[TRAINING_PREFIX + key] = read_only(array, array.dtype.type)
         return cls(pack("model", facts, {**arrays, **vocabulary.arrays()}))
 
     @classmethod

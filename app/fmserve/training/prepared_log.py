@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fmserve.click_logs.column_readers import CategoryReader, NumberReader, PairReader
 from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
@@ -22,11 +23,15 @@ from fmserve.tables import Source, Table, TableRows
 from fmserve.training.checks import left_out
 from fmserve.training.checks.first_cells import FirstCellsCheck
 from fmserve.training.dataset.dataset import Dataset, from_columns, from_pairs
+from fmserve.training.history import ancestors_of_child
 from fmserve.training.options import TrainingPlan, TrainOptions
 from fmserve.training.plan import make_plan
 from fmserve.training.trainer import Trained, train
-from fmserve.training.warm_start.overlap import last_features
+from fmserve.training.warm_start.fingerprints import last_features
+from fmserve.training.warm_start.learnt_rows import find_learnt
 from fmserve.training.warm_start.previous_model import PreviousModel
+from fmserve.training.warm_start.row_ids import LearntIds, RowIdReader, RowIds
+from fmserve.training.warm_start.training_record import earlier_logs
 from fmserve.training.warm_start.warm_start import WarmStart
 
 _STANDARD_ERRORS = 3
@@ -40,16 +45,35 @@ class PreparedLog:
     previous: PreviousModel | None
     summaries: dict[str, str]  # What was made of each column.
     notes: list[str]  # What the user may want to do otherwise.
+    previous_p: Probabilities  # The previous model's score of each row, as the log was sampled. Empty without one.
+    ids: RowIds | None
 
-    def train(self, progress: Callable[[int, int], None] = lambda done, total: None) -> Trained:
+    @property
+    def is_learnt(self) -> NDArray[np.bool_]:
+        """Which rows the previous model has learnt already."""
+        return self.dataset.is_learnt
+
+    @property
+    def changes(self) -> dict[str, str]:
+        return self.dataset.changes
+
+    def train(self, progress: Callable[[int, int], None] = lambda done, total: None, level_from: int = 0) -> Trained:
+        """The model's scores get their level from the new rows that come at or after `level_from`."""
         plan, previous = self.plan, self.previous
+        learnt = LearntIds.of(previous.model) if previous else LearntIds()
+        arrays = (learnt.plus(self.ids) if self.ids else learnt)._asdict()
+        if previous:
+            arrays["ancestors"] = ancestors_of_child(previous.model)
+            arrays["earlier_logs"] = earlier_logs(previous.model, self.dataset.ends)
         return train(
             self.dataset,
             plan.factors,
             progress,
             settings=previous.settings if previous else None,
+            level_from=level_from,
             negative_rate=plan.negative_rate,
             about=plan.about() | ({"init": previous.model.version} if previous else {}),
+            training_arrays={name: array for name, array in arrays.items() if len(array)},
         )
 
 
@@ -59,8 +83,10 @@ def prepare_log(
     init: Model | None = None,
     progress: Progress | None = None,
     check_table: Callable[[Table], None] = lambda table: None,
+    *,
+    weights: NDArray[np.float64] | None = None,
 ) -> PreparedLog:
-    """`check_table` may refuse the log once it is open, before it is read."""
+    """`check_table` may refuse the log once it is open, before it is read. `weights` scale each row's loss."""
     previous = PreviousModel(init) if init else None
     table = open_log(source, options.columns, *([init] if init else []))
     check_table(table)
@@ -74,7 +100,7 @@ def prepare_log(
     if bad_names := {name: reason for name in others if name not in reasons and (reason := left_out.by_name(name))}:
         first, *_ = bad_names
         fault = f"{table.path}: a field's name cannot be empty or hold '=', as {quote(first)} does. Rename it"
-        if not previous:
+        if not previous and not is_joined(table):
             raise InputError(fault)
         notes.append(f"{fault} to learn from it.")  # One caller's stray key must not stop the hourly loop.
         reasons |= bad_names
@@ -86,19 +112,27 @@ def prepare_log(
     with faults_in(table.path):
         notes += [note for check in readers.checks if (note := check.finish())]
         outcomes, rate = readers.outcomes.finish(), plan.negative_rate
+        if weights is not None:
+            outcomes = outcomes._replace(weights=outcomes.weights * weights)
+        ids = readers.ids.finish()
         p = logistic(logit(readers.previous_p.vector()) - math.log(rate))  # As this log was sampled.
         if previous and options.negative_rate is None:
             _check_sampling(plan, table, p, outcomes)
         if outcomes.fewest_of_a_kind() < 2:
             found = f"{outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
             raise InputError(f"training needs at least two clicks and two non-clicks, not {found}")
+
+        def warm_start(columns: list[LogColumn]) -> WarmStart | None:
+            if not previous:
+                return None
+            return WarmStart(previous, p, rate, find_learnt(previous.model, ids, columns, outcomes), outcomes)
+
         if table.has_pairs:
             starts, features, x = readers.pairs.finish()
             if not len(features):
                 raise InputError("no row has a feature to learn from")
-            start = WarmStart(previous, p, rate, last_features(starts, features), outcomes) if previous else None
-            dataset = from_pairs(starts, features, x, outcomes, start)
-            return PreparedLog(dataset, plan, previous, dataset.summaries, notes)
+            dataset = from_pairs(starts, features, x, outcomes, warm_start(last_features(starts, features)))
+            return PreparedLog(dataset, plan, previous, dataset.summaries, notes, p, ids)
 
         fields = previous.kinds if previous else {}
         wanted = [name for name in fields if not left_out.by_options(name, plan.ignore, plan.trust)]
@@ -111,11 +145,10 @@ def prepare_log(
         pa.default_memory_pool().release_unused()
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
-        start = WarmStart(previous, p, rate, columns, outcomes) if previous else None
-        dataset = from_columns(columns, outcomes, trusted, start, in_time_order="_time" in table.columns)
-        if previous and previous.record.ignore is None and not options.ignore:
+        dataset = from_columns(columns, outcomes, trusted, warm_start(columns), in_time_order="_time" in table.columns)
+        if previous and previous.record.ignore is None and not options.ignore and not is_joined(table):
             _refuse_unexplained_fields(dataset, previous, options)
-    return PreparedLog(dataset, plan, previous, dataset.summaries | reasons, notes)
+    return PreparedLog(dataset, plan, previous, dataset.summaries | reasons, notes, p, ids)
 
 
 class _Readers:
@@ -124,7 +157,7 @@ class _Readers:
     def __init__(self, table: Table, plan: TrainingPlan, names: list[str], previous: PreviousModel | None) -> None:
         settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
         unsettled = [name for name in names if name not in settled and not plan.is_numeric(name)]
-        self.checks = [FirstCellsCheck(name, previous is not None) for name in unsettled]
+        self.checks = [FirstCellsCheck(name, previous is not None, is_joined(table)) for name in unsettled]
         self.columns: list[NumberReader | CategoryReader] = [
             NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
             for name in names
@@ -132,10 +165,12 @@ class _Readers:
         weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
         self.outcomes = OutcomeReader(plan.label, weight, impressions)
         self.pairs, self.previous_p = PairReader(), GrowingArray(np.float64)
+        self.ids = RowIdReader(table)
         self._scorer = LogScorer(previous.model, table) if previous else None
 
     def read(self, batch: TableRows) -> None:
         self.outcomes.read(batch)
+        self.ids.read(batch)
         for check in self.checks:
             check.read(batch)
         for column in self.columns:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError
 from fmserve.evaluation.metrics import Probabilities, auc, calibration, excess_loss, log_loss
 from fmserve.models.model import Model
@@ -33,14 +34,26 @@ class Quality(NamedTuple):
     predicted_over_observed: float
 
 
+class HeldOut(NamedTuple):
+    """The rows that chose the settings, and their scores before they were learnt, as the log was sampled."""
+
+    rows: NDArray[np.int64]
+    outcomes: Outcomes
+    p: Probabilities
+    previous_p: Probabilities | None  # By the model that a warm start began from.
+    is_fair: bool  # False if too few rows were new to hold any out. These are then rows that were learnt.
+
+
 class Trained(NamedTuple):
     model: Model
+    held_out: HeldOut
     chosen: Quality
     previous: Quality | None  # Of the model that a warm start began from.
     # Where factors were searched for: what they reached, what logistic regression did, and if chance cannot explain it.
     factorized: Quality | None
     linear: Quality | None
     factors_pay: bool
+    relearnt: bool = False  # Whether rows that the previous model had learnt were fitted again.
 
 
 def train(
@@ -49,6 +62,7 @@ def train(
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
     settings: Hyperparameters | None = None,
+    level_from: int = 0,
     negative_rate: float = 1.0,
     about: Mapping[str, Any] | None = None,
     **model_options: Any,
@@ -79,7 +93,7 @@ def train(
     del tuner
 
     (w0, w, V), evidence = _fit_all(
-        dataset, chosen, negative_rate, lambda share: tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * share)
+        dataset, chosen, level_from, negative_rate, lambda share: tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * share)
     )
     figures, outcomes = quality(chosen.p), dataset.outcomes
     facts = {
@@ -98,11 +112,14 @@ def train(
     model = Model.build(
         w0, w, V, dataset.vocabulary, negative_rate=negative_rate, about=facts, copy=False, **model_options
     )
-    return Trained(model, figures, quality(prior.p[held.rows]) if prior else None, factorized, linear, factors_pay)
+    held_out = HeldOut(*held, chosen.p, prior.p[held.rows] if prior else None, dataset.split.is_fair)
+    return Trained(
+        model, held_out, figures, quality(prior.p[held.rows]) if prior else None, factorized, linear, factors_pay
+    )
 
 
 def _fit_all(
-    dataset: Dataset, chosen: Attempt, negative_rate: float, progress: Callable[[float], None]
+    dataset: Dataset, chosen: Attempt, level_from: int, negative_rate: float, progress: Callable[[float], None]
 ) -> tuple[Weights, NDArray[np.float64]]:
     """The weights, and how many impressions stand behind each feature's."""
     outcomes, prior = dataset.outcomes, dataset.prior
@@ -111,7 +128,8 @@ def _fit_all(
     for epoch in range(1, chosen.epochs + 1):
         fit.epoch()
         progress(epoch / chosen.epochs)
-    fit.centre(whole)
+    latest = whole.rows[~dataset.is_learnt & (whole.rows >= level_from)]
+    fit.centre(Sample(latest, outcomes.at(latest)) if outcomes.at(latest).fewest_of_a_kind() else whole)
     weights = fit.weights()
     del fit
     if np.abs(weights.V).max(initial=0) < _LEAST_FACTOR:

@@ -108,7 +108,7 @@ class Tuner:
             fit.epoch()
             if epoch < self._fewest_epochs:
                 continue
-            fit.centre(self._sample)
+            fit.centre(self._sample, self._data.click_rate)
             p = fit.predict(self._held.rows)
             attempt = Attempt(settings, k, epoch, p, log_loss(p, self._held.outcomes))
             if best is None or attempt.loss < (1 - _LEAST_GAIN) * best.loss:

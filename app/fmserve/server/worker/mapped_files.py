@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.logger import logger
+from fmserve.models.container import TRAINING_PREFIX
 from fmserve.models.model import Model
 from fmserve.ranking.ad_table import AdTable, map_table
 from fmserve.registry.selection import FileKey
@@ -29,7 +31,7 @@ class MappedFiles:
         self._mappings: dict[FileKey, mmap.mmap] = {}
 
     def add(self, key: FileKey, file: BinaryIO) -> None:
-        """Map a checked file, and touch every page, so that no request waits for one."""
+        """Map a checked file, and touch every page that a request may read, so that none waits for one."""
         if key.kind == "model":
             self._models[key] = model = Model.map(file)
             container = model.container
@@ -41,9 +43,9 @@ class MappedFiles:
             self._tables[key] = AdTable.of(container)
         assert container.mapping
         self._mappings[key] = container.mapping
-        pages = np.frombuffer(container.mapping, np.uint8)
-        for start in _paced(container.mapping):
-            pages[start : start + _STEP_BYTES : mmap.PAGESIZE].max()
+        for name, array in container.arrays.items():
+            if not name.startswith(TRAINING_PREFIX):
+                _touch(array.reshape(-1).view(np.uint8))
 
     def deployment(self, name: str, status: DeploymentStatus) -> Deployment:
         model, catalog, table = self._models[FileKey(status.version)], None, None
@@ -61,8 +63,14 @@ class MappedFiles:
         return [self._mappings.pop(key) for key in released]
 
 
+def _touch(content: NDArray[np.uint8]) -> None:
+    for start in _paced(len(content)):
+        content[start : start + _STEP_BYTES : mmap.PAGESIZE].max()
+    content[-1:].sum()  # An array need not start where a page does, so those strides can miss its last page.
+
+
 def unmap(mapping: mmap.mmap) -> None:
-    for start in _paced(mapping):
+    for start in _paced(len(mapping)):
         mapping.madvise(mmap.MADV_DONTNEED, start, _STEP_BYTES)
     try:
         mapping.close()
@@ -70,8 +78,8 @@ def unmap(mapping: mmap.mmap) -> None:
         logger.error("a replaced file is still in use, and stays mapped until that use ends")
 
 
-def _paced(mapping: mmap.mmap) -> Iterator[int]:
-    """Offsets through a mapping, with a pause before each, since the event loop may need the same core."""
-    for start in range(0, len(mapping), _STEP_BYTES):
+def _paced(size: int) -> Iterator[int]:
+    """Offsets through `size` bytes, with a pause before each, since the event loop may need the same core."""
+    for start in range(0, size, _STEP_BYTES):
         time.sleep(_PAUSE_SECONDS)
         yield start

@@ -19,9 +19,12 @@ _SEPARATORS = "|;,"
 
 
 class FirstCellsCheck:
-    def __init__(self, name: str, is_warm_start: bool) -> None:
-        """A warm start goes on without a new column of fractions, as its model has done so far."""
-        self.name, self._is_warm_start = name, is_warm_start
+    def __init__(self, name: str, is_warm_start: bool, is_joined: bool) -> None:
+        """A warm start goes on without a new column of fractions, as its model has done so far.
+
+        In a joined log callers choose the names, and none of them may stop the training by looking like a weight.
+        """
+        self.name, self._is_warm_start, self._is_joined = name, is_warm_start, is_joined
         self.why_left_out: str | None = None
         self._cells: list[str] = []
 
@@ -37,6 +40,8 @@ class FirstCellsCheck:
     def finish(self) -> str | None:
         """A note for the user, if the column is left out or its cells look like lists."""
         self._refuse_numbers()
+        if self.why_left_out == left_out.LIKE_WEIGHT:
+            return f"Column {quote(self.name)} looks like a weight. To learn from it, name it in --numeric or --trust."
         if self.why_left_out:
             return f"Column {quote(self.name)} holds fractions. To learn from it, name it in --numeric."
         distinct = set(self._cells)
@@ -54,6 +59,9 @@ class FirstCellsCheck:
     def _refuse_numbers(self) -> None:
         name, distinct = quote(self.name), list(dict.fromkeys(self._cells))
         if looks_like_weight(self.name) and len(distinct) > 1 and np.all(parse_numbers(Texts.of(distinct)) >= 0):
+            if self._is_joined:
+                self.why_left_out = left_out.LIKE_WEIGHT
+                return
             raise InputError(
                 f"column {name} may say how much each row counts. If so, name it in --weight, or in --impressions if "
                 "the label is a number of clicks. If not, name it in --numeric, --trust or --ignore"

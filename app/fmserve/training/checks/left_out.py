@@ -12,6 +12,7 @@ from fmserve.training.checks.times import is_time_of_logging, is_unix_time
 FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _UNIQUE_SHARE = 0.99
+LIKE_WEIGHT = "left out: it looks like a weight"
 _ALWAYS_EMPTY = "left out: it is always empty"
 
 

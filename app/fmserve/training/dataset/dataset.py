@@ -18,7 +18,7 @@ from fmserve.training.dataset.holdout import Split, split_rows
 from fmserve.training.fit.averages import FieldRows
 from fmserve.training.fit.descent import Examples
 from fmserve.training.fit.prior import Prior
-from fmserve.training.warm_start.overlap import LogEnds, last_features, log_ends
+from fmserve.training.warm_start.fingerprints import LogEnds, last_features, log_ends
 from fmserve.training.warm_start.warm_start import WarmStart
 
 _PIECE_ENTRIES = 1 << 22
@@ -32,10 +32,11 @@ class Dataset:
     feature_count: int
     split: Split
     summaries: dict[str, str]  # What was made of each column.
+    changes: dict[str, str]  # For a warm start, the summaries of the fields that it changes.
     ends: LogEnds | None
-    # For a warm start: what the previous model taught, and how many of the rows it has learnt already.
+    # For a warm start: what the previous model taught, and which of the rows it has learnt already.
     prior: Prior | None
-    seen_rows: int
+    is_learnt: NDArray[np.bool_]
     # For columns.
     vocabulary: Vocabulary | None = None
     fields: tuple[FieldRows, ...] = ()
@@ -53,8 +54,8 @@ def from_columns(
     in_time_order: bool = False,
 ) -> Dataset:
     """Empties `columns`, so that each one's memory is freed as soon as it is encoded."""
-    ends, seen = log_ends(columns, outcomes), start.seen if start else slice(0, 0)
-    split = split_rows(outcomes, columns, seen, in_time_order=in_time_order)
+    ends, is_learnt = log_ends(columns, outcomes), start.is_learnt if start else np.zeros(len(outcomes.clicks), bool)
+    split = split_rows(outcomes, columns, is_learnt, in_time_order=in_time_order)
     impressions, feature_count = outcomes.impressions, 0
     summaries, leaks, kept, fields = {}, [], [], []
     while columns:
@@ -87,8 +88,9 @@ def from_columns(
     vocabulary = from_fields([encoded.field for encoded in kept if encoded.field])
     del kept
     prior = start.prior(rows, old_rows, fields) if start else None
-    seen_count = seen.stop - seen.start
-    return Dataset(rows, outcomes, feature_count, split, summaries, ends, prior, seen_count, vocabulary, tuple(fields))
+    return Dataset(
+        rows, outcomes, feature_count, split, summaries, {}, ends, prior, is_learnt, vocabulary, tuple(fields)
+    )
 
 
 def from_pairs(
@@ -99,7 +101,8 @@ def from_pairs(
     start: WarmStart | None = None,
 ) -> Dataset:
     """Features are rows of V, and `x` is empty if it is always 1. Overwrites both arrays."""
-    ends, seen = log_ends(last_features(starts, features), outcomes), start.seen if start else slice(0, 0)
+    ends = log_ends(last_features(starts, features), outcomes)
+    is_learnt = start.is_learnt if start else np.zeros(len(outcomes.clicks), bool)
     is_remembered = start.is_remembered if start else np.empty(0, bool)
     is_used = np.zeros(max(int(features.max()) + 1, len(is_remembered)), bool)
     is_used[: len(is_remembered)] = is_remembered
@@ -115,9 +118,19 @@ def from_pairs(
     for piece in pieces if len(x) else ():
         x[piece] /= scales[features[piece]]
     rows, old_rows = Examples.of(starts, features, x), np.where(row_numbers < len(is_remembered), row_numbers, ABSENT)
-    split, seen_count = split_rows(outcomes, seen=seen), seen.stop - seen.start
+    split = split_rows(outcomes, is_learnt=is_learnt)
     summaries = {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"}
     prior = start.prior(rows, old_rows, scales=scales) if start else None
     return Dataset(
-        rows, outcomes, len(scales), split, summaries, ends, prior, seen_count, row_numbers=row_numbers, scales=scales
+        rows,
+        outcomes,
+        len(scales),
+        split,
+        summaries,
+        {},
+        ends,
+        prior,
+        is_learnt,
+        row_numbers=row_numbers,
+        scales=scales,
     )

@@ -29,16 +29,18 @@ class Split(NamedTuple):
 
 
 def split_rows(
-    outcomes: Outcomes, columns: Sequence[LogColumn] = (), seen: slice = slice(0, 0), *, in_time_order: bool = False
+    outcomes: Outcomes,
+    columns: Sequence[LogColumn] = (),
+    is_learnt: NDArray[np.bool_] | None = None,
+    *,
+    in_time_order: bool = False,
 ) -> Split:
     """Both parts have a click and a non-click, given that the log has two of each.
 
-    The rows in `seen`, which the previous model has learnt, are never held out.
+    The rows that the previous model has learnt are never held out.
     """
     rows = np.arange(len(outcomes.clicks))
-    is_new = outcomes.impressions > 0
-    is_new[seen] = False
-    new = rows[is_new]
+    new = rows[(outcomes.impressions > 0) & (True if is_learnt is None else ~is_learnt)]
     if outcomes.at(new).fewest_of_a_kind() < 2:
         whole = Sample(rows, outcomes)
         return Split(whole, whole, "none, because the previous model has learnt all but a few of the rows", False)

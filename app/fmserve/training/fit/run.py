@@ -50,18 +50,24 @@ class FitData:
         targets[sample.rows, 1] = sample.outcomes.weighted_clicks
         self.targets = read_only(targets.reshape(-1), np.float32)
         self.entry_counts = total_by_feature(rows, feature_count, sample.rows, np.ones(len(sample.rows)))
-        self.click_rate = sample.outcomes.click_rate()
+        self.click_rate = rate_to_predict(sample, prior)
         self.first_w0 = float(logit(self.click_rate))
         if prior:
-            # A short log's rate is mostly noise, and every bid would follow it. Where noise can explain
-            # the previous model's error, this log counts only for its share of all that is remembered.
-            p = prior.p[sample.rows]
-            error = calibration(p, sample.outcomes) - 1
-            share_of_prior = prior.impressions / (prior.impressions + sample.outcomes.weighted_impressions.sum())
-            share_of_noise = (_STANDARD_ERRORS * click_noise(sample.outcomes)) ** 2 / max(error**2, 1e-12)
-            self.click_rate *= 1 + min(share_of_prior, share_of_noise) * error
-            shift = shift_to_rate(logit(p), sample.outcomes.weighted_impressions, self.click_rate)
+            shift = shift_to_rate(logit(prior.p[sample.rows]), sample.outcomes.weighted_impressions, self.click_rate)
             self.first_w0 = prior.weights.w0 + shift
+
+
+def rate_to_predict(sample: Sample, prior: Prior | None) -> float:
+    """A short log's click rate is mostly noise, and every bid would follow it.
+
+    Where noise can explain the previous model's error, the log counts only for its share of all that is remembered.
+    """
+    if not prior:
+        return sample.outcomes.click_rate()
+    error = calibration(prior.p[sample.rows], sample.outcomes) - 1
+    share_of_prior = prior.impressions / (prior.impressions + sample.outcomes.weighted_impressions.sum())
+    share_of_noise = (_STANDARD_ERRORS * click_noise(sample.outcomes)) ** 2 / max(error**2, 1e-12)
+    return sample.outcomes.click_rate() * (1 + min(share_of_prior, share_of_noise) * error)
 
 
 def total_by_feature(
@@ -136,13 +142,15 @@ class DescentRun:
             descent.blend(self._average.linear, self._latest.linear, share)
             descent.blend(self._average.factors, self._latest.factors, share)
 
-    def centre(self, sample: Sample) -> None:
+    def centre(self, sample: Sample, rate: float | None = None) -> None:
         """Set w0 so that the mean p of `sample` is the click rate, as it is at the optimum.
 
         An average of noisy weights misses that by a few percent, and a bid is as far off as its p.
         """
         weights = sample.outcomes.weighted_impressions
-        self._average.bias[0] += shift_to_rate(self._margins(sample.rows), weights, self._data.click_rate)
+        self._average.bias[0] += shift_to_rate(
+            self._margins(sample.rows), weights, rate or rate_to_predict(sample, self._data.prior)
+        )
 
     def predict(self, chosen: NDArray[np.int64]) -> NDArray[np.float64]:
         return logistic(self._margins(chosen))

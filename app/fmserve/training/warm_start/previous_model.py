@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,7 +11,7 @@ from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import Hyperparameters
-from fmserve.training.warm_start.training_record import TrainingRecord
+from fmserve.training.warm_start.training_record import read_record
 
 
 class KnownCategories(NamedTuple):
@@ -44,10 +43,7 @@ class PreviousModel:
     def __init__(self, model: Model) -> None:
         if reason := _why_untrainable(model):
             raise InputError(f"--init cannot start from model {model.version}: {reason}. Train without --init")
-        try:
-            self.record = msgspec.convert(model.about, TrainingRecord)
-        except msgspec.ValidationError as error:
-            raise InputError(f"--init cannot read how model {model.version} was trained: {error}") from None
+        self.record = read_record(model)
         self.model = model
         self.kinds = {field.name: field.kind for field in model.fields()}
         self.separators = {

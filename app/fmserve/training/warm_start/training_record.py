@@ -3,9 +3,15 @@
 from typing import Annotated
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
-from fmserve.training.warm_start.overlap import LogEnds
+from fmserve.errors import InputError
+from fmserve.models.model import Model
+from fmserve.training.history import training_array
+from fmserve.training.warm_start.fingerprints import LogEnds
 
+_MOST_LOGS = 24
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
@@ -29,3 +35,24 @@ class TrainingRecord(msgspec.Struct):
     w_step: _Positive = 0.1
     v_step: _Positive = 0.2
     inertia: _Positive = 1.0
+
+
+def read_record(model: Model) -> TrainingRecord:
+    try:
+        return msgspec.convert(model.about, TrainingRecord)
+    except msgspec.ValidationError as error:
+        raise InputError(f"cannot read how model {model.version} was trained: {error}") from None
+
+
+def learnt_logs(model: Model) -> list[LogEnds]:
+    """The fingerprints of the latest logs that a model has learnt, beginning with the last."""
+    if (latest := read_record(model).log_ends) is None:
+        return []
+    earlier = training_array(model, "earlier_logs", np.uint64, 3).tolist()
+    return [latest, *(LogEnds(latest.columns, rows, f"{first:016x}", f"{last:016x}") for rows, first, last in earlier)]
+
+
+def earlier_logs(parent: Model, latest: LogEnds | None) -> NDArray[np.uint64]:
+    """The array `earlier_logs` for a model that is trained from `parent` on the log `latest`."""
+    logs = [log for log in learnt_logs(parent) if latest and log.columns == latest.columns][: _MOST_LOGS - 1]
+    return np.array([(log.rows, int(log.first, 16), int(log.last, 16)) for log in logs], np.uint64).reshape(-1, 3)

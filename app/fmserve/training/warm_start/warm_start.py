@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.click_logs.columns import LogColumn
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.evaluation.metrics import Probabilities
 from fmserve.kernels.hash_table import ABSENT
@@ -15,7 +14,6 @@ from fmserve.training.fit.descent import Examples, add_curvatures
 from fmserve.training.fit.prior import Prior, Weights
 from fmserve.training.fit.run import total_by_feature
 from fmserve.training.warm_start.evidence import read_evidence
-from fmserve.training.warm_start.overlap import seen_rows
 from fmserve.training.warm_start.previous_model import PreviousModel
 
 # A model remembers as many impressions as it began with, or those of ten logs if that is more.
@@ -27,13 +25,13 @@ _USUAL_EVIDENCE = 3  # The least that a value needs for a row.
 
 class WarmStart:
     def __init__(
-        self, previous: PreviousModel, p: Probabilities, rate: float, columns: list[LogColumn], outcomes: Outcomes
+        self, previous: PreviousModel, p: Probabilities, rate: float, is_learnt: NDArray[np.bool_], outcomes: Outcomes
     ) -> None:
         """`p` is what the previous model predicts for each row of the new log, whose negative rate is `rate`."""
         self.previous, self._p, self._negative_rate, self._outcomes = previous, p, rate, outcomes
         model, record = previous.model, previous.record
-        self.seen = seen_rows(record.log_ends, columns, outcomes)  # The rows that the model has learnt already.
-        total, seen_total = outcomes.weighted_impressions.sum(), outcomes.at(self.seen).weighted_impressions.sum()
+        self.is_learnt = is_learnt
+        total, seen_total = outcomes.weighted_impressions.sum(), outcomes.at(self.is_learnt).weighted_impressions.sum()
         self._remembered = record.remembered_impressions or record.log_rows or total
         new = total - seen_total
         room = max(self._remembered, _LOGS_REMEMBERED * new) - new
@@ -71,7 +69,7 @@ class WarmStart:
             evidence = is_old * np.maximum(counts * self._remembered / impressions.sum(), _USUAL_EVIDENCE)
         else:
             evidence = is_old * self._evidence[old_rows]
-        seen = total_by_feature(rows, len(old_rows), every_row[self.seen], impressions[self.seen])
+        seen = total_by_feature(rows, len(old_rows), every_row[self.is_learnt], impressions[self.is_learnt])
         kept = np.maximum(self._fading * evidence - seen, 0) / np.maximum(evidence, 1e-9)
 
         # One more impression of the usual curvature speaks for the features that the log has little or nothing of.

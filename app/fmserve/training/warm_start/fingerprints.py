@@ -1,9 +1,10 @@
-"""Which rows of a log the previous model has learnt already, as most of a sliding window is.
+"""A log whose rows have no ids is known by two fingerprints: one of its first rows, and one of its last.
 
-A model records a fingerprint of its log's first rows and one of its last. The next log is searched for them.
+A model records those of its latest logs, and the next log is searched for them.
 """
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -16,14 +17,14 @@ _RUN_ROWS = 64
 _MOST_COLUMNS = 8
 _TEXT_BYTES = 4
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_NONE = slice(0, 0)
+_Hash = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class LogEnds(msgspec.Struct):
     columns: list[str]
-    rows: int
-    first: str
-    last: str
+    rows: Annotated[int, msgspec.Meta(ge=_RUN_ROWS, le=1 << 48)]
+    first: _Hash
+    last: _Hash
 
 
 def log_ends(columns: Sequence[LogColumn], outcomes: Outcomes) -> LogEnds | None:
@@ -35,18 +36,25 @@ def log_ends(columns: Sequence[LogColumn], outcomes: Outcomes) -> LogEnds | None
     return LogEnds([column.name for column in chosen], count, f"{first:016x}", f"{last:016x}")
 
 
-def seen_rows(ends: LogEnds | None, columns: Sequence[LogColumn], outcomes: Outcomes) -> slice:
+def rows_between_ends(logs: Sequence[LogEnds], columns: Sequence[LogColumn], outcomes: Outcomes) -> NDArray[np.bool_]:
+    """Which rows were in one of the `logs`, whose fingerprints are all of the same columns."""
     by_name, count = {column.name: column for column in columns}, len(outcomes.clicks)
-    if ends is None or count < _RUN_ROWS or not by_name.keys() >= set(ends.columns):
-        return _NONE
-    hashes = _run_hashes([by_name[name] for name in ends.columns], outcomes, slice(0, count))
-    # A run that comes more than once marks no place.
-    if len(found := np.flatnonzero(hashes == int(ends.last, 16))) == 1:
-        end = int(found[0]) + _RUN_ROWS
-        return slice(max(0, end - ends.rows), end)
-    if len(found := np.flatnonzero(hashes == int(ends.first, 16))) == 1:  # The newest rows come first.
-        return slice(int(found[0]), min(count, int(found[0]) + ends.rows))
-    return _NONE
+    is_found = np.zeros(count, bool)
+    if not logs or count < _RUN_ROWS or not by_name.keys() >= set(logs[0].columns):
+        return is_found
+    hashes = _run_hashes([by_name[name] for name in logs[0].columns], outcomes, slice(0, count))
+    for log in logs:
+        first, last, span = int(log.first, 16), int(log.last, 16), log.rows - _RUN_ROWS
+        # A run that comes more than once marks no place.
+        if len(found := np.flatnonzero(hashes == last)) == 1:
+            start = int(found[0]) - span
+        elif len(found := np.flatnonzero(hashes == first)) == 1:  # The newest rows come first.
+            start = int(found[0])
+        else:
+            continue
+        if all(hashes[at] == end for at, end in ((start, first), (start + span, last)) if 0 <= at < len(hashes)):
+            is_found[max(0, start) : start + log.rows] = True
+    return is_found
 
 
 def last_features(starts: NDArray[np.int64], features: NDArray[np.int32]) -> list[LogColumn]:
@@ -56,9 +64,9 @@ def last_features(starts: NDArray[np.int64], features: NDArray[np.int32]) -> lis
 
 def _run_hashes(columns: Sequence[LogColumn], outcomes: Outcomes, rows: slice) -> NDArray[np.uint64]:
     """A hash of each run of neighbours among `rows`."""
-    by_row = _mixed(outcomes.clicks[rows].astype(np.uint64), outcomes.non_clicks[rows].astype(np.uint64))
+    by_row = mixed(outcomes.clicks[rows].astype(np.uint64), outcomes.non_clicks[rows].astype(np.uint64))
     for column in columns:
-        by_row = _mixed(by_row, _cell_hashes(column, rows))
+        by_row = mixed(by_row, _cell_hashes(column, rows))
     runs = np.zeros(len(by_row) - _RUN_ROWS + 1, np.uint64)
     for offset in range(_RUN_ROWS):
         runs *= _MIX
@@ -80,6 +88,6 @@ def _cell_hashes(column: LogColumn, rows: slice) -> NDArray[np.uint64]:
     return hashes
 
 
-def _mixed(state: NDArray[np.uint64], more: NDArray[np.uint64]) -> NDArray[np.uint64]:
+def mixed(state: NDArray[np.uint64], more: NDArray[np.uint64]) -> NDArray[np.uint64]:
     state = (state * _MIX ^ more) * _MIX
     return state ^ state >> np.uint64(32)

@@ -1,0 +1,47 @@
+"""Where a model comes from: its ancestors, and the click rate and the time of the rows that it learnt last."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError
+from fmserve.models.container import VERSION_DIGITS
+from fmserve.models.model import Model
+
+_MOST_ANCESTORS = 1000
+
+
+class History(NamedTuple):
+    ancestors: list[str]  # The versions of the models that it was trained from, beginning with its parent.
+    click_rate: float | None  # Corrected for the negative rate.
+    last_time: int | None  # The highest `_time` that it or an ancestor learnt, in microseconds since 1970.
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        """A model that was imported, or built in Python, may have none of these, and anything in its `about`."""
+        parent, rate = model.about.get("init"), model.about.get("click_rate")
+        ancestors = [f"{number:0{VERSION_DIGITS}x}" for number in training_array(model, "ancestors", np.uint64)]
+        stretches = training_array(model, "learnt_times", np.int64, 2)
+        return cls(
+            ancestors or ([parent] if isinstance(parent, str) else []),
+            rate if isinstance(rate, float) and 0 < rate < 1 else None,
+            int(stretches[-1, 1]) if len(stretches) else None,
+        )
+
+
+def ancestors_of_child(parent: Model) -> NDArray[np.uint64]:
+    """The array `ancestors` for a model that is trained from `parent`."""
+    versions = [parent.version, *History.of(parent).ancestors][:_MOST_ANCESTORS]
+    try:
+        return np.array([int(version, 16) for version in versions], np.uint64)
+    except (ValueError, OverflowError):
+        raise InputError(f"model {parent.version} records an `init` that is no version") from None
+
+
+def training_array(model: Model, name: str, scalar: type[np.generic], *row_shape: int) -> NDArray[Any]:
+    """One of the arrays that only training reads. It has no rows if the model lacks it."""
+    array = model.training_arrays.get(name, np.empty((0, *row_shape), scalar))
+    if array.dtype != scalar or not array.ndim or array.shape[1:] != row_shape:
+        raise InputError(f"model {model.version} has a training array {name!r} of the wrong type or shape")
+    return array
