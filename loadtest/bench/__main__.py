@@ -12,13 +12,27 @@ import psutil
 
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
-from loadtest.bench.peer_servers import pinned_versions
-from loadtest.bench.rig import SERVERS, Rig
-from loadtest.bench.sections import batching, latency, loop, models, networks, overload, peers, ranking, scaling, swap
+from loadtest.bench.forms import FORMS, HABITS, REQUESTS
+from loadtest.bench.peer_servers import mosec_batch, pinned_versions
+from loadtest.bench.rig import SERVERS, Choices, Rig
+from loadtest.bench.sections import (
+    batching,
+    habits,
+    latency,
+    loop,
+    models,
+    networks,
+    overload,
+    peers,
+    ranking,
+    scaling,
+    swap,
+)
 from loadtest.processes import REPORTS, exit_with, positive
 
 SECTIONS = {
     "peers": ("Beside the peers", peers.measure),
+    "habits": ("The habits of callers", habits.measure),
     "latency": ("Latency against offered load", latency.measure),
     "batching": ("Batching", batching.measure),
     "models": ("Several models, and the token", models.measure),
@@ -29,6 +43,12 @@ SECTIONS = {
     "networks": ("Networks and field-aware models", networks.measure),
     "logging": ("The prediction log", loop.measure_logging),
     "join": ("Joining", loop.measure_join),
+}
+LISTS = {
+    "servers": (SERVERS, "those of `peers` and `latency`. mosec-N has batches of any N"),
+    "forms": ((*FORMS, peers.ENCODINGS), "those of `peers`"),
+    "habits": (HABITS, "those of `habits`"),
+    "requests": (REQUESTS, "those of `peers`, `habits` and `latency`"),
 }
 PACKAGES = ("fmserve", "uvicorn", "fastapi", "numpy", "numba")
 
@@ -42,14 +62,19 @@ def parse_options() -> argparse.Namespace:
     add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
     add("--rounds", type=positive, default=5, help="how often each figure is measured (default: 5)")
     add("--seconds", type=positive, default=2, help="the length of one measurement (default: 2)")
-    add("--servers", default=",".join(SERVERS), help="those of `peers` and `latency` (default: %(default)s)")
+    for name, (known, meaning) in LISTS.items():
+        add(f"--{name}", type=_names, default=",".join(known), help=f"{meaning} (default: %(default)s)")
     add("--reports", type=Path, default=REPORTS, help="the folder for the tables and the plot (default: reports)")
     options = parser.parse_args()
-    options.servers = options.servers.split(",")
-    for given, known in ((options.sections, SECTIONS), (options.servers, SERVERS)):
-        if unknown := [name for name in given if name not in known]:
-            parser.error(f"{unknown[0]!r} is not one of {', '.join(known)}")
+    for name, (known, _) in {"sections": (SECTIONS, ""), **LISTS}.items():
+        for given in getattr(options, name):
+            if given not in known and not (name == "servers" and mosec_batch(given)):
+                parser.error(f"{given!r} is not one of {', '.join(known)}")
     return options
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
 
 
 def describe_run(options: argparse.Namespace) -> str:
@@ -64,7 +89,7 @@ def describe_run(options: argparse.Namespace) -> str:
 
 def run(options: argparse.Namespace, folder: Path) -> bool:
     """Whether every section could be measured. A missed target is a result, not a failure."""
-    rig = Rig(folder, options.reports, options.rounds, options.seconds, options.servers)
+    rig = Rig(folder, Choices(*(getattr(options, name) for name in Choices._fields)))
     options.reports.mkdir(parents=True, exist_ok=True)
     path = options.reports / f"{'-'.join(['bench', *options.sections])}.md"
     paragraphs, measured_all = [], True

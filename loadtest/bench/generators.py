@@ -31,6 +31,7 @@ class Throughput(NamedTuple):
     rate: float  # Of 200s, a second.
     cpu_microseconds: float  # The server's, for each 200.
     failed: int
+    slowest_ms: float
 
     @property
     def busy_percent(self) -> float:
@@ -89,7 +90,9 @@ class Generators:
         if (scored := counts["replies"] - counts["refused"]) == 0:
             raise LoadTestError(f"{server.name} scored no {workload.name} in {seconds} s: {counts}")
         failed = counts["refused"] + counts["broken"]
-        return Throughput(scored / counts["microseconds"] * 1e6, cpu_seconds / scored * 1e6, failed)
+        return Throughput(
+            scored / counts["microseconds"] * 1e6, cpu_seconds / scored * 1e6, failed, counts["slowest"] / 1e3
+        )
 
     def lone_microseconds(self, server: Server, workload: Workload, seconds: float) -> float:
         """The median latency with one request in flight at a time."""

@@ -85,9 +85,7 @@ class DeepFm(Served):
             for index, layer in enumerate(self.layers)
             for name, array in zip("Wb", layer, strict=True)
         }
-        self.market.save_for_peers(
-            path, layers=len(self.layers), shared_fields=self.market.shape.shared_fields, **arrays
-        )
+        self.market.save_for_peers(path, layers=len(self.layers), **arrays)
 
     def margins(self, rows: Rows) -> Floats:
         h = _gather(self.market.V, rows).reshape(len(rows), -1)
@@ -109,7 +107,7 @@ class FieldAware(Served):
         return Model.of_family("ffm", self.market.w0, arrays, self.market.vocabulary())
 
     def save_for_peers(self, path: Path) -> None:
-        self.market.save_for_peers(path, field_aware_V=self.V, shared_fields=self.market.shape.shared_fields)
+        self.market.save_for_peers(path, field_aware_V=self.V)
 
     def margins(self, rows: Rows) -> Floats:
         V = _gather(self.V, rows)

@@ -16,9 +16,9 @@ function request()
   return requests[turn]
 end
 
-function done(summary)
+function done(summary, latency)
   local errors = summary.errors
   local broken = errors.connect + errors.read + errors.write + errors.timeout
-  print(string.format('{"replies":%d,"refused":%d,"broken":%d,"microseconds":%d}',
-    summary.requests, errors.status, broken, summary.duration))
+  print(string.format('{"replies":%d,"refused":%d,"broken":%d,"microseconds":%d,"slowest":%d}',
+    summary.requests, errors.status, broken, summary.duration, latency.max))
 end

@@ -2,12 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
+from loadtest.bench.forms import AUCTION, PLAIN, SINGLE, Form
 from loadtest.bench.generators import Generators
 from loadtest.bench.peer_servers import FLOOR, PEERS, running_peer
 from loadtest.bench.workloads import Market, Shape, Workload
@@ -22,33 +22,58 @@ Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
+class Choices(NamedTuple):
+    """What the command line asks for."""
+
+    reports: Path
+    rounds: int
+    seconds: int
+    servers: list[str]
+    forms: list[str]
+    habits: list[str]
+    requests: list[str]
+
+
 class Rig:
     """Making one pins this process, and so every generator, to one core. Servers get another."""
 
-    def __init__(self, folder: Path, reports: Path, rounds: int, seconds: int, servers: Iterable[str]) -> None:
-        self.folder, self.reports, self.rounds, self.seconds = folder, reports, rounds, seconds
-        self.server_names = [name for name in SERVERS if name in servers]
+    def __init__(self, folder: Path, choices: Choices) -> None:
+        self.folder, self.choices, self.rounds, self.seconds = folder, choices, choices.rounds, choices.seconds
         if missing := [program for program in ("wrk", "cc", "taskset") if not shutil.which(program)]:
             raise LoadTestError(f"the benchmark needs {', '.join(missing)}. On Debian: apt-get install wrk gcc")
         cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2:
             raise LoadTestError("the benchmark needs two cores: one for the server, one for the load")
+        self.on_all_cores: Command = ("taskset", "--cpu-list", ",".join(map(str, cores)))
         self.on_server_core: Command = ("taskset", "--cpu-list", _on_another_core(cores))
         os.sched_setaffinity(0, cores[:1])
         self.generators = Generators(folder)
+        self._markets: dict[Shape, Market] = {}
+        self._workloads: dict[tuple[Form, str], Workload] = {}
         self._model_files: dict[Shape, Path] = {}
 
-    @cached_property
+    @property
     def market(self) -> Market:
-        return Market(Shape())
+        """That of the plain form."""
+        return self.market_of(PLAIN)
 
-    @cached_property
+    @property
     def single(self) -> Workload:
-        return self.market.singles()
+        return self.workload(PLAIN, SINGLE)
 
-    @cached_property
+    @property
     def auction(self) -> Workload:
-        return self.market.auctions()
+        return self.workload(PLAIN, AUCTION)
+
+    def market_of(self, form: Form) -> Market:
+        if form.shape not in self._markets:
+            self._markets[form.shape] = Market(form.shape)
+        return self._markets[form.shape]
+
+    def workload(self, form: Form, request: str) -> Workload:
+        if (form, request) not in self._workloads:
+            self._workloads[form, request] = form.workload(self.market_of(form), request)
+        return self._workloads[form, request]
 
     def model_file(self, market: Market) -> Path:
         if market.shape not in self._model_files:
@@ -73,21 +98,12 @@ class Rig:
             workload.check(server, OUR_TOLERANCE if server.name == FMSERVE else PEER_TOLERANCE)
         self.generators.lone_microseconds(server, workload, 0.2)
 
-    @contextmanager
-    def servers(self, names: Iterable[str]) -> Iterator[dict[str, Server]]:
-        with ExitStack() as stack:
-            servers = {name: stack.enter_context(self._start(name)) for name in names}
-            for server in servers.values():
-                self.warm_up(server, self.single)
-                self.warm_up(server, self.auction)
-            yield servers
-
-    def _start(self, name: str) -> AbstractContextManager[Server]:
+    def server(self, name: str, market: Market) -> AbstractContextManager[Server]:
         if name == FMSERVE:
-            return self.fmserve()
-        weights = self.folder / "peer-weights.npz"
+            return self.fmserve(self.model_file(market))
+        weights = self.model_file(market).with_suffix(".npz")
         if not weights.exists():
-            self.market.save_for_peers(weights)
+            market.save_for_peers(weights)
         return running_peer(name, weights, self.on_server_core)
 
 

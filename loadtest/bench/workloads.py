@@ -1,7 +1,8 @@
-"""A made-up model, seeded requests to it, and their right answers in plain float64 NumPy."""
+"""A made-up model, seeded rows for it, and their right answers in plain float64 NumPy."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import cycle, groupby, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.text.texts import Texts
-from fmserve.features.vocabulary import Categories, Vocabulary, from_fields
+from fmserve.features.vocabulary import Buckets, Categories, Vocabulary, from_fields
 from fmserve.models.model import Model
+from loadtest.bench.fields import SCATTER, Field, floats, hashes, plain_fields
 from loadtest.processes import LoadTestError, Server
 
-UNSEEN_SHARE = 0.01
+UNSEEN_SHARE, ABSENT_SHARE = 0.01, 0.3
 CHECKED_REQUESTS = 20
-# A prime above any field's size, so multiplying by it permutes a field's rows, and 32-bit numbers too.
-SCATTER = 2_654_435_761
-NAME_BYTES = 8
+TENSOR_HEADER = "Inference-Header-Content-Length"
 
 Rows = NDArray[np.int64]  # Rows of V, one a field along the last axis. Those past V's end are unseen values.
 Floats = NDArray[np.float64]
+Headers = Mapping[str, str]
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Shape:
     features: int = 2**20
-    shared_fields: int = 30
-    ad_fields: int = 9
+    fields: tuple[Field, ...] = plain_fields(39)
+    shared_fields: int = 30  # They come first. The others are an ad's.
     factors: int = 16
     linear_weights: bool = True
 
@@ -39,38 +41,44 @@ class Workload:
     path: str
     bodies: list[bytes]
     answers: list[Floats]  # The right `p_click` for the first bodies.
-    headers: str = ""  # Further whole lines, which only the generators send.
-    json_length: int | None = None  # Of every body, if binary tensors follow its JSON.
+    headers: Sequence[Headers] = ({},)  # The further ones of each body. A shorter sequence repeats.
 
     def check(self, server: Server, tolerance: float) -> None:
-        for number, (body, right) in enumerate(zip(self.bodies, self.answers, strict=False)):
-            reply = server.post(self.path, body, self._tensor_headers())
+        for number, (body, headers, right) in enumerate(zip(self.bodies, cycle(self.headers), self.answers)):
+            reply = server.post(self.path, body, dict(headers))
             scores = np.array(reply["outputs"][0]["data"] if "outputs" in reply else reply["p_click"], np.float64)
             if scores.shape != right.shape or not np.allclose(scores, right, rtol=0, atol=tolerance):
                 raise LoadTestError(f"{server.name} scored {self.name} {number} as {scores}, and not as {right}")
 
-    def save(self, path: Path) -> None:
-        """Whole HTTP requests, each after its length, so that a generator has nothing left to build."""
-        head = f"POST {self.path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n".encode()
-        head += self.headers.encode()
-        head += "".join(f"{name}: {value}\r\n" for name, value in self._tensor_headers().items()).encode()
-        with path.open("wb") as file:
-            for body in self.bodies:
-                request = b"%sContent-Length: %d\r\n\r\n%s" % (head, len(body), body)
-                file.write(b"%08d%s" % (len(request), request))
+    def requests(self) -> list[bytes]:
+        """As they are sent."""
+        start = f"POST {self.path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        heads = [start + "".join(f"{name}: {value}\r\n" for name, value in own.items()) for own in self.headers]
+        return [
+            b"%sContent-Length: %d\r\n\r\n%s" % (head.encode(), len(body), body)
+            for head, body in zip(cycle(heads), self.bodies)
+        ]
 
-    def _tensor_headers(self) -> dict[str, str]:
-        return {} if self.json_length is None else {"Inference-Header-Content-Length": str(self.json_length)}
+    def mean_bytes(self) -> float:
+        return float(np.mean(list(map(len, self.requests()))))
+
+    def save(self, path: Path) -> None:
+        """Each request after its length, so that a generator has nothing left to build."""
+        with path.open("wb") as file:
+            file.writelines(b"%08d%s" % (len(request), request) for request in self.requests())
 
 
 class Market:
-    """Fields with a few to very many values, and normal weights whose linear and pair terms vary a margin equally."""
+    """Fields with a few to very many values, and normal weights whose linear and pair terms vary a margin equally.
+
+    The first row of an optional field is the one for a missing value.
+    """
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.shared, self.ad = slice(shape.shared_fields), slice(shape.shared_fields, None)
-        spread = np.concatenate([np.geomspace(1, 30_000, count) for count in (shape.shared_fields, shape.ad_fields)])
-        self.fields = [f"f{index}" for index in range(len(spread))]
+        self.fields = [field.name for field in shape.fields]
+        spread = np.concatenate([np.geomspace(1, 30_000, len(self.fields[side])) for side in (self.shared, self.ad)])
         self.sizes = 2 + (spread / spread.sum() * (shape.features - 2 * len(spread))).astype(np.int64)
         self.sizes[-1] += shape.features - self.sizes.sum()
         self.bounds = np.concatenate([[0], np.cumsum(self.sizes)])
@@ -83,32 +91,64 @@ class Market:
         self.w = random.standard_normal(shape.features, np.float32)
         self.w *= (variance / len(spread)) ** 0.5 if shape.linear_weights else 0
 
+    def values(self, index: int, rows: Rows) -> list[Any]:
+        """What a request holds for these rows of one field. An optional field's missing value is None."""
+        field, start = self.shape.fields[index], self.bounds[index]
+        values = field.write(rows if field.write is hashes else rows - start)
+        if field.optional:
+            for place in np.flatnonzero(rows == start).tolist():
+                values[place] = None
+        return values
+
     def vocabulary(self) -> Vocabulary:
-        fields = []
-        for field, (start, stop) in zip(self.fields, pairwise(self.bounds.tolist()), strict=True):
-            text = value_names(np.arange(start, stop)).view(np.uint8)
-            fields.append(Categories(field, Texts(text, np.arange(0, len(text) + 1, NAME_BYTES)), start))
+        fields: list[Categories | Buckets] = []
+        for index, (start, stop) in enumerate(pairwise(self.bounds.tolist())):
+            field = self.shape.fields[index]
+            if field.write is floats:
+                fields.append(Buckets(field.name, np.arange(1, stop - start), start))
+                continue
+            first = start + field.optional
+            texts = Texts.of(map(str, self.values(index, np.arange(first, stop))))
+            fields.append(Categories(field.name, texts, first, **({"missing_row": start} if field.optional else {})))
         return from_fields(fields)
 
     def model(self) -> Model:
         return Model.build(self.w0, self.w, self.V, self.vocabulary())
 
     def save_for_peers(self, path: Path, **others: Any) -> None:
-        values = value_names(np.arange(len(self.w)))
-        np.savez(path, w0=self.w0, w=self.w, V=self.V, fields=self.fields, bounds=self.bounds, values=values, **others)
+        """In the form that `peers/scorer.py` reads."""
+        fields = []
+        for index, (start, stop) in enumerate(pairwise(self.bounds.tolist())):
+            field = self.shape.fields[index]
+            if field.write is floats:
+                known = {"edges": np.arange(1.0, stop - start).tolist()}
+            else:
+                known = {"values": self.values(index, np.arange(start, stop))}
+            fields.append({"steps": field.steps, "optional": field.optional, "first_row": start, **known})
+        described = np.frombuffer(msgspec.json.encode(fields), np.uint8)
+        np.savez(
+            path, w0=self.w0, w=self.w, V=self.V, fields=described, shared_fields=self.shape.shared_fields, **others
+        )
 
     def draw(self, fields: slice, *counts: int) -> Rows:
         """Rows by Zipf's law, with the popular ones scattered over V."""
         random = np.random.default_rng([fields.start or 0, *counts])
-        starts, sizes = self.bounds[:-1][fields], self.sizes[fields]
-        ranks = ((sizes + 1) ** random.random((*counts, len(sizes)))).astype(np.int64) - 1
-        rows: Rows = starts + ranks * SCATTER % sizes
-        rows[random.random(rows.shape) < UNSEEN_SHARE] += len(self.w)
-        return rows
+        starts, sizes, chosen = self.bounds[:-1][fields], self.sizes[fields], self.shape.fields[fields]
+        optional = np.array([field.optional for field in chosen])
+        ranks = ((sizes - optional + 1) ** random.random((*counts, len(sizes)))).astype(np.int64) - 1
+        rows: Rows = starts + optional + ranks * SCATTER % (sizes - optional)
+        is_category = np.array([field.write is not floats for field in chosen])
+        rows[(random.random(rows.shape) < UNSEEN_SHARE) & is_category] += len(self.w)
+        return np.where((random.random(rows.shape) < ABSENT_SHARE) & optional, starts, rows)
 
-    def written_out(self, fields: slice, rows: Rows) -> list[dict[str, str]]:
-        names = self.fields[fields]
-        return [dict(zip(names, values, strict=True)) for values in value_names(rows).astype(str).tolist()]
+    def written_out(self, fields: slice, rows: Rows, unused: Sequence[Field] = ()) -> list[Row]:
+        """As a request holds them, with values for the `unused` fields too."""
+        indices, random = range(len(self.fields))[fields], np.random.default_rng(0)
+        columns = [(self.shape.fields[at].steps, self.values(at, own)) for at, own in zip(indices, rows.T, strict=True)]
+        columns += [(field.steps, field.write(random.integers(1000, size=len(rows)))) for field in unused]
+        if unused or any(len(steps) > 1 for steps, _ in columns):
+            columns.sort(key=lambda column: column[0])  # An object's keys must be together. It mixes the unused in.
+        return _nested(columns)
 
     def side(self, rows: Rows) -> tuple[Floats, Floats]:
         """Of each context or ad: s = Σv, and its own part of the margin, Σw + ½(‖s‖² − Σ‖v‖²)."""
@@ -124,27 +164,25 @@ class Market:
         (s,), (own,) = self.side(context[None])
         return np.asarray(1 / (1 + np.exp(-(self.w0 + own + ads[1] + ads[0] @ s))))
 
-    def singles(self, count: int = 20_000) -> Workload:
-        rows = self.draw(slice(None), count)
-        bodies = encode([{"features": features} for features in self.written_out(slice(None), rows)])
-        answers = [self.p_click(row[self.shared], self.side(row[None, self.ad])) for row in rows[:CHECKED_REQUESTS]]
-        return Workload("single", "/predict", bodies, answers)
 
-    def auctions(self, count: int = 2_000, candidates: int = 100) -> Workload:
-        contexts, ads = self.draw(self.shared, count), self.draw(self.ad, count, candidates)
-        requests = [
-            {"features": features, "candidates": self.written_out(self.ad, rows)}
-            for features, rows in zip(self.written_out(self.shared, contexts), ads, strict=True)
-        ]
-        answers = [self.p_click(contexts[at], self.side(ads[at])) for at in range(min(count, CHECKED_REQUESTS))]
-        return Workload("auction", "/predict", encode(requests), answers)
-
-
-def value_names(rows: Rows) -> NDArray[np.bytes_]:
-    """Eight hexadecimal digits for each row, as in Criteo's and Avazu's logs."""
-    digits = ((rows + 1) * SCATTER).astype(">u4").tobytes().hex().encode()
-    return np.frombuffer(digits, f"S{NAME_BYTES}").reshape(rows.shape)
+def _nested(columns: Sequence[tuple[Sequence[str | int], list[Any]]]) -> list[Any]:
+    """A JSON value for each row, from the steps to each column and its values. A key whose value is None is absent."""
+    (first_steps, first_values), *_ = columns
+    if not first_steps:
+        return first_values
+    members = {
+        key: _nested([(steps[1:], values) for steps, values in group])
+        for key, group in groupby(columns, lambda column: column[0][0])
+    }
+    if 0 in members:
+        return [[item] for item in members[0]]
+    objects = [dict(zip(members, values, strict=True)) for values in zip(*members.values(), strict=True)]
+    for key, values in members.items():
+        for row, value in zip(objects, values, strict=True):
+            if value is None:
+                del row[key]
+    return objects
 
 
-def encode(requests: list[dict[str, Any]]) -> list[bytes]:
+def encode(requests: list[Row]) -> list[bytes]:
     return list(map(msgspec.json.encode, requests))

@@ -7,11 +7,14 @@ import numpy as np
 import orjson
 from mosec import Server, Worker
 
+from loadtest.bench.peers.scorer import spare_the_collector
+
 
 class Predict(Worker):
     def __init__(self) -> None:
         super().__init__()
         self.scorer = pkgutil.resolve_name(os.environ["PEER_SCORER"])()
+        spare_the_collector()
 
     def deserialize(self, data: bytes) -> dict:
         return orjson.loads(data)

@@ -26,7 +26,7 @@ class FieldAware(Lookup):
         self.context_pairs, self.ad_pairs = np.triu_indices(shared, 1), np.triu_indices(V.shape[1] - shared, 1)
 
     def score(self, features: Row, candidates: list[Row]) -> np.ndarray:
-        context, ads = self.indices([features]), self.indices(candidates)
+        context, ads = self.context.of_one(features), self.ad.of_many(candidates)
         own = self._own_pairs(self.context_vectors, context, self.context_pairs) + self.w.take(context).sum() + self.w0
         own = own + self._own_pairs(self.ad_vectors, ads, self.ad_pairs) + self.w.take(ads).sum(axis=0)
         table = self.towards_ad.take(context[:, 0], axis=0).view(self.vector)[:, :, 0].T.copy().view(np.float32)

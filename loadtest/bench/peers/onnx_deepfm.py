@@ -5,6 +5,7 @@ Both graphs get the scorer's trick of b = w − ½‖v‖², which an exported g
 pass, from rows to probabilities: no HTTP, no parsing and no lookup.
 """
 
+import json
 import os
 import statistics
 import sys
@@ -65,7 +66,7 @@ class Graph:
 
 def graphs_inputs(is_split: bool) -> dict[str, slice]:
     with np.load(os.environ["PEER_WEIGHTS"]) as saved:
-        shared, fields = int(saved["shared_fields"]), len(saved["fields"])
+        shared, fields = int(saved["shared_fields"]), len(json.loads(saved["fields"].tobytes()))
     return {"context": slice(0, shared), "ads": slice(shared, fields)} if is_split else {"rows": slice(0, fields)}
 
 
@@ -83,7 +84,7 @@ class WholeRows(Lookup):
         self._graph = Graph(graphs_inputs(self.is_split))
 
     def score(self, features: Row, candidates: list[Row]) -> np.ndarray:
-        return self._graph.run(arranged(self.indices([features]).T, self.indices(candidates).T, self.is_split))
+        return self._graph.run(arranged(self.context.of_one(features).T, self.ad.of_many(candidates).T, self.is_split))
 
 
 class Split(WholeRows):

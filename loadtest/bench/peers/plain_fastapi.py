@@ -3,7 +3,7 @@
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from loadtest.bench.peers.scorer import Row, Scorer
+from loadtest.bench.peers.scorer import Row, Scorer, spare_the_collector
 
 
 class Request(BaseModel):
@@ -17,6 +17,7 @@ class Reply(BaseModel):
 
 app = FastAPI()
 scorer = Scorer()
+spare_the_collector()
 
 
 @app.post("/predict")

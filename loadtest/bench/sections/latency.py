@@ -1,69 +1,64 @@
-"""The p99 against offered load."""
+"""The p99 against offered load, for the typical form."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from loadtest.bench.forms import TYPICAL
 from loadtest.bench.generators import Phase
-from loadtest.bench.report import figure, table
-from loadtest.bench.rig import FMSERVE, SERVERS, Rig
-from loadtest.bench.workloads import Workload
-from loadtest.processes import Server
+from loadtest.bench.rig import FMSERVE, Rig
+from loadtest.bench.sections import peers
+from loadtest.bench.workloads import Floats
+from loadtest.processes import LoadTestError
 
-SHARES = (0.25, 0.5, 0.75, 0.9, 1.1)  # Of each server's own capacity.
+SHARES = (0.25, 0.5, 0.75, 0.9)  # Of each server's own capacity.
 CONNECTIONS = 64
+LEAST_ROUNDS = 3
 PLOT = "latency.png"
 
-
-class Point(NamedTuple):
-    rate: float
-    p99_ms: float
-    unscored_share: float
-
-    def __str__(self) -> str:
-        unscored = f", {figure(100 * self.unscored_share)}% not scored" if self.unscored_share else ""
-        return f"{figure(self.p99_ms)} at {figure(self.rate)}{unscored}"
-
-
-Curves = dict[str, list[Point]]
+Curves = dict[str, Floats]  # By server: [rounds, shares, (the rate, the p99 in ms)].
 
 
 def measure(rig: Rig) -> Iterator[str]:
-    with rig.servers(rig.server_names) as servers:
-        panels = {workload.name: _curves(rig, servers, workload) for workload in (rig.single, rig.auction)}
-    plot(panels, rig.reports / PLOT)
+    if rig.rounds < LEAST_ROUNDS:
+        raise LoadTestError(f"one run's p99 is mostly noise, so the plot needs --rounds {LEAST_ROUNDS} or more")
+    with ExitStack() as stack:
+        runs = peers.start(rig, [TYPICAL], stack)
+
+        def curve(key: tuple[str, str]) -> list[tuple[float, float]]:
+            workload, server = runs[key]
+            rates = np.multiply(SHARES, rig.generators.flat_out(server, workload, 1).rate).tolist()
+            traces = [
+                rig.generators.paced(server, workload, [Phase(rate, rig.seconds / 2)], CONNECTIONS) for rate in rates
+            ]
+            return [(rate, trace.latency_ms(99)) for rate, trace in zip(rates, traces, strict=True)]
+
+        panels: dict[str, Curves] = {}
+        for (workload, server), rounds in rig.interleaved(runs, curve).items():
+            panels.setdefault(workload, {})[server] = np.array(rounds)
+    plot(panels, rig.choices.servers, rig.choices.reports / PLOT)
     yield f"![The p99 against offered load]({PLOT})"
-    yield "The p99 in ms at a number of requests a second, for shares of each server's own capacity. One run a cell."
-    for workload, curves in panels.items():
-        header = [workload, *(f"{share:.0%}" for share in SHARES)]
-        yield table(header, [[name, *map(str, points)] for name, points in curves.items()])
+    yield f"A line is the median of {rig.rounds} rounds, and its band runs from the least to the most."
 
 
-def _curves(rig: Rig, servers: dict[str, Server], workload: Workload) -> Curves:
-    capacities = {name: rig.generators.flat_out(server, workload, 1).rate for name, server in servers.items()}
-    curves: Curves = {name: [] for name in servers}
-    for share in SHARES:
-        for name, server in servers.items():
-            rate = share * capacities[name]
-            trace = rig.generators.paced(server, workload, [Phase(rate, 0.75 * rig.seconds)], CONNECTIONS)
-            curves[name].append(Point(rate, trace.latency_ms(99), trace.unscored / len(trace)))
-    return curves
-
-
-def plot(panels: dict[str, Curves], path: Path) -> None:
-    picture = Figure(figsize=(10, 4.2), layout="constrained")
-    for axes, (workload, curves) in zip(picture.subplots(1, len(panels), sharey=True), panels.items(), strict=True):
-        for name, points in curves.items():
-            style = {"color": f"C{SERVERS.index(name)}", "linewidth": 3 if name == FMSERVE else 1.3}
-            axes.loglog([p.rate for p in points], [p.p99_ms for p in points], "o-", markersize=4, label=name, **style)
+def plot(panels: dict[str, Curves], servers: list[str], path: Path) -> None:
+    picture, lines = Figure(figsize=(10, 4.2), layout="constrained"), {}
+    (all_axes,) = picture.subplots(1, len(panels), sharey=True, squeeze=False)
+    for axes, (workload, curves) in zip(all_axes, panels.items(), strict=True):
+        for name, rounds in curves.items():
+            (rates, p99), color = np.median(rounds, axis=0).T, f"C{servers.index(name)}"
+            width = 3 if name == FMSERVE else 1.3
+            (lines[name],) = axes.loglog(rates, p99, "o-", markersize=4, color=color, linewidth=width)
+            axes.fill_between(rates, rounds[..., 1].min(axis=0), rounds[..., 1].max(axis=0), color=color, alpha=0.15)
         axes.set(title=workload, xlabel="offered requests a second, one core")
         axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter(lambda rate, _: f"{rate / 1000:g}k")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3)
     picture.axes[0].set_ylabel("p99 of scored requests, ms")
-    picture.legend(*picture.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
+    picture.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=8, frameon=False)
     picture.savefig(path, dpi=110)

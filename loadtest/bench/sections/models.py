@@ -31,7 +31,7 @@ def measure(rig: Rig) -> Iterator[str]:
         for workload in (rig.single, rig.auction):
             rig.warm_up(one, workload)
             rig.warm_up(three, workload)
-            with_token = replace(workload, answers=[], headers=f"Authorization: Bearer {TOKEN}\r\n")
+            with_token = replace(workload, headers=[{"Authorization": f"Bearer {TOKEN}"}])
             rig.warm_up(guarded, with_token)
             cases = {
                 THREE: (three, workload),

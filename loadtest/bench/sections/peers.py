@@ -1,110 +1,136 @@
-"""Throughput and a lone request's latency, beside the peers, for an impression and for each form of an auction."""
+"""Each form of an impression and of an auction, beside the peers: flat out, and at half of each server's capacity."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import groupby
+from statistics import median
 from typing import NamedTuple
 
-from loadtest.bench import auction_forms
-from loadtest.bench.generators import CONNECTIONS, Throughput
-from loadtest.bench.peer_servers import FASTAPI, FLOOR, MLSERVER, MOSEC, MOSEC_BATCHING
-from loadtest.bench.report import Target, idle_warning, ratios, spread, table, verdicts
+from loadtest.bench import encodings
+from loadtest.bench.forms import AUCTION, FORMS, PLAIN, SINGLE, UNIQUE, Form
+from loadtest.bench.generators import CONNECTIONS, Phase, Throughput
+from loadtest.bench.peer_servers import TRITON, can_take, mosec_batch
+from loadtest.bench.report import Target, figure, idle_warning, ratios, spread, table, verdicts
 from loadtest.bench.rig import FMSERVE, Rig
 from loadtest.bench.sections.ranking import served_catalog
 from loadtest.bench.workloads import Workload
 from loadtest.processes import Server
 
+ENCODINGS = "encodings"  # The plain auction as columns, as tensors and as ids, which only fmserve is sent.
 CATALOG_ADS = 100_000
-SINGLE, ROWS, COLUMNS, IDS = "single", "auction", "auction as columns", "auction by ids"
-JSON_TENSORS, BINARY_TENSORS = "auction as JSON tensors", "auction as binary tensors"
-PEER_TITLES = {FLOOR: "the floor", FASTAPI: "plain FastAPI", MOSEC: "the faster mosec", MLSERVER: "MLServer"}
-# Our workload, the peer and its workload, and the least ratio of requests a second.
-RATE_GOALS = (
-    (SINGLE, FLOOR, SINGLE, 1.3),
-    (SINGLE, FASTAPI, SINGLE, 4),
-    (SINGLE, MOSEC, SINGLE, 1),
-    (SINGLE, MLSERVER, SINGLE, 1),
-    (ROWS, FLOOR, ROWS, 0.3),
-    (ROWS, FASTAPI, ROWS, 12),
-    (ROWS, MOSEC, ROWS, 8),
-    (ROWS, MLSERVER, ROWS, 8),
-    (COLUMNS, MOSEC, ROWS, 10),
-    (BINARY_TENSORS, MOSEC, ROWS, 10),
-    (JSON_TENSORS, MLSERVER, JSON_TENSORS, 12),  # MLServer takes no binary tensors.
-    (IDS, FLOOR, IDS, 0.8),
-)
-LATENCY_GOALS = {SINGLE: 2, ROWS: 4}  # The most times the floor's.
+STALL_MS = 500
+PLAIN_ROWS = "plain auction"
+# The least lead over the fastest mosec.
+GOALS = {
+    "typical single": 3.5,
+    "typical auction": 8,
+    "unique auction": 4.5,
+    "nested single": 3,
+    "nested auction": 6,
+    "plain single": 3.5,
+    PLAIN_ROWS: 9,
+    f"{PLAIN_ROWS} as columns": 9,
+    f"{PLAIN_ROWS} as binary tensors": 9,
+}
 
-Key = tuple[str, str]  # The names of a workload and a server.
+Runs = dict[tuple[str, str], tuple[Workload, Server]]  # By the names of the workload and the server.
 
 
 class Round(NamedTuple):
-    throughput: Throughput
-    lone_microseconds: float
+    flat_out: Throughput
+    half_load_cpu_microseconds: float
+    half_load_median_ms: float
+    half_load_p99_ms: float
+    failed: int
+
+
+Rounds = Mapping[str, Sequence[Round]]  # Of one workload, by server.
 
 
 def measure(rig: Rig) -> Iterator[str]:
-    with ExitStack() as stack:
-        servers = stack.enter_context(rig.servers(rig.server_names))
-        runs = [(workload, server) for workload in (rig.single, rig.auction) for server in servers.values()]
-        if FMSERVE in servers:
-            runs += _other_forms(rig, servers, stack)
-        rounds = _rounds(rig, {(workload.name, server.name): (workload, server) for workload, server in runs})
-    for workload in dict.fromkeys(workload for workload, _ in rounds):
-        own = {server: measured for (name, server), measured in rounds.items() if name == workload}
-        header = [workload, "Requests a second", "CPU µs a request", "Core busy", "Lone median, µs", "Failed"]
-        yield table(header, [_row(name, measured) for name, measured in own.items()])
-        yield idle_warning({name: [one.throughput for one in measured] for name, measured in own.items()})
-    yield verdicts(list(_targets(rounds)) if FMSERVE in rig.server_names else [])
+    chosen = {PLAIN.name if name == ENCODINGS else name for name in rig.choices.forms}
+    results: dict[str, dict[str, list[Round]]] = {}
+    for _, forms in groupby((form for form in FORMS.values() if form.name in chosen), lambda form: form.shape):
+        with ExitStack() as stack:
+            runs = start(rig, list(forms), stack)
+            if ENCODINGS in rig.choices.forms and (PLAIN_ROWS, FMSERVE) in runs:
+                runs |= _encodings(rig, runs[PLAIN_ROWS, FMSERVE][1], stack)
+            for (workload, server), rounds in _rounds(rig, runs).items():
+                results.setdefault(workload, {})[server] = rounds
+        for name, workload in {name: workload for (name, _), (workload, _) in reversed(runs.items())}.items():
+            yield _table(f"{name}, {figure(workload.mean_bytes() / 1e3)} KB", results[name])
+            yield idle_warning({server: [one.flat_out for one in own] for server, own in results[name].items()})
+    yield verdicts(list(_targets(results)))
 
 
-def _other_forms(rig: Rig, servers: dict[str, Server], stack: ExitStack) -> list[tuple[Workload, Server]]:
-    catalog = stack.enter_context(served_catalog(rig, rig.market, CATALOG_ADS))
-    json_tensors, ids = auction_forms.as_json_tensors(rig.auction), auction_forms.of_ids(catalog)
-    ours = auction_forms.as_columns(rig.auction), auction_forms.as_binary_tensors(rig.auction), json_tensors
-    runs = [*((workload, servers[FMSERVE]) for workload in ours), (ids, catalog.server)]
-    runs += [
-        (workload, servers[peer]) for workload, peer in ((ids, FLOOR), (json_tensors, MLSERVER)) if peer in servers
+def start(rig: Rig, forms: Sequence[Form], stack: ExitStack) -> Runs:
+    """The chosen servers with the model that these forms share, each checked on every workload that it can take."""
+    workloads = [
+        rig.workload(form, request)
+        for form in forms
+        for request in rig.choices.requests
+        if (form, request) != (UNIQUE, SINGLE)  # It would be the typical one again.
     ]
-    for workload, server in runs:
-        rig.warm_up(server, workload)
-    return runs
+    runs: Runs = {}
+    for name in rig.choices.servers:
+        if own := [workload for workload in workloads if can_take(name, workload)]:
+            server = stack.enter_context(rig.server(name, rig.market_of(forms[0])))
+            for workload in map(encodings.as_one_tensor, own) if name == TRITON else own:
+                rig.warm_up(server, workload)
+                runs[workload.name, name] = workload, server
+    order = [workload.name for workload in workloads]
+    return dict(sorted(runs.items(), key=lambda run: order.index(run[0][0])))
 
 
-def _rounds(rig: Rig, runs: dict[Key, tuple[Workload, Server]]) -> dict[Key, list[Round]]:
-    def once(key: Key) -> Round:
+def _encodings(rig: Rig, server: Server, stack: ExitStack) -> Runs:
+    catalog = stack.enter_context(served_catalog(rig, rig.market, CATALOG_ADS))
+    writers = encodings.as_columns, encodings.as_binary_tensors, encodings.as_json_tensors
+    runs = [(write(rig.workload(PLAIN, AUCTION)), server) for write in writers]
+    runs.append((encodings.of_ids(catalog), catalog.server))
+    for workload, own_server in runs:
+        rig.warm_up(own_server, workload)
+    return {(workload.name, FMSERVE): (workload, own_server) for workload, own_server in runs}
+
+
+def _rounds(rig: Rig, runs: Runs) -> dict[tuple[str, str], list[Round]]:
+    def once(key: tuple[str, str]) -> Round:
         workload, server = runs[key]
-        throughput = rig.generators.flat_out(server, workload, rig.seconds)
-        return Round(throughput, rig.generators.lone_microseconds(server, workload, rig.seconds / 5))
+        flat_out = rig.generators.flat_out(server, workload, rig.seconds)
+        before = server.cpu_seconds()
+        trace = rig.generators.paced(server, workload, [Phase(flat_out.rate / 2, rig.seconds / 2)], CONNECTIONS)
+        cpu_microseconds = (server.cpu_seconds() - before) / len(trace) * 1e6
+        failed = flat_out.failed + trace.unscored
+        return Round(flat_out, cpu_microseconds, trace.latency_ms(50), trace.latency_ms(99), failed)
 
     return rig.interleaved(runs, once)
 
 
-def _row(name: str, rounds: list[Round]) -> list[str]:
-    runs = [measured.throughput for measured in rounds]
-    return [
-        name,
-        spread(run.rate for run in runs),
-        spread(run.cpu_microseconds for run in runs),
-        spread((run.busy_percent for run in runs), "%"),
-        spread(measured.lone_microseconds for measured in rounds),
-        f"{sum(run.failed for run in runs):,}",
-    ]
+def _rates(rounds: Sequence[Round]) -> list[float]:
+    return [measured.flat_out.rate for measured in rounds]
 
 
-def _targets(rounds: dict[Key, list[Round]]) -> Iterator[Target]:
-    rates = {key: [measured.throughput.rate for measured in rounds[key]] for key in rounds}
-    for workload in (SINGLE, ROWS):
-        if mosecs := [rates[workload, name] for name in (MOSEC, MOSEC_BATCHING) if (workload, name) in rates]:
-            rates[workload, MOSEC] = max(mosecs, key=sum)
-    for workload, peer, its_workload, goal in RATE_GOALS:
-        if (its_workload, peer) in rates:
-            what = f"{workload}: requests a second against {PEER_TITLES[peer]}" + "'s rows" * (its_workload != workload)
-            yield Target(
-                what, ratios(rates[workload, FMSERVE], rates[its_workload, peer]), ">" if goal == 1 else "≥", goal
-            )
-    for workload, goal in LATENCY_GOALS.items():
-        if (workload, FLOOR) in rounds:
-            ours, floor = ([one.lone_microseconds for one in rounds[workload, name]] for name in (FMSERVE, FLOOR))
-            yield Target(f"{workload}: lone latency against the floor's", ratios(ours, floor), "≤", goal)
-    failed = sum(one.throughput.failed for (_, name), measured in rounds.items() if name == FMSERVE for one in measured)
-    yield Target(f"shed or failed on {CONNECTIONS} connections", [failed], "≤", 0, "")
+def _table(title: str, rounds: Rounds) -> str:
+    header = [title, "Requests a second", "fmserve's lead", "CPU µs a request", "Core busy"]
+    header += ["At half load: CPU µs", "Median, ms", "p99, ms", "Failed"]
+    rows = []
+    for server, own in rounds.items():
+        flat_out, *half_load, failed = zip(*own, strict=True)
+        lead = spread(ratios(_rates(rounds[FMSERVE]), _rates(own)), "×") if FMSERVE in rounds else ""
+        cpu, busy = spread(run.cpu_microseconds for run in flat_out), median(run.busy_percent for run in flat_out)
+        rows.append([server, spread(_rates(own)), lead, cpu, f"{busy:.0f}%", *map(spread, half_load), str(sum(failed))])
+    return table(header, rows)
+
+
+def _targets(results: Mapping[str, Rounds]) -> Iterator[Target]:
+    for workload, goal in GOALS.items():
+        peers = results.get(PLAIN_ROWS if workload.startswith(PLAIN_ROWS) else workload, {})
+        mosecs = {server: _rates(own) for server, own in peers.items() if mosec_batch(server)}
+        if mosecs and FMSERVE in results.get(workload, {}):
+            fastest = max(mosecs, key=lambda server: median(mosecs[server]))
+            lead = ratios(_rates(results[workload][FMSERVE]), mosecs[fastest])
+            yield Target(f"{workload}: the lead over {fastest}", lead, "≥", goal)
+    rounds = [(server, one) for own in results.values() for server in own for one in own[server]]
+    failed = sum(one.failed for server, one in rounds if server == FMSERVE)
+    yield Target(f"requests that fmserve shed or failed on {CONNECTIONS} connections", [failed], "≤", 0, "")
+    stalls = sum(one.failed > 0 or one.flat_out.slowest_ms > STALL_MS for server, one in rounds if server != FMSERVE)
+    yield Target(f"rounds in which a peer failed a request, or stalled for {STALL_MS} ms", [stalls], "≤", 0, "")

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from loadtest.bench.fields import hex_digits
 from loadtest.bench.peers import numpy_top
 from loadtest.bench.report import Target, ratios, spread, table, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Rig
 from loadtest.bench.sections.targeting import TOP, Catalog, draw_targeting, measure_filters
-from loadtest.bench.workloads import CHECKED_REQUESTS, Market, Shape, Workload, encode, value_names
+from loadtest.bench.workloads import CHECKED_REQUESTS, Market, Shape, Workload, encode
 from loadtest.processes import FMSERVE_COMMAND, LoadTestError, output_of
 
 SIZES = (100_000, 1_000_000)
@@ -57,7 +58,7 @@ def served_catalog(rig: Rig, market: Market, size: int) -> Iterator[Catalog]:
         with csv.open("wb") as file:
             file.write(",".join(["id", *market.fields[market.ad], *targeting]).encode() + b"\n")
             numbers = [np.where(column < 0, b"", column.astype("S5")) for column in targeting.values()]
-            cells = np.column_stack([np.array(ids, np.bytes_), value_names(ads), *numbers])
+            cells = np.column_stack([np.array(ids, np.bytes_), hex_digits(ads), *numbers])
             file.writelines(b",".join(row.tolist()) + b"\n" for row in cells)
         output_of([*FMSERVE_COMMAND, "publish", rig.model_file(market), "--store", store])
         output_of([*FMSERVE_COMMAND, "catalog", csv, "--id", "id", "--store", store])

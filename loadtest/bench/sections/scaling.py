@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from loadtest.bench.fields import plain_fields
+from loadtest.bench.forms import PLAIN
 from loadtest.bench.report import Target, figure, ratios, spread, table, verdicts
 from loadtest.bench.rig import Rig
 from loadtest.bench.workloads import Market, Shape
@@ -13,7 +15,11 @@ USUAL = Shape()
 CASES = {
     BASE: (USUAL, 2_000, 100),
     "10× the candidates": (USUAL, 200, 1_000),
-    "10× the fields": (Shape(shared_fields=10 * USUAL.shared_fields, ad_fields=10 * USUAL.ad_fields), 200, 100),
+    "10× the fields": (
+        Shape(fields=plain_fields(10 * len(USUAL.fields)), shared_fields=10 * USUAL.shared_fields),
+        200,
+        100,
+    ),
     "10× k": (Shape(factors=10 * USUAL.factors), 2_000, 100),
     "10× the vocabulary": (Shape(features=10 * USUAL.features), 2_000, 100),
 }
@@ -26,7 +32,7 @@ def measure(rig: Rig) -> Iterator[str]:
     with ExitStack() as stack:
         for case, (shape, count, candidates) in CASES.items():
             market = Market(shape)
-            model, workloads[case] = rig.model_file(market), market.auctions(count, candidates)
+            model, workloads[case] = rig.model_file(market), PLAIN.auctions(market, count, candidates)
             sizes[case] = [figure(model.stat().st_size / 1e6), figure(len(workloads[case].bodies[0]) / 1e3)]
             servers[case] = stack.enter_context(rig.fmserve(model))
             rig.warm_up(servers[case], workloads[case])

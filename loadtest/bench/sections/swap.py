@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fmserve.models.model import Model
 from fmserve.store import Release, Store, open_store
+from loadtest.bench.forms import PLAIN
 from loadtest.bench.generators import Phase, trace_of
 from loadtest.bench.report import Target, figure, spread, table, verdicts
 from loadtest.bench.rig import Rig
@@ -57,7 +58,7 @@ def measure(rig: Rig) -> Iterator[str]:
     if not shutil.which("redis-server"):
         raise LoadTestError("this section needs redis-server. On Debian: apt-get install redis-server")
     market = Market(SHAPE)
-    auctions, paths = market.auctions(), [rig.model_file(market), rig.folder / "next.fm"]
+    auctions, paths = PLAIN.auctions(market), [rig.model_file(market), rig.folder / "next.fm"]
     first = Model.load(paths[0])
     second = Model.build(first.w0 + 0.1, first.w, first.V, first.vocabulary, copy=False)
     second.save(paths[1])
