@@ -133,9 +133,8 @@ def _stop(process: psutil.Popen) -> None:
     with suppress(psutil.NoSuchProcess):
         workers = process.children(recursive=True)
         process.terminate()
-        with suppress(psutil.TimeoutExpired):
-            process.wait(timeout=STOP_SECONDS)
-        for survivor in (*workers, process):
+        _, survivors = psutil.wait_procs([process, *workers], STOP_SECONDS)
+        for survivor in survivors:
             with suppress(psutil.NoSuchProcess):
                 survivor.kill()
     process.wait()

@@ -13,7 +13,7 @@ from loadtest.processes import LOOPBACK, ROOT, Command, Server, free_port, outpu
 
 FLOOR, TRITON, MLSERVER, FASTAPI = "floor", "triton", "mlserver", "fastapi"
 MOSEC = "mosec-1"  # Without batching.
-PEERS = (MOSEC, "mosec-6", "mosec-16", TRITON, MLSERVER, FASTAPI, FLOOR)
+PEERS = (MOSEC, "mosec-4", "mosec-32", TRITON, MLSERVER, FASTAPI, FLOOR)
 PACKAGE = "loadtest.bench.peers"
 SOURCES = Path(__file__).parent / "peers"
 # Each environment's requirements. Triton needs an older NumPy than the others have.

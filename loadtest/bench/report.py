@@ -2,13 +2,10 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Literal, NamedTuple
 
-from loadtest.bench.generators import Throughput
-
-LEAST_BUSY_PERCENT = 90
 _RELATIONS = {"≥": operator.ge, "≤": operator.le, ">": operator.gt, "<": operator.lt}
 
 
@@ -47,15 +44,6 @@ def ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def idle_warning(runs: Mapping[str, Sequence[Throughput]]) -> str:
-    """Names the servers that did not use their whole core, if any."""
-    idle = ", ".join(name for name in runs if median(run.busy_percent for run in runs[name]) < LEAST_BUSY_PERCENT)
-    return (
-        idle
-        and f"Under {LEAST_BUSY_PERCENT}% busy, so the rate understates it and CPU time is the fairer figure: {idle}."
-    )
 
 
 def verdicts(targets: Sequence[Target]) -> str:

@@ -10,7 +10,7 @@ from loadtest.bench import encodings
 from loadtest.bench.forms import AUCTION, FORMS, PLAIN, SINGLE, UNIQUE, Form
 from loadtest.bench.generators import CONNECTIONS, Phase, Throughput
 from loadtest.bench.peer_servers import TRITON, can_take, mosec_batch
-from loadtest.bench.report import Target, figure, idle_warning, ratios, spread, table, verdicts
+from loadtest.bench.report import Target, figure, ratios, spread, table, verdicts
 from loadtest.bench.rig import FMSERVE, Rig
 from loadtest.bench.sections.ranking import served_catalog
 from loadtest.bench.workloads import Workload
@@ -57,9 +57,9 @@ def measure(rig: Rig) -> Iterator[str]:
                 runs |= _encodings(rig, runs[PLAIN_ROWS, FMSERVE][1], stack)
             for (workload, server), rounds in _rounds(rig, runs).items():
                 results.setdefault(workload, {})[server] = rounds
-        for name, workload in {name: workload for (name, _), (workload, _) in reversed(runs.items())}.items():
+        for name in dict.fromkeys(name for name, _ in runs):
+            workload, _ = runs[name, next(iter(results[name]))]
             yield _table(f"{name}, {figure(workload.mean_bytes() / 1e3)} KB", results[name])
-            yield idle_warning({server: [one.flat_out for one in own] for server, own in results[name].items()})
     yield verdicts(list(_targets(results)))
 
 
@@ -105,29 +105,31 @@ def _rounds(rig: Rig, runs: Runs) -> dict[tuple[str, str], list[Round]]:
     return rig.interleaved(runs, once)
 
 
-def _rates(rounds: Sequence[Round]) -> list[float]:
-    return [measured.flat_out.rate for measured in rounds]
+def _costs(rounds: Sequence[Round]) -> list[float]:
+    """Leads go by CPU time, so that a peer loses nothing by waiting for a batch or for the generator."""
+    return [measured.flat_out.cpu_microseconds for measured in rounds]
 
 
 def _table(title: str, rounds: Rounds) -> str:
-    header = [title, "Requests a second", "fmserve's lead", "CPU µs a request", "Core busy"]
+    header = [title, "Requests a second", "CPU µs a request", "fmserve's lead", "Core busy"]
     header += ["At half load: CPU µs", "Median, ms", "p99, ms", "Failed"]
     rows = []
     for server, own in rounds.items():
         flat_out, *half_load, failed = zip(*own, strict=True)
-        lead = spread(ratios(_rates(rounds[FMSERVE]), _rates(own)), "×") if FMSERVE in rounds else ""
-        cpu, busy = spread(run.cpu_microseconds for run in flat_out), median(run.busy_percent for run in flat_out)
-        rows.append([server, spread(_rates(own)), lead, cpu, f"{busy:.0f}%", *map(spread, half_load), str(sum(failed))])
+        lead = spread(ratios(_costs(own), _costs(rounds[FMSERVE])), "×") if FMSERVE in rounds else ""
+        rate, busy = spread(run.rate for run in flat_out), median(run.busy_percent for run in flat_out)
+        cells = [rate, spread(_costs(own)), lead, f"{busy:.0f}%", *map(spread, half_load), f"{sum(failed):,}"]
+        rows.append([server, *cells])
     return table(header, rows)
 
 
 def _targets(results: Mapping[str, Rounds]) -> Iterator[Target]:
     for workload, goal in GOALS.items():
         peers = results.get(PLAIN_ROWS if workload.startswith(PLAIN_ROWS) else workload, {})
-        mosecs = {server: _rates(own) for server, own in peers.items() if mosec_batch(server)}
+        mosecs = {server: _costs(own) for server, own in peers.items() if mosec_batch(server)}
         if mosecs and FMSERVE in results.get(workload, {}):
-            fastest = max(mosecs, key=lambda server: median(mosecs[server]))
-            lead = ratios(_rates(results[workload][FMSERVE]), mosecs[fastest])
+            fastest = min(mosecs, key=lambda server: median(mosecs[server]))
+            lead = ratios(mosecs[fastest], _costs(results[workload][FMSERVE]))
             yield Target(f"{workload}: the lead over {fastest}", lead, "≥", goal)
     rounds = [(server, one) for own in results.values() for server in own for one in own[server]]
     failed = sum(one.failed for server, one in rounds if server == FMSERVE)
