@@ -48,7 +48,7 @@ def test_versions_marks_what_an_operator_must_know(tmp_path, capsys):
     shown = capsys.readouterr()
     rows = [re.split(r"  +", line) for line in shown.out.splitlines()[1:]]
     assert [(version, *rest) for version, _, *rest in rows] == [
-        ("c", "1.0 kB", "0.25", "damaged"),
+        ("c", "1.0 kB", "0.25", "rolled back, damaged"),
         ("b", "1.0 kB", "0.25", "live, held"),
         ("a", "1.0 kB", "0.25", "previous"),
     ]

@@ -94,6 +94,16 @@ def test_a_trial_has_the_catalog_of_the_live_side(files, last_trial, trial):
     assert chosen(model, state("c2"), "m1+c1", files, last_trial=last_trial)[0] == Choice(pair("m1+c2"), pair(trial))
 
 
+@pytest.mark.parametrize(
+    ("files", "trial"), [({}, "m3+c1"), ({"m3": LOADING}, "m2+c1"), ({"m3+c1": SLOW}, "m2+c1"), ({"m3": FAILED}, None)]
+)
+def test_a_retrained_challenger_keeps_its_units_while_its_next_version_loads(files, trial):
+    model = state("m1", stored=["m3"], trial=Trial("m3", 0.1, "salt", ("m2",)))
+    choice, needs = chosen(model, state("c1"), "m1+c1", files, last_trial="m2+c1")
+    assert choice == Choice(pair("m1+c1"), pair(trial))
+    assert not trial or key(trial).with_parts() <= {need.key for need in needs}
+
+
 def test_a_pin_keeps_trials_away_and_outlasts_its_version():
     model = state("m1", stored=["m2", "m3"], trial=Trial("m2", 0.1, "salt"))
     assert chosen(model, State(), None, {}, pin="m3")[0] == Choice(pair("m3"))

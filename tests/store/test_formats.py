@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -104,7 +105,7 @@ def test_the_first_change_migrates_it_and_leaves_no_index_of_format_1(place, sto
     change(store)
     assert_is_whole(store, live, catalog)
     indexes = [stored for name, stored in place.everything().items() if "index" in name[-16:] and stored]
-    assert [json.loads(index)["format"] for index in indexes] == [2, 2]
+    assert [json.loads(index)["format"] for index in indexes] == [3, 3]
     assert before.no_older_than(store.snapshot()) == store.snapshot()
 
 
@@ -161,3 +162,16 @@ def test_a_store_of_format_2_opens_whole_and_can_be_changed(tmp_path):
     assert load_model(location).version == "1f74f3ba4b80"
     assert load_model(location, "cvr").predict({"slot": 7}) == pytest.approx(0.5)
     assert store.activate(default.challenger) == default.get(default.challenger)
+
+
+def test_format_2_stays_until_a_change_migrates_it_whole(tmp_path):
+    location = shutil.copytree(ROOT / "tests/formats/2/store", tmp_path / "store")
+    index, store = location / "models/index.json", open_store(str(location))
+    written, before = index.read_bytes(), store.snapshot()
+    store.of("models", "cvr").stop_trial()
+    assert index.read_bytes() == written, "nothing has changed, so servers of 0.2.0 can still read it"
+    store.start_trial(before.models["default"].challenger, 0.1)
+    after = store.snapshot()
+    assert json.loads(index.read_bytes())["format"] == 3
+    assert after.models["default"].trial == replace(before.models["default"].trial, share=0.1)
+    assert replace(after.with_state(store.series, before.models["default"]), generation=before.generation) == before

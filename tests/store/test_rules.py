@@ -1,9 +1,13 @@
 """Rules that no backend has a part in, so a folder stands for all."""
 
+from functools import partial
+
 import pytest
 
 from fmserve.errors import StoreError
-from fmserve.store import MAX_MODELS, LiveChangedError, open_store
+from fmserve.store import MAX_MODELS, LiveChangedError, Trial, open_store
+from fmserve.store.learning import Stretch, with_stretches, without_stretch
+from fmserve.store.policy import continue_trial
 from tests.store.places import FolderPlace, publish, versions
 
 
@@ -108,12 +112,62 @@ def test_an_edit_lands_only_on_the_version_that_it_was_made_from_and_goes_throug
     assert (store.state().held, versions(store)) == (True, list("fed"))
 
 
-def test_a_rollback_undoes_a_withdrawal(store):
+def test_a_rollback_undoes_the_withdrawal_of_a_catalog(store):
+    store = store.of("catalogs")
     for version in "ab":
         publish(store, version)
     assert store.withdraw().version == "b"
     assert store.state().live is None
     assert store.rollback().version == "b"
+
+
+def test_only_an_activation_brings_a_retired_model_back(store):
+    for series, version in ((store, "a"), (store, "b"), (store.of("models", "cvr"), "c")):
+        publish(series, version)
+    store.retire()
+    for version in "bx":
+        assert "is retired. To make it live, run: fmserve activate" in publish(store, version).refusal
+    with pytest.raises(StoreError, match="fmserve activate b"):
+        store.rollback()
+    assert store.state().live is None
+    assert store.activate("x").version == "x"
+
+
+@pytest.mark.parametrize("go_back", [lambda store: [store.rollback() for _ in "cb"], lambda store: store.activate("a")])
+def test_going_back_records_the_versions_that_were_left_and_excludes_what_they_learnt(store, go_back):
+    for version, parent, time in (("a", None, 10), ("b", "a", 20), ("c", "b", 30)):
+        publish(store, version, parent=parent, learnt_until=time)
+    go_back(store)
+    state = store.state()
+    assert (set(state.rolled_back), state.excluded, state.live.learnt_until) == ({"b", "c"}, ((10, 30),), 10)
+    store.activate("c")
+    assert store.state().rolled_back == ("b",)
+
+
+def test_a_version_without_a_time_takes_over_that_of_the_live_one_and_activating_it_leaves_nothing(store):
+    publish(store, "a", learnt_until=10)
+    publish(store, "a")
+    publish(store, "x")
+    assert store.state().live.learnt_until == 10
+    store.activate("a")
+    assert (store.state().rolled_back, store.state().excluded) == ((), ())
+
+
+def test_a_trial_keeps_its_units_through_new_versions_and_each_of_them_names_the_newest(trying):
+    salt = trying.state().trial.salt
+    for version in "yz":
+        publish(trying, version, activate=False, keep=2, amend=partial(continue_trial, version=version))
+    assert versions(trying) == list("zba")
+    assert trying.start_trial("x", 0.5).trial == Trial("z", 0.5, salt, ("x", "y"))
+    assert "an earlier version of the challenger z" in publish(trying, "y").refusal
+    assert trying.activate("y").version == "z"
+
+
+def test_excluded_stretches_unite_and_the_oldest_merge_rather_than_go():
+    assert with_stretches([Stretch(5, 6), Stretch(1, 3)], [Stretch(3, 4), Stretch(9, 9)]) == ((1, 4), (5, 6))
+    assert without_stretch([Stretch(1, 4), Stretch(5, 9)], Stretch(3, 6)) == ((1, 3), (6, 9))
+    many = with_stretches([Stretch(2 * n, 2 * n + 1) for n in range(150)], [])
+    assert (len(many), many[0], many[-1]) == (100, (0, 101), (298, 299))
 
 
 def test_a_suggested_command_shows_no_password():

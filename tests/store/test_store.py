@@ -260,11 +260,11 @@ def test_with_both_copies_of_the_index_garbled_publishing_adopts_the_versions(st
 
 def test_an_index_from_the_future_is_left_alone(store, place):
     publish(store, "a")
-    place.set_index(b'{"format": 3, "models": 5}')
+    place.set_index(b'{"format": 4, "models": 5}')
     for use in store.state, store.rollback, lambda: publish(store, "b"):
-        with pytest.raises(StoreError, match=r"format 3.*Upgrade"):
+        with pytest.raises(StoreError, match=r"format 4.*Upgrade"):
             use()
-    assert place.get_index() == b'{"format": 3, "models": 5}'
+    assert place.get_index() == b'{"format": 4, "models": 5}'
 
 
 def test_the_index_is_as_documented(store, place):
@@ -278,13 +278,15 @@ def test_the_index_is_as_documented(store, place):
         "demo": False,
         "gate_objection": None,
         "upload": store.state().live.upload,
+        **dict.fromkeys(["parent", "max_shift", "learnt_until", "last_sound"]),
     }
     generation, lineage = store.snapshot().generation, store.snapshot().lineage
     empty = {"generation": 0, "releases": [], "history": [], "held": False, "withdrawn": False}
     empty |= {"trial": None, "challenger": None, "keep": None}
+    empty |= {"rolled_back": [], "excluded": [], "last_run": None}
     default = empty | {"generation": generation, "releases": [release], "history": ["a"]}
     series = {"models": {"default": default}, "retired": {}, "catalogs": empty}
-    assert json.loads(place.get_index()) == {"format": 2, "generation": generation, "lineage": lineage, **series}
+    assert json.loads(place.get_index()) == {"format": 3, "generation": generation, "lineage": lineage, **series}
 
 
 def test_a_challenger_stays_until_it_is_activated_or_replaced(store, place):

@@ -32,7 +32,7 @@ def scores(model, *values):
 def test_a_spelling_that_becomes_a_value_of_its_own_gets_a_row(old, other, new):
     first = model_of(log_of({old: 0.1, other: 0.3}), 0)
     assert scores(first, new) == scores(first, old)
-    model = model_of(log_of({old: 0.1, other: 0.3, new: 0.6}), init=first)
+    model = model_of(log_of({old: 0.1, other: 0.3, new: 0.6}), init=first, accept_shift=True)
     assert scores(model, old, new) == pytest.approx([0.1, 0.6], abs=0.07)
 
 
@@ -51,7 +51,8 @@ def test_values_that_an_imported_model_grouped_stay_together():
 
 
 def test_a_value_that_a_warm_start_adds_gets_its_spellings_too():
-    model = model_of(log_of({"07": 0.1, "08": 0.3, "09": 0.6}), init=model_of(log_of({"07": 0.1, "08": 0.3}), 0))
+    first = model_of(log_of({"07": 0.1, "08": 0.3}), 0)
+    model = model_of(log_of({"07": 0.1, "08": 0.3, "09": 0.6}), init=first, accept_shift=True)
     assert scores(model, 7, 8, 9) == scores(model, "07", "08", "09")
 
 
@@ -101,11 +102,11 @@ def test_a_field_in_use_is_no_leak_for_a_testers_clicks_or_in_a_joined_log():
     tested, raided = (pa.concat_tables([log_of(rates, 600), log_of({"tv": 1}, clicks)]) for clicks in (8, 40))
     assert prepared(tested, first).dataset.feature_count == 5
     with pytest.raises(InputError, match="'v' gives the label away"):
-        prepared(raided, first)
+        prepared(raided, first, accept_shift=True)
     joined = with_column(raided, "_p_click", [0.1])
-    assert prepared(joined, first).dataset.feature_count == 5
+    assert prepared(joined, first, accept_shift=True).dataset.feature_count == 5
     with pytest.raises(InputError, match="'bought' gives the label away"):
-        prepared(joined.append_column("bought", joined["click"]), first)
+        prepared(joined.append_column("bought", joined["click"]), first, accept_shift=True)
 
 
 def test_a_joined_log_is_matched_to_fields_as_the_server_matched_it():

@@ -47,7 +47,8 @@ def test_a_short_log_keeps_what_the_model_knew_and_both_are_reported(first):
 
 def test_a_risen_click_rate_is_followed_at_once(first):
     risen = without_non_clicks(planted(6000, seed=1), 4)
-    assert figures_of(model_of(risen, init=first), risen).predicted_over_observed == pytest.approx(1, abs=0.02)
+    model = model_of(risen, init=first, accept_shift=True)
+    assert figures_of(model, risen).predicted_over_observed == pytest.approx(1, abs=0.02)
 
 
 def test_new_values_and_a_new_field_are_learnt(first):

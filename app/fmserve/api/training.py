@@ -11,6 +11,7 @@ from fmserve.errors import IgnoredWarning
 from fmserve.extras import require_train_extra
 from fmserve.models import model as core
 from fmserve.store import DEFAULT_NAME
+from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT
 
 if TYPE_CHECKING:
     from fmserve.tables import Source
@@ -33,6 +34,8 @@ def train(
     impressions: str | None = None,
     columns: Names = None,
     negative_rate: float | None = None,
+    max_shift: float = DEFAULT_MAX_SHIFT,
+    accept_shift: bool = False,
 ) -> Model:
     """Fit a model to a log or a data frame, as `fmserve train` does. What that command would note, this warns of.
 
@@ -57,6 +60,8 @@ def train(
         columns=column_names(columns) or None,
         factors=factors,
         negative_rate=negative_rate,
+        max_shift=max_shift,
+        accept_shift=accept_shift,
     )
     prepared = prepare_log(table, options, None if init is None else _loaded(init, name))
     for note in prepared.notes:

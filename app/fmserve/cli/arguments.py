@@ -29,6 +29,12 @@ ImpressionsOption = Annotated[
 ColumnsOption = Annotated[
     str | None, typer.Option(metavar="A,B,…", help="The names of all the columns, for a log without a header.")
 ]
+MaxShiftOption = Annotated[
+    float, typer.Option(metavar="F", help="Stop if the click rate has moved by more than this factor, as in an outage.")
+]
+AcceptShiftOption = Annotated[
+    bool, typer.Option("--accept-shift", help="The click rate has really changed, so go on however far it has moved.")
+]
 
 
 def check_output(output: Path, option: str, *inputs: Path) -> None:

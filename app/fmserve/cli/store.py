@@ -94,7 +94,7 @@ def retire(
     store: StoreOption = DEFAULT_STORE,
     delete: Annotated[bool, typer.Option("--delete", help="Also delete its versions, which frees the name.")] = False,
 ) -> None:
-    """Stop serving a model. Publishing or activating a version of it brings it back."""
+    """Stop serving a model. Only activating a version of it brings it back."""
     with open_store(store, "models", name) as opened:
         history = opened.retire(delete=delete).history
     say(f"{name} is {'deleted' if delete else 'retired'} from {opened.name}.")
@@ -122,5 +122,10 @@ def saying_side_effects(store: Store) -> Iterator[None]:
         after = store.snapshot()
         if (ended := before.state(store.series).trial) and not after.state(store.series).trial:
             say(f"The trial of {ended.version} has ended.")
+        was, now = (snapshot.state(store.series) for snapshot in (before, after))
+        if store.series.section == "models" and (
+            left := [old for old in now.rolled_back if old not in was.rolled_back]
+        ):
+            say(f"Rolled back: {', '.join(left)}. A model that comes from such a version needs `activate` to go live.")
         if before.catalogs.live and before.catalogs.live.demo and after.catalogs.withdrawn:
             say("The demo's catalog has gone with the demo.")

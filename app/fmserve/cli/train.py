@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fmserve.cli.arguments import (
+    AcceptShiftOption,
     ColumnsOption,
     ImpressionsOption,
     LabelOption,
     LogsArgument,
+    MaxShiftOption,
     NameOption,
     WeightOption,
     check_output,
@@ -19,6 +21,7 @@ from fmserve.cli.arguments import (
 from fmserve.cli.terminal import aligned, progress_bar, say
 from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
+from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT
 
 if TYPE_CHECKING:
     from fmserve.training.prepared_log import PreparedLog
@@ -66,6 +69,8 @@ def train(
         typer.Option(metavar="MODEL", help="A model file or a store to go on from, with its weights and its options."),
     ] = None,
     name: NameOption = DEFAULT_NAME,
+    max_shift: MaxShiftOption = DEFAULT_MAX_SHIFT,
+    accept_shift: AcceptShiftOption = False,
 ) -> None:
     """Fit a model to a click log. It chooses its own regularisation, on the log's last rows."""
     require_train_extra("Training")
@@ -86,6 +91,8 @@ def train(
         columns=split_columns(columns),
         factors=factors,
         negative_rate=negative_rate,
+        max_shift=max_shift,
+        accept_shift=accept_shift,
     )
     previous = None if init is None else load_model(init, name)
     with progress_bar("Reading ") as progress:

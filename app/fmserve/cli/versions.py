@@ -1,6 +1,5 @@
 """`fmserve versions`."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -10,6 +9,9 @@ from fmserve.cli.store import CatalogFlag, StoreOption, hold_notice, open_series
 from fmserve.cli.terminal import print_table, say
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, Release, State, Store
+from fmserve.store.learning import format_time
+
+_STRETCHES_SHOWN = 5
 
 
 def versions(
@@ -34,12 +36,26 @@ def versions(
     first_column = 1 if name or all(one.series.name == DEFAULT_NAME for one in shown) else 0
     print_table([row[first_column:] for row in rows])
     for one in shown:
+        if sentences := _describe_learning(snapshot.state(one.series)):
+            say(f"{one.series.name}: {sentences}")
         if snapshot.state(one.series).held:
             say(hold_notice(one))
 
 
+def _describe_learning(state: State) -> str:
+    sentences = []
+    if state.live and state.live.learnt_until is not None:
+        sentences.append(f"It has learnt up to {format_time(state.live.learnt_until)}.")
+    if state.last_run and state.last_run.pending_since is not None:
+        sentences.append(f"Impressions since {format_time(state.last_run.pending_since)} wait for a person.")
+    if state.excluded:
+        earlier = f", and {more} earlier" if (more := len(state.excluded) - _STRETCHES_SHOWN) > 0 else ""
+        sentences.append(f"Excluded: {', '.join(map(str, state.excluded[-_STRETCHES_SHOWN:]))}{earlier}.")
+    return " ".join(sentences)
+
+
 def _row(store: Store, state: State, release: Release) -> tuple[str, str, str, str, str, str]:
-    published = f"{datetime.fromtimestamp(release.published_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    published = format_time(release.published_at)
     rate = "-" if release.negative_rate is None else f"{release.negative_rate:g}"
     return store.series.name, release.version, published, decimal(release.size), rate, _status(store, state, release)
 
@@ -58,6 +74,8 @@ def _status(store: Store, state: State, release: Release) -> str:
         words.append(f"trial {state.trial.share * 100:g}%")
     elif state.challenger == release.version:
         words.append("challenger")
+    if release.version in state.rolled_back and store.series.section == "models":
+        words.append("rolled back")
     if release.gate_objection:
         words.append("failed the gate")
     try:

@@ -41,9 +41,10 @@ def start_trial(store: Store, version: str, share: float, warn: Warn) -> State:
     from fmserve.registry.publishing import ModelGuard, load_release
 
     def guard(snapshot: Snapshot) -> str | None:
-        release = snapshot.state(store.series).find(version)
+        release = snapshot.state(store.series).find_current(version)
         assert release
-        return ModelGuard(load_release(Model, store, release), store, warn)(snapshot)
+        checks = ModelGuard(load_release(Model, store, release), store, warn)
+        return checks.objection(snapshot, release.max_shift, is_for_trial=True)
 
     return store.start_trial(version, share, guard)
 

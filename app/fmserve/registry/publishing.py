@@ -1,29 +1,40 @@
 """Checked models into a store, and the live one back out."""
 
+import math
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from fmserve.catalog.catalog import Catalog
-from fmserve.errors import ModelError, StoreError
+from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
+from fmserve.extras import require_train_extra
 from fmserve.files import Progress
 from fmserve.logger import logger
 from fmserve.models.model import Model
-from fmserve.registry.model_checks import why_incompatible
+from fmserve.registry.model_checks import why_descends_from_rollback, why_incompatible, why_outdated, why_shifted
 from fmserve.store import (
     DEFAULT_NAME,
     DEFAULT_STORE,
     DamagedError,
     PublishResult,
     Release,
+    ReleaseFacts,
     Snapshot,
+    State,
     Store,
     open_store,
 )
+from fmserve.store.learning import LATEST_TIME
+from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT, shift_limit
+from fmserve.training.history import History
+
+if TYPE_CHECKING:
+    from fmserve.tables import Source
 
 _Stored = TypeVar("_Stored", Model, Catalog)
 
@@ -40,7 +51,7 @@ class NotActivatedError(StoreError):
 
 
 class ModelGuard:
-    """Checks that a model is compatible with whatever is live in a snapshot.
+    """Checks that a model may take traffic from whatever is live in a snapshot.
 
     A live file that cannot be read is reported to `warn` and does not stop the model, which may be the remedy.
     """
@@ -49,18 +60,26 @@ class ModelGuard:
         self._model, self._store, self._warn = model, store, warn
         # Each is asked for again whenever a rival commits first, and may be large.
         self.load_live = lru_cache(1)(lambda release: load_release(Model, store, release))
-        self._objection = lru_cache(1)(self._judge)
+        self._rivals = lru_cache(1)(self._load_rivals)
 
-    def __call__(self, snapshot: Snapshot) -> str | None:
-        return self._objection(snapshot.state(self._store.series).live, snapshot.catalogs.live)
+    def objection(self, snapshot: Snapshot, max_shift: float | None, *, is_for_trial: bool = False) -> str | None:
+        """A person may give an earlier version a trial, to measure how it compares."""
+        new, state = self._model, snapshot.state(self._store.series)
+        live, catalog = self._rivals(state.live, snapshot.catalogs.live)
+        return (
+            why_incompatible(new, live, catalog)
+            or why_descends_from_rollback(new, live, state.rolled_back)
+            or (None if is_for_trial else why_outdated(new, live, state.rolled_back))
+            or why_shifted(new, live, max_shift)
+        )
 
-    def _judge(self, live_release: Release | None, catalog_release: Release | None) -> str | None:
+    def _load_rivals(self, model: Release | None, ads: Release | None) -> tuple[Model | None, Catalog | None]:
         live = catalog = None
         with self._unless_unreadable("model"):
-            live = self.load_live(live_release) if live_release else None
+            live = self.load_live(model) if model else None
         with self._unless_unreadable("catalog"):
-            catalog = load_release(Catalog, self._store.of("catalogs"), catalog_release) if catalog_release else None
-        return why_incompatible(self._model, live, catalog)
+            catalog = load_release(Catalog, self._store.of("catalogs"), ads) if ads else None
+        return live, catalog
 
     @contextmanager
     def _unless_unreadable(self, kind: str) -> Iterator[None]:
@@ -70,6 +89,25 @@ class ModelGuard:
             self._warn(f"{self._model.version} was not checked against the live {kind}, which cannot be read: {error}")
 
 
+@dataclass(frozen=True)
+class PublishChecks:
+    """The options of `publish` that say how a model is to be judged."""
+
+    gate: "Source | None" = None
+    gate_negative_rate: float | None = None
+    label: str | None = None
+    columns: Sequence[str] | None = None
+    max_shift: float = DEFAULT_MAX_SHIFT
+    accept_shift: bool = False
+
+    def __post_init__(self) -> None:
+        shift_limit(self.max_shift, self.accept_shift)
+        if self.gate is not None:
+            require_train_extra("--gate")
+        elif self.gate_negative_rate is not None:
+            raise InputError("--gate-negative-rate describes the log of --gate, which is not given")
+
+
 def publish(
     model: Model | str | Path,
     store: str | Path = DEFAULT_STORE,
@@ -77,31 +115,74 @@ def publish(
     name: str = DEFAULT_NAME,
     activate: bool = True,
     keep: int | None = None,
+    gate: "Source | None" = None,
+    gate_negative_rate: float | None = None,
+    label: str | None = None,
+    columns: Sequence[str] | None = None,
+    max_shift: float = DEFAULT_MAX_SHIFT,
+    accept_shift: bool = False,
     progress: Progress | None = None,
 ) -> str:
-    """Put a model, or a model file, in a store, make it live, and return its version.
+    """Put a model, or a model file, in a store, make it live, and return its version. `gate` is a log or a data frame.
 
     Raises NotActivatedError if it was stored but not made live, for one of the reasons in docs/stores.md.
     """
+    checks = PublishChecks(gate, gate_negative_rate, label, columns, max_shift, accept_shift)
     with open_store(os.fspath(store), "models", name) as opened:
         checked = model if isinstance(model, Model) else load_model(model, name)
         guard = ModelGuard(checked, opened, logger.warning)
-        outcome = store_model(checked, opened, guard, activate=activate, keep=keep, progress=progress)
+        verdict = judge(checked, opened, guard, checks, logger.info)
+        outcome = store_model(checked, opened, guard, verdict, activate=activate, keep=keep, progress=progress)
     if outcome.refusal:
         raise NotActivatedError(outcome.refusal, outcome.version)
     return outcome.version
+
+
+def judge(
+    new: Model, store: Store, guard: ModelGuard, checks: PublishChecks, say: Callable[[str], None]
+) -> ReleaseFacts:
+    """What the gate says of a model. Without a gate, the guard is left to look for a shift."""
+    limit = shift_limit(checks.max_shift, checks.accept_shift)
+    if checks.gate is None:
+        return {"max_shift": limit if math.isfinite(limit) else None}
+    from fmserve.registry.gate import why_worse
+
+    try:
+        release = store.snapshot_for_change().state(store.series).live
+        if release and release.version == new.version:
+            return {}
+        live = guard.load_live(release) if release else None
+    except StoreUnreachableError:
+        raise
+    except (StoreError, ModelError) as error:
+        return {"gate_objection": f"the gate cannot read the live model ({error})"}
+    rival = live if live and not live.demo else None
+    rate = 1.0 if checks.gate_negative_rate is None else checks.gate_negative_rate
+    reason = why_worse(new, rival, checks.gate, checks.label, checks.columns, rate, limit)
+    if reason is None:
+        say(f"It passed the gate against {rival.version if rival else 'predicting the average'}.")
+    return {"gate_objection": reason}
 
 
 def store_model(
     model: Model,
     store: Store,
     guard: ModelGuard,
+    facts: ReleaseFacts,
     *,
     activate: bool = True,
-    gate_objection: str | None = None,
     keep: int | None = None,
+    amend: Callable[[State, State], State] | None = None,
     progress: Progress | None = None,
 ) -> PublishResult:
+    """`facts` add to those that the model's file holds, or replace them."""
+    history = History.of(model)
+    own: ReleaseFacts = {
+        "negative_rate": model.negative_rate,
+        "demo": model.demo,
+        "parent": next(iter(history.ancestors), None),
+        "learnt_until": _just_after(history.last_time),
+    }
     with scratch_file() as file:
         model.write(file)
         file.flush()
@@ -113,14 +194,20 @@ def store_model(
         return store.publish(
             file,
             model.version,
-            negative_rate=model.negative_rate,
-            demo=model.demo,
-            gate_objection=gate_objection,
             activate=activate,
-            guard=guard,
+            guard=lambda snapshot: guard.objection(snapshot, facts.get("max_shift")),
             keep=keep,
+            amend=amend,
             progress=progress,
+            **own | facts,
         )
+
+
+def _just_after(microseconds: int | None) -> float | None:
+    """None for a time that no prediction log can have, as in a column `_time` that a user made."""
+    if microseconds is None or not 0 <= (seconds := (microseconds + 1) / 1e6) <= LATEST_TIME:
+        return None
+    return seconds
 
 
 def load_model(source: str | os.PathLike[str], name: str = DEFAULT_NAME) -> Model:

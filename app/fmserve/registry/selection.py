@@ -175,15 +175,18 @@ class _Chooser:
     def _trial_pair(self, live: Pair) -> Pair | None:
         """A trial runs only if it can have the live side's catalog."""
         model = self._wanted.trial
-        if model is None or self._need(FileKey(model.version), model) is not FileState.READY:
+        if model is None or self._state.trial is None:
             return None
-        pair = Pair(model, live.catalog)
-        table = self._need(pair.key) if pair.catalog else FileState.READY
-        if table is FileState.READY:
+        pair, state = Pair(model, live.catalog), self._need(FileKey(model.version), model)
+        if state is FileState.READY and pair.catalog:
+            state = self._need(pair.key)
+        if state is FileState.READY:
             return pair
-        # No unit may change sides just because the table of a new catalog is still being built.
-        last = self._last.trial if self._last else None
-        if table is FileState.FAILED or last is None or last.model.version != model.version:
+        # No unit may change sides just because the challenger's next version, or a new table, is still loading.
+        last, versions = self._last.trial if self._last else None, (model.version, *self._state.trial.earlier)
+        if state is FileState.FAILED or last is None or last.model.version not in versions:
+            return None
+        if self._need(FileKey(last.model.version), last.model, only_if_ready=True) is not FileState.READY:
             return None
         if last.catalog and self._need(last.key, only_if_ready=True) is not FileState.READY:
             return None

@@ -46,6 +46,7 @@ class Metrics(Collector):
         yield from self._traffic()
         yield from self._scores()
         yield from _served(self._status)
+        yield from _learning(self._status)
         yield from self._server()
         yield from self._prediction_log()
 
@@ -141,6 +142,17 @@ def _served(status: Status) -> Iterator[Metric]:
     yield _gauge(
         "fmserve_trial_share", "The share of a model's traffic that is on trial.", ["model", "version"], shares
     )
+
+
+def _learning(status: Status) -> Iterator[Metric]:
+    until = {(name,): model.learnt_until for name, model in status.models.items() if model.learnt_until is not None}
+    meaning = "The time up to which the live version has learnt the prediction log."
+    yield _gauge("fmserve_learnt_until_timestamp_seconds", meaning, ["model"], until)
+    runs = {(name,): model.last_run for name, model in status.models.items() if model.last_run}
+    ratios = {labels: ratio for labels, run in runs.items() if (ratio := run.newest.calibration) is not None}
+    yield _gauge("fmserve_retrain_calibration", "Predicted over observed clicks at the last run.", ["model"], ratios)
+    pending = {labels: run.pending_since is not None for labels, run in runs.items()}
+    yield _gauge("fmserve_retrain_pending", "1 while suspect impressions wait for a person.", ["model"], pending)
 
 
 def _family(kind: Callable[..., Any], name: str, meaning: str, labels: Sequence[str], samples: Samples) -> Metric:

@@ -41,6 +41,17 @@ class TrialInfo(BaseModel):
     share: float
     live: SideInfo
     trial: SideInfo
+    first_version: str | None = Field(default=None, description="The one that the trial began with, before `retrain`.")
+
+
+class LastRunInfo(BaseModel):
+    """The last run of `retrain` that had enough impressions to judge."""
+
+    at: str
+    calibration: float | None = Field(
+        description="Predicted over observed clicks in its newest stretch, if it had any."
+    )
+    pending_since: str | None = Field(description="From then on, the impressions are suspect, and wait for a person.")
 
 
 class NamedModelInfo(BaseModel):
@@ -52,6 +63,8 @@ class NamedModelInfo(BaseModel):
     pinned: str | None
     held: bool
     loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
+    learnt_until: str | None = Field(default=None, description="The time up to which `wanted` has learnt the log.")
+    last_run: LastRunInfo | None = None
     catalog: CatalogInfo | None = None
     trial: TrialInfo | None = None
     problems: list[ServerProblem]

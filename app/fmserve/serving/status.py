@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from fmserve.store.learning import LastRun
+
 # docs/operations.md gives the causes and the remedy of each.
 ProblemKind = Literal["unreachable", "index", "behind", "empty", "model", "catalog", "trial", "worker"]
 ScoreTotal = tuple[float, float]  # How many scores, and their sum.
@@ -32,6 +34,7 @@ class TrialStatus(msgspec.Struct, frozen=True):
     salt: str
     # What the slots of the live side and of this one held when it began here.
     counted_before: tuple[ScoreTotal, ScoreTotal]
+    first_version: str | None = None  # `retrain` gives the challenger later ones.
 
 
 class RouteStatus(msgspec.Struct, frozen=True):
@@ -50,6 +53,8 @@ class ModelStatus(msgspec.Struct, frozen=True):
     pinned: str | None
     held: bool
     loading: bool
+    learnt_until: float | None = None
+    last_run: LastRun | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from fmserve.errors import StoreError
 from fmserve.store.backend import Backend, DamagedError
 from fmserve.store.folder import FolderBackend
-from fmserve.store.index import DEFAULT_NAME, MAX_MODELS, Release, Section, Series, Snapshot, State, Trial
+from fmserve.store.index import DEFAULT_NAME, MAX_MODELS, Release, ReleaseFacts, Section, Series, Snapshot, State, Trial
 from fmserve.store.store import LiveChangedError, PublishResult, Store
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "LiveChangedError",
     "PublishResult",
     "Release",
+    "ReleaseFacts",
     "Series",
     "Snapshot",
     "State",

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypedDict, TypeVar
 
 import msgspec
 
 from fmserve.errors import StoreError
+from fmserve.store.learning import ClickCounts, LastRun, Stretch, Time
 
-FORMAT = 2
+FORMAT = 3
 DEFAULT_NAME = "default"
 MAX_MODELS = 32
 
@@ -50,11 +51,28 @@ class Release:
     version: _Version
     size: Annotated[int, msgspec.Meta(ge=0, le=2**40)]
     sha256: str
-    published_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+    published_at: Time
     negative_rate: float | None = None
     demo: bool = False
     gate_objection: str | None = None
     upload: _UploadId = ""  # Of the one that brought its bytes.
+    parent: str | None = None  # The version that it was trained from.
+    # How far its click rate may be from the live model's. None once a gate or a person has settled that.
+    max_shift: float | None = None
+    learnt_until: Time | None = None  # `retrain` goes on from here.
+    last_sound: ClickCounts | None = None  # By this version, on the last impressions that `retrain` found sound.
+
+
+class ReleaseFacts(TypedDict, total=False):
+    """The fields of a Release that its publisher gives."""
+
+    negative_rate: float | None
+    demo: bool
+    gate_objection: str | None
+    parent: str | None
+    max_shift: float | None
+    learnt_until: float | None
+    last_sound: ClickCounts | None
 
 
 class StoredFile(NamedTuple):
@@ -64,11 +82,15 @@ class StoredFile(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    """A share of the traffic goes to a version that is not live. The salt decides which units make up that share."""
+    """A share of the traffic goes to a version that is not live.
+
+    The salt decides which units make up that share, and identifies the trial while `retrain` changes its version.
+    """
 
     version: _Version
     share: Annotated[float, msgspec.Meta(gt=0, le=1)]
     salt: str
+    earlier: tuple[str, ...] = ()  # The challenger's earlier versions, oldest first. They need not be stored.
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,9 @@ class State:
     trial: Trial | None = None
     challenger: str | None = None  # The newest version that was stored without being meant to go live.
     keep: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    rolled_back: tuple[str, ...] = ()  # Versions that a person went back from, newest first. They need not be stored.
+    excluded: tuple[Stretch, ...] = ()  # Whose impressions are not to be learnt, in order.
+    last_run: LastRun | None = None
 
     @property
     def live(self) -> Release | None:
@@ -101,6 +126,22 @@ class State:
         """The release with this version, or the only one whose version starts so."""
         matches = self.starting_with(prefix)
         return matches[0] if len(matches) == 1 else self.get(prefix.lower())
+
+    def find_current(self, prefix: str) -> Release | None:
+        """As `find`, but any of the versions that a running trial has had stands for its newest."""
+        found, trial = self.find(prefix), self.trial
+        named = [
+            version for version in (trial.earlier if trial and prefix else ()) if version.startswith(prefix.lower())
+        ]
+        if trial and named and all(release.version in named for release in self.starting_with(prefix)):
+            return self.get(trial.version)
+        return found
+
+    def with_release(self, release: Release) -> Self:
+        """Change what is recorded of a stored version."""
+        return replace(
+            self, releases=tuple(release if old.version == release.version else old for old in self.releases)
+        )
 
 
 @dataclass(frozen=True)
@@ -159,8 +200,12 @@ def encode(snapshot: Snapshot) -> bytes:
     return msgspec.json.format(msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(snapshot)})) + b"\n"
 
 
+def is_of_older_format(index: bytes | None) -> bool:
+    return index is None or msgspec.json.decode(index, type=_Header).format < FORMAT
+
+
 def decode(index: bytes, store_name: str) -> Snapshot | State:
-    """An index of format 1 covers only one section, and so gives a State."""
+    """An index of format 1 covers only one section, and so gives a State. Format 2 only lacks some keys."""
 
     def read(kind: type[_Decoded]) -> _Decoded:
         try:

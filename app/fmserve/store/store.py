@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, Unpack
 
 from fmserve.errors import StoreError, StoreUnreachableError, quote
 from fmserve.files import Progress
@@ -19,11 +19,13 @@ from fmserve.store.index import (
     NAME_PATTERN,
     VERSION_PATTERN,
     Release,
+    ReleaseFacts,
     Section,
     Series,
     Snapshot,
     State,
     StoredFile,
+    is_of_older_format,
 )
 from fmserve.store.index_reader import Basis, read_basis, read_snapshot
 
@@ -106,9 +108,6 @@ class Store:
         file: BinaryIO,
         version: str,
         *,
-        negative_rate: float | None = None,
-        demo: bool = False,
-        gate_objection: str | None = None,
         activate: bool = True,
         guard: Guard | None = None,
         if_live: str | None = None,
@@ -116,18 +115,21 @@ class Store:
         replaces: int = 0,
         hold: bool = False,
         keep: int | None = None,
+        amend: Callable[[State, State], State] | None = None,
         progress: Progress | None = None,
+        **facts: Unpack[ReleaseFacts],
     ) -> PublishResult:
         """Store the whole of a seekable file, and make it live unless the policy, the gate or the guard objects.
 
         With `if_live`, raises LiveChangedError unless that version ("" for none) is live at the moment of the change.
         A version that goes live takes the place of the `replaces` newest in the history, and may `hold` the series.
+        `amend` is given the states before and after, and returns the one to commit. If it raises, nothing changes.
         """
         if not re.fullmatch(VERSION_PATTERN, version):
             raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
-        release = Release(version, file.seek(0, os.SEEK_END), "", 0, negative_rate, demo, gate_objection)
+        release = Release(version, file.seek(0, os.SEEK_END), "", 0, **facts)
         terms = policy.PublishOptions(activate, through_hold, replaces, hold, keep)
         uploaded = None
         with ExitStack() as cleanup:
@@ -136,7 +138,7 @@ class Store:
                 old = basis.snapshot.state(self.series)
                 self._require_room_for_name(basis.snapshot)
                 self._require_live(old, if_live)
-                objection = policy.objection_to_publishing(old, release, terms)
+                objection = policy.objection_to_publishing(self.series, old, release, terms)
                 if guard and activate and not objection and not old.is_live(version):
                     objection = guard(basis.snapshot)
 
@@ -150,6 +152,7 @@ class Store:
                 )
 
                 new = policy.publish(old, release, terms, is_refused=objection is not None)
+                new = amend(old, new) if amend else new
                 if (keep or not old.is_live(version)) and not basis.mending:
                     new = policy.prune(new, self._backend.default_keep, version, was_edited=through_hold)
                 if self._commit(basis, new, StoredFile(self.series, release) if uploaded else None):
@@ -171,6 +174,9 @@ class Store:
             self._require_live(state, if_live)
             if not state.history:
                 raise StoreError(f"{self._lacks(snapshot, 'nothing live')}, so nothing to roll back")
+            if state.withdrawn and self.series.section == "models":
+                remedy = self.command(f"activate {state.history[0]}")
+                raise StoreError(f"the model {self.series.name} is retired. To bring it back, run: {remedy}")
             if len(state.history) == 1 and not state.trial and not state.withdrawn:
                 raise StoreError(f"{self.title} holds no version that was live before {state.history[0]}")
             return policy.roll_back(state)
@@ -206,8 +212,12 @@ class Store:
 
         return self._change(change)[0]
 
+    def record(self, change: Callable[[State], State]) -> None:
+        """Change what is recorded of the series. `change` must leave its versions and its history as they are."""
+        self._change(lambda _, state: change(state))
+
     def withdraw(self) -> Release | None:
-        """Leave nothing live, until a publish, an activation or a rollback. Returns what was live."""
+        """Leave no catalog live, until a publish, an activation or a rollback. Returns what was live."""
         return self._change(lambda _, state: policy.withdraw(state) if state.live else state)[0].live
 
     def retire(self, *, delete: bool = False) -> State:
@@ -244,7 +254,7 @@ class Store:
 
     def _find(self, snapshot: Snapshot, version: str) -> Release:
         state = snapshot.state(self.series)
-        if release := state.find(version):
+        if release := state.find_current(version):
             return release
         if matches := state.starting_with(version):
             raise StoreError(f"{self.title}: {version!r} could be {' or '.join(m.version for m in matches)}")
@@ -305,7 +315,7 @@ class Store:
         new = policy.move_demo_catalog(old, old.with_state(self.series, state))
         if new != old or basis.mending:
             new = policy.number(old, new, time.time(), secrets.token_hex(8))
-        elif not old.lineage:
+        elif not old.lineage or is_of_older_format(basis.stored):
             return True  # Only a change may migrate a store.
         # Even an unchanged index is written, so that repeating a command tells whether the replicas have it by now.
         try:

@@ -7,6 +7,7 @@ from typing import Any
 from fmserve.click_logs.columns import matches
 from fmserve.click_logs.outcomes import check_negative_rate
 from fmserve.errors import InputError
+from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT, shift_limit
 
 DEFAULT_FACTORS = 8
 MOST_FACTORS = 256
@@ -26,8 +27,11 @@ class TrainOptions:
     columns: Sequence[str] | None = None
     factors: int | None = None
     negative_rate: float | None = None
+    max_shift: float = DEFAULT_MAX_SHIFT
+    accept_shift: bool = False
 
     def __post_init__(self) -> None:
+        shift_limit(self.max_shift, self.accept_shift)
         if self.negative_rate is not None:
             check_negative_rate(self.negative_rate)
         if self.factors is not None and self.factors not in range(MOST_FACTORS + 1):

@@ -14,14 +14,17 @@ from fmserve.click_logs.outcome_reader import OutcomeReader
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, faults_in, listed, quote
 from fmserve.evaluation.log_scorer import LogScorer, is_joined, open_log
-from fmserve.evaluation.metrics import Probabilities, click_noise, logistic, logit, shift_to_rate
+from fmserve.evaluation.metrics import Probabilities, logistic, logit
 from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.texts import Texts
 from fmserve.files import Progress
 from fmserve.models.model import Model
 from fmserve.tables import Source, Table, TableRows
 from fmserve.training.checks import left_out
+from fmserve.training.checks.click_rate import check_sampling, check_shift, refuse_inherited_sampling
 from fmserve.training.checks.first_cells import FirstCellsCheck
+from fmserve.training.checks.shifts import shift_limit
+from fmserve.training.checks.unit_limit import UnitLimit
 from fmserve.training.dataset.dataset import Dataset, from_columns, from_pairs
 from fmserve.training.history import ancestors_of_child
 from fmserve.training.options import TrainingPlan, TrainOptions
@@ -33,9 +36,6 @@ from fmserve.training.warm_start.previous_model import PreviousModel
 from fmserve.training.warm_start.row_ids import LearntIds, RowIdReader, RowIds
 from fmserve.training.warm_start.training_record import earlier_logs
 from fmserve.training.warm_start.warm_start import WarmStart
-
-_STANDARD_ERRORS = 3
-_SUSPICIOUS_ODDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,8 @@ def prepare_log(
     init: Model | None = None,
     progress: Progress | None = None,
     check_table: Callable[[Table], None] = lambda table: None,
-    *,
-    weights: NDArray[np.float64] | None = None,
 ) -> PreparedLog:
-    """`check_table` may refuse the log once it is open, before it is read. `weights` scale each row's loss."""
+    """`check_table` may refuse the log once it is open, before it is read."""
     previous = PreviousModel(init) if init else None
     table = open_log(source, options.columns, *([init] if init else []))
     check_table(table)
@@ -112,12 +110,13 @@ def prepare_log(
     with faults_in(table.path):
         notes += [note for check in readers.checks if (note := check.finish())]
         outcomes, rate = readers.outcomes.finish(), plan.negative_rate
-        if weights is not None:
-            outcomes = outcomes._replace(weights=outcomes.weights * weights)
-        ids = readers.ids.finish()
+        if ids := readers.ids.finish():
+            unlimited, outcomes = outcomes, readers.units.limited(outcomes, ids.times)
+            if count := np.count_nonzero(outcomes.weights < unlimited.weights):
+                notes.append(f"{count:,} rows count for less, since their units had unusually many in one hour.")
         p = logistic(logit(readers.previous_p.vector()) - math.log(rate))  # As this log was sampled.
-        if previous and options.negative_rate is None:
-            _check_sampling(plan, table, p, outcomes)
+        if options.negative_rate is None and is_joined(table):
+            refuse_inherited_sampling(rate)
         if outcomes.fewest_of_a_kind() < 2:
             found = f"{outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
             raise InputError(f"training needs at least two clicks and two non-clicks, not {found}")
@@ -125,7 +124,10 @@ def prepare_log(
         def warm_start(columns: list[LogColumn]) -> WarmStart | None:
             if not previous:
                 return None
-            return WarmStart(previous, p, rate, find_learnt(previous.model, ids, columns, outcomes), outcomes)
+            is_learnt = find_learnt(previous.model, ids, columns, outcomes)
+            if not previous.model.demo:
+                _check_click_rate(options, plan, table, p[~is_learnt], outcomes.at(~is_learnt))
+            return WarmStart(previous, p, rate, is_learnt, outcomes)
 
         if table.has_pairs:
             starts, features, x = readers.pairs.finish()
@@ -165,12 +167,13 @@ class _Readers:
         weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
         self.outcomes = OutcomeReader(plan.label, weight, impressions)
         self.pairs, self.previous_p = PairReader(), GrowingArray(np.float64)
-        self.ids = RowIdReader(table)
+        self.ids, self.units = RowIdReader(table), UnitLimit(table)
         self._scorer = LogScorer(previous.model, table) if previous else None
 
     def read(self, batch: TableRows) -> None:
         self.outcomes.read(batch)
         self.ids.read(batch)
+        self.units.read(batch)
         for check in self.checks:
             check.read(batch)
         for column in self.columns:
@@ -194,29 +197,12 @@ def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -
             table.require(name, "--init")  # This names the column that differs in letter case.
 
 
-def _check_sampling(plan: TrainingPlan, table: Table, p: Probabilities, outcomes: Outcomes) -> None:
-    """Stop and ask if the log may be sampled otherwise than the last one was. That cannot be told from a drift."""
-    if plan.negative_rate < 1 and is_joined(table):
-        raise InputError(
-            f"the model in --init has a negative rate of {plan.negative_rate:g}, but `fmserve join` keeps every "
-            "non-click. Give --negative-rate 1, or the share that is left if you have sampled this log since"
-        )
-    if not outcomes.fewest_of_a_kind():
-        return
-    shift = shift_to_rate(logit(p), outcomes.weighted_impressions, outcomes.click_rate())
-    beyond_chance = abs(shift) - _STANDARD_ERRORS * click_noise(outcomes)
-    found = f"its click rate is {outcomes.click_rate():.2%}, where the model in --init expects"
-    expected = f"{np.average(p, weights=outcomes.weighted_impressions):.2%}"
-    if plan.negative_rate < 1 and shift < math.log(plan.negative_rate) / 2 and beyond_chance > 0:
-        raise InputError(
-            f"{found} {expected} at its negative rate of {plan.negative_rate:g}. Give --negative-rate 1 if this log "
-            f"kept every non-click, or --negative-rate {plan.negative_rate:g} if clicks have fallen"
-        )
-    if plan.weight and plan.weight not in table.columns and beyond_chance > math.log(_SUSPICIOUS_ODDS):
-        raise InputError(
-            f"{found} {expected}, and it lacks that model's weights, {quote(plan.weight)}. Name them in "
-            "--weight, or give --negative-rate to say what share of the non-clicks it kept"
-        )
+def _check_click_rate(
+    options: TrainOptions, plan: TrainingPlan, table: Table, p: Probabilities, outcomes: Outcomes
+) -> None:
+    if options.negative_rate is None and not options.accept_shift:
+        check_sampling(p, outcomes, plan.negative_rate, None if plan.weight in table.columns else plan.weight)
+    check_shift(p, outcomes, plan.negative_rate, shift_limit(options.max_shift, options.accept_shift))
 
 
 def _empty_column(name: str, plan: TrainingPlan, row_count: int) -> LogColumn:

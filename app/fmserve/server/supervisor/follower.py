@@ -133,7 +133,8 @@ class Follower:
         models = {}
         for name, state in self._intent.models.items():
             live, _, pin = wanted(name, state, self._pin)
-            models[name] = ModelStatus(live.version if live else None, pin, state.held, name in loading)
+            version, learnt_until = (live.version, live.learnt_until) if live else (None, None)
+            models[name] = ModelStatus(version, pin, state.held, name in loading, learnt_until, state.last_run)
         # A file that could not be reached will come. One that was refused may never, and must not keep the rest out.
         is_cut_short = not self._is_restart and any(fault.is_unreachable for fault in faults.values())
         self.status = Status(

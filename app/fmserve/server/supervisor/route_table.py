@@ -29,11 +29,11 @@ class RouteTable:
             live, trial = deployments[name, "live"], None
             if choice.trial and (terms := intent.models[name].trial):
                 challenger, was = deployments[name, "trial"], self.by_name.get(name)
-                if was and was.trial and (was.trial.salt, was.live.version) == (terms.salt, live.version):
+                if was and was.trial and was.trial.salt == terms.salt:
                     before = was.trial.counted_before
                 else:
                     before = self._counters.score_total(live.slot), self._counters.score_total(challenger.slot)
-                trial = TrialStatus(challenger, terms.share, terms.salt, before)
+                trial = TrialStatus(challenger, terms.share, terms.salt, before, (*terms.earlier, terms.version)[0])
             routes[name] = RouteStatus(live, trial)
         self.by_name = routes
 

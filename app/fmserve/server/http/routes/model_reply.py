@@ -1,20 +1,27 @@
 """Filling in the reply of /model."""
 
 import time
-from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-
-from msgspec.structs import asdict
 
 from fmserve.server.http.model_info import ModelInfo, describe
 from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route, unit_position
-from fmserve.serving.server_info import CatalogInfo, LogInfo, NamedModelInfo, ServerInfo, SideInfo, StoreInfo, TrialInfo
+from fmserve.serving.server_info import (
+    CatalogInfo,
+    LastRunInfo,
+    LogInfo,
+    NamedModelInfo,
+    ServerInfo,
+    SideInfo,
+    StoreInfo,
+    TrialInfo,
+)
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import ScoreTotal, TrialStatus
 from fmserve.store import MAX_MODELS, store_option
+from fmserve.store.learning import LastRun, format_time
 from fmserve.version import __version__
 
 _UNITS_TRIED = 10_000  # A few milliseconds' worth, which only a share below a thousandth needs.
@@ -35,7 +42,7 @@ def served_info(state: WorkerState, deployment: Deployment) -> ServedInfo:
         **dict(describe(deployment.model)),
         **dict(server),
         name=deployment.name,
-        published_at=f"{datetime.fromtimestamp(published_at, UTC):%Y-%m-%dT%H:%M:%SZ}",
+        published_at=format_time(published_at),
         age_seconds=_age(published_at),
         catalog=_catalog_info(deployment, status.catalog_published_at),
     )
@@ -75,7 +82,16 @@ def _log_info(state: WorkerState) -> LogInfo | None:
 
 def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
     problems = [problem for problem in state.status.problems if problem.model == name]
-    info = NamedModelInfo(**asdict(state.status.models[name]), problems=problems)
+    asked = state.status.models[name]
+    info = NamedModelInfo(
+        wanted=asked.wanted,
+        pinned=asked.pinned,
+        held=asked.held,
+        loading=asked.loading,
+        learnt_until=_time_if_any(asked.learnt_until),
+        last_run=_last_run_info(asked.last_run) if asked.last_run else None,
+        problems=problems,
+    )
     if state.data_plane and (route := state.data_plane.routing.routes.get(name)):
         model, status = route.live.model, state.status.routes[name]
         info.version, info.family, info.family_title = model.version, model.family.name, model.family.title
@@ -83,6 +99,15 @@ def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
         info.catalog = _catalog_info(route.live, status.live.catalog_published_at)
         info.trial = _trial_info(route, status.trial, state.counters)
     return info
+
+
+def _last_run_info(run: LastRun) -> LastRunInfo:
+    pending_since = _time_if_any(run.pending_since)
+    return LastRunInfo(at=format_time(run.at), calibration=run.newest.calibration, pending_since=pending_since)
+
+
+def _time_if_any(seconds: float | None) -> str | None:
+    return None if seconds is None else format_time(seconds)
 
 
 def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounters) -> TrialInfo | None:
@@ -96,6 +121,7 @@ def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounte
         share=route.share,
         live=_side_info(route.live, live_before, counters, live_unit),
         trial=_side_info(route.trial, trial_before, counters, trial_unit),
+        first_version=status.first_version,
     )
 
 
