@@ -149,7 +149,7 @@ def _learning(status: Status) -> Iterator[Metric]:
     meaning = "The time up to which the live version has learnt the prediction log."
     yield _gauge("fmserve_learnt_until_timestamp_seconds", meaning, ["model"], until)
     runs = {(name,): model.last_run for name, model in status.models.items() if model.last_run}
-    ratios = {labels: ratio for labels, run in runs.items() if (ratio := run.newest.calibration) is not None}
+    ratios = {labels: run.calibration for labels, run in runs.items() if run.calibration is not None}
     yield _gauge("fmserve_retrain_calibration", "Predicted over observed clicks at the last run.", ["model"], ratios)
     pending = {labels: run.pending_since is not None for labels, run in runs.items()}
     yield _gauge("fmserve_retrain_pending", "1 while suspect impressions wait for a person.", ["model"], pending)

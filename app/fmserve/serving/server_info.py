@@ -45,7 +45,7 @@ class TrialInfo(BaseModel):
 
 
 class LastRunInfo(BaseModel):
-    """The last run of `retrain` that had enough impressions to judge."""
+    """The last run of `retrain` that learnt something, or found that it must not."""
 
     at: str
     calibration: float | None = Field(

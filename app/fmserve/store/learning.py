@@ -40,10 +40,10 @@ class ClickCounts:
 
 @dataclass(frozen=True)
 class LastRun:
-    """The last run of `retrain` that had enough impressions to judge."""
+    """The last run of `retrain` that learnt something, or found that it must not."""
 
     at: Time
-    newest: ClickCounts  # Of its newest stretch, by the version that was live when it began.
+    calibration: _Amount | None = None  # Of its newest stretch, by the version that was live when it began.
     pending_since: Time | None = None  # From then on, the impressions wait for a person.
     window_seconds: _Amount | None = None  # How much time the last run that published had to learn.
     # A longer window is tried ever more rarely while it does not pay.

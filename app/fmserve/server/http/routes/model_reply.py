@@ -103,7 +103,7 @@ def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
 
 def _last_run_info(run: LastRun) -> LastRunInfo:
     pending_since = _time_if_any(run.pending_since)
-    return LastRunInfo(at=format_time(run.at), calibration=run.newest.calibration, pending_since=pending_since)
+    return LastRunInfo(at=format_time(run.at), calibration=run.calibration, pending_since=pending_since)
 
 
 def _time_if_any(seconds: float | None) -> str | None:
