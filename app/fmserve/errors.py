@@ -3,12 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 BodyPath = Sequence[str | int]
 
 
 class FmserveError(Exception):
     """A fault whose message is complete by itself: commands print it without a traceback."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Python's own way calls `__init__` with the message, which is not what every subclass takes."""
+        return _with_message, (type(self), self.args), self.__dict__
+
+
+def _with_message(kind: type[FmserveError], args: tuple[Any, ...]) -> FmserveError:
+    return kind.__new__(kind, *args)
 
 
 class ModelError(FmserveError):

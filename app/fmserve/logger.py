@@ -7,11 +7,17 @@ import time
 logger = logging.getLogger("fmserve")
 
 
+def without_controls(text: str) -> str:
+    """With an escape for each character that would break the line, reorder it or give the terminal a command."""
+    controls = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda match: repr(match[0])[1:-1], text)
+
+
 class _OneLine(logging.Formatter):
     """Escapes line breaks and terminal controls, whether they come from a traceback or from a user's text."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: repr(match[0])[1:-1], super().format(record))
+        return without_controls(super().format(record))
 
 
 def start_logging() -> None:

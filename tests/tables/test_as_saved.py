@@ -131,6 +131,17 @@ def test_cells_of_several_values_give_the_model_of_lists(train, score):
     assert score("multi-valued-cells/request.jsonl") == pytest.approx(expected, abs=1e-9)
 
 
+def test_lists_in_brackets_are_learnt_and_scored_as_lists(train, score, tmp_path):
+    log, request = tmp_path / "log.csv", tmp_path / "request.jsonl"
+    rows = [row for n in range(100) for row in [(int(n % 10 > 0), ["sport", "news"]), (int(n % 10 == 0), ["food"])]]
+    log.write_text("click,tags\n" + "".join(f'{click},"{tags}"\n' for click, tags in rows))
+    request.write_text('{"tags": ["sport", "news"]}')
+    assert "--list tags" in train(log)
+    train(log, "--list", "tags")
+    assert score(request) == [USUALLY_CLICKED]
+    assert score(request)[0] in score(log)
+
+
 @pytest.mark.parametrize("log", ["pandas-index/log.csv", "pandas-index/log.parquet", "epoch-time/log.csv"])
 def test_an_index_and_a_time_are_left_out(train, model, log):
     train(log)

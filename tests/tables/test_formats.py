@@ -259,3 +259,54 @@ def test_libffm_rows_have_fields(save):
     assert (batch.pairs.fields.tolist(), batch.pairs.x.tolist()) == ([0, 12, 1], [1, 0.5, 2])
     with pytest.raises(InputError, match="line 1: expected `feature:x`, not libffm's"):
         batch.row_numbers()
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("names", [["a", "b\nc"], ["a\n\nb", "c"], ['a "b"\nc', "d\ne"]])
+def test_a_header_may_have_line_breaks_in_quotes(save, names, separator):
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows([names, ["1", "2"]])
+    assert read(save(text.getvalue())) == [dict(zip(names, "12", strict=True))]
+
+
+@pytest.mark.parametrize(
+    ("written", "cells"),
+    [
+        ([r"Rosa\'s", r"a\tb\nc", r"C:\\new", r"\N", "x"], ["Rosa's", "a\tb\nc", r"C:\new", r"\N", "x"]),
+        ([r"a\nb", r"\N"], ["a\nb", r"\N"]),
+        ([r"C:\new\table"], None),
+        ([r"\\server\share"], None),
+        ([r"AD\Nora", r"AD\tom"], None),
+    ],
+)
+def test_escapes_are_undone_only_in_a_tsv_that_is_escaped_throughout(save, written, cells):
+    content = "n\tv\n" + "".join(f"1\t{cell}\n" for cell in written)
+    assert [row["v"] for row in read(save(content))] == (cells or written)
+    assert [row["v"] for row in read(save(content.replace("\t", ",")))] == written
+
+
+def repeated(text, count):
+    """A column that starts with a null, and takes little room however long it is."""
+    return pa.DictionaryArray.from_arrays(pa.array([None] + [0] * (count - 1), pa.int32()), [text])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_parquet_that_expands_is_read_a_few_rows_at_a_time(tmp_path, is_nested):
+    column = repeated("x" * 500_000, 10_000)
+    if is_nested:
+        column = pa.ListArray.from_arrays([0, *range(10_001)], pa.StructArray.from_arrays([column], ["b"]))
+    pq.write_table(pa.table({"a": column}), tmp_path / "log", compression="zstd", store_schema=False)
+    table = open_table(tmp_path / "log")
+    assert 100 < len(next(table.batches())) < 300
+
+
+def test_a_parquet_row_has_the_limit_of_any_row(tmp_path):
+    pq.write_table(pa.table({"a": repeated("x" * 5_000_000, 1000)}), tmp_path / "log", store_schema=False)
+    with pytest.raises(InputError, match="row group 1 has a row that expands past the limit of 4 MiB"):
+        open_table(tmp_path / "log")
+
+
+def test_brackets_are_a_list_in_a_column_of_lists_unless_a_caller_sent_them(save):
+    cells = ["['a', 'b']", "c|d", "{}"]
+    for more, lists in ({}, [["a", "b"], ["c|d"], []]), ({"_p_click": [0.1] * 3}, cells):
+        (batch,) = open_table(save(parquet_bytes(tags=cells, **more))).batches()
+        assert batch.lists("tags").to_pylist() == lists

@@ -15,7 +15,9 @@ def labels_of(tmp_path, cells):
     return LabelReader("y").read(batch).tolist()
 
 
-@pytest.mark.parametrize("cells", [("1", "0"), ("+1", "-1"), ("1.0", "0.0"), ("TRUE", "false"), (" 1", "0 ")])
+@pytest.mark.parametrize(
+    "cells", [("1", "0"), ("+1", "-1"), ("1.0", "0.0"), ("TRUE", "false"), ("t", "f"), (" 1", "0 ")]
+)
 def test_spellings_of_a_label(tmp_path, cells):
     assert labels_of(tmp_path, cells) == [True, False]
 

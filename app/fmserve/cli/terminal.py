@@ -6,16 +6,20 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
+from fmserve.logger import without_controls
+
 # Markup is off because messages quote users' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    console.print(message)
+    """A message may hold a file's name, and so any character."""
+    console.print("\n".join(map(without_controls, message.split("\n"))))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
     """A result, so it goes to standard output."""
+    rows = [list(map(without_controls, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -48,7 +48,7 @@ class CategoryReader:
         self._value_count = self._merged_codes = 0
 
     def read(self, batch: TableRows) -> None:
-        cells, starts = flatten(batch.column(self.name))
+        cells, starts = flatten(batch.lists(self.name) if self._separator else batch.column(self.name))
         if self._separator:
             cells, piece_starts = flatten(pc.split_pattern(cells, self._separator))
             assert piece_starts is not None

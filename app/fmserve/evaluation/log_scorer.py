@@ -25,6 +25,7 @@ from fmserve.models.model import Model
 from fmserve.models.scorer import Scorer
 from fmserve.tables import Source, Table, TableRows, open_table
 from fmserve.tables.arrow import decoded, flatten, to_texts
+from fmserve.tables.table import JOINED_MARK
 
 
 def trained_label(*models: Model) -> str | None:
@@ -33,7 +34,7 @@ def trained_label(*models: Model) -> str | None:
 
 def is_joined(table: Table) -> bool:
     """Whether `fmserve join` wrote it, and so it has each field just as callers sent it."""
-    return "_p_click" in table.columns
+    return JOINED_MARK in table.columns
 
 
 def open_log(source: Source, columns: Sequence[str] | None, *models: Model) -> Table:
@@ -150,9 +151,9 @@ class LogScorer:
         return cells_of_pairs(vocabulary, to_texts(pairs.features), pairs.x, pairs.starts, pairs.fields)
 
     def _column(self, batch: TableRows, name: str, field: str) -> EncoderColumn:
-        array, vocabulary = batch.coded_column(name), self._model.vocabulary
-        has_repeats = pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array)
-        if has_repeats and not vocabulary.separator(vocabulary.names.find(field)):
+        vocabulary = self._model.vocabulary
+        array = batch.lists(name) if vocabulary.separator(vocabulary.names.find(field)) else batch.coded_column(name)
+        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
             return Coded(to_texts(array.dictionary), array.indices.to_numpy())
         values, starts = flatten(decoded(array))
         return to_texts(values) if starts is None else Lists(to_texts(values), starts)

@@ -11,6 +11,7 @@ from fmserve.tables.rows import TableRows
 from fmserve.tables.table import Table
 
 _USUAL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y")
+_WORDS = {"false": 0, "true": 1, "f": 0, "t": 1}  # PostgreSQL writes the short ones.
 
 
 def find_label(table: Table, given: str | None, usual: str | None = None) -> str:
@@ -32,7 +33,7 @@ def find_label(table: Table, given: str | None, usual: str | None = None) -> str
 
 
 class LabelReader:
-    """Reads one log's labels, which may be 0/1, -1/1 or true/false."""
+    """Reads one log's labels, which may be 0/1, -1/1, true/false or t/f."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -42,15 +43,15 @@ class LabelReader:
         distinct = batch.single(self._name).dictionary_encode()
         spellings = pc.utf8_lower(pc.utf8_trim_whitespace(distinct.dictionary))
         meanings = parse_numbers(to_texts(spellings))
-        for word, meaning in (("false", 0), ("true", 1)):
+        for word, meaning in _WORDS.items():
             meanings[np.asarray(pc.equal(spellings, word))] = meaning
         labels = meanings[distinct.indices.to_numpy()]
         if (bad := np.flatnonzero(~np.isin(labels, (-1, 0, 1)))).size:
             row = int(bad[0])
             found = quote(text) if (text := distinct[row].as_py()) else "an empty cell"
             raise InputError(
-                f"{batch.place(row)}: expected 0/1, -1/1 or true/false in the label column {quote(self._name)}, "
-                f"not {found}"
+                f"{batch.place(row)}: expected 0/1, -1/1, true/false or t/f in the label column "
+                f"{quote(self._name)}, not {found}"
             )
         for label in (-1, 0):
             if (rows := np.flatnonzero(labels == label)).size:

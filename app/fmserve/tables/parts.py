@@ -5,6 +5,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -112,7 +113,7 @@ class PartsTable(Table):
             for batch in part.batches(watch):
                 column = functools.partial(_column, batch, own, constants)
                 absent = functools.partial(_absent, batch, own, constants)
-                yield TableRows(batch.path, batch.lines, column, batch.pairs, batch.unit, absent)
+                yield replace(batch, read_column=column, absent=absent)
             before += size
 
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in, quote
+from fmserve.features.text.bracketed_lists import items_in_brackets
 from fmserve.features.text.texts import Texts
-from fmserve.tables.arrow import Array, decoded, flatten, to_texts
+from fmserve.tables.arrow import TEXT, TEXT_LIST, Array, decoded, flatten, to_texts
 
 
 class LibsvmPairs(NamedTuple):
@@ -34,6 +35,7 @@ class TableRows:
     unit: str = "line"
     # For each row, whether it does not even name a column, as JSON and parts need not. An empty cell is not absent.
     absent: Callable[[str], NDArray[np.bool_] | None] = lambda name: None
+    is_as_sent: bool = False  # Whether the cells are what callers sent, in which brackets are plain text.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -56,6 +58,16 @@ class TableRows:
         """As `column`, but texts stay dictionary-encoded where the table has them so."""
         with faults_in(self.path):
             return self.read_column(name)
+
+    def lists(self, name: str) -> Array:
+        """As `column`, for one that is known to hold lists. A cell such as `['a', 'b']` or `{a,b}` is read as one."""
+        cells = self.column(name)
+        if self.is_as_sent or cells.type != TEXT or not pc.match_substring_regex(cells, r"^\s*[\[{]").true_count:
+            return cells
+        distinct = cells.dictionary_encode()
+        texts = distinct.dictionary.to_pylist()
+        lists = [[text] if (items := items_in_brackets(text)) is None else items for text in texts]
+        return pa.array(lists, TEXT_LIST).take(distinct.indices)
 
     def single(self, name: str) -> Array:
         """A column that must hold at most one value a row. That may be in a list, as OpenRTB's one `imp` is."""

@@ -11,6 +11,7 @@ from fmserve.tables.rows import TableRows
 
 MAX_COLUMNS = 10_000
 DEFAULT_SEPARATOR = "|"
+JOINED_MARK = "_p_click"  # A column that tells a log which `fmserve join` wrote.
 BATCH_ROWS = 32_768  # For a format that is not read in blocks of bytes.
 
 

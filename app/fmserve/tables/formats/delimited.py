@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError
 from fmserve.files import Progress, blocks, opened
 from fmserve.tables.arrow import TEXT, Array, to_texts
-from fmserve.tables.formats.quoting import LINE_BREAK, Quoting, double_the_quotes, has_quotes, whole_rows
+from fmserve.tables.formats.escapes import has_escapes, without_escapes
+from fmserve.tables.formats.quoting import LINE_BREAK, Quoting, double_the_quotes, has_quotes, row_at, whole_rows
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import MAX_COLUMNS, Table, refuse_repeated_names
 
@@ -38,6 +39,7 @@ class DelimitedTable(Table):
         line, first = next(filled, min(lines.items()))
         if declared := _EXCEL_SEPARATOR.fullmatch(first):
             line, first = next(filled, (line, first))
+        first = row_at(line, lines, _SEPARATORS)
         unquoted = re.sub(r'"[^"]*"', "", first)
         likeliest = "\x01" if "\x01" in unquoted else max(_SEPARATORS, key=unquoted.count)
         self._separator = declared[1] if declared else likeliest
@@ -96,9 +98,12 @@ class DelimitedTable(Table):
 
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
         quoting = self._find_quoting()
+        is_escaped = self._separator == "\t" and quoting is not Quoting.BACKSLASH and has_escapes(self.files[0])
         for start, text in self._blocks(quoting, progress):
             block, numbers = self._parse(start, text, quoting)
             cells = {name: self._unpadded(name, block[name].combine_chunks()) for name in self.columns}
+            if is_escaped:
+                cells = {name: without_escapes(column) for name, column in cells.items()}
             kept = ~_blank_rows(list(cells.values())) & (numbers >= self._first_line + self._has_header)
             if not kept.all():
                 cells = {name: column.filter(kept) for name, column in cells.items()}

@@ -30,6 +30,16 @@ def has_quotes(path: Path) -> bool:
         return any(b'"' in block for block in iter(lambda: stream.read(1 << 20), b""))
 
 
+def row_at(line: int, lines: dict[int, str], separators: str) -> str:
+    """The row that starts at this line, with the line breaks in its quoted cells. `lines` lacks the blank ones."""
+    if '"' not in lines[line]:
+        return lines[line]
+    text = "\n".join(lines.get(number, "") for number in range(line, max(lines) + 1))
+    quoted = "|".join(f'"{quoting.piece()}*+"' for quoting in (Quoting.DOUBLED, Quoting.BACKSLASH))
+    row = re.compile(rf"(?:(?<![^{separators}])(?:{quoted}) *(?![^{separators}\n])|[^\n])*")
+    return text[: _end_of(row, text, 0)]
+
+
 def whole_rows(
     blocks: Iterator[tuple[int, str]], quoting: Quoting, separator: str, columns: Sequence[str]
 ) -> Iterator[tuple[int, str]]:

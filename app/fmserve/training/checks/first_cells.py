@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from fmserve.click_logs.outcome_reader import looks_like_weight
 from fmserve.errors import InputError, faults_in, quote
+from fmserve.features.text.bracketed_lists import items_in_brackets
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import parse_numbers
 from fmserve.tables import TableRows
@@ -45,16 +46,22 @@ class FirstCellsCheck:
         if self.why_left_out:
             return f"Column {quote(self.name)} holds fractions. To learn from it, name it in --numeric."
         distinct = set(self._cells)
+        bracketed = [cell for cell in distinct if items_in_brackets(cell)]
+        if 2 * len(bracketed) >= len(distinct) > 0 and not self._is_joined:
+            return self._advise_list(min(bracketed), DEFAULT_SEPARATOR)
         for separator in _SEPARATORS:
             joined = [cell for cell in distinct if separator in cell]
             items = {item for cell in distinct for item in cell.split(separator)}
             if 4 * len(joined) >= len(distinct) > len(items):
-                option = self.name if separator == DEFAULT_SEPARATOR else f"{self.name}:{separator}"
-                return (
-                    f"Column {quote(self.name)} has cells such as {quote(min(joined))}, each taken as one value. "
-                    f"If they are lists, give --list {shlex.quote(option)}."
-                )
+                return self._advise_list(min(joined), separator)
         return None
+
+    def _advise_list(self, example: str, separator: str) -> str:
+        option = self.name if separator == DEFAULT_SEPARATOR else f"{self.name}:{separator}"
+        return (
+            f"Column {quote(self.name)} has cells such as {quote(example)}, each taken as one value. "
+            f"If they are lists, give --list {shlex.quote(option)}."
+        )
 
     def _refuse_numbers(self) -> None:
         name, distinct = quote(self.name), list(dict.fromkeys(self._cells))
