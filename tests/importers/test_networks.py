@@ -72,6 +72,8 @@ def test_deepfm_is_never_told_from_wide_and_deep_by_guessing(case):
         (DEEPCTR, {"numeric": ["price"]}, "takes 2 dense number.s., and --numeric names 1"),
         (DEEPCTR, {"numeric": ["age", "price"], "check": DEEPCTR.check}, "Check the order of --fields"),
         (DEEPCTR, {"pools": ["tags=sum"], "check": DEEPCTR.check}, "how each list is pooled"),
+        (DEEPCTR, {"linear_numeric": ["age", "age"]}, "linear part takes 2 dense number.s., and --linear-numeric"),
+        (DEEPCTR, {"linear_numeric": ["age", "prize"]}, "names 'prize', which --numeric does not"),
         (LIBFFM, {"normalize": False}, "records that it was trained with normalisation"),
         (XLEARN_FFM_TEXT, {"normalize": None, "check": XLEARN_FFM_TEXT.check}, "match with --normalize"),
     ],
@@ -116,6 +118,21 @@ def test_deepctr_says_what_it_assumes():
     for check in (None, DEEPCTR.check):
         notes = " ".join(DEEPCTR.imported(check=check).notes)
         assert "taken to be ReLU" in notes and "Id 0 in a list is padding" in notes
+
+
+def test_deepctr_s_linear_part_may_take_the_dense_numbers_in_another_order(tmp_path):
+    swapped = changed(DEEPCTR, tmp_path, replacing("linear_model.weight", lambda weights: weights[::-1]))
+    assert "in the network's order: 'price', 'age'" in " ".join(DEEPCTR.imported(swapped).notes)
+    assert "--linear-numeric" in DEEPCTR.refusal(swapped, check=DEEPCTR.check)
+    imported = DEEPCTR.imported(swapped, linear_numeric=["age", "price"])
+    assert imported.model.version == DEEPCTR.model().version and "network's order" not in " ".join(imported.notes)
+
+
+def test_deepctr_s_linear_part_may_take_only_some_dense_numbers(tmp_path):
+    zeroed = DEEPCTR.model(changed(DEEPCTR, tmp_path, replacing("linear_model.weight", lambda u: u * [[0], [1]] + 0)))
+    shortened = changed(DEEPCTR, tmp_path, replacing("linear_model.weight", lambda weights: weights[1:]))
+    assert "name the linear part's in --linear-numeric" in DEEPCTR.refusal(shortened)
+    assert DEEPCTR.model(shortened, linear_numeric=["age"]).version == zeroed.version
 
 
 def test_id_0_counts_in_a_list_that_has_a_length():
@@ -191,6 +208,23 @@ def test_libffm_s_two_layouts_are_told_apart_where_their_sizes_are_equal(tmp_pat
     assert LIBFFM.model(written(tmp_path / "model", whole[:13] + without_sse)).version == LIBFFM.model().version
     damaged = written(tmp_path / "model", with_bytes(LIBFFM, 13 + 32 * 500 + 16, struct.pack("<f", 0.5)))
     assert f"byte {13 + 32 * 500}: an optimiser's sum" in LIBFFM.refusal(damaged)
+
+
+def test_libffm_s_text_model_is_its_binary_one(tmp_path):
+    V = LIBFFM.model().V
+    lines = [f"{name} {count}" for name, count in zip(["n", "m", "k", "normalization"], [*V.shape, 1], strict=True)]
+    lines += [f"w{j},{f} " + "".join(f"{v:.9g} " for v in V[j, f]) for j, f in np.ndindex(V.shape[:2])]
+
+    def saved(lines):
+        return written(tmp_path / "model", "".join(f"{line}\n" for line in lines))
+
+    assert LIBFFM.model(saved(lines)).version == LIBFFM.model().version
+    assert "line 3: expected k and a number" in LIBFFM.refusal(saved(lines[:2] + lines[3:]))
+    assert "line 6: expected w0,1, found 'w0,2'" in LIBFFM.refusal(saved(lines[:5] + lines[6:]))
+    assert "line 5: 'nan' is not a finite" in LIBFFM.refusal(saved([*lines[:4], "w0,0 1 nan 1 1"]))
+    assert "expected the end of the model" in LIBFFM.refusal(saved([*lines, lines[-1]]))
+    for count in (3, 4, len(lines) - 1):
+        assert f"line {count}: the file ends before" in LIBFFM.refusal(saved(lines[:count]))
 
 
 @pytest.mark.parametrize(("line", "message"), [(245, "expected xLearn's 'v_0_3:'"), (2161, "expected 1,920 lines")])

@@ -61,6 +61,9 @@ def import_(
         typer.Option(metavar="NAME=mean|sum", help="One of DeepCTR's lists. Give each, in the model's order."),
     ] = None,
     numeric: Annotated[str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers, in the model's order.")] = "",
+    linear_numeric: Annotated[
+        str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers in the linear part's order, if that differs.")
+    ] = "",
     negative_rate: Annotated[
         float,
         typer.Option(metavar="R", help="The share of non-clicks that training kept. Scores are corrected for it."),
@@ -93,6 +96,7 @@ def import_(
         column_names(fields),
         pool or (),
         column_names(numeric),
+        column_names(linear_numeric),
     )
     imported = import_model(format_name, path, options, lambda title: progress_bar(f"{title:<19}"))
     imported.model.save(output)

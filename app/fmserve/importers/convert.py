@@ -19,11 +19,9 @@ from fmserve.importers.options import ImportOptions
 from fmserve.importers.replay import Comparison, replay
 from fmserve.importers.trainers import npz
 from fmserve.importers.weights import NEEDS_LINK, ImportedWeights
-from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
 from fmserve.models.network.builder import network_model
-from fmserve.models.network.reference import PADDING_ROW
 
 _NOT_FORMATS = {
     "myfm": npz.MYFM,
@@ -220,13 +218,17 @@ def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negativ
 
 def _notes(importer: Importer, weights: ImportedWeights, options: ImportOptions) -> Iterator[str]:
     takes_fields = weights.id_fields or (weights.is_field_aware and options.vocabulary)
+    trainers_options = {
+        "--field-sizes": options.field_sizes,
+        "--pool": options.pools,
+        "--numeric": options.numeric,
+        "--linear-numeric": options.linear_numeric,
+    }
     for option, is_idle in {
         "--normalize": options.normalize and weights.normalize is False,
-        "--field-sizes": options.field_sizes and "--field-sizes" not in importer.own_options,
         "--kind": options.kind and not weights.id_fields,
         "--fields": options.fields and not takes_fields,
-        "--pool": options.pools and "--pool" not in importer.own_options,
-        "--numeric": options.numeric and "--numeric" not in importer.own_options,
+        **{option: given and option not in importer.own_options for option, given in trainers_options.items()},
     }.items():
         if is_idle:
             yield f"{option} has no effect on this {weights.trainer} model."
@@ -238,9 +240,8 @@ def _notes(importer: Importer, weights: ImportedWeights, options: ImportOptions)
         yield f"{weights.caveat} --check can tell."
     elif weights.caveat and weights.network:
         yield weights.caveat
-    if weights.network and (weights.network.pooling[:, PADDING_ROW] != ABSENT).any():
-        yield "Id 0 in a list is padding. For a list with a length_name, use --pool NAME=mean:length or sum:length."
-    if weights.network:
+    yield from weights.notes
+    if weights.network and weights.id_fields:
         yield (
             "A missing or unseen value gets a vector of zeros, which the network never met in training, "
             "unless --vocabulary names a row for it: `field=` or `field=(rare)`."

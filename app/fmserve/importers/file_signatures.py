@@ -18,6 +18,7 @@ _PICKLE = (
     "with numpy.savez(path, w0=w0, w=w, V=V), and use `fmserve import npz`"
 )
 
+LIBFFM_TEXT = rb"(\xef\xbb\xbf)?n \d+\s+m "
 # The first pattern that matches decides. Each leads to a format or to a refusal.
 _FORMATS = {
     rb"(\xef\xbb\xbf)?#(global bias|unary interactions|pairwise interactions)": "libfm",
@@ -25,7 +26,8 @@ _FORMATS = {
     rb"(\xef\xbb\xbf)?bias [-\d]|\x01\0{7}[\x04\x08]\0{7}": "alphafm",
     rb".{3}\0{5}\{\"": "torchfm",  # Or DeepCTR's: each reader knows the other's keys.
     rb"PK\x03\x04(?!.{26}[\w .-]*/data\.pkl)": "npz",
-    # libffm has no magic number: n, then few fields, a small k and a flag, none of the counts 0.
+    LIBFFM_TEXT: "libffm",
+    # Its binary file has no magic number: n, then few fields, a small k and a flag, none of the counts 0.
     rb"(?!\0{4}).{4}(?!\0\0)..\0\0(?!\0\0).[\0-\x0f]\0\0[\0\x01]": "libffm",
 }
 _REFUSALS = {

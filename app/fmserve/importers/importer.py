@@ -17,7 +17,7 @@ class Importer(NamedTuple):
     read_folder: Callable[[Path, Progress], ImportedWeights] | None = None
     # What --vocabulary gives a name to: rows of V, each field's ids, or nothing, if the file has its own names.
     vocabulary_names: Literal["rows", "ids", "nothing"] = "rows"
-    own_options: tuple[str, ...] = ()  # Which of --field-sizes, --pool and --numeric it takes.
+    own_options: tuple[str, ...] = ()  # Those that it takes, of the options that only some trainers do.
     ordered_options: str = ""  # The options whose order matters, in words, for when the checked rows do not match.
     rows_need_header: bool = False  # Whether the rows of --check must name their columns.
     note_without_vocabulary: str = ""

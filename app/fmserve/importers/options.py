@@ -19,3 +19,4 @@ class ImportOptions:
     fields: Sequence[str] = ()
     pools: Sequence[str] = ()  # Each is NAME=HOW.
     numeric: Sequence[str] = ()
+    linear_numeric: Sequence[str] = ()

@@ -1,11 +1,11 @@
 """DeepCTR-Torch's DeepFM and WDL. Each field has tables of its own, under its name.
 
 The net takes the one-valued fields, then the lists, then the dense numbers. The file's keys are sorted by name, and
-do not tell these kinds apart, so the user lists the fields of each.
+do not tell these kinds apart, so the user lists the fields of each. The linear part has its own order of the numbers.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from fmserve.importers.options import ImportOptions
 from fmserve.importers.state_dict import StateDict
 from fmserve.importers.weights import ImportedWeights
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.models.network.reference import Layer, Network, Pooling
+from fmserve.models.network.reference import PADDING_ROW, Layer, Network, Pooling
 
 _VECTORS, _WEIGHTS, _NUMBERS_WEIGHTS = "embedding_dict.", "linear_model.embedding_dict.", "linear_model.weight"
 # How a list is pooled, and whether its id 0 is padding. It is not where a `length_name` says how many ids count.
@@ -37,7 +37,8 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     pools = [_read_pool(text) for text in options.pools]
     state = StateDict(stream)
     names = [*options.fields, *(name for name, _ in pools)]
-    _expect_names(state, names, options.numeric)
+    numbers = [*options.numeric, *(name for name in options.linear_numeric if name not in options.numeric)]
+    _expect_names(state, names, numbers)
     tables = [_take_tables(state, name) for name in names]
     widths = [vectors.shape[1] for vectors, _ in tables]
     k, has_one_k = max(1, *widths), len(set(widths) - {0}) <= 1
@@ -46,7 +47,7 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
 
     lists = dict(pools)
     fields = [IdField(name, len(weights), name in lists) for name, (_, weights) in zip(names, tables, strict=True)]
-    fields += [IdField(name, 1, is_number=True) for name in options.numeric]
+    fields += [IdField(name, 1, is_number=True) for name in numbers]
     starts = first_rows(fields)
     w, V = np.zeros(starts[-1], np.float32), np.zeros((starts[-1], k), np.float32)
     pooling = np.array([[Pooling.NUMBER if field.is_number else Pooling.SUM, ABSENT] for field in fields], np.int32)
@@ -62,20 +63,32 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     w0 = state.take("out.bias", [1]).item()
     state.expect_all_taken("DeepCTR's DeepFM or WDL with ReLU")
     dense_inputs = layers[0][0].shape[1] - sum(widths) if layers else 0
-    _expect_numbers(options.numeric, len(numbers_weights), dense_inputs)
-    w[len(w) - len(numbers_weights) :] = numbers_weights
+    _expect_numbers(options, len(numbers_weights), dense_inputs)
+    for name, weight in zip(options.linear_numeric or numbers, numbers_weights, strict=False):
+        w[starts[len(names) + numbers.index(name)]] = weight
 
     # Here every field has k inputs. Those that it lacks in the file get no weights.
-    widths += [min(dense_inputs, 1)] * len(options.numeric)
+    widths += [1] * dense_inputs + [0] * (len(numbers) - dense_inputs)
     columns = np.flatnonzero(np.arange(k) < np.array(widths)[:, None])
     (W, b), *others = layers or [(np.zeros((1, len(columns)), np.float32), np.zeros(1, np.float32))]
     spread = np.zeros((len(b), k * len(fields)), np.float32)
     spread[:, columns] = W
     network = Network(w0, w, V, pooling, False, "vectors", [(spread, b), *others])
     caveat = _RELU_ASSUMED if layers else ""
+    notes = list(_notes(options, network, min(len(numbers_weights), dense_inputs)))
     return ImportedWeights(
-        "DeepCTR", w0, w, V, id_fields=fields, network=network, may_have_pairs=has_one_k, caveat=caveat
+        "DeepCTR", w0, w, V, id_fields=fields, network=network, may_have_pairs=has_one_k, caveat=caveat, notes=notes
     )
+
+
+def _notes(options: ImportOptions, network: Network, numbers_in_both_parts: int) -> Iterator[str]:
+    if (network.pooling[:, PADDING_ROW] != ABSENT).any():
+        yield "Id 0 in a list is padding. For a list with a length_name, use --pool NAME=mean:length or sum:length."
+    if numbers_in_both_parts > 1 and not options.linear_numeric:
+        yield (
+            f"The linear part is assumed to take the dense numbers in the network's order: {listed(options.numeric)}. "
+            "If linear_feature_columns has another order, give it with --linear-numeric."
+        )
 
 
 def _read_pool(text: str) -> tuple[str, str]:
@@ -129,25 +142,35 @@ def _take_layers(state: StateDict) -> list[Layer]:
     return layers
 
 
-def _expect_numbers(names: Sequence[str], in_linear_part: int, in_net: int) -> None:
-    """Each part has all the dense numbers, or none."""
-    if in_net < 0 or (in_linear_part and in_net and in_linear_part != in_net):
+def _expect_numbers(options: ImportOptions, in_linear_part: int, in_net: int) -> None:
+    """Unless --linear-numeric says otherwise, each part has all the dense numbers, or none."""
+    linear = options.linear_numeric
+    if in_net < 0 or (in_linear_part and in_net and in_linear_part != in_net and not linear):
         raise InputError(
             f"its first layer has {abs(in_net)} inputs {'more' if in_net > 0 else 'fewer'} than its fields' vectors, "
-            f"and its linear part has {in_linear_part} dense numbers. Fields that share an embedding_name, dense "
-            "numbers that only one part was given, and models other than DeepFM and WDL are not served"
+            f"and its linear part has {in_linear_part} dense numbers. If the two parts were given different numbers, "
+            "name the linear part's in --linear-numeric. Fields that share an embedding_name, and models other than "
+            "DeepFM and WDL, are not served"
         )
-    if len(names) != (count := max(in_linear_part, in_net)):
+    if linear and not len(linear) == len(set(linear)) == in_linear_part:
         raise InputError(
-            f"the model takes {count} dense number(s), and --numeric names {len(names)}. Name each DenseFeat, in the "
-            "order of dnn_feature_columns, with a name for each number of one whose dimension is above 1"
+            f"the linear part takes {in_linear_part} dense number(s), and --linear-numeric names {listed(linear)}. "
+            "Name each DenseFeat once, in the order of linear_feature_columns"
         )
+    if len(options.numeric) != (count := in_net if linear else max(in_linear_part, in_net)):
+        raise InputError(
+            f"the model takes {count} dense number(s), and --numeric names {len(options.numeric)}. Name each "
+            "DenseFeat, in the order of dnn_feature_columns, with a name for each number of one whose dimension is "
+            "above 1"
+        )
+    if in_linear_part == in_net and (strange := [name for name in linear if name not in options.numeric]):
+        raise InputError(f"--linear-numeric names {listed(strange)}, which --numeric does not")
 
 
 IMPORTER = Importer(
     read,
     vocabulary_names="ids",
-    own_options=("--pool", "--numeric"),
-    ordered_options="--fields, --pool and --numeric, and how each list is pooled",
+    own_options=("--pool", "--numeric", "--linear-numeric"),
+    ordered_options="--fields, --pool, --numeric and --linear-numeric, and how each list is pooled",
     rows_need_header=True,
 )
