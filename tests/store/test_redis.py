@@ -3,9 +3,10 @@ import time
 from contextlib import contextmanager
 
 import pytest
+import redis
 
 from fmserve.errors import StoreError, StoreUnreachableError
-from fmserve.store import State, open_store
+from fmserve.store import State, open_store, transfer
 from fmserve.store import redis as redis_backend
 from fmserve.store.backend import CHUNK_SIZE
 from tests.redis_groups import wait_for_replica
@@ -241,3 +242,25 @@ def test_the_script_declares_every_key_that_it_touches(server, store):
             else:
                 declared = keys
     assert touched > 20
+
+
+def test_a_redis_without_wait_takes_changes_with_a_warning(caplog):
+    with RedisServer("--rename-command", "WAIT", "") as server, replica_of(server), open_store(server.url) as store:
+        assert publish(store, "a").live
+    assert "no replica was waited for" in caplog.text
+
+
+def test_no_command_has_more_arguments_than_elasticache_serverless_takes(server, store, monkeypatch):
+    lengths, execute = [], redis.Redis.execute_command
+    monkeypatch.setattr(
+        redis.Redis,
+        "execute_command",
+        lambda client, *words, **options: lengths.append(len(words)) or execute(client, *words, **options),
+    )
+    for module in redis_backend, transfer:
+        monkeypatch.setattr(module, "CHUNK_SIZE", 1)
+    for version, size in ("a", 4100), ("b", 1), ("c", 1):
+        publish(store, version, size, keep=2)
+        assert fetch(store, version) == content(version, size)
+    assert 3000 < max(lengths) < 4000
+    assert RedisPlace(server).stored_versions() == {"b", "c"}

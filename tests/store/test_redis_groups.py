@@ -1,12 +1,14 @@
 """What is particular to Sentinel and Cluster. test_store.py holds both to the contract."""
 
 import pytest
+from redis.crc import key_slot
 
 from fmserve.errors import StoreError, StoreUnreachableError
 from fmserve.store import open_store
 from tests.redis_groups import PASSWORD, Cluster, SentinelGroup
-from tests.redis_server import tls_files
+from tests.redis_server import RedisServer, tls_files
 from tests.store.places import THREE_CHUNKS, content, fetch, publish
+from tests.support import free_port, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +67,32 @@ def test_the_documented_permissions_are_enough_in_a_cluster(cluster):
     with open_store(cluster.url) as store, open_store(cluster.url.replace(f":{PASSWORD}@", "server:pw@")) as reader:
         publish(store, "b")
         assert reader.fingerprint(reader.state().live)
+
+
+@pytest.mark.parametrize("old_primary", ["is gone", "is a replica", "is cut off from the sentinel"])
+def test_a_stale_sentinel_is_passed_over(sentinels, tls, old_primary):
+    with RedisServer(password=PASSWORD, tls=tls) as old:
+        port = free_port() if old_primary == "is gone" else old.port
+        watch = f"sentinel monitor ads 127.0.0.1 {port} 2\n"
+        if old_primary == "is a replica":
+            old.client.replicaof("127.0.0.1", free_port())
+        elif old_primary == "is cut off from the sentinel":  # Which lacks its password.
+            watch += "sentinel down-after-milliseconds ads 100\n"
+        with RedisServer(password=f"{PASSWORD}s", sentinel_of=watch, tls=tls) as stale:
+            if "down-after" in watch:
+                wait_until(lambda: stale.client.sentinel_masters()["ads"]["is_sdown"], "it marks its primary down")
+            with open_store(sentinels.url) as store:
+                for version in "xy":
+                    publish(store, version)
+                with open_store(sentinels.url.replace("@", f"@{stale.address},")) as past_the_stale_one:
+                    assert past_the_stale_one.rollback().version == "x"
+                store.activate("x")
+
+
+def test_an_isolated_node_is_passed_over(cluster, tls):
+    options = "--cluster-enabled", "yes", "--cluster-port", free_port()
+    with RedisServer(*options, password=PASSWORD, tls=tls) as isolated:
+        # It claims the store's slot, and knows of no node that serves the others.
+        isolated.client.execute_command("CLUSTER", "ADDSLOTS", key_slot(b"fmserve"))
+        with open_store(cluster.url.replace("@", f"@{isolated.address},")) as store:
+            assert publish(store, "x").live

@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 import pytest
 
@@ -130,8 +131,66 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(service, store, place, m
     assert store.state().live.version == "b"
 
 
+@pytest.mark.parametrize("arrives", [False, True])
+@pytest.mark.parametrize("key", ["index.json", "index.probe"])
+def test_a_write_that_gets_a_servers_error_is_sent_again(service, store, place, monkeypatch, key, arrives):
+    for version in "abc":
+        publish(store, version)
+    errors = [500, 503]
+
+    def fail(request, forward):
+        if not (errors and request.command == "PUT" and request.path.endswith(key)):
+            return forward()
+        if arrives:
+            forward()
+        return errors.pop()
+
+    with proxied(service, monkeypatch, fail), open_store(place.location) as flaky:
+        assert flaky.rollback().version == "b"
+    assert (store.state().live.version, errors) == ("b", [])
+
+
+def test_a_rollback_that_a_rival_built_on_before_its_retry_is_not_made_twice(service, store, place, monkeypatch):
+    for version in "abc":
+        publish(store, version)
+
+    def fail(request, forward):
+        if (status := forward()) == 200 and is_commit(request):
+            publish(store, "d")
+            return 500
+        return status
+
+    with proxied(service, monkeypatch, fail), pytest.raises(StoreUnreachableError, match="may have been made"):
+        open_store(place.location).rollback()
+    assert store.state().live.version == "b"
+
+
+def test_a_delete_that_fails_is_told(service, store, place, monkeypatch, caplog):
+    for version in "ab":
+        publish(store, version)
+
+    def deny(request, forward):
+        return 403 if request.command == "DELETE" or request.path.endswith("?delete") else forward()
+
+    with proxied(service, monkeypatch, deny):
+        assert publish(open_store(place.location), "c", keep=2).live
+    assert "could not delete the versions that it no longer keeps" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["AWS_SESSION_TOKEN", "AWS_ROLE_ARN", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"]
+)
+def test_half_of_some_credentials_is_refused(service, place, monkeypatch, name):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv(name, service.endpoint)
+    with pytest.raises(StoreUnreachableError, match=f"{name} is set without AWS_"):
+        open_store(place.location).snapshot()
+
+
 def test_a_commit_that_may_yet_arrive_keeps_its_file_for_a_day(service, store, place, monkeypatch):
     publish(store, "a")
+    monkeypatch.setattr(s3, "_RETRY_PAUSES", (0, 0))
     with proxied(service, monkeypatch, lambda request, forward: None if is_commit(request) else forward()):
         cut_off = open_store(place.location)
         with pytest.raises(StoreUnreachableError, match="may have been made"):
@@ -194,3 +253,26 @@ def test_a_log_may_be_an_object_a_folder_or_a_pattern(service, place, tmp_path):
     assert found("logs/**/*.csv") == parts[::2]
     with pytest.raises(InputError, match="no such object"):
         found("log")
+
+
+@pytest.mark.parametrize("marker", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+def test_no_part_of_a_table_with_a_history_is_read(service, place, tmp_path, marker):
+    for key in f"table/{marker}", "table/day=1/hour=2/a.parquet", "plain/b.csv":
+        service.client(place.location).put(key, b"x")
+    for ending in "table", "table/day=1/hour=2", "table/day=1/hour=*", "*/day=1":
+        with pytest.raises(InputError, match=f"{place.location}/table holds a .* deleted rows"):
+            s3_files.download(f"{place.location}/{ending}", tmp_path)
+    assert len(s3_files.download(f"{place.location}/p*", tmp_path)) == 1
+
+
+def test_a_policy_for_one_prefix_is_enough_to_read_it(service, place, monkeypatch, tmp_path):
+    service.client(place.location).put("logs/a.csv", b"x")
+
+    def allow_logs(request, forward):
+        return forward() if "/logs/" in unquote(request.path) else 403
+
+    with proxied(service, monkeypatch, allow_logs):
+        for ending in "logs", "logs/":
+            assert len(s3_files.download(f"{place.location}/{ending}", tmp_path)) == 1
+        with pytest.raises(StoreUnreachableError, match="did not let us in"):
+            s3_files.download(f"{place.location}/other.csv", tmp_path)

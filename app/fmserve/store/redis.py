@@ -21,12 +21,17 @@ from fmserve.store.redis_url import read_url
 UPLOAD_LEASE_SECONDS = 60  # How long a dead publisher's chunks stay. A living one renews them.
 REPLICA_PATIENCE_SECONDS = 10
 HEADROOM_BYTES = 2 * 2**20  # For Redis's buffers during an upload.
+_MOST_KEYS = 3900  # In one command. ElastiCache Serverless takes 3,999 arguments.
 
 # KEYS are the index, its spare, the pairs to rename, any stamp, and then those to clear. ARGV has the expected index,
-# the new one, the number of keys in the pairs, and the stamp's value if there is one. A full Redis refuses a script
-# only at its first write, and only if that one takes memory: opening with PERSIST lets a rollback through.
+# the new one, the number of keys in the pairs, the stamp's value or '', and the keys past _MOST_KEYS, between spaces.
+# A full Redis refuses a script only at its first write, and only if that one takes memory: opening with PERSIST lets a
+# rollback through.
 _COMMIT = """
 if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 'rival' end
+local KEYS = {unpack(KEYS)}
+for key in string.gmatch(ARGV[5], '%S+') do KEYS[#KEYS + 1] = key end
+local stamps = ARGV[4] == '' and 0 or 1
 local last = 2 + tonumber(ARGV[3])
 for n = 3, last, 2 do
     if redis.call('EXISTS', KEYS[n]) == 0 then return 'lost' end
@@ -37,8 +42,8 @@ for n = 3, last, 2 do
     redis.call('PERSIST', KEYS[n + 1])
 end
 for n = 1, 2 do redis.call('SET', KEYS[n], ARGV[2]) end
-if ARGV[4] then redis.call('SET', KEYS[last + 1], ARGV[4]) end
-for n = last + (ARGV[4] and 2 or 1), #KEYS do redis.call('UNLINK', KEYS[n]) end
+if stamps == 1 then redis.call('SET', KEYS[last + 1], ARGV[4]) end
+for n = last + stamps + 1, #KEYS do redis.call('UNLINK', KEYS[n]) end
 return 'done'
 """
 
@@ -105,31 +110,32 @@ class RedisBackend:
                     self._ask_all([("EXPIRE", key, UPLOAD_LEASE_SECONDS) for key in keys[: n + 1]])
             yield
         finally:
-            if keys:
-                with suppress(redis.RedisError):  # They expire in any case.
-                    self._clients.reader.unlink(*keys)
+            with suppress(redis.RedisError):  # They expire in any case.
+                for start in range(0, len(keys), _MOST_KEYS):
+                    self._clients.reader.unlink(*keys[start : start + _MOST_KEYS])
 
     def commit(self, commit: Commit) -> bool:
         keys = [self._index_key("models", spare) for spare in (False, True)]
-        arguments: list[bytes | str | int] = [commit.expected or b"", index.encode(commit.new), 0]
+        arguments: list[bytes | str | int] = [commit.expected or b"", index.encode(commit.new), 0, ""]
         if file := commit.arrival:
             pairs = [key for pair in zip(self._upload_keys(file), self._chunk_keys(file), strict=True) for key in pair]
             keys += [*pairs, self._stamp(file)]
             arguments[2:] = len(pairs), file.release.upload
         keys += self._keys(commit.old) - self._keys(commit.new)
         keys += [self._index_key("catalogs", spare) for spare in (False, True)]
+        keys, further_keys = keys[:_MOST_KEYS], " ".join(keys[_MOST_KEYS:])
 
         # WAIT counts from the last write on its own connection.
         with self._talking(), self._clients.writer.client() as connection:
-            replicas = _info(connection, "replication").get("connected_slaves")
+            replicas = _replicas_to_wait_for(connection)
             with self._talking(when_cut_off=MAY_HAVE_COMMITTED):
-                reply = connection.eval(_COMMIT, len(keys), *keys, *arguments)
+                reply = connection.eval(_COMMIT, len(keys), *keys, *arguments, further_keys)
             if reply == b"done" and replicas:
                 _wait_for_replicas(connection, replicas)
         if reply == b"done" and replicas is None:
             logger.warning(
-                "warning: %s does not let this user run INFO, so no replica was waited for, and a failover could undo "
-                "the change. Give the user +info",
+                "warning: %s does not let this user run INFO and WAIT, so no replica was waited for, and a failover "
+                "could undo the change. If it has those commands, give the user +info +wait",
                 self.name,
             )
         if reply == b"lost":
@@ -249,6 +255,17 @@ def _info(client: Any, section: str) -> dict[str, Any]:
         return dict(client.info(section))
     except exceptions.ResponseError:  # An ACL may forbid INFO.
         return {}
+
+
+def _replicas_to_wait_for(connection: Any) -> int | None:
+    """None if that cannot be done. It is tried before a change, so that a WAIT which fails after it is a true fault."""
+    replicas: int | None = _info(connection, "replication").get("connected_slaves")
+    try:
+        if replicas:
+            connection.wait(0, 1)
+    except exceptions.ResponseError:
+        return None
+    return replicas
 
 
 def _wait_for_replicas(connection: Any, replicas: int) -> None:

@@ -6,6 +6,7 @@ by itself, and a commit that was cut off must not be sent twice.
 
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import redis
@@ -50,13 +51,22 @@ class Clients:
             client.close()
 
     def _find_primary(self) -> Address | None:
-        """While no informant answers, the last known primary is used."""
+        """An informant that is cut off answers from what it last knew, so it is believed only if its primary agrees.
+
+        While none is believed, the last known primary is used.
+        """
         if not self._informants or time.monotonic() < self._ask_at:
             return self._primary
         faults = []
+        refusals: dict[Address, str | None] = {}  # So that one which hangs is waited for only once.
         for informant in self._informants:
             try:
-                self._primary, others = self._ask(informant)
+                primary, others = self._ask(informant)
+                if primary not in refusals:
+                    refusals[primary] = self._why_not_primary(primary)
+                if refusals[primary]:
+                    raise exceptions.ResponseError(f"it names {primary} as the primary, but {refusals[primary]}")
+                self._primary = primary
                 self._informants = list(dict.fromkeys([informant, *self._url.addresses, *others]))
                 break
             except exceptions.AuthenticationError as error:
@@ -73,9 +83,11 @@ class Clients:
         """The primary, and more nodes to ask if this one fails."""
         if self._url.service:
             sentinel = self._client(informant, READ_TIMEOUT_SECONDS, db=0, **self._url.sentinel_login)
-            if not (found := sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.service)):
+            if not (found := sentinel.sentinel_masters().get(self._url.service)):
                 raise exceptions.ResponseError(f"it watches no service called {self._url.service}")
-            return Address(found[0].decode(), int(found[1])), []
+            if found["is_sdown"] or found["is_odown"]:
+                raise exceptions.ResponseError("it has lost touch with the primary")
+            return Address(found["ip"], found["port"]), []
         slot = key_slot(self._url.prefix.encode())
         primary, nodes = None, []
         for first, last, *servers in self._client(informant, READ_TIMEOUT_SECONDS).execute_command("CLUSTER", "SLOTS"):
@@ -87,6 +99,24 @@ class Clients:
         if primary is None:
             raise exceptions.ResponseError(f"no node of its cluster serves slot {slot}")
         return primary, nodes
+
+    def _why_not_primary(self, address: Address) -> str | None:
+        """Asks with commands that every user of a store may run, which ROLE is not."""
+        client = self._client(address, READ_TIMEOUT_SECONDS)
+        try:
+            if not self._url.service:
+                client.strlen(
+                    f"{{{self._url.prefix}}}:models:index"
+                )  # A replica refuses, and so does an isolated node.
+                return None
+            with suppress(exceptions.ResponseError):  # Redis 5 lacks HELLO.
+                facts = client.execute_command("HELLO", 2)
+                return None if facts[facts.index(b"role") + 1] == b"master" else "that is a replica"
+        except (exceptions.AuthenticationError, exceptions.NoPermissionError):
+            pass  # The caller's own command will meet this too, and explain it.
+        except (redis.RedisError, OSError) as error:
+            return f"that fails: {str(error).rstrip('.')}"
+        return None
 
     def _client(self, address: Address | None, timeout: float, **overrides: Any) -> Any:
         if (address, timeout) not in self._clients:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from obstore import exceptions
 
 from fmserve.errors import StoreError, StoreUnreachableError
+from fmserve.logger import logger
 from fmserve.store import index
 from fmserve.store.backend import MAY_HAVE_COMMITTED, Commit, DamagedError, check_size
 from fmserve.store.index import SERIES_PATTERN, VERSION_PATTERN, Release, Section, Series, StoredFile
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
     from obstore import ObjectMeta, PutMode
 
 ABANDONED_AFTER = timedelta(days=1)  # Until then, a file that the index omits may be a rival's, about to be committed.
+_RETRY_PAUSES, _RETRY_SECONDS = (0.1, 0.3, 1, 2), 30
 _FILE_NAME = re.compile(rf"({VERSION_PATTERN})-([0-9a-f]{{16}})\.fm")
+_LASTING_FAULT = re.compile(r"status code: (?:501|3\d\d|4(?!08|29)\d\d) (?!.*RequestTimeout)", re.DOTALL)
 _CONDITION_FAILED = exceptions.PreconditionError, exceptions.AlreadyExistsError  # AWS answers a close race with 409.
 
 
@@ -99,7 +102,7 @@ class S3Backend:
             yield
         finally:
             if key not in self._maybe_committed:
-                with suppress(exceptions.BaseError, FileNotFoundError):  # A later publish clears it then.
+                with self._tidying(f"delete {key}"):
                     self._bucket.quick_client.delete(key)
 
     def commit(self, commit: Commit) -> bool:
@@ -114,10 +117,11 @@ class S3Backend:
             self._maybe_committed -= arrivals
             time.sleep(random.uniform(0, 0.1))  # So that rivals do not meet again.
             return False
-        with suppress(StoreError, exceptions.BaseError, FileNotFoundError):  # The change is made by now.
+        with self._tidying("write the spare copy of the index"):
             self._write_spare(encoded)
             if not commit.old.generation:
                 self._bucket.client.put(self._mark_of_use, b"")
+        with self._tidying("delete the versions that it no longer keeps"):
             self._clear(commit)
         return True
 
@@ -134,20 +138,36 @@ class S3Backend:
                 yield StoredFile(series, release), found
 
     def _write_index(self, encoded: bytes, condition: "PutMode") -> bool:
+        """False only if it was certainly not written: a rollback that is decided again would go back twice."""
         try:
             with self._bucket.talking(when_cut_off=MAY_HAVE_COMMITTED):
-                return self._put_if(self._index, encoded, condition)
+                is_written = self._put_if(self._index, encoded, condition)
+            if is_written is None:
+                raise StoreUnreachableError(
+                    f"{self.name} failed during a write, and has been changed by someone since. {MAY_HAVE_COMMITTED}"
+                )
+            return is_written
         except StoreUnreachableError:
             with suppress(StoreError):
                 if self.read_index() == encoded:  # Only the reply was lost.
                     return True
             raise
 
-    def _put_if(self, key: str, content: bytes, condition: "PutMode") -> bool:
-        with suppress(*_CONDITION_FAILED):
-            self._bucket.client_without_retries.put(key, content, mode=condition)
-            return True
-        return False
+    def _put_if(self, key: str, content: bytes, condition: "PutMode") -> bool | None:
+        """Sent again after a server's error or a lost reply. None if it was refused then, perhaps for its own write."""
+        pauses, give_up_at = iter(_RETRY_PAUSES), time.monotonic() + _RETRY_SECONDS
+        refused: bool | None = False
+        while True:
+            try:
+                self._bucket.client_without_retries.put(key, content, mode=condition)
+                return True
+            except _CONDITION_FAILED:
+                return refused
+            except exceptions.GenericError as error:
+                pause, refused = next(pauses, None), None
+                if pause is None or time.monotonic() > give_up_at or _LASTING_FAULT.search(str(error)):
+                    raise
+                time.sleep(pause * random.uniform(0.5, 1))
 
     def _write_spare(self, encoded: bytes) -> None:
         """Rivals' writes may arrive in any order, so each goes on until it has written the newest index."""
@@ -163,7 +183,17 @@ class S3Backend:
             if now := times.get(self._key(commit.arrival)):  # By the service's clock, not this machine's.
                 unwanted |= {key for key, written in times.items() if now - written > ABANDONED_AFTER}
         for key in unwanted - set(map(self._key, commit.new.files())):
-            self._bucket.client.delete(key)
+            with suppress(FileNotFoundError):  # A rival came first.
+                self._bucket.client.delete(key)
+
+    @contextmanager
+    def _tidying(self, what: str) -> Iterator[None]:
+        """For a step that a change stands without. A later change tries it again."""
+        try:
+            with suppress(FileNotFoundError), self._bucket.talking():
+                yield
+        except StoreError as error:
+            logger.warning("warning: the store could not %s: %s", what, error)
 
     def _require_conditions(self) -> None:
         """Some services take a conditional write for a plain one. Two publishers would then undo each other."""

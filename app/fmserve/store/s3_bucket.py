@@ -20,14 +20,19 @@ if TYPE_CHECKING:
 
 PART_BYTES = 8 * 2**20
 PARTS_AT_ONCE = 4
+_DENIED = exceptions.PermissionDeniedError, exceptions.UnauthenticatedError
 
-_CREDENTIAL_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
+# Each source of credentials, in obstore's order: the variables that it needs, and others that belong to it.
+_CREDENTIAL_SOURCES = (
+    (("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), ("AWS_SESSION_TOKEN",)),
+    (("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"), ()),
+    (("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",), ()),
+    (("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"), ()),
 )
+
+
+class DeniedError(StoreUnreachableError):
+    """The credentials are wrong, or their policy does not allow the request."""
 
 
 class Bucket:
@@ -52,7 +57,7 @@ class Bucket:
 
     @cached_property
     def client_without_retries(self) -> S3Store:
-        """A conditional write that is sent twice can succeed and then be reported as having lost a race.
+        """For conditional writes. One that is sent again can lose a race to itself, so its caller must know of that.
 
         Each has a connection of its own, because MinIO closes one without notice after a condition has failed.
         """
@@ -81,19 +86,28 @@ class Bucket:
             if "NoSuchBucket" in str(error):
                 raise StoreUnreachableError(f"{self.url}: there is no bucket {self.name}") from None
             raise
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError) as error:
-            raise StoreUnreachableError(f"{self.url} did not let us in: {cause_of(error)}") from None
         except exceptions.BaseError as error:
+            # obstore has no type of its own for a listing that is denied.
+            if isinstance(error, _DENIED) or "status code: 403 " in str(error):
+                raise DeniedError(f"{self.url} did not let us in: {cause_of(error)}") from None
             cause = f"{cause_of(error)}. {when_cut_off}".removesuffix(". ")
             raise StoreUnreachableError(f"{self.url} is unreachable: {cause}") from None
 
+    def _check_credentials(self) -> None:
+        """obstore passes over a source that is half set, and would act as the instance's role without a word."""
+        if os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y"):
+            return
+        for needed, optional in _CREDENTIAL_SOURCES:
+            if not (lacking := [name for name in needed if not os.environ.get(name)]):
+                return
+            if given := next(filter(os.environ.get, (*needed, *optional)), None):
+                raise DeniedError(f"{self.url} needs credentials: {given} is set without {' and '.join(lacking)}")
+        # obstore does not know this variable of AWS's own tools.
+        if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+            raise DeniedError(f"{self.url} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+
     def _connect(self, retries: int, options: "ClientConfig") -> S3Store:
-        # obstore does not know this variable of AWS's own tools, and would ask the instance for its role all the same.
-        may_ask_instance = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
-        if not may_ask_instance and not any(map(os.environ.get, _CREDENTIAL_VARIABLES)):
-            raise StoreUnreachableError(
-                f"{self.url} needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            )
+        self._check_credentials()
         options = {"allow_http": self.endpoint.startswith("http://"), **options}
         with self.talking():
             return S3Store(

@@ -3,12 +3,12 @@
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from fmserve.errors import InputError
 from fmserve.files import HISTORY_MARKERS, Progress, is_bookkeeping, refuse_table_with_history
-from fmserve.store.s3_bucket import Bucket
+from fmserve.store.s3_bucket import Bucket, DeniedError
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -29,7 +29,7 @@ def download(url: str, folder: Path, progress: Progress | None = None) -> list[P
     single = _find_object(bucket)
     objects = [single] if single else _find_all(bucket)
     if not objects:
-        raise InputError(f"{bucket.url}: no such object, and none under it or matching it")
+        raise InputError(f"{bucket.url}: no such object that may be read, and none under it or matching it")
     paths, done, total = [], 0, sum(found["size"] for found in objects)
     for found in objects:
         path = folder / bucket.name / found["path"]  # obstore refuses a key that has an empty part, . or ..
@@ -48,7 +48,8 @@ def download(url: str, folder: Path, progress: Progress | None = None) -> list[P
 
 
 def _find_object(bucket: Bucket) -> "ObjectMeta | None":
-    with suppress(FileNotFoundError), bucket.talking():
+    """A policy for `logs/*` denies a look at `logs`. If more than that is denied, the next request will say so."""
+    with suppress(FileNotFoundError, DeniedError), bucket.talking():
         return bucket.client.head(bucket.key) if bucket.key else None
     return None
 
@@ -60,12 +61,26 @@ def _find_all(bucket: Bucket) -> list["ObjectMeta"]:
     pattern = [part for part in bucket.key.split("/") if part]
     with bucket.talking():
         listed = bucket.client.list(prefix or None, chunk_size=1000).collect()
-    for marker in HISTORY_MARKERS:
-        if any(fnmatchcase(f"/{found['path']}", f"*/{marker}") for found in listed):
-            refuse_table_with_history(bucket.url, marker)
     # An empty object is no table, and is how some tools make a folder show.
     wanted = [found for found in listed if found["size"] and _matches(found["path"].split("/"), pattern)]
+    keys = [found["path"] for found in listed] + (_markers_above(bucket, prefix) if wanted else [])
+    folders = {folder for found in wanted for folder in PurePosixPath(found["path"]).parents}
+    for marker in HISTORY_MARKERS:
+        for key in keys:
+            if fnmatchcase(f"/{key}", f"*/{marker}") and (table := PurePosixPath(key).parent.parent) in folders:
+                refuse_table_with_history(f"s3://{PurePosixPath(bucket.name, table)}", marker)
     return sorted(wanted, key=lambda found: found["path"])
+
+
+def _markers_above(bucket: Bucket, prefix: str) -> list[str]:
+    """The keys that would show a folder above the prefix to be a table with a history, as far as they may be listed."""
+    keys = []
+    for folder in PurePosixPath(prefix).parents:
+        for marker in HISTORY_MARKERS:
+            with suppress(DeniedError), bucket.talking():
+                found = bucket.client.list_with_delimiter(str((folder / marker).parent))["objects"]
+                keys += [each["path"] for each in found]
+    return keys
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:
