@@ -26,9 +26,9 @@ CATALOG = fmserve.Catalog.of_records([{"id": "a", "slot": 7}], "id")
 
 
 class Following:
-    def __init__(self, location, cache_dir):
+    def __init__(self, location, cache_dir, pin=None):
         descriptor = create_shared_file(1)
-        settings = Settings(store=str(location), cache_dir=cache_dir)
+        settings = Settings(store=str(location), cache_dir=cache_dir, pin=pin)
         self.follower = Follower(settings, SharedCounters(descriptor, 0), lambda: None)
         os.close(descriptor)
 
@@ -70,8 +70,8 @@ def cache_dir(tmp_path):
 def start(cache_dir):
     with ExitStack() as stack:
 
-        def start(location):
-            following = Following(location, cache_dir)
+        def start(location, pin=None):
+            following = Following(location, cache_dir, pin)
             stack.callback(following.close)
             return following
 
@@ -215,6 +215,27 @@ def test_a_store_that_goes_back_undoes_no_rollback_even_across_a_restart(start, 
     open_store(folder).activate(BAD.version)
     assert not server.reload()
     server.serves(default=BAD)
+
+
+def test_a_restart_hides_no_damage_to_the_live_file(start, folder, tmp_path):
+    start(folder).serves(default=BAD)
+    (stored,) = tmp_path.glob(f"store/**/{BAD.version}*")
+    stored.write_bytes(stored.read_bytes()[::-1])
+    server = start(folder)
+    server.serves(default=BAD)
+    assert "is damaged" in server.reload()["model"].message
+
+
+def test_a_pinned_version_that_is_cleared_goes_on_from_the_cache(start, folder):
+    server = start(folder, GOOD.version[:6])
+    server.serves(default=GOOD)
+    for model in OTHER, NEXT:
+        put(model, open_store(folder), keep=2)
+    for each in server, start(folder, GOOD.version[:6]):
+        (problem,) = each.reload().values()
+        each.serves(default=GOOD)
+        assert each.look().ready
+        assert problem.message.endswith(f"Still serving {GOOD.version}")
 
 
 def test_a_replica_whose_link_is_down_is_reported(start):

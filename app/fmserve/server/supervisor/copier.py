@@ -101,7 +101,7 @@ class Copier:
         assert need.release
         store = self._store_of(need)
         fingerprint = store.fingerprint(need.release)
-        if copy.fingerprint not in (None, fingerprint):
+        if copy.fingerprint != fingerprint:  # So also for a copy from the cache, which says nothing of the store.
             with Path(os.devnull).open("wb") as nowhere:
                 store.fetch(need.release, cast(BinaryIO, _Destination(nowhere, abandoned)))
         return Copy(copy.file, fingerprint)

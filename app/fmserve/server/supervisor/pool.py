@@ -22,7 +22,7 @@ from fmserve.server.messages import Applied, Channel, Message, Reload, Reloaded,
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import ServerProblem, Status, Workers
 
-# A worker that has been silent for the first of these is reported, and for the second replaced.
+# A listening worker that has been silent for the first of these is reported, and for the second replaced.
 _REPORTED_SECONDS, _SILENT_SECONDS = 3, 8
 # One that takes longer over an update is stuck, and would serve a stale model. Starting may include compiling.
 _UPDATE_SECONDS, _START_SECONDS = 120, 600
@@ -167,9 +167,10 @@ class Pool:
         now = time.monotonic()
         elapsed, self._ticked_at = min(now - self._ticked_at, _LONGEST_TICK_SECONDS), now
         for worker in self._workers.values():
-            worker.silent_seconds += elapsed
+            # One that is starting may say nothing for long, as while a crowded machine loads a library for it.
+            worker.silent_seconds += elapsed * (worker.applied is not None)
             worker.busy_seconds += elapsed * worker.is_busy
-            allowed = _START_SECONDS if worker.applied is None else _UPDATE_SECONDS
+            allowed = _START_SECONDS if worker.sent is None else _UPDATE_SECONDS
             is_stuck = worker.silent_seconds > _SILENT_SECONDS or worker.busy_seconds > allowed
             if is_stuck and not self._stopping:
                 logger.error("worker %d has stopped answering, and is killed", worker.process.pid)

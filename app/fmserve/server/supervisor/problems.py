@@ -30,7 +30,12 @@ def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None)
             )
     default = intent.models.get(DEFAULT_NAME)
     if pin and not (default and wanted(DEFAULT_NAME, default, pin).live):
-        yield ServerProblem("empty", f"{store.name} has no version {pin!r}, or more than one", DEFAULT_NAME)
+        yield ServerProblem(
+            "empty",
+            f"{store.name} has no version {pin!r}, or more than one, so only a server that has it in its cache can "
+            f"start with this pin. To store it again, run: {store.command('publish MODEL --no-activate')}",
+            DEFAULT_NAME,
+        )
     elif not pin and not any(state.live for state in intent.models.values()):
         yield ServerProblem("empty", f"{store.name} has no live model")
 

@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import uvloop
@@ -12,9 +13,8 @@ import uvloop
 from fmserve.logger import start_logging
 from fmserve.server.http.app import create_app
 from fmserve.server.http.transport.server import HttpServer
-from fmserve.server.messages import Applied, Channel, Start, Update
+from fmserve.server.messages import Alive, Applied, Channel, Start, Update
 from fmserve.server.ports import listen
-from fmserve.server.worker.heartbeat import Heartbeat
 from fmserve.server.worker.updater import Updater
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
@@ -24,8 +24,21 @@ from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import Status
 
+_BEAT_SECONDS = 1
 
-async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
+
+def _beat(channel: Channel, loop: asyncio.AbstractEventLoop) -> None:
+    """Tell the supervisor that this worker is alive, for as long as its event loop turns."""
+    with suppress(OSError, RuntimeError):  # The supervisor has gone, or the loop has closed.
+        while True:
+            turned = threading.Event()
+            loop.call_soon_threadsafe(turned.set)
+            turned.wait()
+            channel.send(Alive())
+            time.sleep(_BEAT_SECONDS)
+
+
+async def _work(channel: Channel) -> None:
     start, _ = channel.receive()
     assert isinstance(start, Start)
     settings = Settings.model_validate_json(start.settings)
@@ -42,10 +55,10 @@ async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
     channel.send(Applied())
     update, files = channel.receive()
     assert isinstance(update, Update)
-    heartbeat.loop = asyncio.get_running_loop()
     await asyncio.to_thread(updater.apply, update, files)
     listener = listen(settings.host, settings.port, start.listener_fd)
     channel.send(Applied())
+    threading.Thread(target=_beat, args=(channel, asyncio.get_running_loop()), daemon=True).start()
     threading.Thread(target=updater.follow, daemon=True).start()
     if settings.log_dir:
         state.recorder = recorder = Recorder(settings.log_dir, settings, state.counters.on_loop)
@@ -54,9 +67,9 @@ async def _work(channel: Channel, heartbeat: Heartbeat) -> None:
         recorder.close()
 
 
-def main(channel: Channel, heartbeat: Heartbeat) -> None:
+def main(descriptor: int) -> None:
     start_logging()
     sys.setswitchinterval(0.0005)  # How long the event loop may have to wait for another thread's Python code.
     with suppress(EOFError, ConnectionError):  # The supervisor ended first.
-        uvloop.run(_work(channel, heartbeat))
+        uvloop.run(_work(Channel(descriptor)))
     os._exit(0)  # Nothing is left to save, and a thread may be in the middle of a large request.
