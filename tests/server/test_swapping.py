@@ -55,7 +55,7 @@ def test_fifty_swaps_under_load(store):
     assert len(load.versions) > 20
 
 
-def test_refused_requests_keep_no_replaced_file_mapped(tmp_path):
+def test_swaps_leave_no_file_mapped_after_refused_requests_and_no_memory_in_use(tmp_path):
     store = str(tmp_path / "store")
     fmserve.publish(plain.make_model(0), store)
     fmserve.publish_catalog(make_catalog(0)[1], store)
@@ -73,6 +73,14 @@ def test_refused_requests_keep_no_replaced_file_mapped(tmp_path):
         server.reload()
         wait_until(lambda: len(mapped()) == 3, "the replaced model and table are unmapped")
         assert "still in use" not in server.log
+
+        before = worker.memory_info().rss
+        for swap in range(30):
+            put_live(plain.make_model(2 + swap), store, f"name{swap % 6}")
+            server.post("/admin/reload", headers=ADMIN).raise_for_status()
+            for name in range(min(swap + 1, 6)):
+                server.predict(model=f"name{name}", features=FEATURES, candidates=CANDIDATES)
+        assert worker.memory_info().rss - before < 25e6
 
 
 def test_replicas_follow_by_themselves_unless_pinned(tmp_path):

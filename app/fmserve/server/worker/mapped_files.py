@@ -1,5 +1,6 @@
 """The owner of a worker's mapped files. Mapping and unmapping wait for the kernel, so neither is for the event loop."""
 
+import ctypes
 import mmap
 import time
 from collections.abc import Collection, Iterator
@@ -19,6 +20,7 @@ from fmserve.serving.status import DeploymentStatus
 
 _STEP_BYTES = 4 << 20
 _PAUSE_SECONDS = 0.0005
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # Only glibc has it.
 
 
 class MappedFiles:
@@ -76,6 +78,10 @@ def unmap(mapping: mmap.mmap) -> None:
         mapping.close()
     except BufferError:  # Python never unmaps what an array points to, so this costs memory and never a score.
         logger.error("a replaced file is still in use, and stays mapped until that use ends")
+    # Each deployment reserves megabytes of scratch space and touches little of it. Unless the space of those that were
+    # replaced goes back to the system, glibc hands it out again at other offsets, until every page has been touched.
+    if _malloc_trim:
+        _malloc_trim(ctypes.c_size_t(0))
 
 
 def _paced(size: int) -> Iterator[int]:
