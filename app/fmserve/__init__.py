@@ -13,6 +13,7 @@ from fmserve.errors import FmserveError
 
 if TYPE_CHECKING:
     from fmserve.api.catalog import Catalog
+    from fmserve.api.joining import join
     from fmserve.api.model import Model
     from fmserve.api.stores import activate, clear_catalog, remove_ads, rollback, update_catalog
     from fmserve.api.training import evaluate, train
@@ -27,6 +28,7 @@ __all__ = [
     "activate",
     "clear_catalog",
     "evaluate",
+    "join",
     "publish",
     "publish_catalog",
     "remove_ads",
@@ -37,6 +39,7 @@ __all__ = [
 
 _NAMES_BY_MODULE = {
     "fmserve.api.catalog": ("Catalog",),
+    "fmserve.api.joining": ("join",),
     "fmserve.api.model": ("Model",),
     "fmserve.api.stores": ("activate", "clear_catalog", "remove_ads", "rollback", "update_catalog"),
     "fmserve.api.training": ("evaluate", "train"),

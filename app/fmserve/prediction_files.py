@@ -6,19 +6,21 @@ lines of the same file refer to, so each file can be shipped, read and deleted b
 
 import sys
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import BinaryIO
 
 from msgspec import Raw, Struct
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
-
-__all__ = ["FINISHED", "UNFINISHED", "CatalogAds", "ModelScores", "Prediction", "whole_frames", "zstd"]
+    from backports import zstd as zstd
 
 FINISHED, UNFINISHED = "predictions-*.jsonl.zst", ".predictions-*.jsonl.zst.open"
-_READ_BYTES = 1 << 16
+LAST_DELETION = "last-deletion.json"
+TIME_IN_NAME = "%Y%m%dT%H%M%S.%fZ"
+DAY_FOLDER = "%Y-%m-%d"  # In S3, each day's files are in a folder, so that a reader need not list them all.
+_READ_BYTES, _PIECE_BYTES = 1 << 16, 1 << 20
 
 
 class ModelScores(Struct, omit_defaults=True, gc=False):
@@ -41,23 +43,45 @@ class Prediction(Struct, tag="prediction", omit_defaults=True, gc=False):
     catalog: str | None = None
 
 
-class CatalogAds(Struct, tag="ads", gc=False):
+class CatalogAds(Struct, tag="ads", omit_defaults=True, gc=False):
     catalog: str
     ids: list[str]
     fields: Raw  # A list of objects, one for each id.
+    bid_field: str = ""  # Which of those fields is the bid, if the catalog says.
+
+
+class Deletion(Struct):
+    """What the folder's size limit deleted last. Both are in seconds since 1970."""
+
+    until: float  # The time of the newest record that it deleted.
+    at: float
 
 
 def finished_name(unfinished_name: str) -> str:
     return unfinished_name.removeprefix(".").removesuffix(".open")
 
 
-def whole_frames(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
-    """The lines of each frame within the first `size` bytes, and where it ends. Damage raises zstd.ZstdError."""
-    frame, lines, position, unread = zstd.ZstdDecompressor(), [], 0, b""
-    while unread or (unread := file.read(min(_READ_BYTES, size - position))):
-        lines.append(frame.decompress(unread))
-        position += len(unread) - len(frame.unused_data)
-        unread = frame.unused_data
+def time_in_name(name: str) -> float | None:
+    """When the file was begun, if a server named it."""
+    try:
+        return datetime.strptime(name.split("-")[1], TIME_IN_NAME).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+
+
+def decompressed_pieces(file: BinaryIO, size: int) -> Iterator[tuple[bytes, int]]:
+    """What the first `size` bytes hold, a megabyte at most at a time, however far a frame expands.
+
+    With each piece comes the place in the file where the last whole frame ends. Damage raises zstd.ZstdError.
+    """
+    frame, read_until, whole_until, unread = zstd.ZstdDecompressor(), 0, 0, b""
+    while True:
+        if frame.needs_input and not unread:
+            if not (unread := file.read(min(_READ_BYTES, size - read_until))):
+                return
+            read_until += len(unread)
+        piece, unread = frame.decompress(unread, _PIECE_BYTES), b""
         if frame.eof:
-            yield b"".join(lines), position
-            frame, lines = zstd.ZstdDecompressor(), []
+            frame, unread = zstd.ZstdDecompressor(), frame.unused_data
+            whole_until = read_until - len(unread)
+        yield piece, whole_until

@@ -1,83 +1,92 @@
-"""`join`."""
+"""`join`, and the options that `retrain` shares with it."""
 
 import math
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fmserve.cli.arguments import LabelOption, NameOption, check_output
+from fmserve.api.joining import join_options, run_join
+from fmserve.cli.arguments import NameOption, check_output
 from fmserve.cli.terminal import print_table, progress_bar, say
-from fmserve.errors import InputError, listed, quote
-from fmserve.extras import require_train_extra
+from fmserve.errors import InputError
+from fmserve.loop.join.options import EventColumns, format_time
+from fmserve.loop.join.report import JoinReport, report_lines
 from fmserve.store import DEFAULT_NAME
 
 if TYPE_CHECKING:
-    from fmserve.loop.join.steps import JoinReport
     from fmserve.loop.trial_statistics import Contrast
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_MEANINGS = {
-    "young impressions": "impression(s) younger than --wait, whose clicks may still come",
-    "requests without an outcome": "logged request(s) with no outcome, as when the bid lost",
-    "outcomes without a request": "outcome(s) whose id is not in the log",
-    "outcomes without a candidate": "outcome(s) for a candidate or ad that the request did not score",
-    "ambiguous outcomes": "outcome(s) that could belong to several rows",
-    "impressions sent as pairs": "impression(s) sent as [feature, x] pairs, which have no columns",
-    "repeated requests": "request(s) that came again, of which the last counts",
-    "repeated outcomes": "further outcome(s) of an impression, such as its click",
-}
+_FILES = "A file, a folder or a pattern, here or in S3. It may be repeated."
+LogDirArgument = Annotated[
+    str, typer.Argument(metavar="LOG_DIR", help="The folder or s3:// prefix of `serve --log-dir`, or a copy.")
+]
+ShownOption = Annotated[
+    list[str] | None, typer.Option("--shown", metavar="FILES", help=f"A row for each ad that was shown. {_FILES}")
+]
+ClicksOption = Annotated[
+    list[str] | None, typer.Option("--clicks", metavar="FILES", help=f"A row for each click. {_FILES}")
+]
+WaitOption = Annotated[
+    str, typer.Option("--wait", metavar="DURATION", help="How long a click may take to come, such as 30m or 2d.")
+]
+FromOption = Annotated[
+    str | None, typer.Option("--from", metavar="TIME", help="Start at this time: ISO 8601, in UTC unless it says.")
+]
+IdOption = Annotated[
+    str | None, typer.Option("--id", metavar="COL", show_default="id", help="The events' column of the request's id.")
+]
+AdOption = Annotated[
+    str | None, typer.Option("--ad", metavar="COL", show_default="ad", help="The events' column of the ad's id.")
+]
+CandidateOption = Annotated[
+    str | None,
+    typer.Option(
+        "--candidate", metavar="COL", show_default="candidate", help="The events' column of the ad's position, from 0."
+    ),
+]
 
 
 def join(
-    log_dir: Annotated[Path, typer.Argument(metavar="LOG_DIR", help="The folder of `serve --log-dir`, or a copy.")],
-    outcomes: Annotated[
-        list[str],
-        typer.Argument(metavar="OUTCOMES...", help="Tables of shown ads: `id`, `candidate` or `ad`, and a label."),
-    ],
+    log_dir: LogDirArgument,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.parquet", help="The log to write.")],
-    wait: Annotated[
-        str, typer.Option(metavar="TIME", help="Leave out younger impressions, whose clicks may still come.")
-    ] = "1h",
+    outcomes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[OUTCOMES]...", help="In place of events: tables of shown ads with a label."),
+    ] = None,
+    shown: ShownOption = None,
+    clicks: ClicksOption = None,
+    start: FromOption = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Stop just before this time.")] = None,
+    wait: WaitOption = "1h",
     name: NameOption = DEFAULT_NAME,
-    label: LabelOption = None,
+    id_column: IdOption = None,
+    ad: AdOption = None,
+    candidate: CandidateOption = None,
+    label: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", show_default="click", help="What to call the label, or its column in OUTCOMES."),
+    ] = None,
     skip_ambiguous: Annotated[
         bool, typer.Option("--skip-ambiguous", help="Leave out and count what would stop the join as ambiguous.")
     ] = False,
 ) -> None:
     """Join the prediction log with what was shown and clicked, as a log to train on, and compare the versions."""
-    require_train_extra("Joining")
-    wait_seconds = _seconds(wait)
-    if output.suffix.lower() != ".parquet":
-        raise InputError(f"{output}: join writes Parquet, so -o takes a name that ends in .parquet")
-    check_output(output, "-o", *(Path(source) for source in outcomes if Path(source).exists()))
-    from fmserve.loop.join import steps
-    from fmserve.tables import open_table
-
-    options = steps.JoinOptions(name, wait_seconds, label, skip_ambiguous)
-    tables = [open_table(source) for source in outcomes]
-    report = steps.join(log_dir, tables, output, options, lambda title: progress_bar(f"{title:<20}"))
-    for what, meaning in _MEANINGS.items():
-        if report.counts[what]:
-            say(f"{report.counts[what]:>11,} {meaning}")
-    if report.reserved:
-        say(f"These fields were left out, as the joined log uses their names: {listed(sorted(report.reserved))}.")
-    if report.given_twice:
-        say(f"A request and its ad both gave these, and the request's were kept: {listed(sorted(report.given_twice))}.")
-    if not report.versions:
+    options = join_options(start, end, wait, name, EventColumns(id_column, ad, candidate), label, skip_ambiguous)
+    outcomes, shown, clicks = outcomes or [], shown or [], clicks or []
+    check_output(output, "-o", *(Path(source) for source in outcomes + shown + clicks if Path(source).exists()))
+    report = run_join(log_dir, outcomes, shown, clicks, output, options, lambda title: progress_bar(f"{title:<20}"))
+    for line in report_lines(report):
+        say(line)
+    if not report.impressions:
         raise InputError(f"no impression is left, so {output} was not written")
-    say(f"Wrote {sum(version.impressions for version in report.versions):,} impressions to {output}.")
-    _print_figures(report)
+    say(f"Wrote {report.impressions:,} impressions to {output}.")
+    if shown and report.end is not None and report.end != options.end:
+        say(f"They end at {format_time(report.end, exact=True)}, as later ones are not closed yet.")
+    print_figures(report)
 
 
-def _seconds(text: str) -> float:
-    if not (match := re.fullmatch(r"0|(\d{1,9}(?:\.\d+)?) ?([smhd])", text.strip().lower())):
-        raise InputError(f"--wait takes a time such as 0, 90s, 30m, 1h or 2d, not {quote(text)}")
-    return float(match[1]) * _SECONDS[match[2]] if match[1] else 0.0
-
-
-def _print_figures(report: "JoinReport") -> None:
+def print_figures(report: JoinReport) -> None:
     rows = [("VERSION", "IMPRESSIONS", "CLICK RATE (95% INTERVAL)", "LOG LOSS", "PREDICTED / OBSERVED")]
     for version in report.versions:
         low, high = version.click_rate_interval()
@@ -92,6 +101,11 @@ def _print_figures(report: "JoinReport") -> None:
         )
         print(f"  click rate  {_contrast(trial.click_rate, '.3%')}")
         print(f"  log loss    {_contrast(trial.log_loss, '.4f')}")
+        for split in trial.wrong_splits:
+            print(
+                f"  The split is off: at a share of {split.share:g}, the challenger had {split.challenger_units:,} of "
+                f"{split.units:,} units. One side's ads win more auctions, or its events are lost."
+            )
 
 
 def _contrast(contrast: "Contrast", form: str) -> str:

@@ -1,5 +1,7 @@
 """Users' own files in S3: a model, or the parts of a log."""
 
+import math
+import os
 import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -20,16 +22,18 @@ def is_object(url: str) -> bool:
     return _find_object(Bucket(url)) is not None
 
 
-def download(url: str, folder: Path, progress: Progress | None = None) -> list[Path]:
+def download(url: str, folder: Path, progress: Progress | None = None, changed_since: float = -math.inf) -> list[Path]:
     """Copy an object, all under a prefix, or what a pattern matches, each to `folder`/BUCKET/KEY. Sorted by key.
 
     Below a prefix, what starts with _ or . is left out: Spark and Hadoop keep their marks and unfinished parts there.
+    So is what was last changed before `changed_since`. A copy keeps its object's time.
     """
     bucket = Bucket(url)
     single = _find_object(bucket)
     objects = [single] if single else _find_all(bucket)
     if not objects:
         raise InputError(f"{bucket.url}: no such object that may be read, and none under it or matching it")
+    objects = [found for found in objects if found["last_modified"].timestamp() >= changed_since]
     paths, done, total = [], 0, sum(found["size"] for found in objects)
     for found in objects:
         path = folder / bucket.name / found["path"]  # obstore refuses a key that has an empty part, . or ..
@@ -43,6 +47,7 @@ def download(url: str, folder: Path, progress: Progress | None = None) -> list[P
                             progress(done, total)
             except FileNotFoundError:
                 raise InputError(f"s3://{bucket.name}/{found['path']} was deleted while it was read") from None
+        os.utime(path, (found["last_modified"].timestamp(),) * 2)
         paths.append(path)
     return paths
 

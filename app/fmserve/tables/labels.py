@@ -8,7 +8,7 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.features.text.values import parse_numbers
 from fmserve.tables.arrow import to_texts
 from fmserve.tables.rows import TableRows
-from fmserve.tables.table import Table
+from fmserve.tables.table import JOINED_MARK, Table
 
 _USUAL_NAMES = ("label", "click", "clicked", "is_click", "is_clicked", "target", "y")
 _WORDS = {"false": 0, "true": 1, "f": 0, "t": 1}  # PostgreSQL writes the short ones.
@@ -22,6 +22,10 @@ def find_label(table: Table, given: str | None, usual: str | None = None) -> str
         return given
     if usual in table.columns:
         return str(usual)
+    if usual is None and table.columns[:1] == ("_id",) and JOINED_MARK in table.columns:
+        # A request's field may have any name. `fmserve join` writes the label right after its own columns.
+        usual = next((name for name in table.columns if not name.startswith("_")), None)
+        return find_label(table, None, usual or _USUAL_NAMES[0])
     for names in ([usual.casefold()] if usual else [], _USUAL_NAMES):
         found = [column for column in table.columns if column.casefold() in names]
         if len(found) == 1:

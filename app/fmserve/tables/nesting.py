@@ -1,6 +1,6 @@
 """Nested values as flat columns, by the rules in `features/json/nested_values.py`.
 
-Values are taken apart a column at a time. They may be in a Python list or in an Arrow array.
+Values are taken apart a column at a time. They may be JSON, in a Python list, or in an Arrow array.
 """
 
 from collections.abc import Iterator
@@ -16,9 +16,10 @@ from fmserve.errors import InputError, quote
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.tables.arrow import TEXT, Array, decoded
 from fmserve.tables.cell_text import text_of_array, text_of_values
+from fmserve.tables.json_values import LIST, NULL, OBJECT, JsonValues
 from fmserve.tables.table import MAX_COLUMNS
 
-Values: TypeAlias = list[Any] | Array
+Values: TypeAlias = JsonValues | list[Any] | Array
 _ARROW_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
 
 
@@ -34,20 +35,39 @@ class _Run(NamedTuple):
         return _Run(values, rows, self.is_listed or is_list, self.depth + 1)
 
 
-class FlatColumns:
-    """The columns of `row_count` rows. Only one that is asked for is turned into text."""
+class SparseColumn(NamedTuple):
+    """A column in only those rows that name it."""
 
-    def __init__(self, row_count: int) -> None:
-        self._all_rows = np.arange(row_count)
+    rows: NDArray[np.int64]  # Ascending.
+    cells: Array  # Texts, or lists of texts.
+
+
+class FlatColumns:
+    """The columns of `row_count` rows. Memory follows the values, and a column becomes text only when it is read."""
+
+    def __init__(self, row_count: int, most_columns: float = MAX_COLUMNS) -> None:
+        self._all_rows, self._most_columns = np.arange(row_count), most_columns
         self._runs: dict[str, list[_Run]] = {}
 
     @property
     def names(self) -> list[str]:
         return list(self._runs)
 
-    def add(self, name: str, values: Values) -> None:
-        """Add a value for each row."""
-        self._add(name, _Run(values, self._all_rows))
+    def add(self, name: str, values: Values, rows: NDArray[np.int64] | None = None) -> None:
+        """Add a value for each of these ascending rows, or else for every row."""
+        self._add(name, _Run(values, self._all_rows if rows is None else rows))
+
+    def add_objects(self, objects: JsonValues, rows: NDArray[np.int64] | None = None) -> None:
+        """As `add`, for each key of the objects."""
+        for key, values, own_rows in _members(objects, self._all_rows if rows is None else rows):
+            self.add(key, values, own_rows)
+
+    def rows_of(self, name: str) -> NDArray[np.int64]:
+        """The rows that name the column."""
+        runs = self._runs.get(name, [])
+        if len(runs) == 1 and not runs[0].is_listed:
+            return runs[0].rows
+        return np.unique(np.concatenate([self._all_rows[:0], *(run.rows for run in runs)]))
 
     def column(self, name: str) -> Array:
         """Texts, or lists of texts if some row has a list or several values. A name that no row has is missing."""
@@ -55,14 +75,23 @@ class FlatColumns:
 
     def coded_column(self, name: str) -> Array:
         """As `column`, but texts may be dictionary-encoded."""
-        runs, row_count = self._runs.get(name, []), len(self._all_rows)
+        return self._cells(name, self._all_rows)
+
+    def sparse_column(self, name: str) -> SparseColumn:
+        rows = self.rows_of(name)
+        return SparseColumn(rows, decoded(self._cells(name, rows)))
+
+    def _cells(self, name: str, of_rows: NDArray[np.int64]) -> Array:
+        """`of_rows` has every row that names the column."""
+        runs, row_count = self._runs.get(name, []), len(of_rows)
         if not runs:
             return pa.repeat(pa.scalar("", TEXT), row_count)
-        convert = [text_of_values if isinstance(run.values, list) else text_of_array for run in runs]
-        texts = [to_text(run.values, name) for to_text, run in zip(convert, runs, strict=True)]
-        if len(runs) == 1 and runs[0].rows is self._all_rows:
+        texts = [_texts(run.values, name) for run in runs]
+        if len(runs) == 1 and not runs[0].is_listed and len(runs[0].rows) == row_count:
             return texts[0]
         values, rows = pa.concat_arrays(list(map(decoded, texts))), np.concatenate([run.rows for run in runs])
+        if row_count < len(self._all_rows):
+            rows = np.searchsorted(of_rows, rows)
         given = np.flatnonzero(pc.not_equal(values, ""))
         given = given[np.argsort(rows[given], kind="stable")]
         counts = np.bincount(rows[given], minlength=row_count)
@@ -75,24 +104,46 @@ class FlatColumns:
     def _add(self, path: str, run: _Run) -> None:
         if run.depth > MAX_DEPTH:
             raise InputError(f"{quote(path)} is nested past the limit of {MAX_DEPTH} levels")
-        for key, inner in (_open_values if isinstance(run.values, list) else _open_array)(run):
+        for key, inner in _open(run):
             if key is not None:
                 self._add(f"{path}.{key}", inner)
             elif inner.depth > run.depth:
                 self._add(path, inner)
             else:
                 self._runs.setdefault(path, []).append(inner)
-        if len(self._runs) > MAX_COLUMNS:
-            raise InputError(f"more than the limit of {MAX_COLUMNS:,} different keys")
+        if len(self._runs) > self._most_columns:
+            raise InputError(f"more than the limit of {self._most_columns:,} different keys")
 
 
-def by_key(objects: list[dict[Any, Any]]) -> Iterator[tuple[str, list[Any]]]:
-    """Each key that some object has, with every object's value for it."""
-    keys = dict.fromkeys(chain.from_iterable(objects))
-    if len(keys) > MAX_COLUMNS:
-        raise InputError(f"more than the limit of {MAX_COLUMNS:,} different keys")
-    for key in keys:
-        yield str(key), [item.get(key) for item in objects]
+def _texts(values: Values, name: str) -> Array:
+    if isinstance(values, JsonValues):
+        return values.texts()
+    return text_of_values(values, name) if isinstance(values, list) else text_of_array(values, name)
+
+
+def _open(run: _Run) -> Iterator[tuple[str | None, _Run]]:
+    """Go one level down. Yields each key's values, and with no key the lists' items and the values that are flat."""
+    if isinstance(run.values, JsonValues):
+        return _open_json(run, run.values)
+    return _open_values(run, run.values) if isinstance(run.values, list) else _open_array(run)
+
+
+def _open_json(run: _Run, values: JsonValues) -> Iterator[tuple[str | None, _Run]]:
+    if not values.may_nest or not (is_nested := ((kinds := values.kinds()) == LIST) | (kinds == OBJECT)).any():
+        yield None, run
+        return
+    if (is_flat := ~is_nested & (kinds != NULL)).any():
+        yield None, run._replace(values=values.take(is_flat), rows=run.rows[is_flat])
+    if LIST in kinds:
+        items, offsets = values.items()
+        yield None, run.deeper(items, np.repeat(run.rows, np.diff(offsets)), is_list=True)
+    if OBJECT in kinds:
+        yield from ((key, run.deeper(inner, rows)) for key, inner, rows in _members(values, run.rows))
+
+
+def _members(objects: JsonValues, rows: NDArray[np.int64]) -> Iterator[tuple[str, JsonValues, NDArray[np.int64]]]:
+    for key, values, parents in objects.members():
+        yield key, values, rows if len(parents) == len(rows) else rows[parents]
 
 
 def has_maps(kind: Any) -> bool:
@@ -100,18 +151,17 @@ def has_maps(kind: Any) -> bool:
     return pa.types.is_map(kind) or any(has_maps(kind.field(index).type) for index in range(kind.num_fields))
 
 
-def _open_values(run: _Run) -> Iterator[tuple[str | None, _Run]]:
-    """Go one level down. Yields each key's values, and with no key the lists' items and the values that are flat."""
-    kinds = set(map(type, run.values))
+def _open_values(run: _Run, values: list[Any]) -> Iterator[tuple[str | None, _Run]]:
+    kinds = set(map(type, values))
     if kinds.isdisjoint((list, dict)):
         yield None, run
         return
 
     def chosen(*wanted: type) -> tuple[list[Any], NDArray[np.int64]]:
         if kinds.issubset(wanted):
-            return run.values, run.rows
-        is_wanted = [type(value) in wanted for value in run.values]
-        return list(compress(run.values, is_wanted)), run.rows[is_wanted]
+            return values, run.rows
+        is_wanted = [type(value) in wanted for value in values]
+        return list(compress(values, is_wanted)), run.rows[is_wanted]
 
     if flat_kinds := kinds - {list, dict, type(None)}:
         yield None, _Run(*chosen(*flat_kinds), run.is_listed, run.depth)
@@ -120,11 +170,16 @@ def _open_values(run: _Run) -> Iterator[tuple[str | None, _Run]]:
         yield None, run.deeper(list(chain.from_iterable(lists)), np.repeat(rows, list(map(len, lists))), is_list=True)
     if dict in kinds:
         objects, rows = chosen(dict)
-        yield from ((key, run.deeper(values, rows)) for key, values in by_key(objects))
+        owners: dict[Any, list[int]] = {}
+        for index, item in enumerate(objects):
+            for key in item:
+                owners.setdefault(key, []).append(index)
+        for key, indices in owners.items():
+            yield str(key), run.deeper([objects[index][key] for index in indices], rows[indices])
 
 
 def _open_array(run: _Run) -> Iterator[tuple[str | None, _Run]]:
-    """As `_open_values`, for an Arrow array. A map is an object."""
+    """A map is an object."""
     array: Array = run.values
     if pa.types.is_struct(array.type):
         for field, values in zip(array.type, array.flatten(), strict=True):

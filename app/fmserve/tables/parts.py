@@ -22,8 +22,8 @@ from fmserve.tables.table import Table
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
-def find_files(source: str) -> list[Path]:
-    """A file itself, or the files of a folder or a pattern."""
+def find_files(source: str, *, may_be_empty: bool = False) -> list[Path]:
+    """A file itself, or the files of a folder or a pattern. Only a folder `may_be_empty`."""
     path = Path(source).expanduser()
     if "://" in source and not path.exists():
         raise InputError(f"{source}: a table is read from a path or from s3://, and from no other kind of URL")
@@ -36,7 +36,7 @@ def find_files(source: str) -> list[Path]:
         matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
         matches = [match for match in matches if not any(map(is_bookkeeping, match.parts[fixed_parts:]))]
     files = {file for match in matches for file in _files_under(match)}
-    if not files:
+    if not files and not (may_be_empty and path.exists()):
         raise InputError(f"{source} holds no files" if path.exists() else f"no file matches {source}")
     for folder in {folder for file in files for folder in file.absolute().parents}:
         for marker in HISTORY_MARKERS:

@@ -1,1 +1,1 @@
-"""`fmserve join`: the prediction log and the outcomes become a log to train on. Needs the `train` extra."""
+"""`fmserve join`: the prediction log and a tracker's events become a log to train on. Needs the `train` extra."""

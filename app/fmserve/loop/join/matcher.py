@@ -1,159 +1,159 @@
-"""Which logged request each outcome belongs to. DuckDB does the work, on disk where memory would not do."""
+"""Which logged request each event belongs to. DuckDB does the work, on disk where memory would not do.
+
+Times are in microseconds here.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from fmserve.errors import InputError, listed, quote
-from fmserve.features.text.spellings import is_missing_number
-from fmserve.features.text.values import canonical, parse_numbers
-from fmserve.files import Progress
-from fmserve.prediction_files import Prediction
-from fmserve.tables import Table, TableRows
-from fmserve.tables.arrow import TEXT, Array, from_texts, to_texts
-from fmserve.tables.labels import LabelReader, find_label
+from fmserve.loop.join.threads import THREADS
 
 _MEMORY = "700MB"
-_ROWS_AT_ONCE = 1 << 16
-NO_CANDIDATE = -1
+_ROWS_AT_ONCE = 1 << 17
+_MOST_RUNS = 1 << 20
+
+# A request that was sent again keeps the time of its first line, so that it falls in one window however late the
+# retry came. Its caller used the last reply. A line's number fits in 40 bits.
+_MATCH = """
+CREATE OR REPLACE TABLE ids AS
+SELECT key, (max((time::HUGEINT << 40) + number) & ((1::HUGEINT << 40) - 1))::BIGINT AS number, min(time) AS time,
+    count(*) AS times, min(content) <> max(content) AS is_reused
+FROM requests GROUP BY key;
+CREATE OR REPLACE TABLE matched AS
+SELECT events.* EXCLUDE (key), number, time, is_reused FROM events LEFT JOIN ids USING (key)
+"""
 
 
-class MatchedOutcome(NamedTuple):
-    """The outcomes that name one ad of one request in the same way."""
+class EventRuns(NamedTuple):
+    """The shown events in the order of their files, a few at a time."""
 
-    number: int  # Of the request, among all of the log's predictions.
-    candidate: int
-    ad: str  # Empty if the outcomes give none.
-    clicked: bool
-    outcomes: int
+    matched: NDArray[np.int64]
+    unmatched: NDArray[np.int64]
+    seconds: NDArray[np.float64]  # The mean time of those that matched, or NaN.
+
+
+class WindowTotals(NamedTuple):
+    """Of the events whose request is in the window. Each pair has the shown events, and then the clicks."""
+
+    events: tuple[int, int]
+    of_reused_ids: tuple[int, int]
+    counts: Counter[str]
 
 
 def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
     settings: dict[str, Any] = {
         "memory_limit": _MEMORY,
-        "threads": 2,  # Each takes memory of its own.
+        "threads": THREADS,
+        "temp_directory": str(scratch / "duckdb"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
     }
-    database = duckdb.connect(scratch / "join.duckdb", config=settings)
+    database = duckdb.connect(config=settings)
     database.execute("SET enable_progress_bar = false")
     return database
+
+
+def insert(database: duckdb.DuckDBPyConnection, name: str, tables: Iterable[pa.Table]) -> None:
+    """Small tables go in together, since each insertion takes a millisecond."""
+    waiting, rows = [], 0
+    for table in tables:
+        waiting.append(table)
+        if (rows := rows + len(table)) >= _ROWS_AT_ONCE:
+            database.from_arrow(pa.concat_tables(waiting)).insert_into(name)
+            waiting, rows = [], 0
+    if rows:
+        database.from_arrow(pa.concat_tables(waiting)).insert_into(name)
 
 
 class Matcher:
     def __init__(self, database: duckdb.DuckDBPyConnection) -> None:
         self._database = database
-        database.execute("CREATE TABLE outcomes (id VARCHAR, candidate INTEGER, ad VARCHAR, clicked BOOLEAN)")
-        database.execute("CREATE TABLE requests (id VARCHAR, number BIGINT, content BIGINT)")
-
-    def add_outcomes(self, tables: Sequence[Table], label: str | None, progress: Progress) -> str:
-        """Returns the label's name."""
-        name = None
-        for table in tables:
-            columns = {role: _column_named(table, role) for role in ("id", "candidate", "ad")}
-            if columns["id"] is None:
-                table.require("id", "the request's id")
-            found = find_label(table, label, name)
-            name, labels = name or found, LabelReader(found)
-            for rows in table.batches(progress):
-                ids, candidates, ads = (_cells(rows, column) for column in columns.values())
-                if (empty := pc.index(ids, "").as_py()) >= 0:
-                    raise InputError(f"{rows.place(empty)}: the outcome has no id")
-                self._insert("outcomes", ids, _positions(rows, candidates), ads, labels.read(rows))
-        assert name is not None
-        return name
-
-    def add_requests(self, predictions: Iterable[Prediction], name: str) -> Counter[str]:
-        """Take those that this model scored. Returns how many each model did."""
-        counts: Counter[str] = Counter()
-        ids: list[str] = []
-        numbers: list[int] = []
-        contents: list[int] = []
-
-        def insert() -> None:
-            self._insert("requests", _one_spelling(pa.array(ids, TEXT)), numbers, contents)
-            del ids[:], numbers[:], contents[:]
-
-        for number, prediction in enumerate(predictions):
-            for scores in prediction.scores:
-                counts[scores.model] += 1
-                if scores.model == name:
-                    ids.append(prediction.id)
-                    numbers.append(number)
-                    contents.append(hash(b"\n".join((prediction.features, prediction.candidates, prediction.ads))))
-            if len(ids) >= _ROWS_AT_ONCE:
-                insert()
-        insert()
-        return counts
-
-    def match(self, skip_ambiguous: bool) -> Counter[str]:
-        """Counts what will not be `shown`. Of a request that was sent again, the caller used the last reply."""
-        self._database.execute(
-            """CREATE TABLE ids AS
-            SELECT id, max(number) AS number, count(*) AS times, min(content) <> max(content) AS is_ambiguous
-            FROM requests GROUP BY id"""
+        database.execute(
+            """CREATE TABLE events (
+                ordinal BIGINT, file INTEGER, key VARCHAR, candidate INTEGER, ad VARCHAR, is_shown BOOL, clicked BOOL);
+            CREATE TABLE requests (key VARCHAR, number BIGINT, time BIGINT, content BIGINT)"""
         )
-        ambiguous = self._rows("SELECT id FROM ids SEMI JOIN outcomes USING (id) WHERE is_ambiguous ORDER BY 1 LIMIT 5")
-        if ambiguous and not skip_ambiguous:
-            raise InputError(
-                f"different requests were logged under the same id, so their outcomes could belong to either. Among "
-                f"such ids: {listed([name for (name,) in ambiguous])}. Give each request an id of its own, and leave "
-                "these out with --skip-ambiguous"
-            )
-        questions = {
-            "repeated requests": "SELECT sum(times - 1) FROM ids WHERE NOT is_ambiguous",
-            "requests without an outcome": "SELECT count(*) FROM ids ANTI JOIN outcomes USING (id)",
-            "outcomes without a request": "SELECT count(*) FROM outcomes ANTI JOIN ids USING (id)",
-            "ambiguous outcomes": "SELECT count(*) FROM outcomes JOIN ids USING (id) WHERE is_ambiguous",
+        self._is_in_window = "false"
+
+    def add_events(self, events: Iterable[pa.Table]) -> None:
+        insert(self._database, "events", events)
+
+    def add_requests(self, requests: Iterable[pa.Table]) -> None:
+        insert(self._database, "requests", requests)
+
+    def match(self) -> int | None:
+        """Returns the data's clock: the time up to which both kinds of event have been seen, if both have."""
+        self._database.execute(_MATCH)
+        newest = self._row("SELECT max(time) FILTER (is_shown), max(time) FILTER (clicked) FROM matched")
+        return None if None in newest else int(min(newest))
+
+    def choose_window(self, start: int, end: int, asked_end: int) -> WindowTotals:
+        """`end` is before `asked_end` if not all that was asked for is closed."""
+        self._is_in_window = window = f"time >= {start:d} AND time < {end:d}"
+        shown, clicks, reused_shown, reused_clicks, young, unmatched, requests_with_events = self._row(
+            f"""SELECT count(*) FILTER ({window} AND is_shown), count(*) FILTER ({window} AND NOT is_shown),
+                count(*) FILTER ({window} AND is_reused AND is_shown),
+                count(*) FILTER ({window} AND is_reused AND NOT is_shown),
+                count(*) FILTER (is_shown AND time >= {max(start, end):d} AND time < {asked_end:d}),
+                count(*) FILTER (time IS NULL), count(DISTINCT number) FILTER ({window} AND is_shown)
+            FROM matched"""
+        )
+        requests, repeats = self._row(f"SELECT count(*), sum(times - 1) FILTER (NOT is_reused) FROM ids WHERE {window}")
+        counts = {
+            "young impressions": young,
+            "outcomes without a request": unmatched,
+            "requests without an outcome": requests - requests_with_events,
+            "repeated requests": repeats or 0,
         }
-        return Counter({what: self._rows(question)[0][0] or 0 for what, question in questions.items()})
+        return WindowTotals((shown, clicks), (reused_shown, reused_clicks), Counter(counts))
 
-    def shown(self) -> Iterator[MatchedOutcome]:
-        """In the order of the log."""
-        self._database.execute(
-            """CREATE TABLE shown AS SELECT number, candidate, ad, bool_or(clicked) AS clicked, count(*) AS outcomes
-            FROM outcomes JOIN ids USING (id) WHERE NOT is_ambiguous GROUP BY ALL"""
+    def logged_ids(self, count: int) -> list[str]:
+        return self._column(f"SELECT key FROM requests LIMIT {count:d}")
+
+    def reused_ids(self) -> list[str]:
+        query = f"FROM ids SEMI JOIN events USING (key) WHERE is_reused AND {self._is_in_window}"
+        return self._column(f"SELECT key {query} ORDER BY key LIMIT 5")
+
+    def unmatched_ids(self) -> tuple[str | None, str | None]:
+        """The id of an event that has no request, and of a request that has no event."""
+        event, request = self._row(
+            """SELECT (SELECT key FROM events ANTI JOIN ids USING (key) LIMIT 1),
+            (SELECT key FROM ids ANTI JOIN events USING (key) LIMIT 1)"""
         )
+        return event, request
+
+    def shown_runs(self) -> EventRuns:
+        found = self._database.execute(
+            f"""SELECT count(time) AS matched, count(*) - count(time) AS unmatched,
+                coalesce(avg(time) / 1e6, 'nan') AS seconds
+            FROM matched WHERE is_shown GROUP BY ordinal // (SELECT count(*) // {_MOST_RUNS} + 1 FROM events)
+            ORDER BY min(ordinal)"""
+        ).fetchnumpy()
+        return EventRuns(*(np.asarray(found[name]) for name in EventRuns._fields))
+
+    def wanted_numbers(self) -> Iterator[NDArray[np.int64]]:
+        """Of the lines that `events` will name."""
+        for batch in self._batches("number", ""):
+            yield batch["number"].to_numpy()
+
+    def events(self) -> Iterator[pa.RecordBatch]:
+        """Those of the window, in the order of their requests' times."""
+        return self._batches("number, time, file, candidate, ad, is_shown, clicked", "ORDER BY time, number")
+
+    def _batches(self, columns: str, order: str) -> Iterator[pa.RecordBatch]:
         with self._database.cursor() as cursor:
-            cursor.execute("SELECT * FROM shown ORDER BY number")
-            while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-                yield from map(MatchedOutcome._make, rows)
+            cursor.execute(f"SELECT {columns} FROM matched WHERE {self._is_in_window} AND NOT is_reused {order}")
+            yield from cursor.to_arrow_reader(_ROWS_AT_ONCE)
 
-    def _insert(self, table: str, *columns: Any) -> None:
-        self._database.from_arrow(pa.table(list(columns), list(map(str, range(len(columns)))))).insert_into(table)
+    def _row(self, query: str) -> tuple[Any, ...]:
+        return self._database.execute(query).fetchall()[0]
 
-    def _rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self._database.execute(query).fetchall()
-
-
-def _column_named(table: Table, name: str) -> str | None:
-    alike = [column for column in table.columns if column.casefold() == name]
-    if len(alike) > 1 and name not in alike:
-        raise InputError(f"{table.path}: letter case leaves it unclear which of {listed(alike)} is {quote(name)}")
-    return name if name in alike else next(iter(alike), None)
-
-
-def _cells(rows: TableRows, column: str | None) -> Array:
-    return pa.repeat(pa.scalar("", TEXT), len(rows)) if column is None else _one_spelling(rows.single(column))
-
-
-def _one_spelling(cells: Array) -> Array:
-    return from_texts(canonical(to_texts(pc.utf8_trim_whitespace(cells))))
-
-
-def _positions(rows: TableRows, cells: Array) -> Array:
-    texts = to_texts(cells)
-    numbers, is_given = parse_numbers(texts), ~is_missing_number(texts)
-    is_position = (numbers >= 0) & (numbers < 2**31) & (numbers == np.floor(numbers))
-    if (bad := np.flatnonzero(is_given & ~is_position)).size:
-        raise InputError(
-            f"{rows.place(int(bad[0]))}: `candidate` is a position in the request, counted from 0, "
-            f"not {quote(texts.at(int(bad[0])))}. An id in the catalog belongs in a column `ad`"
-        )
-    return pa.array(np.where(is_given, numbers, NO_CANDIDATE).astype(np.int32))
+    def _column(self, query: str) -> list[Any]:
+        return [value for (value,) in self._database.execute(query).fetchall()]

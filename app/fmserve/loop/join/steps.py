@@ -1,95 +1,284 @@
-"""The steps of a join. The log is read twice: for its ids, and then for the rows that the outcomes name."""
+"""The steps of a join.
+
+1. Read the events, and scan the log for the ids and times of its requests.
+2. Match them by id, and work out how much of the window is closed.
+3. In order of time, take the lines of the requests that have events, and turn them into rows on several threads.
+4. Write the rows, now that all their columns are known.
+"""
 
 import itertools
+import math
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
+from fmserve.click_logs.columns import JOIN_COLUMNS
 from fmserve.errors import InputError, listed, quote
-from fmserve.files import Progress, Stage, save_atomically
-from fmserve.loop.join.impressions import Impression, ImpressionFinder
-from fmserve.loop.join.joined_log import JoinedLog
-from fmserve.loop.join.matcher import Matcher, open_database
-from fmserve.loop.join.prediction_log import PredictionLog
-from fmserve.loop.trial_statistics import TrialFigures, TrialStatistics, VersionFigures
+from fmserve.files import Progress, Stage, save_atomically, unwatched
+from fmserve.loop.join import checks
+from fmserve.loop.join.coverage import count_events, find_gaps
+from fmserve.loop.join.events import SAMPLE_IDS, EventReader, open_event_files
+from fmserve.loop.join.impressions import Events, Findings, ImpressionFinder
+from fmserve.loop.join.joined_log import JoinedLog, Part, save_part
+from fmserve.loop.join.joined_rows import FieldRules, joined_rows
+from fmserve.loop.join.matcher import Matcher, WindowTotals, insert, open_database
+from fmserve.loop.join.options import DEFAULT_LABEL, JoinOptions, microseconds
+from fmserve.loop.join.prediction_log import LOOK_BACK_SECONDS, Lines, PredictionLog
+from fmserve.loop.join.predictions import Predictions
+from fmserve.loop.join.report import JoinReport
+from fmserve.loop.join.threads import THREADS, in_order
+from fmserve.loop.trial_statistics import TrialStatistics, statistics_rows
 from fmserve.tables import Table
+from fmserve.tables.arrow import TEXT
+from fmserve.tables.sources import Location
 
-_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 15, 24 << 20
-
-
-@dataclass(frozen=True)
-class JoinOptions:
-    name: str  # Of the model whose scores are joined.
-    wait_seconds: float
-    label: str | None = None
-    skip_ambiguous: bool = False
+_BYTES_AT_ONCE = 12 << 20  # Of the log's lines.
+_LOOK_AHEAD_SECONDS = 600  # How far past the wait the log is read at first, to find both kinds of event there.
+_NEVER = 10**12  # In seconds. Later than any request.
+_MANY_UNMATCHED_SHARE = 0.2
 
 
-class JoinReport(NamedTuple):
-    counts: Counter[str]  # Of what was left out, or came twice.
-    versions: list[VersionFigures]  # None of them if nothing was left to write, and then no file was written.
-    trials: list[TrialFigures]
-    reserved: set[str]
-    given_twice: set[str]
+def _unwatched(title: str) -> AbstractContextManager[Progress]:
+    return nullcontext(unwatched)
 
 
-def join(folder: Path, outcomes: Sequence[Table], output: Path, options: JoinOptions, stage: Stage) -> JoinReport:
-    newest = time.time() - options.wait_seconds
-    log = PredictionLog(folder)
+def join_events(
+    log_dir: Location,
+    shown: Sequence[Location],
+    clicks: Sequence[Location],
+    output: Path,
+    options: JoinOptions,
+    stage: Stage = _unwatched,
+) -> JoinReport:
+    """A row of `shown` is an impression, and a row of `clicks` marks one as clicked. The events tell what is closed."""
+    with _started(log_dir, options, stage) as join:
+        with stage("Reading the events") as progress:
+            shown_files, click_files = (open_event_files(some, join.start, join.scratch) for some in (shown, clicks))
+            checks.refuse_shared_files(shown_files, click_files)
+            join.reader.require_named_columns(shown_files and shown_files + click_files)
+            tables = [(table, False) for table in shown_files] + [(table, True) for table in click_files]
+            join.matcher.add_events(join.reader.read_events(tables, progress))
+        closed_until = join.match_until_closed()
+        checks.refuse_deleted(join.log.deletions, options, closed_until)
+        return join.finish(closed_until, options.label or DEFAULT_LABEL, output)
+
+
+def join_outcomes(
+    log_dir: Location, outcomes: Sequence[Table], output: Path, options: JoinOptions, stage: Stage = _unwatched
+) -> JoinReport:
+    """Each outcome is an impression with its label. This machine's clock tells what is closed."""
+    closed_until = time.time() - options.wait_seconds
+    with _started(log_dir, options, stage) as join:
+        with stage("Reading the outcomes") as progress:
+            join.reader.require_named_columns(outcomes)
+            join.matcher.add_events(join.reader.read_outcomes(outcomes, options.label, progress))
+        join.match(join.end + _LOOK_AHEAD_SECONDS)
+        return join.finish(closed_until, join.reader.label or DEFAULT_LABEL, output)
+
+
+@contextmanager
+def _started(log_dir: Location, options: JoinOptions, stage: Stage) -> Iterator["_Join"]:
     try:
-        with tempfile.TemporaryDirectory(prefix="fmserve-join-") as scratch, open_database(Path(scratch)) as database:
-            matcher, statistics = Matcher(database), TrialStatistics(database)
-            with stage("Reading the outcomes") as progress:
-                label = matcher.add_outcomes(outcomes, options.label, progress)
-            with stage("Reading the log") as progress:
-                models = matcher.add_requests(log.predictions(progress), options.name)
-            if options.name not in models:
-                raise InputError(
-                    f"{folder} holds no score of the model {quote(options.name)}. Choose one of "
-                    f"{listed(list(models))} with --name"
-                )
-            counts, joined = matcher.match(options.skip_ambiguous), JoinedLog(Path(scratch), label, options.name)
-            with stage("Joining") as progress:
-                for some in _in_batches(_impressions(log, matcher, options, newest, counts, progress)):
-                    joined.add(some)
-                    statistics.add(some)
-            if versions := statistics.versions():
-                save_atomically(output, joined.write)
-            return JoinReport(counts, versions, statistics.trials(), joined.reserved, joined.given_twice)
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fmserve-join-")))
+            database, threads = stack.enter_context(open_database(scratch)), ThreadPoolExecutor(THREADS)
+            stack.callback(threads.shutdown, cancel_futures=True)
+            join = _Join(str(log_dir), options, stage, scratch, database, threads)
+            with closing(join.log):
+                yield join
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise InputError(f"the join needs more room in the temporary folder (see TMPDIR): {error}") from None
 
 
-def _impressions(
-    log: PredictionLog, matcher: Matcher, options: JoinOptions, newest: float, counts: Counter[str], progress: Progress
-) -> Iterator[Impression]:
-    finder = ImpressionFinder(log, counts, options.skip_ambiguous)
-    predictions = enumerate(log.predictions(progress, with_ads=True))
-    for wanted, outcomes in itertools.groupby(matcher.shown(), lambda shown: shown.number):
-        prediction = next(prediction for number, prediction in predictions if number == wanted)
-        scores = next(scores for scores in prediction.scores if scores.model == options.name)
-        for impression in finder.find(prediction, scores, list(outcomes)):
-            if impression.time <= newest:
-                yield impression
-            else:
-                counts["young impressions"] += 1
-    finder.refuse_counting_from_1()
-    progress(1, 1)
+class _Batch(NamedTuple):
+    """Some requests, with all of their events."""
+
+    lines: Lines
+    events: pa.Table
 
 
-def _in_batches(impressions: Iterator[Impression]) -> Iterator[list[Impression]]:
-    batch, size = [], 0
-    for impression in impressions:
-        batch.append(impression)
-        size += len(impression.features) + len(impression.candidate)
-        if len(batch) == _ROWS_AT_ONCE or size >= _BYTES_AT_ONCE:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+class _JoinedBatch(NamedTuple):
+    part: Part
+    statistics: pa.Table
+    findings: Findings
+    left_out: Counter[str]
+    given_twice: set[str]
+    events: int
+
+
+class _Join:
+    def __init__(
+        self,
+        log_dir: str,
+        options: JoinOptions,
+        stage: Stage,
+        scratch: Path,
+        database: duckdb.DuckDBPyConnection,
+        threads: ThreadPoolExecutor,
+    ) -> None:
+        self._log_dir, self._options, self._stage, self._database, self._threads = log_dir, options, stage, database, threads
+        self.start = -math.inf if options.start is None else options.start
+        self.end = math.inf if options.end is None else options.end
+        self.scratch, self.reader, self.matcher = scratch, EventReader(options.columns), Matcher(database)
+        self.log = PredictionLog(log_dir, options.name, (self.start, self.end), scratch)
+        self._findings, self._given_twice = Findings(), set[str]()
+
+    def match(self, until: float) -> int | None:
+        with self._stage("Reading the log") as progress:
+            self.matcher.add_requests(self.log.scan(until, self._threads, progress))
+        return self.matcher.match()
+
+    def match_until_closed(self) -> float | None:
+        """Read on past the window until the events show that it is closed. Returns the end of what is closed."""
+        goal = max([self.end, *(deletion.until for deletion in self.log.deletions)])
+        until, step = goal + self._options.wait_seconds, _LOOK_AHEAD_SECONDS
+        while True:
+            clock = self.match(until + step)
+            closed_until = None if clock is None else (clock - microseconds(self._options.wait_seconds) + 1) / 1e6
+            if self.log.scanned_until == math.inf or (closed_until is not None and closed_until > goal):
+                return closed_until
+            until, step = self.log.scanned_until, 4 * step
+
+    def finish(self, closed_until: float | None, label: str, output: Path) -> JoinReport:
+        options = self._options
+        self._check_ids_and_names(label)
+        end = None if closed_until is None else max(min(self.end, closed_until), self.start)
+        bounds = (self.start, self.start if end is None else end, self.end)
+        totals = self.matcher.choose_window(*(microseconds(min(max(bound, -_NEVER), _NEVER)) for bound in bounds))
+        self._note_reused_ids(totals)
+
+        rules = FieldRules(label, options.columns.ad or "ad", frozenset(options.model_fields))
+        joined, statistics = JoinedLog(rules), TrialStatistics(self._database)
+        insert(self._database, statistics.TABLE, self._join_batches(joined, rules, totals))
+        checks.refuse_late_clicks(self._findings, self.reader.files)
+        notes = checks.check_positions(self._findings) + self._notes(closed_until)
+        if joined.rows:
+            with self._stage("Writing") as progress:
+                save_atomically(output, lambda file: joined.write(file, progress))
+
+        counts = totals.counts + self._findings.counts
+        counts["ambiguous outcomes"] = self._findings.ambiguous.total()
+        counts["outcomes without an id"] = self.reader.without_id
+        in_time = count_events(self.matcher.shown_runs(), self.start - LOOK_BACK_SECONDS)
+        if in_time and (options.start is not None or options.end is not None):  # The other hours' events match nothing.
+            in_window = (count for count in in_time if count.end > self.start and count.start < self.end)
+            counts["outcomes without a request"] = sum(count.unmatched for count in in_window)
+        if counts["outcomes without a request"] > _MANY_UNMATCHED_SHARE * sum(totals.events):
+            notes += checks.compare_ids(*self.matcher.unmatched_ids())
+        versions = statistics.versions()
+        return JoinReport(
+            impressions=joined.rows,
+            clicks=sum(version.clicks for version in versions),
+            start=options.start,
+            end=end,
+            closed_until=closed_until,
+            counts=+counts,
+            left_out_fields=joined.left_out,
+            event_counts=[count for count in in_time if end is not None and count.start < end],
+            log_gaps=[] if end is None or end == self.start else find_gaps(in_time, self.start, end),
+            deleted_until=max((gone.until for gone in self.log.deletions if gone.until >= self.start > -math.inf), default=None),
+            notes=notes,
+            versions=versions,
+            trials=statistics.trials(),
+        )
+
+    def _check_ids_and_names(self, label: str) -> None:
+        name, models = self._options.name, self.log.models
+        if label in JOIN_COLUMNS:
+            raise InputError(f"the joined log has a column {quote(label)} of its own, so the label needs another name")
+        if models and name not in models and self._options.start is None:
+            raise InputError(
+                f"{self._log_dir} holds no score of the model {quote(name)}. Choose one of {listed(sorted(models))} with --name"
+            )
+        logged_ids = self.matcher.logged_ids(SAMPLE_IDS)
+        for file in self.reader.files:
+            file.refuse_rounded_ids(logged_ids)
+
+    def _note_reused_ids(self, totals: WindowTotals) -> None:
+        for is_shown, count in zip((True, False), totals.of_reused_ids, strict=True):
+            if count:
+                self._findings.ambiguous[is_shown] = count
+                self._findings.examples[f"ambiguous {is_shown}"] = (
+                    "different requests were logged under the same id, so their outcomes could belong to either. "
+                    f"Among such ids: {listed(self.matcher.reused_ids())}. Give each request an id of its own"
+                )
+        checks.refuse_ambiguous(self._findings, totals.events, self._options.most_ambiguous_share)
+
+    def _notes(self, closed_until: float | None) -> list[str]:
+        notes = []
+        if not self.log.models:
+            hours = "" if self.start == -math.inf and self.end == math.inf else " for these hours"
+            notes.append(f"{self._log_dir} holds no prediction{hours}. A server logs only the requests that have an `id`.")
+        elif closed_until is None:
+            notes.append("Nothing is closed, as no logged request has been seen in --shown, or none in --clicks.")
+        if self._given_twice:
+            notes.append(f"A request and its ad both gave these, and the request's were kept: {listed(sorted(self._given_twice))}.")
+        return notes
+
+    def _join_batches(self, joined: JoinedLog, rules: FieldRules, totals: WindowTotals) -> Iterator[pa.Table]:
+        """Adds the rows to `joined`, and yields what the statistics need of them."""
+        has_only_clicks = np.array([file.has_only_clicks for file in self.reader.files], bool)
+        sizes = self.log.expect(self.matcher.wanted_numbers())
+        batches = (_Batch(self.log.take(numbers), events) for numbers, events in _by_size(self.matcher.events(), sizes))
+        done = 0
+        with self._stage("Joining") as progress:
+            for batch in in_order(self._threads, lambda batch: self._join_batch(batch, rules, has_only_clicks), batches):
+                joined.add(batch.part, batch.left_out)
+                self._findings.add(batch.findings)
+                self._given_twice |= batch.given_twice
+                checks.refuse_ambiguous(self._findings, totals.events, self._options.most_ambiguous_share)
+                progress(done := done + batch.events, sum(totals.events))
+                yield batch.statistics
+            progress(1, 1)
+
+    def _join_batch(self, batch: _Batch, rules: FieldRules, has_only_clicks: NDArray[np.bool_]) -> _JoinedBatch:
+        """It runs on a thread of its own."""
+        lines, table = batch
+        table = table.filter(lines.is_present[_request_indices(table["number"].to_numpy())])
+        column = {name: table[name].to_numpy() for name in table.column_names if name != "ad"}
+        indices, ads = _request_indices(column["number"]), table["ad"].combine_chunks().cast(TEXT)
+        events = Events(indices, column["file"], column["candidate"], ads, column["is_shown"], column["clicked"])
+        requests, times = Predictions(lines.texts, self._options.name), np.zeros(lines.texts.count, np.int64)
+        times[indices] = column["time"]
+        finder = ImpressionFinder(requests, events, rules.ad_field)
+        impressions = finder.find(has_only_clicks)
+        rows = joined_rows(requests, times, impressions, lines.catalogs, self._options.name, rules)
+        finder.findings.counts["impressions sent as pairs"] = len(impressions.request) - len(rows.ours)
+        finder.findings.counts["deleted requests"] = int((~lines.is_present).sum())
+        statistics = statistics_rows(rows.ours, rows.ours[rules.label].to_numpy(), rows.clusters)
+        part = save_part(rows, self.scratch)
+        return _JoinedBatch(part, statistics, finder.findings, rows.left_out, rows.given_twice, len(batch.events))
+
+
+def _request_indices(numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Count the requests from 0. The events of one request follow each other."""
+    return np.cumsum(np.diff(numbers, prepend=numbers[:1]) != 0)
+
+
+def _by_size(batches: Iterable[pa.RecordBatch], sizes: NDArray[np.int32]) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
+    """Regroup the events, so that a group has all the events of its requests, whose lines are not too large together.
+
+    Each group comes with the numbers of those lines.
+    """
+    rest = None
+    for batch in batches:
+        events = pa.Table.from_batches([batch] if rest is None else [*rest[1].to_batches(), batch])
+        numbers = events["number"].to_numpy()
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1))
+        cuts = np.flatnonzero(np.diff(sizes[numbers[starts]].cumsum() // _BYTES_AT_ONCE, prepend=-1))
+        for first, end in itertools.pairwise(cuts):
+            yield numbers[starts[first:end]], events[starts[first] : starts[end]]
+        if len(cuts):  # The last request may have more events in the next batch.
+            rest = numbers[starts[cuts[-1] :]], events[starts[cuts[-1]] :]
+    if rest is not None:
+        yield rest

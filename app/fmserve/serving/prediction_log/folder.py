@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from fmserve.errors import InputError
 from fmserve.files import sweep_abandoned
-from fmserve.prediction_files import FINISHED, UNFINISHED, finished_name, whole_frames, zstd
+from fmserve.prediction_files import FINISHED, UNFINISHED, decompressed_pieces, finished_name, zstd
 
 # A file is locked just after it is made, so a younger one that is empty and not locked may still have a living writer.
 _ABANDONED_AFTER_SECONDS = 2
@@ -64,7 +64,7 @@ def finish_abandoned(folder: Path) -> None:
         status, whole = path.stat(), 0
         if status.st_size or time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
             with suppress(zstd.ZstdError):  # A machine that lost its power may leave any bytes at the end.
-                for _, end in whole_frames(file, status.st_size):
+                for _, end in decompressed_pieces(file, status.st_size):
                     whole = end
             _finish(path, file.fileno(), whole)
 

@@ -14,6 +14,7 @@ from fmserve.tables.formats.libsvm import LibsvmTable, looks_like_libsvm
 from fmserve.tables.table import Table
 
 _LIBSVM_SUFFIXES = {".libsvm", ".svm", ".libfm"}
+_JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{[ \t]*(["}\r\n]|$)')
 _VOWPAL_WABBIT = re.compile(r"[-+]?[\d.]+ [^|,;\t]*\|[^,;\t]*")
 # Formats that are not read, by the bytes that they start with.
 _OTHER_FORMATS = {
@@ -38,7 +39,13 @@ def open_file(path: Path, columns: Sequence[str] | None, usual_columns: Sequence
     is_parquet = start.startswith(parquet.MAGIC)
     if path.suffix == ".snappy" and not is_parquet:
         raise InputError(f"{path} is compressed with Snappy. Decompress it")
-    table = parquet.ParquetTable(path) if is_parquet else _open_text(path, columns, usual_columns)
+    table: Table | None
+    if is_parquet:
+        table = parquet.ParquetTable(path)
+    elif _JSON_OBJECT.match(start):  # Before any line is read, since objects end to end make one of any length.
+        table = JsonLinesTable(path)
+    else:
+        table = _open_text(path, columns, usual_columns)
     if table and columns is not None and tuple(columns) != table.columns:
         raise InputError(f"{path} names its own columns, so leave out --columns. {table.describe_columns()}")
     return table
@@ -52,8 +59,6 @@ def _open_text(path: Path, columns: Sequence[str] | None, usual_columns: Sequenc
     first = lines[min(lines)]
     if re.match(r"\s*\[\s*(\{|$)", first):
         raise InputError(f"{path} is a JSON array. Write one object a line, as `jq -c '.[]'` does")
-    if re.match(r'\s*\{\s*("|\}|$)', first):
-        return JsonLinesTable(path)
     named_libsvm = not _LIBSVM_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:])
     if named_libsvm or (columns is None and looks_like_libsvm(lines.values())):
         return LibsvmTable(path, lines.values())

@@ -1,47 +1,109 @@
-"""One JSON object a line. Its columns are all the paths that any line has."""
+"""JSON objects, one a line or end to end as Amazon Data Firehose writes them. The columns are all their paths."""
 
+import codecs
 import functools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, faults_in
-from fmserve.files import Progress, blocks_of_lines
-from fmserve.tables.cell_text import text_of_number
-from fmserve.tables.nesting import FlatColumns, by_key
+from fmserve.files import BLOCK_BYTES, MAX_LINE_LENGTH, Progress, Stream, opened
+from fmserve.tables.json_values import JsonValues
+from fmserve.tables.nesting import FlatColumns
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import MAX_COLUMNS, Table
 
-# Arrow's own JSON reader guesses types, which rounds long integers and refuses a column that mixes 7 and "7".
-_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=text_of_number)
+_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode_lines
+# Python's own writer puts a bare NaN for a missing number, and only its own reader takes that.
+_decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
 
-def flatten_json(objects: Iterable[bytes | msgspec.Raw]) -> FlatColumns:
-    """A row for each JSON object, and a column for each dotted path. The objects must be valid JSON."""
-    return _flatten(list(map(_decode_valid, objects)))
+class _Block(NamedTuple):
+    objects: JsonValues
+    lines: NDArray[np.int64]  # Each object's, from 1.
 
 
-def _decode_valid(text: bytes | msgspec.Raw) -> dict[str, Any]:
+class JsonLinesTable(Table):
+    def __init__(self, path: Path) -> None:
+        self.path, self.files = path, (path,)
+        names: dict[str, None] = {}
+        for block in self._blocks(None):
+            names |= dict.fromkeys(self._flatten(block).names)
+            if len(names) > MAX_COLUMNS:
+                raise InputError(
+                    f"{path}, line {block.lines[-1]}: more than the limit of {MAX_COLUMNS:,} different keys"
+                )
+        self.columns = tuple(names)
+
+    def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
+        for block in self._blocks(progress):
+            absent = functools.partial(_absent, functools.cache(functools.partial(_python_objects, block.objects)))
+            yield TableRows(self.path, block.lines, self._flatten(block).column, absent=absent)
+
+    def _blocks(self, progress: Progress | None) -> Iterator[_Block]:
+        try:
+            with opened(self.files[0], progress) as stream:
+                yield from _read_blocks(stream)
+        except _LineError as error:
+            raise InputError(f"{self.path}, {error}") from None
+
+    def _flatten(self, block: _Block) -> FlatColumns:
+        columns = FlatColumns(len(block.objects))
+        with faults_in(f"{self.path}, lines {block.lines[0]} to {block.lines[-1]}"):
+            columns.add_objects(block.objects)
+        return columns
+
+
+class _LineError(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+
+
+def _read_blocks(stream: Stream) -> Iterator[_Block]:
+    """Every object that it yields is valid JSON."""
+    first_line, data = 1, stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    while data:
+        objects, rest = JsonValues.leading_objects(data)
+        line_breaks = np.flatnonzero(objects.text[:rest] == ord("\n"))
+        block = _Block(objects, first_line + np.searchsorted(line_breaks, objects.starts))
+        try:
+            _check_syntax(data[:rest].decode())
+        except (ValueError, RecursionError):
+            for line, start, end in zip(block.lines, objects.starts, objects.ends, strict=True):
+                _check_object(line, data[start:end])
+        if len(objects):
+            yield block
+        first_line, data, more = first_line + len(line_breaks), data[rest:], stream.read(BLOCK_BYTES)
+        if len(data) > MAX_LINE_LENGTH:
+            raise _LineError(first_line, f"an object is past the limit of {MAX_LINE_LENGTH >> 20} MiB")
+        if data and (b"\n" in data or not more):  # Reading on cannot make an object of it.
+            _check_object(first_line, data.partition(b"\n")[0])
+            raise _LineError(first_line, "expected one JSON object a line, and this is another kind of value")
+        data += more
+
+
+def _check_object(line: int, data: bytes) -> None:
     try:
-        return _DECODER.decode(text)
-    except msgspec.ValidationError:  # A request may hold an integer with more digits than Python converts.
-        return dict(json.loads(bytes(text), parse_int=text_of_number, parse_float=text_of_number))
+        text = data.decode()
+        (_decode if "NaN" in text or "Infinity" in text else _check_syntax)(text)
+    except UnicodeDecodeError:
+        raise _LineError(line, "the text is not UTF-8. Save it in that encoding") from None
+    except (ValueError, RecursionError) as error:
+        raise _LineError(line, f"expected one JSON object a line: {error}") from None
 
 
-def _flatten(objects: list[dict[str, Any]]) -> FlatColumns:
-    columns = FlatColumns(len(objects))
-    for key, values in by_key(objects):
-        columns.add(key, values)
-    return columns
+def _python_objects(objects: JsonValues) -> list[Any]:
+    spans = zip(objects.starts, objects.ends, strict=True)
+    return [_decode(objects.text[start:end].tobytes().decode()) for start, end in spans]
 
 
-def _absent(objects: list[dict[str, Any]], path: str) -> NDArray[np.bool_]:
-    return np.array([not _names(item, path) for item in objects])
+def _absent(objects: Callable[[], list[Any]], path: str) -> NDArray[np.bool_]:
+    return np.array([not _names(item, path) for item in objects()])
 
 
 def _names(value: Any, path: str) -> bool:
@@ -51,37 +113,3 @@ def _names(value: Any, path: str) -> bool:
     if not isinstance(value, dict):
         return value is None
     return path in value or any(_names(value[key], path[len(key) + 1 :]) for key in value if path.startswith(f"{key}."))
-
-
-class JsonLinesTable(Table):
-    def __init__(self, path: Path) -> None:
-        self.path, self.files = path, (path,)
-        names: dict[str, None] = {}
-        for lines in blocks_of_lines(path):
-            names |= dict.fromkeys(self._read(lines)[1].names)
-            if len(names) > MAX_COLUMNS:
-                raise InputError(f"{path}, line {max(lines)}: more than the limit of {MAX_COLUMNS:,} different keys")
-        self.columns = tuple(names)
-
-    def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
-        for lines in blocks_of_lines(self.files[0], progress):
-            objects, columns = self._read(lines)
-            absent = functools.partial(_absent, objects)
-            yield TableRows(self.path, np.fromiter(lines, np.int64), columns.column, absent=absent)
-
-    def _read(self, lines: dict[int, str]) -> tuple[list[dict[str, Any]], FlatColumns]:
-        objects = [self._decode(number, line) for number, line in lines.items()]
-        with faults_in(f"{self.path}, lines {min(lines)} to {max(lines)}"):
-            return objects, _flatten(objects)
-
-    def _decode(self, number: int, line: str) -> dict[str, Any]:
-        try:
-            try:
-                return _DECODER.decode(line)
-            except msgspec.DecodeError:
-                # Python's own writer puts a bare NaN for a missing number, and only its own reader takes that.
-                if not (line.lstrip().startswith("{") and ("NaN" in line or "Infinity" in line)):
-                    raise
-                return dict(json.loads(line, parse_float=text_of_number, parse_constant=text_of_number))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{self.path}, line {number}: expected one JSON object a line: {error}") from None

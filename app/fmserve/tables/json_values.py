@@ -1,0 +1,365 @@
+"""Many JSON values in one text, taken apart a level at a time, with no Python object for any value.
+
+Numbers keep every digit as it was written, which the JSON readers of Arrow and DuckDB do not promise. The kernels never
+read past the text, whatever it holds, but they check only as much of the syntax as they need to find each value.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from fmserve.errors import InputError
+from fmserve.features.text.texts import Texts
+from fmserve.kernels.compiling import Bytes, Ints, WritableBytes, WritableInts, WritableLongs, inline, kernel, subroutine
+from fmserve.kernels.hash_table import hash_of, same_text, word_of
+from fmserve.kernels.intrinsics import byte_at, store_word, trailing_zeros, unquotable_bits, word_at
+from fmserve.tables.arrow import TEXT, Array, from_texts
+from fmserve.tables.cell_text import text_of_number, text_of_values
+
+OBJECT, LIST, NULL = b"{[n"  # The first byte of each of these kinds of value.
+_END_OBJECT, _END_LIST, _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _RETURN, _NEWLINE = b'}]"\\,: \t\r\n'
+_TRUE, _FALSE, _MINUS, _POINT, _ZERO, _NINE = b"tf-.09"
+_BRACKET_BIT = 0x20  # A square bracket and a curly one differ in this bit alone.
+_PADDING = np.zeros(32, np.uint8)  # Ends every scan, and lets a kernel read 16 bytes at a time.
+_MALFORMED, _TOO_MANY_KEYS = -1, -2
+_RARE_SPELLINGS = json.JSONDecoder(parse_int=text_of_number, parse_float=text_of_number, parse_constant=text_of_number)
+
+
+class MalformedJsonError(InputError):
+    def __init__(self) -> None:
+        super().__init__("a line is not valid JSON")
+
+
+class _Keys(NamedTuple):
+    """The distinct keys, as they are written, in the order in which they first came."""
+
+    slots: WritableInts  # A hash table of their numbers, each plus 1.
+    starts: WritableInts
+    ends: WritableInts
+    counts: WritableInts
+    last_member: WritableInts
+    has_nested: WritableInts  # Whether a value of the key is a list or an object.
+
+
+class _Members(NamedTuple):
+    keys: WritableInts
+    parents: WritableInts
+    starts: WritableInts
+    ends: WritableInts
+
+
+@dataclass(frozen=True)
+class JsonValues:
+    """Value i is `text[starts[i]:ends[i]]`. An empty one is absent, and reads as null does."""
+
+    text: NDArray[np.uint8]
+    starts: NDArray[np.int32]
+    ends: NDArray[np.int32]
+    may_nest: bool = True  # False if no value is a list or an object.
+
+    @classmethod
+    def of(cls, texts: Texts) -> Self:
+        """Each text is one value, and all together are under 2 GB."""
+        offsets = texts.offsets.astype(np.int32)
+        return cls(np.concatenate([texts.data, _PADDING]), offsets[:-1], offsets[1:])
+
+    @classmethod
+    def leading_objects(cls, data: bytes) -> tuple[Self, int]:
+        """The objects that `data` starts with, each within one line, and where the rest of it starts."""
+        text = np.concatenate([np.frombuffer(data, np.uint8), _PADDING])
+        starts, ends = _room(len(data) // 2, 2)
+        count, rest = _find_objects(text, starts, ends)
+        return cls(text, starts[:count], ends[:count]), rest
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def take(self, chosen: NDArray[np.integer] | NDArray[np.bool_] | slice) -> "JsonValues":
+        return JsonValues(self.text, self.starts[chosen], self.ends[chosen], self.may_nest)
+
+    def placed(self, places: NDArray[np.integer], count: int) -> "JsonValues":
+        """`count` values, which are absent except at these places."""
+        starts, ends = np.full((2, count), len(self.text) - len(_PADDING), np.int32)
+        starts[places], ends[places] = self.starts, self.ends
+        return JsonValues(self.text, starts, ends, self.may_nest)
+
+    def kinds(self) -> NDArray[np.uint8]:
+        """Each value's first byte."""
+        return np.where(self.starts < self.ends, self.text[self.starts], np.uint8(NULL))
+
+    def items(self) -> tuple["JsonValues", NDArray[np.int64]]:
+        """The items of all the lists, and where each value's start among them. Other values have none."""
+        starts, ends = _room(self._bytes() // 2, 2)
+        offsets = np.zeros(len(self) + 1, np.int64)
+        if _find_items(self.text, self.starts, self.ends, starts, ends, offsets) == _MALFORMED:
+            raise MalformedJsonError
+        return JsonValues(self.text, starts[: offsets[-1]], ends[: offsets[-1]]), offsets
+
+    def members(self) -> Iterator[tuple[str, "JsonValues", NDArray[np.int32]]]:
+        """Each key of the objects, its values, and which objects have them. Of a repeated key the last counts."""
+        found, most_keys, count = _Members(*_room(self._bytes() // 5, 4)), 16, _TOO_MANY_KEYS
+        while count == _TOO_MANY_KEYS:
+            most_keys *= 16
+            keys = _Keys(np.zeros(2 * most_keys, np.int32), *np.zeros((5, most_keys), np.int32))
+            count, key_count = _find_members(self.text, self.starts, self.ends, keys, found)
+        if count == _MALFORMED:
+            raise MalformedJsonError
+        edges = np.append(0, keys.counts[:key_count].cumsum())
+        grouped = _Members(*_room(count, 4))
+        _group_by_key(found, count, edges.copy(), grouped)
+        spellings: dict[str, list[int]] = {}
+        for key, name in enumerate(JsonValues(self.text, keys.starts, keys.ends).take(slice(key_count)).texts().tolist()):
+            spellings.setdefault(name, []).append(key)
+        for name, alike in spellings.items():
+            chosen: slice | NDArray[np.int64] = slice(edges[alike[0]], edges[alike[0] + 1])
+            if len(alike) > 1:  # The key was written with and without escapes.
+                every = np.concatenate([np.arange(edges[key], edges[key + 1]) for key in alike])
+                last_first = every[np.argsort(-grouped.starts[every])]
+                chosen = last_first[np.unique(grouped.parents[last_first], return_index=True)[1]]
+            may_nest = len(alike) > 1 or bool(keys.has_nested[alike[0]])
+            yield name, JsonValues(self.text, grouped.starts[chosen], grouped.ends[chosen], may_nest), grouped.parents[chosen]
+
+    def texts(self) -> Array:
+        """What each value means as a cell, as in `cell_text.py`. None of them may be a list or an object."""
+        texts, is_rare = self._copied()
+        if not is_rare.any():
+            return texts
+        rare = texts.filter(is_rare).dictionary_encode()
+        try:
+            values = _RARE_SPELLINGS.decode(f"[{','.join(rare.dictionary.tolist())}]")
+        except ValueError:
+            raise MalformedJsonError from None
+        return pc.replace_with_mask(texts, pa.array(is_rare), text_of_values(values, "JSON").take(rare.indices))
+
+    def numbers(self) -> NDArray[np.float64]:
+        """NaN stands for null."""
+        texts, _ = self._copied()
+        try:
+            numbers = pc.if_else(self.kinds() == NULL, pa.scalar("nan", TEXT), texts).cast(pa.float64())
+        except pa.ArrowInvalid:
+            raise MalformedJsonError from None
+        return np.asarray(numbers)
+
+    def digests(self) -> NDArray[np.int64]:
+        """A hash of each value's bytes."""
+        digests = np.empty(len(self), np.int64)
+        _digest(self.text, self.starts, self.ends, digests)
+        return digests
+
+    def _bytes(self) -> int:
+        return int((self.ends - self.starts).sum())
+
+    def _copied(self) -> tuple[Array, NDArray[np.bool_]]:
+        """The cells, and which of them have a rare spelling. Those are still JSON."""
+        data, offsets = np.empty(self._bytes() + len(_PADDING), np.uint8), np.zeros(len(self) + 1, np.int64)
+        is_rare = np.empty(len(self), np.uint8)
+        _copy_cells(self.text, self.starts, self.ends, data, offsets, is_rare)
+        return from_texts(Texts(data, offsets)), is_rare.view(np.bool_)
+
+
+def _room(most: int, arrays: int) -> list[NDArray[np.int32]]:
+    """Only the pages that are written to take memory."""
+    return [np.empty(most + 1, np.int32) for _ in range(arrays)]
+
+
+@inline
+def _skip_space(text: Bytes, at: int) -> int:
+    while byte_at(text, at) <= _SPACE and byte_at(text, at) in (_SPACE, _TAB, _RETURN):
+        at += 1
+    return at
+
+
+@inline
+def _skip_string(text: Bytes, at: int) -> int:
+    """From after its opening quote to after its closing one."""
+    while True:
+        special = unquotable_bits(text, at)
+        if not special:
+            at += 16
+            continue
+        at += trailing_zeros(special)
+        if byte_at(text, at) != _BACKSLASH:
+            return at + 1 if byte_at(text, at) == _QUOTE else _MALFORMED
+        at += 2
+
+
+@subroutine
+def _skip_nested(text: Bytes, at: int) -> int:
+    depth = 0
+    while at != _MALFORMED:
+        byte, at = byte_at(text, at), at + 1
+        if byte == _QUOTE:
+            at = _skip_string(text, at)
+        elif byte | _BRACKET_BIT == OBJECT:
+            depth += 1
+        elif byte | _BRACKET_BIT == _END_OBJECT:
+            depth -= 1
+            if depth == 0:
+                return at
+        elif byte in (0, _NEWLINE):
+            return _MALFORMED
+    return _MALFORMED
+
+
+@inline
+def _skip_value(text: Bytes, start: int) -> int:
+    if byte_at(text, start) == _QUOTE:
+        return _skip_string(text, start + 1)
+    if byte_at(text, start) | _BRACKET_BIT == OBJECT:
+        return _skip_nested(text, start)
+    at = start
+    while byte_at(text, at) > _SPACE and byte_at(text, at) != _COMMA and byte_at(text, at) | _BRACKET_BIT != _END_OBJECT:
+        at += 1
+    return at if at > start else _MALFORMED
+
+
+@inline
+def _next_item(text: Bytes, end: int, closing: int) -> int:
+    """From the end of an item to the start of the next, or to the closing bracket."""
+    at = _skip_space(text, end)
+    if byte_at(text, at) == _COMMA:
+        return _skip_space(text, at + 1)
+    return at if byte_at(text, at) == closing else _MALFORMED
+
+
+@kernel
+def _find_objects(text: Bytes, starts: WritableInts, ends: WritableInts) -> tuple[int, int]:
+    count = at = 0
+    while True:
+        while byte_at(text, at) in (_SPACE, _TAB, _RETURN, _NEWLINE):
+            at += 1
+        end = _skip_nested(text, at) if byte_at(text, at) == OBJECT else _MALFORMED
+        if end == _MALFORMED:
+            return count, at
+        starts[count], ends[count] = at, end
+        count, at = count + 1, end
+
+
+@kernel
+def _find_items(
+    text: Bytes, starts: Ints, ends: Ints, item_starts: WritableInts, item_ends: WritableInts, offsets: WritableLongs
+) -> int:
+    count = 0
+    for parent in range(len(starts)):
+        if starts[parent] < ends[parent] and byte_at(text, starts[parent]) == LIST:
+            at = _skip_space(text, starts[parent] + 1)
+            while byte_at(text, at) != _END_LIST:
+                end = _skip_value(text, at)
+                following = _next_item(text, end, _END_LIST) if end != _MALFORMED else _MALFORMED
+                if not 0 <= following < ends[parent]:
+                    return _MALFORMED
+                item_starts[count], item_ends[count] = at, end
+                count, at = count + 1, following
+        offsets[parent + 1] = count
+    return count
+
+
+@inline
+def _slot_of_key(text: Bytes, start: int, end: int, keys: _Keys) -> int:
+    """The slot that holds the key, or the empty one where it belongs."""
+    length, last = end - start, len(keys.slots) - 1
+    slot = np.int64(hash_of(word_of(text, start, length), length, 0) >> np.uint64(32)) & last
+    while keys.slots[slot]:
+        key = keys.slots[slot] - 1
+        if keys.ends[key] - keys.starts[key] == length and same_text(text, np.int64(keys.starts[key]), text, start, length):  # type: ignore[arg-type]
+            break
+        slot = slot + 1 & last
+    return slot  # type: ignore[return-value]
+
+
+@kernel
+def _find_members(text: Bytes, starts: Ints, ends: Ints, keys: _Keys, found: _Members) -> tuple[int, int]:
+    """Returns the number of members or a fault, and the number of keys."""
+    count = key_count = 0
+    for parent in range(len(starts)):
+        if starts[parent] == ends[parent] or byte_at(text, starts[parent]) != OBJECT:
+            continue
+        at = _skip_space(text, starts[parent] + 1)
+        while byte_at(text, at) != _END_OBJECT:
+            key_end = _skip_string(text, at + 1) if byte_at(text, at) == _QUOTE else _MALFORMED
+            if key_end == _MALFORMED or byte_at(text, _skip_space(text, key_end)) != _COLON:
+                return _MALFORMED, 0
+            start = _skip_space(text, _skip_space(text, key_end) + 1)
+            end = _skip_value(text, start)
+            following = _next_item(text, end, _END_OBJECT) if end != _MALFORMED else _MALFORMED
+            if not 0 <= following < ends[parent]:
+                return _MALFORMED, 0
+
+            slot = _slot_of_key(text, at, key_end, keys)
+            if not keys.slots[slot]:
+                if key_count == len(keys.starts):
+                    return _TOO_MANY_KEYS, 0
+                keys.starts[key_count], keys.ends[key_count] = at, key_end
+                key_count += 1
+                keys.slots[slot] = key_count
+            key = keys.slots[slot] - 1
+            if not keys.counts[key] or found.parents[keys.last_member[key]] != parent:
+                keys.last_member[key], found.keys[count], found.parents[count] = count, key, parent
+                keys.counts[key] += 1
+                count += 1
+            found.starts[keys.last_member[key]], found.ends[keys.last_member[key]] = start, end
+            keys.has_nested[key] |= byte_at(text, start) | _BRACKET_BIT == OBJECT
+            at = following
+    return count, key_count
+
+
+@kernel
+def _group_by_key(found: _Members, count: int, next_place: WritableLongs, grouped: _Members) -> None:
+    for member in range(count):
+        place = next_place[found.keys[member]]
+        next_place[found.keys[member]] = place + 1
+        grouped.parents[place] = found.parents[member]
+        grouped.starts[place], grouped.ends[place] = found.starts[member], found.ends[member]
+
+
+@inline
+def _is_plain_number(text: Bytes, start: int, end: int) -> bool:
+    """Whether it is spelt as its category is: with no exponent, no zero at the end of a fraction, and not as -0."""
+    first, has_point = start + (byte_at(text, start) == _MINUS), False
+    for at in range(first, end):
+        if byte_at(text, at) == _POINT:
+            has_point = True
+        elif not _ZERO <= byte_at(text, at) <= _NINE:
+            return False
+    return byte_at(text, end - 1) != _ZERO or not (has_point or (first > start and end - first == 1))
+
+
+@inline
+def _has_escape(text: Bytes, at: int) -> bool:
+    """From after a string's opening quote."""
+    while not unquotable_bits(text, at):
+        at += 16
+    return byte_at(text, at + trailing_zeros(unquotable_bits(text, at))) != _QUOTE
+
+
+@kernel
+def _copy_cells(
+    text: Bytes, starts: Ints, ends: Ints, data: WritableBytes, offsets: WritableLongs, is_rare: WritableBytes
+) -> None:
+    for index in range(len(starts)):
+        start, end = starts[index] + 0, ends[index] + 0  # Adding widens them to 64 bits.
+        first, rare = byte_at(text, start), False
+        if start == end or first == NULL:
+            end = start
+        elif first == _QUOTE:
+            rare = _has_escape(text, start + 1)
+            if not rare:
+                start, end = start + 1, end - 1
+        elif first not in (_TRUE, _FALSE):
+            rare = not _is_plain_number(text, start, end)
+        for at in range(0, end - start, 8):
+            store_word(data, offsets[index] + at, word_at(text, start + at))
+        offsets[index + 1], is_rare[index] = offsets[index] + end - start, rare
+
+
+@kernel
+def _digest(text: Bytes, starts: Ints, ends: Ints, digests: WritableLongs) -> None:
+    for index in range(len(starts)):
+        start, length = starts[index] + 0, ends[index] - starts[index] + 0
+        digests[index] = hash_of(word_of(text, start, length), length, 0)
