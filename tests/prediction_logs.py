@@ -31,7 +31,8 @@ def write_predictions(folder, lines, file_seconds=300):
     for _, group in itertools.groupby(lines, lambda line: line["time"] // file_seconds):
         some = list(group)
         began = datetime.fromtimestamp(some[0]["time"], UTC)
-        write_log(folder, some, f"predictions-{began:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}.jsonl.zst")
+        path = write_log(folder, some, f"predictions-{began:%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}.jsonl.zst")
+        os.utime(path, (some[-1]["time"],) * 2)
 
 
 def write_events(path, events, changed_at=None):

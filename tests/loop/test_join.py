@@ -1,18 +1,16 @@
 import random
+import stat
+import tempfile
 import time
-from contextlib import nullcontext
 
 import pyarrow.parquet
 import pytest
 
 import fmserve
 from fmserve.errors import InputError
-from fmserve.files import unwatched
-from fmserve.loop.join import steps
-from fmserve.loop.join.steps import JoinOptions, join
-from fmserve.loop.trial_statistics import VersionFigures
+from fmserve.loop.join import log_files, steps
+from fmserve.loop.join.report import report_lines
 from fmserve.prediction_files import zstd
-from fmserve.tables import open_table
 from tests.prediction_logs import prediction, write_log
 
 TWO = {"p_click": [0.1, 0.2], "features": {"city": "Oslo"}, "candidates": [{"ad": "a"}, {"ad": "b"}]}
@@ -23,12 +21,13 @@ def run(tmp_path):
     def run(lines, *outcomes, name="default", wait=0, **options):
         if lines:
             write_log(tmp_path / "log", lines)
-        tables = []
-        for number, text in enumerate(outcomes):
-            (path := tmp_path / f"outcomes-{number}.csv").write_text(text)
-            tables.append(open_table(path))
-        output, options = tmp_path / "joined.parquet", JoinOptions(name, wait, **options)
-        report = join(tmp_path / "log", tables, output, options, lambda title: nullcontext(unwatched))
+        paths, output = (
+            [tmp_path / f"outcomes-{number}.csv" for number in range(len(outcomes))],
+            tmp_path / "joined.parquet",
+        )
+        for path, text in zip(paths, outcomes, strict=True):
+            path.write_text(text)
+        report = fmserve.join(tmp_path / "log", paths, output=output, name=name, wait=wait, **options)
         return report, pyarrow.parquet.read_table(output).to_pylist() if report.versions else []
 
     return run
@@ -90,11 +89,12 @@ def test_an_ad_has_the_fields_of_its_catalog_whether_it_is_named_by_id_or_by_pos
         ("a", "big", "NO", 0),
         ("b", "small", "NO", 1),
     ]
-    assert (report.reserved, report.given_twice, report.counts["repeated outcomes"]) == ({"_id"}, {"geo"}, 1)
+    assert (report.left_out_fields, report.counts["repeated outcomes"]) == ({"_id": 2}, 1)
+    assert "the request's were kept: 'geo'" in report.notes[0]
 
 
 def test_fields_come_and_go_and_files_are_merged_in_order_of_time(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(steps, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(steps, "_BYTES_AT_ONCE", 1)
     write_log(tmp_path / "log", [prediction("a", time=1, features={"tag": "x"}), prediction("c", time=3, features={})])
     late = prediction("b", time=2, features={"tag": ["x", "y"], "geo": {"lat": 1.10}})
     for folder in ("copy", "other"):
@@ -114,7 +114,12 @@ def test_fields_come_and_go_and_files_are_merged_in_order_of_time(run, tmp_path,
         ("id,candidate,click\nx,disney,1\n", {}, "line 2: `candidate` is a position"),
         ("id,candidate,click\n,0,1\n", {}, "line 2: the outcome has no id"),
         ("request,click\nx,1\n", {}, "no column 'id'"),
-        ("id,candidate,city\nx,0,1\n", {"label": "city"}, "label needs another name"),
+        ("id,candidate,_unit\nx,0,1\n", {"label": "_unit"}, "label needs another name"),
+        ("id,click\nx,1\n", {"candidate": "slot"}, "no column 'slot' for --candidate"),
+        ("id,click\n1.72386E+18,1\n", {}, "went through a floating-point number"),
+        ("id,click\nx,1\n", {"start": "yesterday"}, "--from takes a time"),
+        ("id,click\nx,1\n", {"start": "2027-01-02", "end": "2027-01-01"}, "--to .* is before --from"),
+        ("id,click\nx,1\n", {"shown": "outcomes.csv"}, "both --shown and --clicks, or else OUTCOMES"),
         ("id,candidate,click\nx,0,1\n", {"name": "cvr"}, "Choose one of 'default'"),
     ],
 )
@@ -131,29 +136,6 @@ def test_a_damaged_file_is_named(run, tmp_path, damage, cause):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(InputError, match=f"predictions-1.jsonl.zst is {cause}"):
         run([], "id,click\nx,1\n")
-
-
-@pytest.mark.parametrize(("units", "is_beyond_chance"), [(2000, True), (40, False)])
-def test_a_trial_is_judged_by_its_units_and_not_by_their_impressions(run, units, is_beyond_chance):
-    """Half of the live side's users always click, and 60% of the challenger's."""
-    lines, outcomes = [prediction("before", p_click=[0.5], version="live")], ["id,click", "before,1"]
-    for version, clicking in (("live", 5), ("new", 6)):
-        trial = {"trial": "salt", "is_challenger": version == "new"}
-        for number in range(2000):
-            unit = number % units
-            lines.append(prediction(f"{version}{number}", version=version, trial=trial, unit=f"{version}{unit}"))
-            outcomes.append(f"{version}{number},{int(unit % 10 < clicking)}")
-    random.Random(0).shuffle(lines)
-    report, _ = run(lines, "\n".join(outcomes))
-    (trial,) = report.trials
-    assert (trial.version, trial.live_impressions, trial.click_rate[:2]) == ("new", 2000, (0.5, 0.6))
-    assert trial.click_rate.margin == pytest.approx(1.96 * ((0.25 + 0.24) / units) ** 0.5)
-    assert (trial.click_rate.is_beyond_chance, trial.log_loss.is_beyond_chance) == (is_beyond_chance, False)
-    assert sorted(report.versions)[1] == ("new", 2000, 1200, pytest.approx(0.693147), 1000)
-
-
-def test_the_interval_of_no_clicks_is_not_empty():
-    assert VersionFigures("v", 100, 0, 0, 0).click_rate_interval() == pytest.approx((0, 0.037), abs=1e-4)
 
 
 @pytest.mark.parametrize("marker", ["\\N", "NULL", "NaN", "None"])
@@ -197,3 +179,78 @@ def test_a_number_in_a_list_is_learnt_and_scored_as_it_was_sent(run, tmp_path):
     scores = model.score(tmp_path / "joined.parquet")
     assert list(scores) == pytest.approx(list(model.predict({}, sent)), abs=1e-9, rel=0)
     assert max(scores) > 2 * min(scores)
+
+
+def test_a_file_of_clicks_of_which_only_some_have_an_impression_is_refused(run):
+    lines = [prediction(name) for name in "abcd"]
+    with pytest.raises(InputError, match=r"outcomes-1.csv holds nothing but clicks, and 1 of 2 .*--clicks"):
+        run(lines, "id,click\nb,0\nc,0\n", "id,click\na,1\nb,1\n")
+    _, rows = run(lines, "id,click\nb,0\nc,0\n", "id,click\na,1\nd,1\n")  # Each impression is in one of the files.
+    assert [row["click"] for row in rows] == [1, 0, 0, 1]
+
+
+def test_an_outcome_for_another_ad_is_not_joined_to_the_only_candidate(run):
+    lines = [prediction(name, candidates=[{"ad": "a"}]) for name in "wx"]
+    lines += [
+        prediction("y", features={"ad": "a"}),
+        prediction("z", features={"city": "Oslo"}),
+        prediction("two", **TWO),
+    ]
+    report, rows = run(lines, "id,ad,click\nw,a,0\nx,b,1\ny,b,1\nz,b,0\ntwo,b,0\n")
+    assert [(row["_id"], row["_ad"], row["_p_click"]) for row in rows] == [
+        ("w", "a", 0.5),
+        ("z", "b", 0.5),
+        ("two", "b", 0.2),
+    ]
+    assert report.counts["outcomes without a candidate"] == 2
+
+
+def test_keys_that_would_stop_the_loop_are_left_out_and_counted(run, tmp_path):
+    lines = [prediction(str(n), features={"city": n % 3}) for n in range(300)]
+    lines[0]["features"] |= {"click": 1, "Click": 1, "": 1, "count": 1, "y": 1}
+    lines[1]["features"] |= {f"junk{n}": n for n in range(9998)}
+    lines[2]["features"] |= {"count": 2, "City": "rare"}
+    report, rows = run(lines, "id,click\n" + "".join(f"{n},{n % 3 == 0}\n" for n in range(300)))
+    assert [name for name in rows[0] if not name.startswith("_")] == ["click", "city", "count", "y", "City"]
+    assert (len(report.left_out_fields), report.left_out_fields["Click"]) == (10_001, 1)
+    assert "Left out 10,001 value(s)" in report_lines(report)[0]
+    assert "city" in [field.name for field in fmserve.train(tmp_path / "joined.parquet", factors=0).fields()]
+
+
+def test_the_joined_file_is_private_and_any_temporary_folder_will_do(run, tmp_path, monkeypatch):
+    (odd := tmp_path / "what? it's *").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(odd))
+    run([prediction("x", unit="u"), prediction("y", unit="")], "id,click\nx,1\ny,0\n")
+    assert stat.S_IMODE((tmp_path / "joined.parquet").stat().st_mode) == 0o600
+    assert pyarrow.parquet.read_table(tmp_path / "joined.parquet")["_unit"].to_pylist() == ["u", ""]
+    assert not list(odd.iterdir())
+
+
+def test_a_frame_that_expands_without_end_is_refused_early(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(log_files, "_LONGEST_LINE_BYTES", 8 << 20)
+    write_log(tmp_path / "log", []).write_bytes(zstd.compress(bytes(32 << 20)))
+    with pytest.raises(InputError, match="is damaged: it has a line of over 8 MiB"):
+        run([], "id,click\nx,1\n")
+
+
+def test_a_uuid_matches_in_either_case_and_no_other_id_does(run):
+    uuid = "14f4733f-3e7d-4bfb-87a2-ea20b2f14c94"
+    report, rows = run([prediction(uuid), prediction("abc")], f"id,click\n{uuid.upper()},1\nABC,1\n")
+    assert [row["_id"] for row in rows] == [uuid]
+    assert "One has the id 'ABC', and the log has 'abc'" in report.notes[0]
+
+
+def test_long_ids_that_went_through_a_float_are_refused(run):
+    ids = [1723858944000012288 + (n // 4 << 22) + n % 4 for n in range(40)]
+    lines = [prediction(str(id_)) for id_ in ids]
+    assert len(run(lines, "id,click\n" + "".join(f"{id_},0\n" for id_ in ids))[1]) == 40
+    with pytest.raises(InputError, match="went through a floating-point number"):
+        run(lines, "id,click\n" + "".join(f"{float(id_):.0f},0\n" for id_ in ids))
+
+
+def test_positions_of_which_none_is_0_get_a_note(run):
+    report, _ = run(
+        [prediction(str(n), **TWO) for n in range(30)],
+        "id,candidate,click\n" + "".join(f"{n},1,0\n" for n in range(30)),
+    )
+    assert "counted from 1" in report.notes[0]

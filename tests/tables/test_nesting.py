@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fmserve
-from fmserve.tables.formats.json_lines import flatten_json
+from fmserve.features.text.texts import Texts
+from fmserve.tables.json_values import JsonValues
+from fmserve.tables.nesting import FlatColumns
 from tests.tables.reading import read
 
 BIDS = [
@@ -19,6 +21,12 @@ BIDS = [
     {"device": {"geo": None}, "imp": [None, {"sizes": [[4]]}]},
 ]
 FLAT = {"device.geo.country": ["US", "", ""], "imp.floor": [["0.5", "2"], [], []], "imp.sizes": [[*"123"], [], ["4"]]}
+
+
+def flatten_json(objects):
+    columns = FlatColumns(len(objects))
+    columns.add_objects(JsonValues.of(Texts.of(map(bytes.decode, objects))))
+    return columns
 
 
 @pytest.mark.parametrize("form", ["JSON Lines", "Parquet", "pandas", "Polars", "Arrow"])

@@ -12,7 +12,8 @@ from fmserve.features.text.texts import Texts
 
 # The columns that `fmserve join` writes beside the label and the requests' fields. None of them is ever a feature.
 ID, TIME, UNIT, AD = "_id", "_time", "_unit", "_ad"
-JOIN_COLUMNS = (ID, TIME, UNIT, AD, "_model", "_version", "_p_click", "_trial", "_is_challenger", "_share")
+BID_FIELD = "_bid_field"  # Which of the row's fields is its catalog's bid, or "".
+JOIN_COLUMNS = (ID, TIME, UNIT, AD, BID_FIELD, "_model", "_version", "_p_click", "_trial", "_is_challenger", "_share")
 
 
 @dataclass(frozen=True)

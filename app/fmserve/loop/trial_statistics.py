@@ -82,7 +82,8 @@ class _TrialTotals(NamedTuple):
 # The jackknife: each unit's part in the variance is how far the rate would move without it.
 _VERSIONS = """
 WITH units AS (
-    SELECT version, min(time) AS time, count(*) AS n, sum(clicked)::DOUBLE AS clicks, sum(loss) AS loss, sum(p_click) AS p
+    SELECT version, min(time) AS time, count(*) AS n, sum(clicked)::DOUBLE AS clicks, sum(loss) AS loss,
+        sum(p_click) AS p
     FROM impressions GROUP BY version, unit
 ), versions AS (
     SELECT version, min(time) AS first_time, sum(n)::BIGINT AS total, sum(clicks) AS all_clicks, sum(loss) AS all_loss,
@@ -185,4 +186,6 @@ def _compare(totals: _TrialTotals, wrong_splits: list[WrongSplit]) -> TrialFigur
         losses = live, challenger
         rate_margin, loss_margin = _Z * math.sqrt(totals.rate_variance), _Z * math.sqrt(max(variance, 1e-12))
     contrasts = Contrast(*rates, rate_margin), Contrast(*losses, loss_margin)
-    return TrialFigures(totals.version, totals.live_impressions, totals.challenger_impressions, *contrasts, wrong_splits)
+    return TrialFigures(
+        totals.version, totals.live_impressions, totals.challenger_impressions, *contrasts, wrong_splits
+    )

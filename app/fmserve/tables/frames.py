@@ -11,8 +11,9 @@ import pyarrow as pa
 from fmserve.errors import RequestError, faults_in
 from fmserve.features.json.python_rows import to_json
 from fmserve.files import Progress
+from fmserve.tables.arrow import Array
 from fmserve.tables.cell_text import text_of_number
-from fmserve.tables.nesting import FlatColumns, Values
+from fmserve.tables.nesting import FlatColumns
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import BATCH_ROWS, Table, refuse_repeated_names
 
@@ -52,7 +53,7 @@ class FrameTable(Table):
         return columns
 
 
-def _values_of_series(series: Any) -> Values:
+def _values_of_series(series: Any) -> list[Any] | Array:
     """Arrow would refuse or round a column of Python objects that mixes types, as 7 and "7" do."""
     if series.dtype != object and not re.search("interval|period", repr(series.dtype)):
         try:

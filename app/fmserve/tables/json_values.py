@@ -16,7 +16,16 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError
 from fmserve.features.text.texts import Texts
-from fmserve.kernels.compiling import Bytes, Ints, WritableBytes, WritableInts, WritableLongs, inline, kernel, subroutine
+from fmserve.kernels.compiling import (
+    Bytes,
+    Ints,
+    WritableBytes,
+    WritableInts,
+    WritableLongs,
+    inline,
+    kernel,
+    subroutine,
+)
 from fmserve.kernels.hash_table import hash_of, same_text, word_of
 from fmserve.kernels.intrinsics import byte_at, store_word, trailing_zeros, unquotable_bits, word_at
 from fmserve.tables.arrow import TEXT, Array, from_texts
@@ -114,7 +123,9 @@ class JsonValues:
         grouped = _Members(*_room(count, 4))
         _group_by_key(found, count, edges.copy(), grouped)
         spellings: dict[str, list[int]] = {}
-        for key, name in enumerate(JsonValues(self.text, keys.starts, keys.ends).take(slice(key_count)).texts().tolist()):
+        for key, name in enumerate(
+            JsonValues(self.text, keys.starts, keys.ends).take(slice(key_count)).texts().tolist()
+        ):
             spellings.setdefault(name, []).append(key)
         for name, alike in spellings.items():
             chosen: slice | NDArray[np.int64] = slice(edges[alike[0]], edges[alike[0] + 1])
@@ -123,7 +134,11 @@ class JsonValues:
                 last_first = every[np.argsort(-grouped.starts[every])]
                 chosen = last_first[np.unique(grouped.parents[last_first], return_index=True)[1]]
             may_nest = len(alike) > 1 or bool(keys.has_nested[alike[0]])
-            yield name, JsonValues(self.text, grouped.starts[chosen], grouped.ends[chosen], may_nest), grouped.parents[chosen]
+            yield (
+                name,
+                JsonValues(self.text, grouped.starts[chosen], grouped.ends[chosen], may_nest),
+                grouped.parents[chosen],
+            )
 
     def texts(self) -> Array:
         """What each value means as a cell, as in `cell_text.py`. None of them may be a list or an object."""
@@ -214,7 +229,9 @@ def _skip_value(text: Bytes, start: int) -> int:
     if byte_at(text, start) | _BRACKET_BIT == OBJECT:
         return _skip_nested(text, start)
     at = start
-    while byte_at(text, at) > _SPACE and byte_at(text, at) != _COMMA and byte_at(text, at) | _BRACKET_BIT != _END_OBJECT:
+    while (
+        byte_at(text, at) > _SPACE and byte_at(text, at) != _COMMA and byte_at(text, at) | _BRACKET_BIT != _END_OBJECT
+    ):
         at += 1
     return at if at > start else _MALFORMED
 
@@ -267,7 +284,8 @@ def _slot_of_key(text: Bytes, start: int, end: int, keys: _Keys) -> int:
     slot = np.int64(hash_of(word_of(text, start, length), length, 0) >> np.uint64(32)) & last
     while keys.slots[slot]:
         key = keys.slots[slot] - 1
-        if keys.ends[key] - keys.starts[key] == length and same_text(text, np.int64(keys.starts[key]), text, start, length):  # type: ignore[arg-type]
+        known = keys.starts[key] + 0  # Adding widens it to 64 bits.
+        if keys.ends[key] - known == length and same_text(text, known, text, start, length):
             break
         slot = slot + 1 & last
     return slot  # type: ignore[return-value]
@@ -343,7 +361,7 @@ def _copy_cells(
     text: Bytes, starts: Ints, ends: Ints, data: WritableBytes, offsets: WritableLongs, is_rare: WritableBytes
 ) -> None:
     for index in range(len(starts)):
-        start, end = starts[index] + 0, ends[index] + 0  # Adding widens them to 64 bits.
+        start, end = starts[index] + 0, ends[index] + 0
         first, rare = byte_at(text, start), False
         if start == end or first == NULL:
             end = start

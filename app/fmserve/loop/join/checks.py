@@ -40,9 +40,9 @@ def refuse_late_clicks(findings: Findings, files: Sequence[EventFile]) -> None:
     for number, alone in findings.shown_nowhere_else.items():
         if paired := findings.shown_elsewhere[number]:
             raise InputError(
-                f"{files[number].place} holds nothing but clicks, and {alone:,} of {alone + paired:,} have no impression "
-                "in the other files. Each would count as an impression that is always clicked. Give the files as "
-                "--shown and --clicks"
+                f"{files[number].place} holds nothing but clicks, and {alone:,} of {alone + paired:,} have no "
+                "impression in the other files. Each would count as an impression that is always clicked. Give the "
+                "files as --shown and --clicks"
             )
 
 
@@ -66,7 +66,9 @@ def refuse_shared_files(shown: Sequence[Table], clicks: Sequence[Table]) -> None
     of_clicks = {table.files[0].resolve() for table in clicks}
     for table in shown:
         if table.files[0].resolve() in of_clicks:
-            raise InputError(f"{table.path} is in both --shown and --clicks. Give each a folder or a pattern of its own")
+            raise InputError(
+                f"{table.path} is in both --shown and --clicks. Give each a folder or a pattern of its own"
+            )
 
 
 def compare_ids(of_event: str | None, of_request: str | None) -> list[str]:

@@ -77,7 +77,12 @@ class EventReader:
                 yield events
 
     def _columns_of(self, table: Table) -> EventColumns:
-        found = EventColumns(*(_column_named(table, given or usual) if given != "" else None for usual, given in self.columns._asdict().items()))
+        found = EventColumns(
+            *(
+                _column_named(table, given or usual) if given != "" else None
+                for usual, given in self.columns._asdict().items()
+            )
+        )
         if found.id is None:
             table.require(self.columns.id or "id", "the request's id (--id)")
         return found
@@ -111,11 +116,13 @@ def open_event_files(locations: Sequence[Location], since: float, scratch: Path)
     """Those that were changed since then, oldest first. Each is a table of its own, and may be empty."""
     since -= _CLOCK_SLACK_SECONDS
     places: dict[Path, str] = {}
-    for location in map(os.fspath, locations):
+    for location in (os.fspath(location) for location in locations):
         if location.startswith("s3://"):
             from fmserve.store.s3_files import download
 
-            places |= {copy: f"s3://{copy.relative_to(scratch)}" for copy in download(location, scratch, changed_since=since)}
+            places |= {
+                copy: f"s3://{copy.relative_to(scratch)}" for copy in download(location, scratch, changed_since=since)
+            }
         else:
             places |= {path.resolve(): str(path) for path in find_files(location, may_be_empty=True)}
     changed_at, tables = {path: Path(path).stat().st_mtime for path in places}, []

@@ -38,6 +38,9 @@ class Impressions(NamedTuple):
     clicked: NDArray[np.bool_]
     ad: Array  # As its event or its request names it, or "".
 
+    def take(self, kept: Indices) -> "Impressions":
+        return Impressions._make(column.take(kept) for column in self)
+
 
 @dataclass
 class Findings:
@@ -98,7 +101,9 @@ class ImpressionFinder:
         counts["outcomes without a candidate"] += int((is_lost & events.is_shown).sum())
         counts["clicks without an impression"] += int((is_lost & ~events.is_shown).sum())
         clicks_apart = impression_of_event[is_click & ~events.is_shown]
-        counts["repeated outcomes"] += int(is_placed.sum()) - len(rows) + len(clicks_apart) - len(np.unique(clicks_apart))
+        counts["repeated outcomes"] += (
+            int(is_placed.sum()) - len(rows) + len(clicks_apart) - len(np.unique(clicks_apart))
+        )
         self._note_ambiguous(np.flatnonzero(impression_of_event == _SEVERAL))
         self._note_positions()
         self._note_files_of_clicks(events.file[is_placed], impression_of_shown, has_only_clicks)
@@ -128,7 +133,13 @@ class ImpressionFinder:
         names_its_ads = np.zeros(len(self._starts), bool)
         names_its_ads[self._request_of_row[self._ad_of_row[:-2] != _NO_AD]] = True
         rows = np.select(
-            [events.candidate >= count, events.candidate != NO_CANDIDATE, has_ad & names_its_ads[events.request], count == 1, count > 1],
+            [
+                events.candidate >= count,
+                events.candidate != NO_CANDIDATE,
+                has_ad & names_its_ads[events.request],
+                count == 1,
+                count > 1,
+            ],
             [_NOWHERE, first + events.candidate, self._row_of_ad, first, _SEVERAL],
             _NOWHERE,
         )
@@ -156,11 +167,13 @@ class ImpressionFinder:
             if len(some := indices[self._events.is_shown[indices] == is_shown]):
                 self.findings.ambiguous[is_shown] += len(some)
                 name, rows = self._describe_request(some[0])
-                needs = "`candidate`, its position from 0, or `ad`, its id"
-                self.findings.examples[f"ambiguous {is_shown}"] = (
-                    f"the request {name} scored {rows:,} ads, and its outcome does not say which was shown. Give it {needs}"
+                fault = (
+                    f"scored {rows:,} ads, and its outcome does not say which was shown"
                     if is_shown
-                    else f"the request {name} showed several ads, and its click does not say on which. Give it {needs}"
+                    else "showed several ads, and its click does not say on which"
+                )
+                self.findings.examples[f"ambiguous {is_shown}"] = (
+                    f"the request {name} {fault}. Give it `candidate`, its position from 0, or `ad`, its id"
                 )
 
     def _note_positions(self) -> None:
@@ -170,9 +183,13 @@ class ImpressionFinder:
             name, rows = self._describe_request(past[0])
             self.findings.examples["past the end"] = f"the request {name} has the candidate {rows} of its {rows}"
 
-    def _note_files_of_clicks(self, files: NDArray[np.int32], impressions: Indices, has_only_clicks: NDArray[np.bool_]) -> None:
+    def _note_files_of_clicks(
+        self, files: NDArray[np.int32], impressions: Indices, has_only_clicks: NDArray[np.bool_]
+    ) -> None:
         is_from_clicks = has_only_clicks[files]
-        is_shown_elsewhere = np.isin(impressions, impressions[~is_from_clicks]) if is_from_clicks.any() else is_from_clicks
+        is_shown_elsewhere = (
+            np.isin(impressions, impressions[~is_from_clicks]) if is_from_clicks.any() else is_from_clicks
+        )
         for counter, chosen in (
             (self.findings.shown_elsewhere, is_shown_elsewhere),
             (self.findings.shown_nowhere_else, ~is_shown_elsewhere),
@@ -205,7 +222,9 @@ def _differ(ads: NDArray[np.int32], others: NDArray[np.int32]) -> NDArray[np.boo
     return np.asarray((ads != others) & (ads != _NO_AD) & (others != _NO_AD))
 
 
-def _look_up(keys: Indices, results: Indices, wanted: Indices, takes_first: NDArray[np.bool_] | bool = False) -> Indices:
+def _look_up(
+    keys: Indices, results: Indices, wanted: Indices, takes_first: NDArray[np.bool_] | bool = False
+) -> Indices:
     """The result of each wanted key, or _NOWHERE, or _SEVERAL."""
     order = np.argsort(keys, kind="stable")
     first, end = np.searchsorted(keys[order], wanted), np.searchsorted(keys[order], wanted, "right")

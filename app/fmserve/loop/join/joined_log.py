@@ -32,7 +32,12 @@ class Part(NamedTuple):
 
 def save_part(rows: JoinedRows, scratch: Path) -> Part:
     """Any thread may call it. Texts are coded here, so that the one thread that writes Parquet has little to do."""
-    ours = pa.table({name: cells if name == ID else _coded(cells) for name, cells in zip(rows.ours.column_names, rows.ours.columns, strict=True)})
+    ours = pa.table(
+        {
+            name: cells if name == ID else _coded(cells)
+            for name, cells in zip(rows.ours.column_names, rows.ours.columns, strict=True)
+        }
+    )
     fields = {name: SparseColumn(column.rows, _coded(column.cells)) for name, column in rows.fields.items()}
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
         pickle.dump((ours, fields), file, pickle.HIGHEST_PROTOCOL)
@@ -69,8 +74,15 @@ class JoinedLog:
         types = {name: TEXT_LIST if name in lists else _CODED_TEXT for name in self._rows_with if name not in too_rare}
         schema, done = pa.schema([*self._parts[0].ours, *types.items()]), 0
         # Without Arrow's own schema, every reader takes the coded texts as plain ones.
-        settings = {"compression": "zstd", "write_page_checksum": True, "write_statistics": [TIME], "store_schema": False}
-        with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=[name for name in schema.names if name not in (ID, TIME)], **settings) as writer:
+        settings = {
+            "compression": "zstd",
+            "write_page_checksum": True,
+            "write_statistics": [TIME],
+            "store_schema": False,
+        }
+        with pyarrow.parquet.ParquetWriter(
+            file, schema, use_dictionary=[name for name in schema.names if name not in (ID, TIME)], **settings
+        ) as writer:
             for group in self._row_groups():
                 tables = [_load(part, types, schema) for part in group]
                 writer.write(pa.concat_tables(tables).combine_chunks())

@@ -61,14 +61,14 @@ def joined_rows(
     chosen, positions = impressions.request, impressions.position
     (shared, is_pairs), candidates = requests.features(chosen), requests.candidates(chosen, positions)
     if (is_pairs := is_pairs | candidates.is_pairs).any():
-        kept = np.flatnonzero(~is_pairs)
-        rest = Impressions(*(column.take(kept) for column in impressions))
-        return joined_rows(requests, times, rest, catalogs, model, rules)
+        return joined_rows(requests, times, impressions.take(np.flatnonzero(~is_pairs)), catalogs, model, rules)
     of_ads, ads = candidates.columns, requests.ad_ids(chosen, positions)
     bid_fields = requests.add_catalog_fields(of_ads, chosen, ads, catalogs)
     names = [named_in(columns, rules.ad_field) for columns in (of_ads, shared) if rules.ad_field in columns.names]
     if candidates.digests.any():
-        names.append(pa.array(candidates.digests.view(np.uint64), mask=candidates.digests == 0).cast(TEXT).fill_null(""))
+        names.append(
+            pa.array(candidates.digests.view(np.uint64), mask=candidates.digests == 0).cast(TEXT).fill_null("")
+        )
     ids, units = requests.lines["id"].take(chosen), requests.lines["unit"].take(chosen)
     unit_texts, shares = units.texts(), requests.of_scores("share").take(chosen).numbers()
     ours = {

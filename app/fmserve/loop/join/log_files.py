@@ -100,11 +100,12 @@ def list_log(location: str, since: float, scratch: Path) -> tuple[list[LogFile],
 
     Files from well before `since` may be left out. Objects of S3 are copied to `scratch` when they are first opened.
     """
+    deletions: list[Deletion] = []
     if location.startswith("s3://"):
         from fmserve.store.s3_bucket import Bucket
 
         bucket = Bucket(location)
-        files, deletions = list(_files_in_bucket(bucket, bucket.key, since, scratch)), []
+        files = list(_files_in_bucket(bucket, bucket.key, since, scratch))
     else:
         files, deletions = _list_folder(Path(location))
     # A file that was copied twice is read once. The larger copy is the later one.

@@ -148,9 +148,10 @@ class Matcher:
         return self._batches("number, time, file, candidate, ad, is_shown, clicked", "ORDER BY time, number")
 
     def _batches(self, columns: str, order: str) -> Iterator[pa.RecordBatch]:
+        query = f"SELECT {columns} FROM matched WHERE {self._is_in_window} AND NOT is_reused {order}"
         with self._database.cursor() as cursor:
-            cursor.execute(f"SELECT {columns} FROM matched WHERE {self._is_in_window} AND NOT is_reused {order}")
-            yield from cursor.to_arrow_reader(_ROWS_AT_ONCE)
+            reader: Any = cursor.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
+            yield from reader
 
     def _row(self, query: str) -> tuple[Any, ...]:
         return self._database.execute(query).fetchall()[0]

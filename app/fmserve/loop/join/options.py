@@ -58,7 +58,9 @@ def parse_time(time: str | datetime, option: str) -> float:
 
 def format_time(seconds: float, *, exact: bool = False) -> str:
     """To the second, unless it must be exact, as for the next `--from`."""
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="auto" if exact else "seconds").replace("+00:00", "Z")
+    return (
+        datetime.fromtimestamp(seconds, UTC).isoformat(timespec="auto" if exact else "seconds").replace("+00:00", "Z")
+    )
 
 
 def microseconds(seconds: float) -> int:

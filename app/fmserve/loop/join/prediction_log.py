@@ -181,7 +181,9 @@ class PredictionLog:
                 block.lines = block.numbers = None
             if not reading.untaken:
                 _close(reading)
-        return Lines(to_texts(_take(pa.concat_arrays(pieces), np.argsort(order[is_present[order]]))), is_present, catalogs)
+        return Lines(
+            to_texts(_take(pa.concat_arrays(pieces), np.argsort(order[is_present[order]]))), is_present, catalogs
+        )
 
     def close(self) -> None:
         for block in self._blocks:
@@ -205,7 +207,9 @@ class PredictionLog:
     def _add_ads(self, reading: _Reading, line: str) -> None:
         try:
             ads = _decode_ads(line)
-            fields = dict(zip(one_spelling(pa.array(ads.ids, TEXT)).tolist(), map(bytes, _decode_list(ads.fields)), strict=True))
+            fields = dict(
+                zip(one_spelling(pa.array(ads.ids, TEXT)).tolist(), map(bytes, _decode_list(ads.fields)), strict=True)
+            )
         except ValueError as error:
             raise reading.file.damage(error) from None
         catalog = reading.catalogs[ads.catalog] = self._catalogs.setdefault(ads.catalog, LoggedCatalog())
@@ -217,7 +221,8 @@ def _scan_block(lines: Texts, model: str) -> _ScannedBlock:
     from_texts(lines).validate(full=True)
     predictions = Predictions(lines, model)
     kinds = predictions.lines["type"].texts()
-    if pc.index(pc.is_in(kinds, pa.array(["prediction", "ads"], TEXT)), False).as_py() >= 0:
+    unknown = np.flatnonzero(pc.invert(pc.is_in(kinds, pa.array(["prediction", "ads"], TEXT))))
+    if any(map(str.strip, lines.some(unknown))):
         raise InputError("a line has no `type`, or one that this release does not know")
     requests = {
         "key": one_spelling(predictions.lines["id"].take(predictions.scored).texts()),

@@ -126,7 +126,13 @@ class _Join:
         database: duckdb.DuckDBPyConnection,
         threads: ThreadPoolExecutor,
     ) -> None:
-        self._log_dir, self._options, self._stage, self._database, self._threads = log_dir, options, stage, database, threads
+        self._log_dir, self._options, self._stage, self._database, self._threads = (
+            log_dir,
+            options,
+            stage,
+            database,
+            threads,
+        )
         self.start = -math.inf if options.start is None else options.start
         self.end = math.inf if options.end is None else options.end
         self.scratch, self.reader, self.matcher = scratch, EventReader(options.columns), Matcher(database)
@@ -186,7 +192,9 @@ class _Join:
             left_out_fields=joined.left_out,
             event_counts=[count for count in in_time if end is not None and count.start < end],
             log_gaps=[] if end is None or end == self.start else find_gaps(in_time, self.start, end),
-            deleted_until=max((gone.until for gone in self.log.deletions if gone.until >= self.start > -math.inf), default=None),
+            deleted_until=max(
+                (gone.until for gone in self.log.deletions if gone.until >= self.start > -math.inf), default=None
+            ),
             notes=notes,
             versions=versions,
             trials=statistics.trials(),
@@ -198,7 +206,8 @@ class _Join:
             raise InputError(f"the joined log has a column {quote(label)} of its own, so the label needs another name")
         if models and name not in models and self._options.start is None:
             raise InputError(
-                f"{self._log_dir} holds no score of the model {quote(name)}. Choose one of {listed(sorted(models))} with --name"
+                f"{self._log_dir} holds no score of the model {quote(name)}. "
+                f"Choose one of {listed(sorted(models))} with --name"
             )
         logged_ids = self.matcher.logged_ids(SAMPLE_IDS)
         for file in self.reader.files:
@@ -218,11 +227,13 @@ class _Join:
         notes = []
         if not self.log.models:
             hours = "" if self.start == -math.inf and self.end == math.inf else " for these hours"
-            notes.append(f"{self._log_dir} holds no prediction{hours}. A server logs only the requests that have an `id`.")
+            notes.append(
+                f"{self._log_dir} holds no prediction{hours}. A server logs only the requests that have an `id`."
+            )
         elif closed_until is None:
             notes.append("Nothing is closed, as no logged request has been seen in --shown, or none in --clicks.")
-        if self._given_twice:
-            notes.append(f"A request and its ad both gave these, and the request's were kept: {listed(sorted(self._given_twice))}.")
+        if names := listed(sorted(self._given_twice)):
+            notes.append(f"A request and its ad both gave these, and the request's were kept: {names}.")
         return notes
 
     def _join_batches(self, joined: JoinedLog, rules: FieldRules, totals: WindowTotals) -> Iterator[pa.Table]:
@@ -232,7 +243,9 @@ class _Join:
         batches = (_Batch(self.log.take(numbers), events) for numbers, events in _by_size(self.matcher.events(), sizes))
         done = 0
         with self._stage("Joining") as progress:
-            for batch in in_order(self._threads, lambda batch: self._join_batch(batch, rules, has_only_clicks), batches):
+            for batch in in_order(
+                self._threads, lambda batch: self._join_batch(batch, rules, has_only_clicks), batches
+            ):
                 joined.add(batch.part, batch.left_out)
                 self._findings.add(batch.findings)
                 self._given_twice |= batch.given_twice
@@ -265,7 +278,9 @@ def _request_indices(numbers: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.cumsum(np.diff(numbers, prepend=numbers[:1]) != 0)
 
 
-def _by_size(batches: Iterable[pa.RecordBatch], sizes: NDArray[np.int32]) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
+def _by_size(
+    batches: Iterable[pa.RecordBatch], sizes: NDArray[np.int32]
+) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
     """Regroup the events, so that a group has all the events of its requests, whose lines are not too large together.
 
     Each group comes with the numbers of those lines.
