@@ -210,7 +210,7 @@ def test_keys_that_would_stop_the_loop_are_left_out_and_counted(run, tmp_path):
     lines[0]["features"] |= {"click": 1, "Click": 1, "": 1, "count": 1, "y": 1}
     lines[1]["features"] |= {f"junk{n}": n for n in range(9998)}
     lines[2]["features"] |= {"count": 2, "City": "rare"}
-    report, rows = run(lines, "id,click\n" + "".join(f"{n},{n % 3 == 0}\n" for n in range(300)))
+    report, rows = run(lines, "id,click\n" + "".join(f"{n},{n % 4 == 0}\n" for n in range(300)))
     assert [name for name in rows[0] if not name.startswith("_")] == ["click", "city", "count", "y", "City"]
     assert (len(report.left_out_fields), report.left_out_fields["Click"]) == (10_001, 1)
     assert "Left out 10,001 value(s)" in report_lines(report)[0]
@@ -224,6 +224,12 @@ def test_the_joined_file_is_private_and_any_temporary_folder_will_do(run, tmp_pa
     assert stat.S_IMODE((tmp_path / "joined.parquet").stat().st_mode) == 0o600
     assert pyarrow.parquet.read_table(tmp_path / "joined.parquet")["_unit"].to_pylist() == ["u", ""]
     assert not list(odd.iterdir())
+
+
+def test_a_field_is_null_unless_it_was_sent_with_a_value(run):
+    sent = [{"a": "7.0"}, {"a": 7.0}, {"a": ""}, {"a": None}, {}]
+    _, rows = run([prediction(str(n), features=row) for n, row in enumerate(sent)], "id,click\n0,0\n1,0\n2,0\n3,0\n4,0")
+    assert [row["a"] for row in rows] == ["7.0", "7", "", None, None]
 
 
 def test_a_frame_that_expands_without_end_is_refused_early(run, tmp_path, monkeypatch):

@@ -78,8 +78,16 @@ class FlatColumns:
         return self._cells(name, self._all_rows)
 
     def sparse_column(self, name: str) -> SparseColumn:
+        """For a column of JSON. A row whose value is null is left out, and so differs from one that has ""."""
         rows = self.rows_of(name)
-        return SparseColumn(rows, decoded(self._cells(name, rows)))
+        cells = self._cells(name, rows)
+        if cells.type != TEXT or pc.min(pc.binary_length(cells)).as_py():
+            return SparseColumn(rows, cells)
+        is_given = np.zeros(len(rows), bool)
+        for run in self._runs.get(name, []):
+            assert isinstance(run.values, JsonValues)
+            is_given[np.searchsorted(rows, run.rows[run.values.kinds() != NULL])] = True
+        return SparseColumn(rows[is_given], cells.filter(is_given))
 
     def _cells(self, name: str, of_rows: NDArray[np.int64]) -> Array:
         """`of_rows` has every row that names the column."""

@@ -135,7 +135,7 @@ def spread(cells: Array, places: NDArray[np.int64], count: int) -> Array:
 
 
 def as_lists(cells: Array) -> Array:
-    """For a field that has several values in some other row. There must be no null."""
+    """For a field that has several values in some other row."""
     if cells.type == TEXT_LIST:
         return cells
     is_given = _is_given(cells)
