@@ -15,6 +15,8 @@ from fmserve.loop.join import log_files, matcher, steps
 from fmserve.loop.join.options import format_time
 from fmserve.loop.join.prediction_log import PredictionLog, RequestsDeletedError
 from fmserve.prediction_files import LAST_DELETION
+from fmserve.training import demo_traffic
+from fmserve.training.demo_traffic import SentAuction
 from tests.cli.commands import printed_by
 from tests.prediction_logs import prediction, write_events, write_log, write_predictions
 
@@ -202,3 +204,14 @@ def test_requests_that_were_deleted_before_they_closed_are_an_error(tmp_path):
     assert join(tmp_path, start=at(1.1))[0].deleted_until is None
     with pytest.raises(RequestsDeletedError):
         join(tmp_path, wait="1d")
+
+
+def test_the_demos_late_clicks_come_with_its_next_run(tmp_path):
+    sent = [SentAuction(f"r{n}", n % 3, n % 2 == 1, START + n / 100) for n in range(600)]
+    write_log(tmp_path / "log", [prediction(one.id, time=one.time, **THREE) for one in sent])
+    _, clicks = demo_traffic.write_events(sent[:300], tmp_path)
+    assert "r299" not in clicks.read_text().split()
+    demo_traffic.write_events(sent[300:], tmp_path)
+    report, rows = join(tmp_path, wait="1s")
+    assert len(rows) > 400
+    assert rows == [(one.id, "abc"[one.shown], one.clicked) for one in sent if one.time < report.end]

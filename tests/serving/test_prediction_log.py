@@ -5,6 +5,7 @@ import resource
 import signal
 import stat
 import threading
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import msgspec
@@ -12,13 +13,14 @@ import numpy as np
 import pytest
 
 import fmserve
-from fmserve.prediction_files import zstd
-from fmserve.serving.counters import LOG_FILES_DELETED, LOG_TOO_SLOW, LOG_WRITTEN, Counters
+from fmserve.prediction_files import LAST_DELETION, zstd
+from fmserve.serving.counters import LOG_FILES_DELETED, LOG_TOO_SLOW, LOG_WRITTEN, LOG_YOUNG_FILES_DELETED, Counters
 from fmserve.serving.prediction_log import folder as log_folder
 from fmserve.serving.prediction_log import recorder as recording
 from fmserve.serving.requests import PredictRequest, Scores, TrialSide, VersionedRequest
 from fmserve.serving.settings import Settings
 from tests import plain
+from tests.minio_server import MinioServer
 from tests.prediction_logs import logged
 from tests.servers import Server
 from tests.support import run_fmserve, wait_until
@@ -54,8 +56,20 @@ def test_files_are_private_rotated_by_size_and_bounded_in_total(tmp_path):
     assert {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "log", *files)} == {0o700, 0o600}
     assert len(files) > 3 and 0.5e6 < sum(path.stat().st_size for path in files) <= 1e6
     assert counts[LOG_WRITTEN] == 3000 and counts[LOG_FILES_DELETED] > 0
+    assert counts[LOG_YOUNG_FILES_DELETED] == counts[LOG_FILES_DELETED]
+    deletion = json.loads((tmp_path / "log" / LAST_DELETION).read_text())
+    assert deletion["until"] == pytest.approx(logged(tmp_path / "log")[0]["time"], abs=5)
     kept = sorted(int(line["id"]) for line in logged(tmp_path / "log"))
     assert kept == list(range(kept[0], 3000)), "the oldest go first"
+
+
+def test_many_servers_that_share_a_folder_delete_nothing_while_it_has_room(tmp_path):
+    record(tmp_path, 1)
+    others = [log_folder.OpenFile(tmp_path) for _ in range(30)]
+    assert record(tmp_path, 1)[LOG_FILES_DELETED] == 0
+    for other in others:
+        other.finish()
+    assert len(logged(tmp_path)) == 2
 
 
 def test_files_are_rotated_by_time(tmp_path):
@@ -127,6 +141,29 @@ def test_a_full_disk_a_killed_worker_and_sigterm(tmp_path):
         assert server.process.wait(60) == 0
     assert [line["id"] for line in logged(folder)] == ["first", "killed", "last"]
     assert not list(folder.glob(".*"))
+
+
+def test_the_log_goes_to_s3_and_is_joined_from_there_and_an_outage_holds_up_no_request(tmp_path):
+    fmserve.publish(plain.make_model(), tmp_path / "store")
+    with MinioServer() as minio:
+        log, events = minio.new_url(), minio.client(tracker := minio.new_url())
+        with Server(tmp_path / "store", "--log-dir", log, log_file_seconds=0.1) as server:
+            server.predict(id="first", features={})
+            wait_until(lambda: minio.client(log).list().collect(), "a file is uploaded")
+            minio.stop()
+            server.predict(id="in the outage", features={})
+            wait_until(lambda: server.metric("fmserve_log_upload_failures_total"), "the failure is counted")
+            server.predict(id="still answered", features={})
+            minio.start()
+            server.predict(id="last", features={})
+            server.process.send_signal(signal.SIGTERM)
+            assert server.process.wait(60) == 0
+            assert not list(server.cache_dir.glob("log-*/*"))
+        events.put("shown/1.csv", b"id\nfirst\nin the outage\nstill answered\nlast\n")
+        events.put("clicks/1.csv", b"id\nlast\n")
+        files = {"shown": f"{tracker}/shown", "clicks": f"{tracker}/clicks/*.csv", "output": tmp_path / "out.parquet"}
+        report = fmserve.join(log, **files, wait=0, start=datetime.now(UTC) - timedelta(hours=1))
+    assert (report.impressions, report.clicks) == (4, 1)
 
 
 def test_models_that_are_served_with_different_catalogs_are_each_logged_with_their_own(tmp_path):

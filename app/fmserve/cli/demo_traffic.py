@@ -14,14 +14,22 @@ import typer
 from fmserve.cli.arguments import check_output
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.errors import InputError, quote
-from fmserve.files import save_atomically
 
 _START_SECONDS = 120  # A server's first start compiles its kernels.
 _LOG_DELAY_SECONDS = 1  # By then, a server has written what it logs.
 
 
 def demo_traffic(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUTCOMES", help="The CSV file to write.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUTCOMES", help="The CSV file of outcomes to write.")
+    ] = None,
+    events: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="Add a file to DIR/shown and to DIR/clicks, as a tracker would. Late clicks come with the next run.",
+        ),
+    ] = None,
     url: Annotated[
         str, typer.Option(help="A server of the demo, or of a model trained on its fields.")
     ] = "http://127.0.0.1:8000",
@@ -29,21 +37,30 @@ def demo_traffic(
     weather: Annotated[bool, typer.Option("--weather", help="Also send a field that the demo lacks.")] = False,
 ) -> None:
     """Act as an ad server: send made-up auctions, and write which ad was shown and whether it was clicked."""
-    check_output(output, "-o")
-    from fmserve.training.demo_traffic import draw_auctions
+    if not (output or events):
+        raise InputError("give --events for a tracker's files, or -o for outcomes with a label")
+    if output:
+        check_output(output, "-o")
+    from fmserve.training.demo_traffic import SentAuction, draw_auctions, write_events, write_outcomes
 
-    lines = ["id,candidate,click\n"]
+    if events:
+        events.mkdir(parents=True, exist_ok=True)
+    sent = []
     with closing(_connection(url)) as connection, progress_bar("Sending") as progress:
         fields = {field["name"] for field in _wait_for_model(connection, url).get("fields") or ()}
         if not fields >= {"occupation", "city", "ad"}:
             raise InputError(f"{url} does not serve the demo's fields, and made-up auctions would spoil its log")
         for auction in draw_auctions(auctions, weather):
             _ask(connection, url, "/predict", json.dumps(auction.request))
-            lines.append(f"{auction.request['id']},{auction.shown},{auction.clicked:d}\n")
-            progress(len(lines) - 1, auctions)
-    save_atomically(output, lambda file: file.writelines(map(str.encode, lines)))
+            sent.append(SentAuction(auction.request["id"], auction.shown, auction.clicked, time.time()))
+            progress(len(sent), auctions)
     time.sleep(_LOG_DELAY_SECONDS)
-    say(f"Sent {auctions:,} auctions, and wrote their outcomes to {output}.")
+    if output:
+        write_outcomes(sent, output)
+        say(f"Sent {auctions:,} auctions, and wrote their outcomes to {output}.")
+    if events:
+        shown, clicks = write_events(sent, events)
+        say(f"Sent {auctions:,} auctions, and wrote their events to {shown} and {clicks}.")
 
 
 def _connection(url: str) -> http.client.HTTPConnection:

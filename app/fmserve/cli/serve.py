@@ -22,7 +22,10 @@ def serve(
         typer.Option(metavar="DIR", show_default="~/.cache/fmserve", help="For private copies of what is served."),
     ] = None,
     log_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep a prediction log here, of the requests that have an `id`.")
+        str | None,
+        typer.Option(
+            metavar="DIR", help="Log the requests that have an `id` in this folder, or in s3://BUCKET/PREFIX."
+        ),
     ] = None,
     log_share: Annotated[
         float | None, typer.Option(metavar="S", show_default="1", help="The share of ids to log.")

@@ -28,9 +28,9 @@ OTHER_ROUTE = len(ROUTES) - 1
 STATUSES = (200, 304, 307, 400, 401, 403, 404, 405, 408, 409, 413, 415, 422, 431, 500, 501, 503)
 SHED_REASONS = ("overload", "deadline", "memory")
 OVERLOAD, DEADLINE, MEMORY = range(3)
-# What became of the prediction log's records; then its files that were deleted. No two threads add to the same one.
+# What became of the prediction log's records, and then of its files. No two threads add to the same one.
 LOG_RESULTS = ("written", "too_slow", "failed")
-LOG_WRITTEN, LOG_TOO_SLOW, LOG_FAILED, LOG_FILES_DELETED = range(4)
+LOG_WRITTEN, LOG_TOO_SLOW, LOG_FAILED, LOG_FILES_DELETED, LOG_YOUNG_FILES_DELETED, LOG_UPLOAD_FAILURES = range(6)
 _MILLISECONDS_EDGES = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2, 3, 5, 10, 20, 50, 100, 250, 1000)
 SECONDS_EDGES = tuple(round(edge / 1000, 6) for edge in _MILLISECONDS_EDGES)
 BATCH_EDGES = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096)
@@ -52,7 +52,7 @@ ROW = np.dtype(
         ("unknown_ads", "f8", DEPLOYMENT_SLOTS),
         ("starts", "f8", 1),
         ("connection_cap_reached", "f8", 1),
-        ("log", "f8", LOG_FILES_DELETED + 1),
+        ("log", "f8", LOG_UPLOAD_FAILURES + 1),
     ]
 )
 _ROWS_A_WORKER = 2  # Its event loop, and its thread for large requests.

@@ -18,6 +18,8 @@ from fmserve.serving.counters import (
     BATCH_EDGES,
     LOG_FILES_DELETED,
     LOG_RESULTS,
+    LOG_UPLOAD_FAILURES,
+    LOG_YOUNG_FILES_DELETED,
     ROUTES,
     SCORING_ROUTES,
     SECONDS_EDGES,
@@ -56,6 +58,10 @@ class Metrics(Collector):
         yield _counter("fmserve_log_records", "Records for the prediction log.", ["result"], records)
         meaning = "Files of the prediction log that were deleted to keep within its limit."
         yield CounterMetricFamily("fmserve_log_files_deleted", meaning, counts[LOG_FILES_DELETED])
+        meaning = "Those of the deleted files that were younger than a day."
+        yield CounterMetricFamily("fmserve_log_young_files_deleted", meaning, counts[LOG_YOUNG_FILES_DELETED])
+        meaning = "Attempts to upload the prediction log to S3 that failed."
+        yield CounterMetricFamily("fmserve_log_upload_failures", meaning, counts[LOG_UPLOAD_FAILURES])
 
     def _traffic(self) -> Iterator[Metric]:
         total = self._counters.total

@@ -1,16 +1,18 @@
 """The server's settings. Each is an `FMSERVE_*` variable, and a flag of `fmserve serve` overrides one."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fmserve.errors import InputError
 from fmserve.store import DEFAULT_STORE
 
 DEFAULT_PORT = 8000
+_WAITING_FOR_S3_MB = 500
 
 
 def _default_cache_dir() -> Path:
@@ -36,7 +38,7 @@ class Settings(BaseSettings):
     idle_seconds: int = Field(620, ge=1)
     request_seconds: float = Field(10, gt=0)
     access_log: bool = False
-    log_dir: Path | None = None
+    log_dir: str | None = None  # A folder, or s3://BUCKET/PREFIX.
     log_share: float = Field(1, gt=0, le=1)
     log_max_mb: float = Field(10_000, ge=1, le=1e9)
     log_file_seconds: float = Field(300, gt=0)
@@ -46,6 +48,25 @@ class Settings(BaseSettings):
     def _ignore_service_link(cls, port: object) -> object:
         """Kubernetes sets FMSERVE_PORT=tcp://… in every pod of a namespace that has a Service named fmserve."""
         return DEFAULT_PORT if isinstance(port, str) and port.startswith("tcp://") else port
+
+    @model_validator(mode="after")
+    def _limit_files_that_wait_for_s3(self) -> Self:
+        """They are in the cache folder, and a pod that fills its volume is evicted."""
+        if self.logs_to_s3 and "log_max_mb" not in self.model_fields_set:
+            self.log_max_mb = _WAITING_FOR_S3_MB
+        return self
+
+    @property
+    def logs_to_s3(self) -> bool:
+        return "://" in (self.log_dir or "")  # Any other kind of URL is refused as S3's, and not made into a folder.
+
+    @property
+    def log_folder(self) -> Path:
+        """Where workers write the log, if there is one. For S3, that is where its files wait."""
+        assert self.log_dir
+        if not self.logs_to_s3:
+            return Path(self.log_dir)
+        return self.cache_dir / f"log-{hashlib.sha256(self.log_dir.encode()).hexdigest()[:16]}"
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:

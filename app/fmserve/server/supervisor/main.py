@@ -34,7 +34,7 @@ def serve(settings: Settings) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     if settings.log_dir:
-        prepare_folder(settings.log_dir)
+        prepare_folder(settings.log_folder)
     with reserve_port(settings.host, settings.port) as reservation:
         settings = settings.model_copy(update={"port": reservation.getsockname()[1]})
         Supervisor(settings, shared_descriptor(reservation)).run()
@@ -50,6 +50,11 @@ class Supervisor:
         self._wake = threading.Event()
         counters_fd = create_shared_file(settings.workers)
         self._follower = Follower(settings, SharedCounters(counters_fd, 0), self._wake.set)
+        self._uploader = None
+        if settings.log_dir and settings.logs_to_s3:
+            from fmserve.serving.prediction_log.uploader import Uploader
+
+            self._uploader = Uploader(settings.log_folder, settings.log_dir, SharedCounters(counters_fd, 0).on_loop)
         self._reloads: queue.SimpleQueue[Ticket] = queue.SimpleQueue()
         self._signals: list[int] = []
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -73,6 +78,8 @@ class Supervisor:
                     pass
         finally:
             pool.stop(drain=False)
+        if self._uploader:
+            self._uploader.close()
         logger.info("stopped")
 
     def _ask_reload(self, ticket: Ticket) -> None:

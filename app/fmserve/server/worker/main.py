@@ -61,7 +61,7 @@ async def _work(channel: Channel) -> None:
     threading.Thread(target=_beat, args=(channel, asyncio.get_running_loop()), daemon=True).start()
     threading.Thread(target=updater.follow, daemon=True).start()
     if settings.log_dir:
-        state.recorder = recorder = Recorder(settings.log_dir, settings, state.counters.on_loop)
+        state.recorder = recorder = Recorder(settings.log_folder, settings, state.counters.on_loop)
     await server.serve([listener])
     if settings.log_dir:
         recorder.close()

@@ -6,12 +6,24 @@ import secrets
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
+
 from fmserve.errors import InputError
-from fmserve.files import sweep_abandoned
-from fmserve.prediction_files import FINISHED, UNFINISHED, decompressed_pieces, finished_name, zstd
+from fmserve.files import save_atomically, sweep_abandoned
+from fmserve.prediction_files import (
+    FINISHED,
+    LAST_DELETION,
+    TIME_IN_NAME,
+    UNFINISHED,
+    Deletion,
+    decompressed_pieces,
+    finished_name,
+    zstd,
+)
 
 # A file is locked just after it is made, so a younger one that is empty and not locked may still have a living writer.
 _ABANDONED_AFTER_SECONDS = 2
@@ -31,7 +43,7 @@ class OpenFile:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        stem = f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(6)}"
+        stem = f"{datetime.now(UTC):{TIME_IN_NAME}}-{secrets.token_hex(6)}"
         self._path = folder / UNFINISHED.replace("*", stem)
         self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self.size = 0  # Of its whole frames.
@@ -71,17 +83,26 @@ def finish_abandoned(folder: Path) -> None:
     sweep_abandoned(folder.glob(UNFINISHED), finish)
 
 
-def delete_oldest(folder: Path, most_bytes: int, open_file_bytes: int) -> int:
-    """Leave room for each unfinished file to reach its full size. Returns how many files were deleted."""
-    room = most_bytes - open_file_bytes * len(list(folder.glob(UNFINISHED)))
-    deleted = 0
-    for path in sorted(folder.glob(FINISHED), reverse=True):  # A name starts with its time.
-        with suppress(FileNotFoundError):  # Another worker, or whatever ships the files, came first.
-            room -= path.stat().st_size
-            if room < 0:
-                path.unlink()
-                deleted += 1
-    return deleted
+def delete_oldest(folder: Path, most_bytes: int) -> list[float]:
+    """Keep what the folder really holds within the limit. Returns the age of each file that it deleted, in seconds."""
+    room, changed_at = most_bytes, []
+    for form in (UNFINISHED, FINISHED):
+        for path in sorted(folder.glob(form), reverse=True):  # A name starts with its time.
+            with suppress(FileNotFoundError):  # Another worker, or whatever ships the files, came first.
+                status = path.stat()
+                room -= status.st_size
+                if room < 0 and form == FINISHED:
+                    path.unlink()
+                    changed_at.append(status.st_mtime)
+    now = time.time()
+    if changed_at:  # `join` must know if requests are gone whose clicks could still come.
+        save_atomically(folder / LAST_DELETION, partial(_write_deletion, Deletion(max(changed_at), now)))
+    return [now - moment for moment in changed_at]
+
+
+def _write_deletion(deletion: Deletion, file: BinaryIO) -> None:
+    os.fchmod(file.fileno(), 0o600)
+    file.write(msgspec.json.encode(deletion))
 
 
 def _finish(path: Path, descriptor: int, size: int) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fmserve.logger import logger
 from fmserve.prediction_files import zstd
-from fmserve.serving.counters import LOG_FAILED, LOG_FILES_DELETED, LOG_WRITTEN, Counters
+from fmserve.serving.counters import LOG_FAILED, LOG_FILES_DELETED, LOG_WRITTEN, LOG_YOUNG_FILES_DELETED, Counters
 from fmserve.serving.prediction_log.folder import OpenFile, delete_oldest, finish_abandoned
 
 # The first makes files a third the size of the second's, at over twice the CPU. It is used while that is a few percent
@@ -17,6 +17,7 @@ from fmserve.serving.prediction_log.folder import OpenFile, delete_oldest, finis
 _TIGHT_LEVEL, _FAST_LEVEL = 1, -10
 _TIGHT_BYTES_A_SECOND = 16e6
 _TIDY_SECONDS = 30
+_YOUNG_SECONDS = 86_400  # A log that does not last a day leaves no time to mend a job that has stopped.
 
 
 class Chunk(NamedTuple):
@@ -79,13 +80,19 @@ class Writer:
     def _write(self, chunk: Chunk) -> None:
         if self._file is None:
             self._file = OpenFile(self._folder)
-            self._counts[LOG_FILES_DELETED] += delete_oldest(self._folder, self._most_bytes, self._file_bytes)
+            self._make_room()
         compressor = self._tight if len(chunk.lines) < _TIGHT_BYTES_A_SECOND * chunk.seconds else self._fast
         self._file.append(compressor.compress(chunk.lines, compressor.FLUSH_FRAME))
         self._counts[LOG_WRITTEN] += chunk.records
         if self._failure:
             logger.info("the prediction log is being written again")
             self._failure = None
+
+    def _make_room(self) -> None:
+        """For this writer's own file. Each writer that shares the folder does so as it begins a file."""
+        ages = delete_oldest(self._folder, self._most_bytes - self._file_bytes)
+        self._counts[LOG_FILES_DELETED] += len(ages)
+        self._counts[LOG_YOUNG_FILES_DELETED] += sum(age < _YOUNG_SECONDS for age in ages)
 
     def _finish_file(self) -> None:
         file, self._file = self._file, None
