@@ -59,7 +59,7 @@ def write_events(sent: Sequence[SentAuction], folder: Path) -> tuple[Path, Path]
     """As a tracker would: a few lines come twice, and a click after the last impression lands in the next file."""
     random, to_come = np.random.default_rng(), folder / _CLICKS_TO_COME
     clicks = to_come.read_text().split() if to_come.exists() else []
-    late = []
+    late: list[str] = []
     for one in sent:
         if one.clicked:
             is_late = one.time + random.uniform(0, _LONGEST_CLICK_DELAY_SECONDS) > sent[-1].time
