@@ -39,6 +39,10 @@ LONG_FILES = [
 ]
 WITHOUT_THE_EXTRA = "import sys; sys.modules.update(pyarrow=None, matplotlib=None); import fmserve.__main__"
 
+# Hundreds of processes import the package, and compiling its source takes a quarter of each one's start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 # By default the collector runs after every 700 new objects, which slows imports and property tests.
 gc.set_threshold(20_000)
 

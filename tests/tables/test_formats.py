@@ -310,3 +310,11 @@ def test_brackets_are_a_list_in_a_column_of_lists_unless_a_caller_sent_them(save
     for more, lists in ({}, [["a", "b"], ["c|d"], []]), ({"_p_click": [0.1] * 3}, cells):
         (batch,) = open_table(save(parquet_bytes(tags=cells, **more))).batches()
         assert batch.lists("tags").to_pylist() == lists
+
+
+def test_parquet_whose_texts_are_stored_in_other_ways_is_sized_too(tmp_path):
+    pairs = pa.array([[("k", "v")]], pa.map_(pa.string(), pa.string()))
+    table = pa.table({"delta": ["a"], "plain": ["b"], "map": pairs, "none": pa.array([None], pa.string())})
+    encodings = {"use_dictionary": ["map.key_value.key", "none"], "column_encoding": {"delta": "DELTA_BYTE_ARRAY"}}
+    pq.write_table(table, tmp_path / "log", **encodings)
+    assert read(tmp_path / "log") == [{"delta": "a", "plain": "b", "map.k": "v", "none": ""}]

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fmserve.errors import InputError, faults_in
-from fmserve.files import MAX_LINE_LENGTH, Progress, opened
+from fmserve.files import Progress, opened
+from fmserve.tables.formats.parquet_sizes import rows_that_fit
 from fmserve.tables.nesting import FlatColumns, has_maps
 from fmserve.tables.rows import TableRows
-from fmserve.tables.table import BATCH_ROWS, JOINED_MARK, Table, refuse_repeated_names
+from fmserve.tables.table import JOINED_MARK, Table, refuse_repeated_names
 
 MAGIC = b"PAR1"
-_BATCH_BYTES = 128 << 20  # The most that a batch may take once it is decoded.
 
 
 class ParquetTable(Table):
@@ -30,7 +29,8 @@ class ParquetTable(Table):
             if not file.metadata.num_columns:
                 raise InputError(f"{path} has no columns")
             self._refuse_joined_files(source, file.metadata)
-            self._batch_rows = self._rows_that_fit(source, file.metadata)
+            with faults_in(path):
+                self._batch_rows = rows_that_fit(source, file.metadata)
             schema = file.schema_arrow
             refuse_repeated_names(path, schema.names)
             names = dict.fromkeys(self._flatten(pa.RecordBatch.from_pylist([], schema)).names)
@@ -79,26 +79,10 @@ class ParquetTable(Table):
                     page_checksum_verification=True,
                 )
                 yield stack.enter_context(reader), source
-            except (MemoryError, pa.ArrowCapacityError):
-                raise InputError(f"{self.path}: its rows expand to more than fits in memory") from None
-            except (pa.ArrowException, OSError, UnicodeError) as error:
+            except (pa.ArrowException, OSError, UnicodeError, MemoryError) as error:
+                if isinstance(error, MemoryError | pa.ArrowCapacityError) or "offset overflow" in str(error):
+                    raise InputError(f"{self.path}: its rows expand to more than fits in memory") from None
                 raise InputError(f"{self.path}: the Parquet file is cut short or damaged: {error}") from None
-
-    def _rows_that_fit(self, source: Path, metadata: Any) -> int:
-        """A value that is stored once may stand in every row, so a file's size says nothing of its rows' size."""
-        most_rows = BATCH_ROWS
-        for number in range(metadata.num_row_groups):
-            group = metadata.row_group(number)
-            chunks, rows = list(map(group.column, range(metadata.num_columns))), max(group.num_rows, 1)
-            stored = sum(chunk.total_uncompressed_size + chunk.num_values for chunk in chunks) // rows
-            if stored > MAX_LINE_LENGTH or max(longest := _longest_codes(source, metadata, number)) > MAX_LINE_LENGTH:
-                raise InputError(
-                    f"{self.path}: row group {number + 1} has a row that expands past the limit of "
-                    f"{MAX_LINE_LENGTH >> 20} MiB"
-                )
-            expanded = sum(chunk.num_values * (8 + length) for chunk, length in zip(chunks, longest, strict=True))
-            most_rows = min(most_rows, _BATCH_BYTES // (1 + stored + expanded // rows))
-        return max(most_rows, 1)
 
     def _refuse_joined_files(self, source: Path, metadata: Any) -> None:
         """After `cat`, the last file's footer describes the first file's bytes, and a reader may notice nothing.
@@ -116,38 +100,6 @@ class ParquetTable(Table):
                         f"{self.path} is several Parquet files joined end to end, which is not Parquet. "
                         "Give the separate files, or their folder"
                     )
-
-
-def _longest_codes(source: Path, metadata: Any, group: int) -> list[int]:
-    """For each column, the most bytes that one code of its dictionary can stand for."""
-    longest = []
-    for index in range(metadata.num_columns):
-        chunk = metadata.row_group(group).column(index)
-        if chunk.physical_type != "BYTE_ARRAY":
-            longest.append(metadata.schema.column(index).length)  # 0, but for bytes of a fixed length.
-        elif not chunk.has_dictionary_page or not chunk.num_values:
-            longest.append(0)
-        else:
-            longest.append(_longest_in_dictionary(source, metadata, group, index))
-    return longest
-
-
-def _longest_in_dictionary(source: Path, metadata: Any, group: int, column: int) -> int:
-    """Arrow gives the whole dictionary with the first rows that have a value."""
-    rows = metadata.row_group(group)
-    batch_rows = max(1, 1024 * rows.num_rows // rows.column(column).num_values)
-    with pyarrow.parquet.ParquetFile(
-        str(source), metadata=metadata, read_dictionary=[column], pre_buffer=False, buffer_size=1 << 16
-    ) as file:
-        for batch in file.reader.iter_batches(batch_rows, [group], [column], use_threads=False):
-            texts = batch.column(0)
-            while pa.types.is_nested(texts.type):
-                texts = texts.field(0) if pa.types.is_struct(texts.type) else texts.values
-            if not pa.types.is_dictionary(texts.type):  # A decimal, or a type of some library's own.
-                break
-            if len(texts.dictionary):
-                return int(pc.max(pc.binary_length(texts.dictionary)).as_py())
-    return 0
 
 
 def _columns_of_few_texts(metadata: Any) -> list[str]:

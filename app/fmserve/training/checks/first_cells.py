@@ -1,6 +1,7 @@
 """A look at the first cells of a column, for signs that it was not meant as plain categories."""
 
 import shlex
+import sys
 
 import numpy as np
 import pyarrow.compute as pc
@@ -33,7 +34,8 @@ class FirstCellsCheck:
         """Raises as soon as it has seen enough, and not after the whole of a long log."""
         if len(self._cells) < _SAMPLE_CELLS:
             cells, _ = flatten(batch.column(self.name))
-            self._cells += cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._cells)].to_pylist()
+            sample = cells.filter(pc.not_equal(cells, ""))[: _SAMPLE_CELLS - len(self._cells)]
+            self._cells += map(sys.intern, sample.to_pylist())  # A long cell that repeats is kept once.
             if len(self._cells) == _SAMPLE_CELLS:
                 with faults_in(batch.path):
                     self._refuse_numbers()
