@@ -23,6 +23,7 @@ from fmserve.errors import FmserveError
 ROOT = Path(__file__).parent.parent
 REPORTS = ROOT / "reports"
 FMSERVE_COMMAND = (sys.executable, "-m", "fmserve")
+COMPILE_COMMAND = (sys.executable, "-m", "fmserve.kernels.compile_all")
 LOOPBACK = "127.0.0.1"
 START_SECONDS, STOP_SECONDS = 180, 3
 

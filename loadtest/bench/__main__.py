@@ -23,7 +23,9 @@ from loadtest.bench.sections import (
     models,
     networks,
     overload,
+    paths,
     peers,
+    prediction_log,
     ranking,
     scaling,
     swap,
@@ -41,13 +43,16 @@ SECTIONS = {
     "swap": ("Swapping a model under load", swap.measure),
     "ranking": ("Ranking", ranking.measure),
     "networks": ("Networks and field-aware models", networks.measure),
-    "logging": ("The prediction log", loop.measure_logging),
+    "paths": ("The other paths", paths.measure),
+    "logging": ("The prediction log", prediction_log.measure),
     "join": ("Joining", loop.measure_join),
 }
 LISTS = {
     "servers": (SERVERS, "those of `peers` and `latency`. mosec-N has batches of any N"),
     "forms": ((*FORMS, peers.ENCODINGS), "those of `peers`"),
     "habits": (HABITS, "those of `habits`"),
+    "networks": (networks.CHOICES, "the models of `networks`, and a server for a generic processor"),
+    "paths": (paths.PATHS, "those of `paths`"),
     "requests": (REQUESTS, "those of `peers`, `habits` and `latency`"),
 }
 PACKAGES = ("fmserve", "uvicorn", "fastapi", "numpy", "numba")

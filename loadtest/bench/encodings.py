@@ -7,14 +7,12 @@ from itertools import cycle
 from typing import Any
 
 import msgspec
-import numpy as np
 
+from loadtest.bench.forms import AUCTIONS, pick_candidates
 from loadtest.bench.sections.targeting import Catalog
 from loadtest.bench.workloads import CHECKED_REQUESTS, TENSOR_HEADER, Workload, encode
 
 INFER_PATH = "/v2/models/default/infer"
-IDS_AN_AUCTION = 100
-_AUCTIONS_OF_IDS = 2_000
 
 Columns = dict[str, list[str]]
 
@@ -72,9 +70,8 @@ def as_one_tensor(workload: Workload) -> Workload:
 
 
 def of_ids(catalog: Catalog) -> Workload:
-    market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, _AUCTIONS_OF_IDS)
-    random = np.random.default_rng(0)
-    picks = [random.choice(len(catalog.ids), IDS_AN_AUCTION, replace=False) for _ in contexts]
+    market, contexts = catalog.market, catalog.market.draw(catalog.market.shared, AUCTIONS)
+    picks = pick_candidates(len(catalog.ids), len(contexts))
     requests = [
         {"features": features, "ads": [catalog.ids[ad] for ad in ads]}
         for features, ads in zip(market.written_out(market.shared, contexts), picks, strict=True)

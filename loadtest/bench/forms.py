@@ -40,6 +40,12 @@ def _with_escapes(request: Row) -> bytes:
     return json.dumps(request, separators=(",", ":")).replace("/", "\\/").encode()
 
 
+def pick_candidates(ads: int, auctions: int, candidates: int = CANDIDATES) -> Rows:
+    """For each auction, the places of its candidates among the ads. Every ad is as likely as any other."""
+    random = np.random.default_rng(0)
+    return np.array([random.choice(ads, candidates, replace=False) for _ in range(auctions)])
+
+
 @dataclass(frozen=True)
 class Form:
     name: str
@@ -66,7 +72,11 @@ class Form:
 
     def auctions(self, market: Market, count: int | None = None, candidates: int = CANDIDATES) -> Workload:
         contexts = market.draw(market.shared, count or self.auction_count)
-        ads, picks = self.draw_ads(market, len(contexts), candidates)
+        ads = market.draw(market.ad, self.ads or len(contexts) * candidates)
+        if self.ads:
+            picks = pick_candidates(self.ads, len(contexts), candidates)
+        else:
+            picks = np.arange(len(ads)).reshape(-1, candidates)
         written = self._written_out(market, market.ad, ads, self.unused_in_ad)
         shared = self._written_out(market, market.shared, contexts, self.unused_in_context)
         requests = [
@@ -75,14 +85,6 @@ class Form:
         ]
         checked = zip(contexts[:CHECKED_REQUESTS], picks, strict=False)
         return self._workload(AUCTION, requests, [market.p_click(row, market.side(ads[own])) for row, own in checked])
-
-    def draw_ads(self, market: Market, auctions: int, candidates: int) -> tuple[Rows, Rows]:
-        """The ads, and the places among them of each auction's candidates."""
-        ads = market.draw(market.ad, self.ads or auctions * candidates)
-        if self.ads is None:
-            return ads, np.arange(len(ads)).reshape(auctions, candidates)
-        random = np.random.default_rng(0)
-        return ads, np.array([random.choice(len(ads), candidates, replace=False) for _ in range(auctions)])
 
     def _written_out(self, market: Market, side: slice, rows: Rows, unused: tuple[Field, ...]) -> list[Row]:
         written, random = market.written_out(side, rows, unused), Random(0)

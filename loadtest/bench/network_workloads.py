@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from fmserve.models.model import Model
 from fmserve.models.network.builder import network_model
 from fmserve.models.network.reference import Layer, Network, Pooling
+from loadtest.bench.forms import AUCTIONS_OF_UNIQUE_ADS, CANDIDATES, RECURRING_ADS, pick_candidates
 from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Rows, Workload, encode
-
-AUCTIONS, CANDIDATES = 2_000, 100
 
 
 class Served(ABC):
@@ -21,7 +20,8 @@ class Served(ABC):
 
     def __init__(self, name: str, market: Market) -> None:
         self.name, self.market = name, market
-        self.contexts, self.ads = market.draw(market.shared, AUCTIONS), market.draw(market.ad, AUCTIONS, CANDIDATES)
+        self.contexts = market.draw(market.shared, AUCTIONS_OF_UNIQUE_ADS)
+        self.ads = market.draw(market.ad, AUCTIONS_OF_UNIQUE_ADS, CANDIDATES)
 
     @abstractmethod
     def model(self) -> Model: ...
@@ -36,10 +36,15 @@ class Served(ABC):
         candidates = [{"candidates": self.market.written_out(self.market.ad, ads)} for ads in self.ads]
         return self._workload("auction", candidates, self.ads)
 
+    def auctions_of_recurring_ads(self) -> Workload:
+        ads, picks = self.market.draw(self.market.ad, RECURRING_ADS), pick_candidates(RECURRING_ADS, len(self.contexts))
+        written = self.market.written_out(self.market.ad, ads)
+        candidates = [{"candidates": [written[ad] for ad in own]} for own in picks.tolist()]
+        return self._workload("auction of recurring ads", candidates, ads[picks])
+
     def auctions_of_ids(self, catalog: Rows) -> Workload:
         """An ad's id is its place in the catalog."""
-        random = np.random.default_rng(0)
-        picks = np.array([random.choice(len(catalog), CANDIDATES, replace=False) for _ in self.contexts])
+        picks = pick_candidates(len(catalog), len(self.contexts))
         return self._workload("auction of ids", [{"ads": ids} for ids in picks.astype(str).tolist()], catalog[picks])
 
     def _workload(self, title: str, rests: Sequence[dict[str, Any]], ads: Rows) -> Workload:

@@ -21,6 +21,15 @@ class Target(NamedTuple):
         return bool(_RELATIONS[self.relation](median(self.rounds), self.goal))
 
 
+class Comparison(NamedTuple):
+    """The times of each round: ours, and those of what we are set against."""
+
+    what: str
+    ours: Sequence[float]
+    theirs: Sequence[float]
+    goal: float | None  # The most times theirs.
+
+
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     if not math.isfinite(value):
@@ -47,8 +56,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def verdicts(targets: Sequence[Target]) -> str:
-    rows = [
-        [t.what, spread(t.rounds, t.unit), f"{t.relation} {t.goal:g}{t.unit}", "met" if t.met else "**missed**"]
-        for t in targets
-    ]
+    rows = [[target.what, *_judged(target)] for target in targets]
     return table(["Target", "Measured", "Goal", "Verdict"], rows) if rows else ""
+
+
+def comparisons(ours: str, theirs: str, found: Iterable[Comparison]) -> str:
+    rows = []
+    for what, our_times, their_times, goal in found:
+        against = ratios(our_times, their_times)
+        judged = _judged(Target(what, against, "≤", goal)) if goal else [spread(against, "×"), "", ""]
+        rows.append([what, spread(our_times), spread(their_times), *judged])
+    return table([ours, "fmserve", theirs, "Ratio", "Goal", "Verdict"], rows)
+
+
+def _judged(target: Target) -> list[str]:
+    goal = f"{target.relation} {target.goal:g}{target.unit}"
+    return [spread(target.rounds, target.unit), goal, "met" if target.met else "**missed**"]

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -31,6 +31,8 @@ class Choices(NamedTuple):
     servers: list[str]
     forms: list[str]
     habits: list[str]
+    networks: list[str]
+    paths: list[str]
     requests: list[str]
 
 
@@ -41,7 +43,7 @@ class Rig:
         self.folder, self.choices, self.rounds, self.seconds = folder, choices, choices.rounds, choices.seconds
         if missing := [program for program in ("wrk", "cc", "taskset") if not shutil.which(program)]:
             raise LoadTestError(f"the benchmark needs {', '.join(missing)}. On Debian: apt-get install wrk gcc")
-        cores = sorted(os.sched_getaffinity(0))
+        self._cores = cores = sorted(os.sched_getaffinity(0))
         if len(cores) < 2:
             raise LoadTestError("the benchmark needs two cores: one for the server, one for the load")
         self.on_all_cores: Command = ("taskset", "--cpu-list", ",".join(map(str, cores)))
@@ -101,10 +103,21 @@ class Rig:
     def server(self, name: str, market: Market) -> AbstractContextManager[Server]:
         if name == FMSERVE:
             return self.fmserve(self.model_file(market))
-        weights = self.model_file(market).with_suffix(".npz")
-        if not weights.exists():
-            market.save_for_peers(weights)
-        return running_peer(name, weights, self.on_server_core)
+        return running_peer(name, self.peer_weights(market), self.on_server_core)
+
+    def peer_weights(self, market: Market) -> Path:
+        if not (path := self.model_file(market).with_suffix(".npz")).exists():
+            market.save_for_peers(path)
+        return path
+
+    @contextmanager
+    def using_all_cores(self) -> Iterator[None]:
+        """For work in this process that needs no generator."""
+        os.sched_setaffinity(0, self._cores)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, self._cores[:1])
 
 
 def _on_another_core(cpus: list[int]) -> int:

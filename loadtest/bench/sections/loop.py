@@ -1,11 +1,10 @@
-"""What the prediction log costs a server, and what `join` needs for ten million impressions."""
+"""What `join` needs for ten million impressions."""
 
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -15,37 +14,12 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from fmserve.prediction_files import FINISHED, zstd
-from loadtest.bench.report import Target, figure, ratios, spread, table, verdicts
+from loadtest.bench.report import Target, figure, table, verdicts
 from loadtest.bench.rig import Rig
-from loadtest.bench.workloads import Workload
 from loadtest.processes import FMSERVE_COMMAND, LoadTestError
 
-SHARES = {"no log": 0.0, "a tenth": 0.1, "every auction": 1.0}
 IMPRESSIONS, FILES = 10_000_000, 20
 CLICK_EVERY = 25
-
-
-def measure_logging(rig: Rig) -> Iterator[str]:
-    bodies = [b'{"id":"auction-%d",%s' % (number, body[1:]) for number, body in enumerate(rig.auction.bodies)]
-    workload = Workload("auction with an id", "/predict", bodies, rig.auction.answers)
-    with ExitStack() as stack:
-        servers = {}
-        for name, share in SHARES.items():
-            settings = {"FMSERVE_LOG_DIR": str(rig.folder / f"log-{share}"), "FMSERVE_LOG_SHARE": str(share)}
-            servers[name] = stack.enter_context(rig.fmserve(**(settings if share else {})))
-            rig.warm_up(servers[name], workload)
-        rounds = rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds))
-        dropped = sum(server.get("/model")["log"]["dropped"] for name, server in servers.items() if SHARES[name])
-    rates = {name: [run.rate for run in runs] for name, runs in rounds.items()}
-    rows = [[name, spread(rates[name]), spread(run.cpu_microseconds for run in rounds[name])] for name in rounds]
-    yield table(["Logging", "Auctions a second", "CPU µs an auction"], rows)
-    yield verdicts(
-        [
-            Target("logging every auction against none", ratios(rates["every auction"], rates["no log"]), "≥", 0.7),
-            Target("logging a tenth against none", ratios(rates["a tenth"], rates["no log"]), "≥", 0.95),
-            Target("records dropped", [dropped], "≤", 0, ""),
-        ]
-    )
 
 
 def measure_join(rig: Rig) -> Iterator[str]:

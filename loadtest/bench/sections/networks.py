@@ -1,6 +1,5 @@
 """A DeepFM against ONNX Runtime, and a field-aware model against NumPy, in the usual auction."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -14,64 +13,66 @@ from loadtest.bench.peer_servers import MOSEC, PACKAGE, installed, running_peer
 from loadtest.bench.report import Target, ratios, spread, table, verdicts
 from loadtest.bench.rig import PEER_TOLERANCE, Rig
 from loadtest.bench.workloads import Market, Shape, Workload
-from loadtest.processes import Server, output_of
+from loadtest.processes import COMPILE_COMMAND, Server, output_of
 
 CATALOG_ADS = 100_000
-# For each DeepFM's hidden layers, the goals against the bare forward pass: written out, and by ids.
-GOALS = {(256, 128): (2.5, 4), (400, 400, 400): (1.5, None)}
-OURS, BY_IDS, GENERIC = "fmserve", "fmserve, by ids", "fmserve, NUMBA_CPU_NAME=generic"
+HIDDEN = {"deepfm-256-128": (256, 128), "deepfm-400-400-400": (400, 400, 400)}
+FFM, GENERIC_PROCESSOR = "ffm", "generic"  # The second adds a server that is compiled for the oldest of processors.
+CHOICES = (*HIDDEN, FFM, GENERIC_PROCESSOR)
+OURS, RECURRING, BY_IDS = "fmserve", "fmserve, recurring ads", "fmserve, by ids"
+GENERIC = "fmserve, NUMBA_CPU_NAME=generic"
 BARE, BARE_SPLIT = "ONNX Runtime, bare", "ONNX Runtime, bare, split by hand"
 MOSEC_ONNX, MOSEC_SPLIT, MOSEC_NUMPY = "mosec and ONNX Runtime", "mosec and the split graph", "mosec and NumPy"
-_COMPILE = "import fmserve.server.worker.main; fmserve.models.model.load_families()"
+# The least rates against the bare forward pass.
+GOALS = {"deepfm-256-128": {OURS: 2.5, RECURRING: 4, BY_IDS: 4}, "deepfm-400-400-400": {OURS: 1.5}}
 
 Rates = Mapping[str, list[float]]  # Auctions a second, in each round.
 
 
 def measure(rig: Rig) -> Iterator[str]:
-    from loadtest.bench.peak import gigaflops  # It compiles kernels that no other section needs.
-
-    networks = [DeepFm(rig.market, hidden) for hidden in GOALS]
-    field_aware = FieldAware(Market(Shape(features=2**18, factors=4)))
-    catalog, store = rig.market.draw(rig.market.ad, CATALOG_ADS), rig.folder / "networks"
-    for served in (*networks, field_aware):
+    chosen, store = rig.choices.networks, rig.folder / "networks"
+    models: list[Served] = [DeepFm(rig.market, HIDDEN[name]) for name in chosen if name in HIDDEN]
+    if FFM in chosen:
+        models.append(FieldAware(Market(Shape(features=2**18, factors=4))))
+    for served in models:
         fmserve.publish(served.model(), store, name=served.name)
+    catalog = rig.market.draw(rig.market.ad, CATALOG_ADS)
     ads = [{"id": place, **ad} for place, ad in enumerate(rig.market.written_out(rig.market.ad, catalog))]
     fmserve.publish_catalog(fmserve.Catalog.of_records(ads, "id"), store)
 
-    # Compiling for another processor can take longer than a server is given to start.
-    output_of([sys.executable, "-c", _COMPILE], NUMBA_CPU_NAME="generic")
-    targets = []
-    with rig.fmserve(store) as ours, rig.fmserve(store, NUMBA_CPU_NAME="generic") as generic:
-        for network, (goal, goal_by_ids) in zip(networks, GOALS.values(), strict=True):
-            title, auctions = f"DeepFM {', '.join(map(str, network.hidden))}", network.auctions()
-            servers = {
-                OURS: (ours, auctions),
-                BY_IDS: (ours, network.auctions_of_ids(catalog)),
-                GENERIC: (generic, auctions),
-            }
-            rates = _rates(
-                rig, network, servers, {MOSEC_ONNX: "onnx_deepfm:WholeRows", MOSEC_SPLIT: "onnx_deepfm:Split"}
-            )
-            yield _table(title, rates, BARE)
-            speeds, peaks = zip(*(gigaflops(network.layers[:-1]) for _ in range(rig.rounds)), strict=True)
-            yield f"Its layers do {spread(speeds)} GFLOP/s, and the core's peak is {spread(peaks)}."
-            targets.append(Target(f"{title} against {BARE}", ratios(rates[OURS], rates[BARE]), "≥", goal))
-            if goal_by_ids:
-                targets.append(
-                    Target(f"{title} by ids, against the same", ratios(rates[BY_IDS], rates[BARE]), "≥", goal_by_ids)
-                )
-            shares = [100 * share for share in ratios(speeds, peaks)]
-            targets.append(Target(f"{title}: its layers' share of the peak", shares, "≥", 70, "%"))
-        auctions = field_aware.auctions()
-        rates = _rates(
-            rig,
-            field_aware,
-            {OURS: (ours, auctions), GENERIC: (generic, auctions)},
-            {MOSEC_NUMPY: "numpy_ffm:FieldAware"},
-        )
-    yield _table("FFM, k = 4", rates, MOSEC_NUMPY)
-    targets.append(Target(f"FFM against {MOSEC_NUMPY}", ratios(rates[OURS], rates[MOSEC_NUMPY]), "≥", 3))
-    yield verdicts(targets)
+    with ExitStack() as stack:
+        servers = {OURS: stack.enter_context(rig.fmserve(store))}
+        if GENERIC_PROCESSOR in chosen:
+            # Compiling for another processor can take longer than a server is given to start.
+            output_of([*rig.on_all_cores, *COMPILE_COMMAND], NUMBA_CPU_NAME="generic")
+            servers[GENERIC] = stack.enter_context(rig.fmserve(store, NUMBA_CPU_NAME="generic"))
+        for served in models:
+            auctions = served.auctions()
+            ours = {name: (server, auctions) for name, server in servers.items()}
+            if isinstance(served, DeepFm):
+                ours[RECURRING] = servers[OURS], served.auctions_of_recurring_ads()
+                ours[BY_IDS] = servers[OURS], served.auctions_of_ids(catalog)
+                yield from _deepfm(rig, served, ours)
+            else:
+                rates = _rates(rig, served, ours, {MOSEC_NUMPY: "numpy_ffm:FieldAware"})
+                yield _table("FFM, k = 4", rates, MOSEC_NUMPY)
+                yield verdicts([Target(f"FFM against {MOSEC_NUMPY}", ratios(rates[OURS], rates[MOSEC_NUMPY]), "≥", 3)])
+
+
+def _deepfm(rig: Rig, network: DeepFm, ours: Mapping[str, tuple[Server, Workload]]) -> Iterator[str]:
+    from loadtest.bench.peak import gigaflops  # It compiles kernels that no other section needs.
+
+    title = f"DeepFM {', '.join(map(str, network.hidden))}"
+    rates = _rates(rig, network, ours, {MOSEC_ONNX: "onnx_deepfm:WholeRows", MOSEC_SPLIT: "onnx_deepfm:Split"})
+    yield _table(title, rates, BARE)
+    speeds, peaks = zip(*(gigaflops(network.layers[:-1]) for _ in range(rig.rounds)), strict=True)
+    yield f"Its layers do {spread(speeds)} GFLOP/s, and the core's peak is {spread(peaks)}."
+    targets = [
+        Target(f"{title}: {name}, against {BARE}", ratios(rates[name], rates[BARE]), "≥", goal)
+        for name, goal in GOALS[network.name].items()
+    ]
+    shares = [100 * share for share in ratios(speeds, peaks)]
+    yield verdicts([*targets, Target(f"{title}: its layers' share of the peak", shares, "≥", 70, "%")])
 
 
 def _rates(rig: Rig, served: Served, ours: Mapping[str, tuple[Server, Workload]], scorers: Mapping[str, str]) -> Rates:

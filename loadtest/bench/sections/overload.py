@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager
 from math import inf
 from typing import NamedTuple
 
-from fmserve.serving.settings import Settings
 from loadtest.bench.generators import UNANSWERED, UNSENT, Phase, Trace, WhenBusy, trace_of
 from loadtest.bench.report import Target, spread, table, verdicts
 from loadtest.bench.rig import Rig
@@ -18,7 +17,10 @@ from loadtest.processes import LOOPBACK, LoadTestError, Server
 
 CONNECTIONS, OVERLOAD = 512, 3
 SURGE_CONNECTIONS, SURGE = 1500, 2
-MAX_WAIT_MS = Settings.model_fields["max_wait_ms"].default
+WHOLE_CORE, SHARED_CORE = "A whole core", "A core shared with a busy loop"
+# No worse than fmserve 0.2.0 in its worst round: the share of capacity that is scored, and the p99 in ms.
+GOALS = {WHOLE_CORE: (0.85, 10.4), SHARED_CORE: (0.57, 22.3)}
+PROBE_GOAL_MS = 92.2
 CLIENTS: dict[WhenBusy, str] = {"drop": "give up", "retry": "retry at once"}
 SECOND = 1e9
 CALM_SECONDS = 1.5
@@ -40,10 +42,10 @@ class Round(NamedTuple):
 def measure(rig: Rig) -> Iterator[str]:
     with rig.fmserve() as server:
         rig.warm_up(server, rig.auction)
-        cores = {"A whole core": _overload(rig, server)}
+        cores = {WHOLE_CORE: _overload(rig, server)}
         probes = [_slowest_probe_ms(rig, server) for _ in range(rig.rounds)]
         with _busy_loop(rig):
-            cores["A core shared with a busy loop"] = _overload(rig, server)
+            cores[SHARED_CORE] = _overload(rig, server)
 
     titles = [f"{title}, a second" for title in ("Capacity", "Scored", "503", "Not sent", "No reply")]
     titles += ["p99 of scored, ms", "p99 of the generator's delay, ms", "Recovery, s"]
@@ -51,15 +53,16 @@ def measure(rig: Rig) -> Iterator[str]:
     for core, rounds in cores.items():
         columns = [[spread(values) for values in zip(*measured, strict=True)] for measured in rounds.values()]
         yield table([f"{core}, and clients that", *CLIENTS.values()], zip(titles, *columns, strict=True))
+        share, p99_ms = GOALS[core]
         for busy, runs in rounds.items():
             case = f"{core.lower()}, clients {CLIENTS[busy]}"
             targets += [
-                Target(f"{case}: scored against capacity", [run.scored / run.capacity for run in runs], "≥", 0.5),
-                Target(f"{case}: p99 of scored requests", [run.p99_ms for run in runs], "≤", 2.5 * MAX_WAIT_MS, " ms"),
+                Target(f"{case}: scored against capacity", [run.scored / run.capacity for run in runs], "≥", share),
+                Target(f"{case}: p99 of scored requests", [run.p99_ms for run in runs], "≤", p99_ms, " ms"),
                 Target(f"{case}: the slowest recovery", [max(run.recovery_seconds for run in runs)], "≤", 1, " s"),
             ]
     what = f"the slowest probe on a new connection, with {SURGE_CONNECTIONS:,} others at {SURGE} times capacity"
-    yield verdicts([*targets, Target(what, [max(probes)], "≤", 250, " ms")])
+    yield verdicts([*targets, Target(what, [max(probes)], "≤", PROBE_GOAL_MS, " ms")])
 
 
 def _overload(rig: Rig, server: Server) -> dict[WhenBusy, list[Round]]:

@@ -20,6 +20,7 @@ from loadtest.processes import FMSERVE_COMMAND, LoadTestError, output_of
 SIZES = (100_000, 1_000_000)
 CONTEXTS = 2_000
 EDIT_PATIENCE_SECONDS = 60
+FLAT_OUT_GOAL = 2.67  # The lead over NumPy that fmserve 0.1.0 had, with 100,000 ads.
 
 
 def measure(rig: Rig) -> Iterator[str]:
@@ -32,8 +33,8 @@ def measure(rig: Rig) -> Iterator[str]:
                 rows.append([f"{size:,} {kind}", spread(busy), spread(lone), spread(numpy)])
                 if market is rig.market:
                     targets += [
-                        Target(f"top {TOP} of {size:,} against NumPy, {how}", ratios(numpy, ours), "≥", 2)
-                        for how, ours in (("flat out", busy), ("a lone round trip", lone))
+                        Target(f"top {TOP} of {size:,} against NumPy, {how}", ratios(numpy, ours), "≥", goal)
+                        for how, ours, goal in (("flat out", busy, FLAT_OUT_GOAL), ("a lone round trip", lone, 2))
                     ]
                 if market is rig.market and size == SIZES[0]:
                     edits = _edits(rig, catalog)

@@ -25,6 +25,7 @@ BEFORE_SECONDS = 2
 AFTER_SECONDS = 1.5
 LONGEST_SECONDS = 180
 P99_FACTOR, P99_FLOOR_MS, ROLLBACK_SECONDS = 2, 5, 3
+SWAP_SECONDS = {"disk": 17.4, "Redis": 26.2}  # No worse than fmserve 0.2.0 in its worst round.
 
 
 class Round(NamedTuple):
@@ -76,6 +77,10 @@ def measure(rig: Rig) -> Iterator[str]:
     allowed = f"{P99_FACTOR} times that before or {P99_FLOOR_MS} ms"
     yield verdicts(
         [
+            *(
+                Target(f"a swap from {store} is served", [r.seconds for r in rounds[store]], "≤", goal, " s")
+                for store, goal in SWAP_SECONDS.items()
+            ),
             Target(
                 f"p99 during a swap over {allowed}, worst round", [max(r.share_of_allowed_p99 for r in runs)], "≤", 1
             ),
