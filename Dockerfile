@@ -5,9 +5,7 @@ COPY app /src/app
 RUN python -m venv --without-pip /opt/fmserve \
  && python -m pip --python /opt/fmserve/bin/python install --no-cache-dir /src
 # Compile the kernels now, so that a container on the same kind of processor need not.
-RUN NUMBA_CACHE_DIR=/opt/fmserve/kernels /opt/fmserve/bin/python -c \
-    "import fmserve.server.supervisor.main, fmserve.server.worker.main, fmserve.training.demo; \
-     fmserve.models.model.load_families()" \
+RUN NUMBA_CACHE_DIR=/opt/fmserve/kernels /opt/fmserve/bin/python -m fmserve.kernels.compile_all \
  && date +%s%N > /opt/fmserve/kernels.id
 COPY deploy/with-kernels deploy/health-check.py /opt/fmserve/bin/
 RUN chmod 755 /opt/fmserve/bin/with-kernels

@@ -64,3 +64,40 @@ def test_loads_and_stores_outside_an_array_raise_under_bounds_checks(tmp_path):
     (tmp_path / "bounds/__init__.py").write_text(BOUNDS)
     allowed = run(tmp_path, "-c", "import bounds", NUMBA_BOUNDSCHECK="1")
     assert allowed == ["0-39", "0-36", "0-32", "0-2", "0-7", "0-2", "0-2", "0-7"]
+
+
+DEFERRED = """
+import pathlib, time
+from fmserve.kernels import compile_queue
+compile_queue.defer_compiling()
+compile_queue.usable_cores = lambda: 2
+from queued.large import quadruple
+from queued.small import double, negate
+
+# This process takes the larger module first. Hold it up until its helper has compiled the other.
+compile_large = quadruple.compile
+def compile_late(signature):
+    while not list(pathlib.Path().glob("queued/__pycache__/small.negate*.nbc")):
+        time.sleep(0.05)
+    compile_large(signature)
+quadruple.compile = compile_late
+
+print(len(double.overloads), quadruple(5), len(negate.overloads), len(negate.stats.cache_hits))
+try:
+    negate("five")
+except TypeError:
+    print("refused")
+"""
+
+
+def test_deferred_kernels_are_shared_with_a_helper_at_the_first_call(tmp_path):
+    (tmp_path / "queued").mkdir()
+    (tmp_path / "queued/__init__.py").touch()
+    start = "from fmserve.kernels.compiling import kernel\n"
+    define = "@kernel\ndef {}(x: int) -> int:\n    return {}\n".format
+    (tmp_path / "queued/small.py").write_text(start + define("double", "2 * x") + define("negate", "-x"))
+    (tmp_path / "queued/large.py").write_text(
+        start + "from queued.small import double\n" + define("quadruple", "double(double(x))")
+    )
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    assert run(tmp_path, "-c", DEFERRED, PYTHONPATH=path) == ["0", "20", "1", "1", "refused"]

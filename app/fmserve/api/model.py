@@ -19,6 +19,7 @@ from fmserve.models import explanation, model
 from fmserve.models.network import builder
 from fmserve.registry.publishing import load_model, scratch_file
 from fmserve.store import DEFAULT_NAME
+from fmserve.threads import map_in_threads
 
 if TYPE_CHECKING:
     from fmserve.evaluation.log_scorer import LogScorer
@@ -49,14 +50,14 @@ class Model(model.Model):
     def score(self, table: "Source", columns: Names = None) -> NDArray[np.float64]:
         """Each row's click probability, as `fmserve score` gives it. Warns of fields that the table lacks."""
         with self._reading(table, columns) as (scorer, batches):
-            return np.concatenate([np.empty(0), *map(scorer.score, batches)])
+            return np.concatenate([np.empty(0), *map_in_threads(scorer.score, batches)])
 
     def embed(self, table: "Source", columns: Names = None) -> NDArray[np.float32]:
         """[rows, fields · k]: each row's vectors end to end, in the order of `fields()`. A network takes these."""
         builder.expect_field_vectors(self)
         no_rows = np.empty((0, len(self.vocabulary.fields) * self.factors), np.float32)
         with self._reading(table, columns) as (scorer, batches):
-            return np.concatenate([no_rows, *map(scorer.embed, batches)])
+            return np.concatenate([no_rows, *map_in_threads(scorer.embed, batches)])
 
     def with_network(self, layers: Sequence[tuple[ArrayLike, ArrayLike]], negative_rate: float | None = None) -> Self:
         """A new model: these (W, b) on what `embed` gives, with ReLU between them and the logistic link after.

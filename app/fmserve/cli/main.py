@@ -23,6 +23,7 @@ from fmserve.cli import (
 )
 from fmserve.cli.terminal import say
 from fmserve.errors import FmserveError
+from fmserve.kernels.compile_queue import defer_compiling
 from fmserve.version import __version__
 
 app = typer.Typer(
@@ -59,6 +60,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print fmse
 
 def main() -> None:
     gc.set_threshold(50_000)  # Importing Numba makes many objects, none of them garbage.
+    defer_compiling()
     try:
         app(prog_name="fmserve")
     except FmserveError as error:

@@ -20,7 +20,7 @@ def score(
     """Print each row's click probability, one a line, as the server would give it. The log needs no label."""
     require_train_extra("Scoring a log")
 
-    from fmserve.evaluation.log_scorer import LogScorer, open_log
+    from fmserve.evaluation.log_scorer import LogScorer, open_log, scored_batches
     from fmserve.registry.publishing import load_model
 
     loaded = load_model(model, name)
@@ -28,9 +28,9 @@ def score(
     if label is not None:
         table.expect_labels()
     scorer = LogScorer(loaded, table)
-    for batch in table.batches():
+    for _, (p,) in scored_batches(table, [scorer]):
         # msgspec writes the same shortest digits as `repr`, several times faster.
-        sys.stdout.write(msgspec.json.Encoder().encode_lines(scorer.score(batch).tolist()).decode())
+        sys.stdout.write(msgspec.json.Encoder().encode_lines(p.tolist()).decode())
         sys.stdout.flush()
     for remark in scorer.remarks():
         say(remark)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from fmserve.kernels.compile_queue import stop_deferring
+
 
 def serve(
     store: Annotated[
@@ -47,4 +49,5 @@ def serve(
 
     from fmserve.server.supervisor import main as supervisor
 
+    stop_deferring()
     supervisor.serve(settings)

@@ -12,7 +12,7 @@ from fmserve.click_logs.columns import Categorical, for_each_value
 from fmserve.click_logs.outcome_reader import OutcomeReader, looks_like_weight
 from fmserve.click_logs.outcomes import Outcomes, check_negative_rate
 from fmserve.errors import InputError, quote
-from fmserve.evaluation.log_scorer import LogScorer, trained_label
+from fmserve.evaluation.log_scorer import LogScorer, scored_batches, trained_label
 from fmserve.evaluation.metrics import Probabilities, auc, entropy, log_loss
 from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Progress
@@ -123,10 +123,10 @@ def score_log(
 ) -> tuple[Outcomes, list[Probabilities]]:
     """The log's outcomes and each scorer's probabilities, from one reading of it."""
     reader, scores = OutcomeReader(*columns), [GrowingArray(np.float64) for _ in scorers]
-    for batch in table.batches(progress):
+    for batch, batch_scores in scored_batches(table, scorers, progress):
         reader.read(batch)
-        for scorer, p in zip(scorers, scores, strict=True):
-            p.add(scorer.score(batch))
+        for p, added in zip(scores, batch_scores, strict=True):
+            p.add(added)
         if group_reader:
             group_reader.read(batch)
     outcomes = reader.finish()

@@ -1,6 +1,7 @@
 """A log's rows through the server's own kernels, so that offline and online scores differ by rounding at most."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +21,14 @@ from fmserve.features.columns.encoder import (
 )
 from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
 from fmserve.features.tally import MISSING, UNSEEN
+from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.scorer import Scorer
 from fmserve.tables import Source, Table, TableRows, open_table
 from fmserve.tables.arrow import decoded, flatten, to_texts
 from fmserve.tables.table import JOINED_MARK
+from fmserve.threads import map_in_threads
 
 
 def trained_label(*models: Model) -> str | None:
@@ -47,6 +50,8 @@ def open_log(source: Source, columns: Sequence[str] | None, *models: Model) -> T
 
 
 class LogScorer:
+    """Several threads may score batches at once."""
+
     def __init__(self, model: Model, table: Table) -> None:
         self._model, self._table = model, table
         self._tally = model.new_tally()
@@ -54,6 +59,7 @@ class LogScorer:
         self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
         self._field_of = {} if table.has_pairs else self._match_columns()
         self._ignored_pairs = 0
+        self._counts_lock = threading.Lock()
 
     def _match_columns(self) -> dict[str, str]:
         table, model = self._table, self._model
@@ -110,9 +116,9 @@ class LogScorer:
         return dict(zip(self._fields, map(int, self._tally.values[:, kind]), strict=True))
 
     def score(self, batch: TableRows) -> NDArray[np.float64]:
-        model, cells = self._model, self._cells(batch)
+        model, cells, tally = self._model, self._cells(batch), self._model.new_tally()
         capacity = capacity_for_cells(cells, self._rows_at_once, model.vocabulary)
-        scorer = Scorer(model.family, model.link_function, model.vocabulary, capacity, self._tally, ColumnEncoder)
+        scorer = Scorer(model.family, model.link_function, model.vocabulary, capacity, tally, ColumnEncoder)
         p = np.empty(len(batch))
         for start in range(0, len(batch), self._rows_at_once):
             end = min(start + self._rows_at_once, len(batch))
@@ -120,6 +126,8 @@ class LogScorer:
             if isinstance(outcome, RequestError):
                 raise self._blame(outcome, batch, start)
             p[start:end] = outcome[0]
+        with self._counts_lock:
+            self._tally.values[:] += tally.values
         return p
 
     def embed(self, batch: TableRows) -> NDArray[np.float32]:
@@ -146,7 +154,9 @@ class LogScorer:
         if batch.pairs is None:
             columns = {field: self._column(batch, name, field) for name, field in self._field_of.items()}
             return cells_of_columns(vocabulary, len(batch), columns)
-        self._ignored_pairs += self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
+        ignored = self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
+        with self._counts_lock:
+            self._ignored_pairs += ignored
         pairs = batch.pairs
         return cells_of_pairs(vocabulary, to_texts(pairs.features), pairs.x, pairs.starts, pairs.fields)
 
@@ -175,3 +185,10 @@ class LogScorer:
             return InputError(f"{place}: {error.cause}")
         cell = batch.column(column)[first_row + row].as_py()
         return InputError(f"{place}: column {quote(column)} holds {quote(str(cell))}: {error.cause}")
+
+
+def scored_batches(
+    table: Table, scorers: Sequence[LogScorer], progress: Progress | None = None
+) -> Iterator[tuple[TableRows, list[NDArray[np.float64]]]]:
+    """The table's batches in their order, each with every scorer's probabilities. They are scored on all cores."""
+    return map_in_threads(lambda batch: (batch, [scorer.score(batch) for scorer in scorers]), table.batches(progress))

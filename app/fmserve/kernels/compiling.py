@@ -1,4 +1,4 @@
-"""How kernels are compiled: once, at import, for the types that their annotations state.
+"""How kernels are compiled: once, for the types that their annotations state, when `compile_queue` says.
 
 A kernel releases the GIL and cannot allocate: its caller owns every array, outputs included. Arrays are bounds-checked
 only under NUMBA_BOUNDSCHECK=1, so whatever indexes one is checked when it is loaded or read.
@@ -17,8 +17,10 @@ from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
+from fmserve.kernels import compile_queue
 from fmserve.kernels.part_compiler import PartCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -94,14 +96,56 @@ def kernel(function: Function) -> Function:
     # keeps a stale callee or constant from being loaded.
     function.__qualname__ += "_" + _cache_key(function.__module__)
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable, so every start compiles.
+    try:
         compiled.enable_caching()
-    with _collector_paused():
-        compiled.compile(signature)
-    compiled.disable_compile()
-    if compiled.stats.cache_misses:
+    except RuntimeError:  # No folder is writable, so every start compiles.
         _explain_the_wait()
+        _compile(compiled, signature)
+    else:
+        _load_or_queue(compiled, signature)
     return cast(Function, compiled)
+
+
+def _load_or_queue(compiled: Any, signature: tuple[Any, ...]) -> None:
+    cache, module = compiled._cache, compiled.__module__
+    if cache._index_key(signature, compiled.targetctx.codegen()) in cache._cache_file._load_index():
+        _compile(compiled, signature)
+        return
+    lock_file = Path(cache.cache_path, f"{module}_{_cache_key(module)}.lock")
+    size = sum(len(function.__code__.co_code) for function in _with_parts(compiled.py_func, set()))
+    queued = compile_queue.Uncompiled(module, lock_file, size, functools.partial(_compile, compiled, signature))
+
+    def before_first_call(*_: Any, **__: Any) -> Any:
+        compile_queue.compile_for_call(queued)
+        return compiled
+
+    def before_first_use_in_a_kernel(*arguments: Any) -> Any:
+        queued.compile()
+        return compiled.get_call_template(*arguments)
+
+    # Numba calls these methods when it has no code for some arguments. `_compile` puts its own back.
+    compiled._compile_for_args, compiled.get_call_template = before_first_call, before_first_use_in_a_kernel
+    _explain_the_wait()
+    compile_queue.add(queued)
+
+
+def _compile(compiled: Any, signature: tuple[Any, ...]) -> None:
+    """Or load it from the cache. Afterwards the kernel refuses any other signature."""
+    with global_compiler_lock, _collector_paused():
+        if not compiled.overloads:
+            compiled.compile(signature)
+            compiled.disable_compile()
+        for method in ("_compile_for_args", "get_call_template"):
+            vars(compiled).pop(method, None)
+
+
+def _with_parts(function: Any, found: set[Any]) -> set[Any]:
+    """Add to `found` the function and the compiled functions that it calls, directly or not."""
+    found.add(function)
+    for name in function.__code__.co_names:
+        if (part := getattr(function.__globals__.get(name), "py_func", function)) not in found:
+            _with_parts(part, found)
+    return found
 
 
 @contextlib.contextmanager

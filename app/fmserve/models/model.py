@@ -216,12 +216,6 @@ class Model:
         return f"<fmserve.Model {self.version}: {self.family.title}, {shape}, {self.link}>"
 
 
-def load_families() -> None:
-    """Compile every family's kernels now, as when an image is built."""
-    for name in FAMILIES:
-        _load_family(name)
-
-
 def _load_family(name: str) -> type[Family]:
     if name not in FAMILIES:
         raise ModelError(f"its family is {name!r}, and this release serves {', '.join(FAMILIES)}. Upgrade fmserve")

@@ -21,6 +21,7 @@ from fmserve.tables.formats.escapes import has_escapes, without_escapes
 from fmserve.tables.formats.quoting import LINE_BREAK, Quoting, double_the_quotes, has_quotes, row_at, whole_rows
 from fmserve.tables.rows import TableRows
 from fmserve.tables.table import MAX_COLUMNS, Table, refuse_repeated_names
+from fmserve.threads import map_in_threads
 
 BLOCK_BYTES = 4 << 20
 _MOST_TITLE_LINES = 10
@@ -99,17 +100,19 @@ class DelimitedTable(Table):
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
         quoting = self._find_quoting()
         is_escaped = self._separator == "\t" and quoting is not Quoting.BACKSLASH and has_escapes(self.files[0])
-        for start, text in self._blocks(quoting, progress):
-            block, numbers = self._parse(start, text, quoting)
-            cells = {name: self._unpadded(name, block[name].combine_chunks()) for name in self.columns}
-            if is_escaped:
-                cells = {name: without_escapes(column) for name, column in cells.items()}
-            kept = ~_blank_rows(list(cells.values())) & (numbers >= self._first_line + self._has_header)
-            if not kept.all():
-                cells = {name: column.filter(kept) for name, column in cells.items()}
-            self._refuse_second_header(cells, numbers[kept])
-            if kept.any():
-                yield TableRows(self.path, numbers[kept], cells.__getitem__)
+        texts = self._blocks(quoting, progress)
+        yield from filter(len, map_in_threads(lambda block: self._rows(*block, quoting, is_escaped), texts))
+
+    def _rows(self, start: int, text: str, quoting: Quoting, is_escaped: bool) -> TableRows:
+        block, numbers = self._parse(start, text, quoting)
+        cells = {name: self._unpadded(name, block[name].combine_chunks()) for name in self.columns}
+        if is_escaped:
+            cells = {name: without_escapes(column) for name, column in cells.items()}
+        kept = ~_blank_rows(list(cells.values())) & (numbers >= self._first_line + self._has_header)
+        if not kept.all():
+            cells = {name: column.filter(kept) for name, column in cells.items()}
+        self._refuse_second_header(cells, numbers[kept])
+        return TableRows(self.path, numbers[kept], cells.__getitem__)
 
     def _find_quoting(self) -> Quoting:
         """The first way of quoting that the whole file follows."""
