@@ -92,3 +92,14 @@ def test_the_guards_judge_against_what_a_rival_made_live_meanwhile(tmp_path):
 
     with pytest.raises(NotActivatedError, match="predicts 'sale'"):
         publish(model(about={"label": "sale"}), tmp_path, progress=let_a_rival_in)
+
+
+def test_a_file_with_a_changed_weight_is_not_stored(tmp_path):
+    path = tmp_path / "m.fm"
+    model().save(path)
+    damaged = bytearray(path.read_bytes())
+    damaged[-1] ^= 1
+    path.write_bytes(damaged)
+    with pytest.raises(ModelError, match=r"m\.fm: its checksum does not match"):
+        publish(path, tmp_path / "store")
+    assert not (tmp_path / "store").exists()

@@ -57,12 +57,11 @@ def publish(
     """Check a model, store it and make it live. Prints its version. --label and --columns describe the gate's log."""
     if wait and not activate:
         raise InputError("with --no-activate no server will serve the model, so there is nothing to --wait for")
-    from fmserve.registry.publishing import ModelGuard, PublishChecks, judge, load_model, store_model
+    from fmserve.registry.publishing import PublishChecks, judge, load_for_publishing, store_model
 
     checks = PublishChecks(gate or None, gate_negative_rate, label, split_columns(columns), max_shift, accept_shift)
     with open_store(store, "models", name) as models:
-        new = load_model(model, name)
-        guard = ModelGuard(new, models, say)
+        new, guard = load_for_publishing(model, models, say, activate=activate)
         verdict = judge(new, models, guard, checks, say)
         with saying_side_effects(models):
             with progress_bar("Publishing") as progress:

@@ -4,11 +4,12 @@ import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.errors import InputError, ModelError, StoreError, StoreUnreachableError
@@ -39,6 +40,13 @@ if TYPE_CHECKING:
 _Stored = TypeVar("_Stored", Model, Catalog)
 
 
+_Loader = Callable[[Release], Model]
+
+
+class _PrivateCopy(Model):
+    """Mapped from a file that has no name. Unlike a user's file or arrays, it cannot change after it is checked."""
+
+
 class NotActivatedError(StoreError):
     """A model was stored, but waits for a person to make it live."""
 
@@ -56,10 +64,12 @@ class ModelGuard:
     A live file that cannot be read is reported to `warn` and does not stop the model, which may be the remedy.
     """
 
-    def __init__(self, model: Model, store: Store, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, model: Model, store: Store, warn: Callable[[str], None], load_live: _Loader | None = None
+    ) -> None:
         self._model, self._store, self._warn = model, store, warn
         # Each is asked for again whenever a rival commits first, and may be large.
-        self.load_live = lru_cache(1)(lambda release: load_release(Model, store, release))
+        self.load_live = load_live or _caching_loader(store)
         self._rivals = lru_cache(1)(self._load_rivals)
 
     def objection(self, snapshot: Snapshot, max_shift: float | None, *, is_for_trial: bool = False) -> str | None:
@@ -129,13 +139,64 @@ def publish(
     """
     checks = PublishChecks(gate, gate_negative_rate, label, columns, max_shift, accept_shift)
     with open_store(os.fspath(store), "models", name) as opened:
-        checked = model if isinstance(model, Model) else load_model(model, name)
-        guard = ModelGuard(checked, opened, logger.warning)
+        checked, guard = load_for_publishing(model, opened, logger.warning, activate=activate)
         verdict = judge(checked, opened, guard, checks, logger.info)
         outcome = store_model(checked, opened, guard, verdict, activate=activate, keep=keep, progress=progress)
     if outcome.refusal:
         raise NotActivatedError(outcome.refusal, outcome.version)
     return outcome.version
+
+
+def load_for_publishing(
+    source: Model | str | Path, store: Store, warn: Callable[[str], None], *, activate: bool
+) -> tuple[Model, ModelGuard]:
+    """The checked model and its guard. The live model, which the guard will need, is read on another core meanwhile."""
+    original, load_live = source if isinstance(source, Model) else _map_model(source, store), _caching_loader(store)
+
+    def read_ahead() -> None:
+        if activate and (live := store.state().live) and live.version != original.version:
+            load_live(live)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(read_ahead)  # If it fails, the guard meets the same fault, and reports it.
+        copy = _checked_copy(original, None if isinstance(source, Model) else source)
+    return copy, ModelGuard(copy, store, warn, load_live)
+
+
+def _caching_loader(store: Store) -> _Loader:
+    return lru_cache(1)(lambda release: load_release(Model, store, release))
+
+
+def _map_model(source: str | Path, store: Store) -> Model:
+    """As `load_model`, but a local file is not checked yet."""
+    if not _is_local_file(os.fspath(source)):
+        return load_model(source, store.series.name)
+    with Path(source).open("rb") as file, _faults_of(source):
+        return Model.map(file)
+
+
+def _checked_copy(model: Model, path: str | Path | None = None) -> Model:
+    """Without a `path` to blame, the model has been checked before."""
+    with scratch_file() as file:
+        model.write(file)
+        file.flush()
+        try:
+            return _PrivateCopy.map(file).checked()
+        except ModelError as error:
+            changed = f"the weights of {model.version} changed after it was built or loaded"
+            raise ModelError(changed if path is None else f"{path}: {error}") from None
+
+
+@contextmanager
+def _faults_of(source: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{source}: {error}") from None
+
+
+def _is_local_file(location: str) -> bool:
+    return "://" not in location and not Path(location).expanduser().is_dir()
 
 
 def judge(
@@ -183,24 +244,17 @@ def store_model(
         "parent": next(iter(history.ancestors), None),
         "learnt_until": _just_after(history.last_time),
     }
-    with scratch_file() as file:
-        model.write(file)
-        file.flush()
-        # A model's arrays are its file's or its caller's, and may have changed since it was checked. This copy cannot.
-        try:
-            Model.map(file).container.verify()
-        except ModelError:
-            raise ModelError(f"the weights of {model.version} changed after it was built or loaded") from None
-        return store.publish(
-            file,
-            model.version,
-            activate=activate,
-            guard=lambda snapshot: guard.objection(snapshot, facts.get("max_shift")),
-            keep=keep,
-            amend=amend,
-            progress=progress,
-            **own | facts,
-        )
+    copy = model if isinstance(model, _PrivateCopy) else _checked_copy(model)
+    return store.publish(
+        cast(BinaryIO, copy.container.mapping),
+        model.version,
+        activate=activate,
+        guard=lambda snapshot: guard.objection(snapshot, facts.get("max_shift")),
+        keep=keep,
+        amend=amend,
+        progress=progress,
+        **own | facts,
+    )
 
 
 def _just_after(microseconds: int | None) -> float | None:
@@ -213,7 +267,7 @@ def _just_after(microseconds: int | None) -> float | None:
 def load_model(source: str | os.PathLike[str], name: str = DEFAULT_NAME) -> Model:
     """The model in a file, on disk or in S3, or the live one of this name in a store."""
     location = os.fspath(source)
-    if "://" not in location and not Path(location).expanduser().is_dir():
+    if _is_local_file(location):
         return Model.load(location)
     if location.lower().startswith("s3://") and (model := _load_s3_object(location)):
         return model
@@ -259,8 +313,9 @@ def _load_s3_object(url: str) -> Model | None:
 
     if not s3_files.is_object(url):
         return None
-    with tempfile.TemporaryDirectory() as folder, s3_files.download(url, Path(folder))[0].open("rb") as file:
-        try:
-            return Model.map(file).checked()
-        except ModelError as error:
-            raise ModelError(f"{url}: {error}") from None
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        s3_files.download(url, Path(folder))[0].open("rb") as file,
+        _faults_of(url),
+    ):
+        return Model.map(file).checked()

@@ -129,7 +129,8 @@ class Store:
             raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
-        release = Release(version, file.seek(0, os.SEEK_END), "", 0, **facts)
+        file.seek(0, os.SEEK_END)
+        release = Release(version, file.tell(), "", 0, **facts)
         terms = policy.PublishOptions(activate, through_hold, replaces, hold, keep)
         uploaded = None
         with ExitStack() as cleanup:

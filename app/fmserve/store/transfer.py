@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import BinaryIO
@@ -28,12 +29,14 @@ def upload(backend: Backend, target: StoredFile, source: BinaryIO, progress: Pro
                 raise StoreError(
                     f"the file shrank from {release.size:,} bytes while it was being published. Nothing was changed"
                 )
-            digest.update(chunk)
+            hashed = hasher.submit(digest.update, chunk)  # On another core, while the backend writes it.
             yield chunk
+            hashed.result()
             if progress:
                 progress(start + wanted, release.size)
 
-    with backend.upload(StoredFile(target.series, release), chunks()):
+    with ThreadPoolExecutor(1) as hasher, backend.upload(StoredFile(target.series, release), chunks()):
+        hasher.shutdown()
         yield replace(release, sha256=digest.hexdigest())
 
 
