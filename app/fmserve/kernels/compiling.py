@@ -109,6 +109,8 @@ def kernel(function: Function) -> Function:
 def _load_or_queue(compiled: Any, signature: tuple[Any, ...]) -> None:
     cache, module = compiled._cache, compiled.__module__
     if cache._index_key(signature, compiled.targetctx.codegen()) in cache._cache_file._load_index():
+        # The usual method first imports all of the compiler, which takes a quarter of a second and 47 MB.
+        cache.load_overload = cache._load_overload
         _compile(compiled, signature)
         return
     lock_file = Path(cache.cache_path, f"{module}_{_cache_key(module)}.lock")
