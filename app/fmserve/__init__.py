@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fmserve.api.catalog import Catalog
     from fmserve.api.joining import join
     from fmserve.api.model import Model
-    from fmserve.api.stores import activate, clear_catalog, remove_ads, rollback, update_catalog
+    from fmserve.api.stores import activate, clear_catalog, paused_ads, remove_ads, resume_ads, rollback, update_catalog
     from fmserve.api.training import evaluate, train
     from fmserve.registry.catalog_publishing import publish_catalog
     from fmserve.registry.publishing import NotActivatedError, publish
@@ -29,9 +29,11 @@ __all__ = [
     "clear_catalog",
     "evaluate",
     "join",
+    "paused_ads",
     "publish",
     "publish_catalog",
     "remove_ads",
+    "resume_ads",
     "rollback",
     "train",
     "update_catalog",
@@ -41,7 +43,15 @@ _NAMES_BY_MODULE = {
     "fmserve.api.catalog": ("Catalog",),
     "fmserve.api.joining": ("join",),
     "fmserve.api.model": ("Model",),
-    "fmserve.api.stores": ("activate", "clear_catalog", "remove_ads", "rollback", "update_catalog"),
+    "fmserve.api.stores": (
+        "activate",
+        "clear_catalog",
+        "paused_ads",
+        "remove_ads",
+        "resume_ads",
+        "rollback",
+        "update_catalog",
+    ),
     "fmserve.api.training": ("evaluate", "train"),
     "fmserve.registry.catalog_publishing": ("publish_catalog",),
     "fmserve.registry.publishing": ("NotActivatedError", "publish"),

@@ -167,7 +167,7 @@ def test_a_lost_index_stops_no_pause_or_rollback_and_lifts_no_check(store, tmp_p
         lose_index()
         run(*command)
     with open_store(store, "catalogs") as catalogs:
-        assert len(load_release(Catalog, catalogs, catalogs.state().live)) == 3
+        assert (len(load_release(Catalog, catalogs, catalogs.state().live)), fmserve.paused_ads(store)) == (4, ["a"])
 
     lose_index()
     monkeypatch.setattr("fmserve.registry.gate.why_worse", lambda new, live, *_: live and f"{live.version} is better")
@@ -175,22 +175,7 @@ def test_a_lost_index_stops_no_pause_or_rollback_and_lifts_no_check(store, tmp_p
         run("publish", save_model(tmp_path, 0.5), "--gate", "clicks.csv")
 
 
-def test_whatever_resumes_a_paused_ad_names_it(store, tmp_path, capsys, caplog):
-    (ads := tmp_path / "ads.csv").write_text("ad\na\nb\nc\n")
-    whole = publish_ads(store, [{"ad": ad} for ad in "abc"])
-    for resume in (
-        lambda: run("catalog", ads, "--id", "ad"),
-        lambda: run("activate", whole, "--catalog"),
-        lambda: publish_ads(store, [{"ad": ad} for ad in "abc"]),
-        lambda: fmserve.activate(whole, store, catalog=True),
-    ):
-        run("catalog", "--remove", "b")
-        capsys.readouterr(), caplog.clear()
-        resume()
-        assert "resumes 1 ad(s) that had been removed: 'b'" in capsys.readouterr().err + caplog.text
-
-
-def test_python_switches_catalogs_and_an_unsuited_one_is_named_after_a_pause_too(store, capsys, caplog):
+def test_python_switches_catalogs_and_an_unsuited_one_is_named_after_an_update_too(store, capsys, caplog):
     numeric = fmserve.publish(build_model(1, ["ad=good", "size"]), store)
     fmserve.publish(build_model(2, ["ad=good", "size=300x250"]), store)
     first, second = (publish_ads(store, [{"ad": ad, "size": "300x250"} for ad in ads]) for ads in ("abc", "abcd"))
@@ -200,8 +185,7 @@ def test_python_switches_catalogs_and_an_unsuited_one_is_named_after_a_pause_too
     for change in (
         lambda: fmserve.rollback(store),
         lambda: fmserve.activate(numeric, store),
-        lambda: fmserve.remove_ads("a", store),
-        lambda: run("catalog", "--remove", "b"),
+        lambda: fmserve.update_catalog(Catalog.of_records([{"ad": "a", "size": 1}], "ad"), store),
     ):
         caplog.clear()
         change()

@@ -21,18 +21,18 @@ def state(*history, generation=1, stored=(), **others):
 def key(text):
     """`m1`, `c1`, or `m1+c1` for their table."""
     parts = {part[0]: part for part in text.split("+")}
-    return FileKey(parts.get("m"), parts.get("c"))
+    return FileKey(parts.get("m"), parts.get("c"), parts.get("p"))
 
 
 def pair(text):
     return text and Pair(*map(release, text.split("+")))
 
 
-def chosen(model, catalogs, last, files, pin=None, last_trial=None):
+def chosen(model, catalogs, last, files, pin=None, last_trial=None, **series):
     """Files are ready unless `files` says otherwise."""
     everything = [f"m{m}" for m in "123"] + [f"c{c}" for c in "12"] + [f"m{m}+c{c}" for m in "123" for c in "12"]
-    states = {key(text): files.get(text, READY) for text in everything}
-    intent = Snapshot(1, "a", {"default": model}, catalogs=catalogs)
+    states = {key(text): files.get(text, READY) for text in [*everything, "p1", "p2"]}
+    intent = Snapshot(1, "a", {"default": model}, catalogs=catalogs, **series)
     plan, needs = choose(intent, pin, {"default": Choice(pair(last), pair(last_trial))} if last else {}, states)
     return plan.get("default"), needs
 
@@ -152,3 +152,22 @@ def test_what_a_wipe_lost_stays_until_it_is_withdrawn_or_the_server_restarts():
     assert live(follow(intent, afresh, is_starting=True)) == {"default": "m2"}
     retired = replace(afresh, generation=2, retired={"cvr": state("m3", generation=2, withdrawn=True)})
     assert live(follow(intent, retired)) == {"default": "m2", "catalog": "c1"}
+
+
+@pytest.mark.parametrize(
+    ("last", "files", "served"),
+    [
+        ("m1+c1+p1", {}, "m1+c2+p2"),
+        ("m1+c1+p1", {"m1+c2": LOADING}, "m1+c1+p2"),
+        ("m1+c1+p1", {"m1+c2": FAILED}, "m1+c1+p2"),
+        ("m1+c1+p1", {"p2": LOADING}, "m1+c1+p1"),
+        ("m1+c1+p1", {"p2": FAILED}, "m1+c1+p1"),
+        ("m1+c1+p1", {"p1": FAILED, "p2": FAILED}, "m1"),
+        ("m1+c1", {"p2": LOADING}, "m1+c1"),
+        (None, {"p2": LOADING}, None),
+        (None, {"p2": FAILED}, "m1"),
+    ],
+)
+def test_a_pause_reaches_any_catalog_and_no_new_catalog_is_served_without_the_list(last, files, served):
+    choice, _ = chosen(state("m1"), state("c2"), last, files, paused=state("p2"))
+    assert (choice and choice.live) == pair(served)

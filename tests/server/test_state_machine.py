@@ -1,6 +1,7 @@
 """Seeded sequences of commands and faults against a real server, and a plain account of what it should serve."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,6 +16,7 @@ from tests.support import wait_until
 
 NAMES = ("default", "cvr")
 ROUNDS = 30
+ADS = list("abcdef")
 
 
 @dataclass
@@ -43,11 +45,14 @@ class Machine:
         # A model that takes `size` as a number does not suit a catalog that has a word there.
         self.numeric, self.wordy, self.damaged = set(), set(), set()
         self.index_is_garbled = False
+        self.paused = set()
 
     def publish(self, name, activate=True):
         unusual, serial = self.random.random() < 0.4, self.random.random()
         if name == "catalog":
-            made = fmserve.Catalog.of_records([{"id": serial, "size": "300x250" if unusual else 1}], "id")
+            made = fmserve.Catalog.of_records(
+                [{"id": ad, "serial": serial, "size": "300x250" if unusual and ad == "f" else 1} for ad in ADS], "id"
+            )
         else:
             made = fmserve.Model.build(serial, [1], [[1]], ["size" if unusual else "size=1"])
         if unusual:
@@ -77,6 +82,24 @@ class Machine:
             self.stores[name].start_trial(version := self.accounts[name].stored[-1], 0.5)
             self.accounts[name].trial = version
 
+    def update(self, _):
+        changes = [{"id": self.random.choice(ADS[:-1]), "serial": self.random.random()}]
+        version = fmserve.update_catalog(fmserve.Catalog.of_records(changes, "id"), self.folder)
+        account, self.index_is_garbled = self.accounts["catalog"], False
+        if account.live in self.wordy:
+            self.wordy.add(version)
+        account.stored.append(version)
+        account.make_live(version)
+
+    def pause(self, _):
+        """Rivals pause two ads and resume a third, all at once."""
+        *pausing, resuming = self.random.sample(ADS, 3)
+        with ThreadPoolExecutor(3) as pool:
+            commands = [pool.submit(fmserve.remove_ads, [ad], self.folder) for ad in pausing]
+            for command in [*commands, pool.submit(fmserve.resume_ads, [resuming], self.folder)]:
+                command.result()
+        self.paused, self.index_is_garbled = self.paused - {resuming} | set(pausing), False
+
     def damage(self, name):
         self.damaged.add(version := self.accounts[name].stored[-1])
         for path in self.folder.rglob(f"{version}.fm"):
@@ -87,13 +110,33 @@ class Machine:
         self.index_is_garbled = True
 
     def act(self):
-        steps = [self.publish, self.activate, self.rollback, self.trial, self.damage, self.garble]
-        (step,) = self.random.choices(steps, [8, 5, 4, 2, 2, 0.5])
+        steps = [
+            self.publish,
+            self.activate,
+            self.rollback,
+            self.trial,
+            self.update,
+            self.pause,
+            self.damage,
+            self.garble,
+        ]
+        (step,) = self.random.choices(steps, [8, 5, 4, 2, 2, 4, 2, 0.5])
         with suppress(StoreError):  # A command that fails has changed nothing.
             step(self.random.choice(list(self.stores)))
 
     def suits(self, model, catalog):
         return not (model in self.numeric and catalog in self.wordy)
+
+    def serves_just_the_unpaused(self, worker, name):
+        """With whichever catalog it has, and on whichever side of a trial."""
+        expected = [ad for ad in ADS if ad not in self.paused]
+        for unit in range(2):
+            request = {"model": name, "unit": unit, "features": {}}
+            ranked = worker.post("/rank", json=request).json().get("ads", ["no catalog"])
+            scores = worker.post("/predict", json=request | {"ads": ADS}).json().get("p_click", [])
+            if sorted(ranked) != expected or [ad for ad, p in zip(ADS, scores, strict=False) if p] != expected:
+                return False
+        return True
 
     def is_obeyed_by(self, worker):
         """Whether a worker serves what it should, or says why not, with a reason that is true."""
@@ -114,6 +157,7 @@ class Machine:
                 its_catalog == catalog
                 or (catalog in self.damaged and ("catalog", None) in excuses)
                 or (not self.suits(version, catalog) and ("catalog", name) in excuses),
+                its_catalog is None or self.serves_just_the_unpaused(worker, name),
                 trial == account.trial
                 or (
                     trial is None

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from fmserve.catalog import catalog
-from fmserve.catalog.ad_records import Separators
+from fmserve.catalog.ad_columns import Separators
 from fmserve.extras import require_train_extra
 from fmserve.features.json.python_rows import is_frame
 
@@ -23,7 +23,7 @@ class Catalog(catalog.Catalog):
         if not is_frame(ads):
             return super().of_records(ads, id_field, bid_field, lists=lists, demo=demo)
         require_train_extra()
-        from fmserve.registry.catalog_file import read_catalog
+        from fmserve.registry.catalog_file import read_ads
         from fmserve.tables import open_table
 
-        return cls(read_catalog(open_table(ads), id_field, bid_field, lists, demo=demo)[0].container)
+        return cls.of_columns(read_ads(open_table(ads), id_field, bid_field, lists, demo=demo))

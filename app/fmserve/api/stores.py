@@ -9,7 +9,8 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.errors import InputError
 from fmserve.logger import logger
 from fmserve.registry import activation
-from fmserve.registry.catalog_edits import store_changes, store_removal
+from fmserve.registry.catalog_pauses import change_pauses, paused_ids
+from fmserve.registry.catalog_publishing import live_version, source_of, store_changes
 from fmserve.store import DEFAULT_NAME, DEFAULT_STORE, open_store
 
 
@@ -34,23 +35,35 @@ def rollback(store: str | Path = DEFAULT_STORE, *, name: str = DEFAULT_NAME, cat
 def update_catalog(changes: Catalog, store: str | Path = DEFAULT_STORE) -> str:
     """Add these ads to the live catalog, or change those that it has, and return its new version."""
     with open_store(os.fspath(store), "catalogs") as catalogs:
-        edit = store_changes(changes, catalogs, changes.place)
-        activation.warn_of_unsuited(catalogs, logger.warning)
-    return edit.version
+        return live_version(store_changes(source_of(changes), catalogs, logger.warning)[0])
 
 
 def remove_ads(ids: Iterable[str | int], store: str | Path = DEFAULT_STORE) -> str:
-    """Take ads out of the live catalog, and return its new version.
+    """Pause ads until `resume_ads`, whichever catalog is served. Returns the live catalog's version.
 
-    Raises InputError for an id that it does not have, once the others are out.
+    Raises InputError for an id that the live catalog does not have, once all are paused.
     """
-    given = record_of({"ids": ids if isinstance(ids, str | int) else [*ids]}, "remove_ads")
+    return _change_pauses(ids, store, pause=True)
+
+
+def resume_ads(ids: Iterable[str | int], store: str | Path = DEFAULT_STORE) -> str:
+    """End the pause of ads, and return the live catalog's version. Raises InputError as `remove_ads` does."""
+    return _change_pauses(ids, store, pause=False)
+
+
+def paused_ads(store: str | Path = DEFAULT_STORE) -> list[str]:
+    """The ids of the paused ads, sorted."""
     with open_store(os.fspath(store), "catalogs") as catalogs:
-        edit = store_removal(values_in(given.get("ids", "")), catalogs)
-        activation.warn_of_unsuited(catalogs, logger.warning)
-    if edit.fault:
-        raise InputError(edit.fault)
-    return edit.version
+        return sorted(paused_ids(catalogs, logger.warning))
+
+
+def _change_pauses(ids: Iterable[str | int], store: str | Path, *, pause: bool) -> str:
+    given = record_of({"ids": ids if isinstance(ids, str | int) else [*ids]}, "the ads' ids")
+    with open_store(os.fspath(store), "catalogs") as catalogs:
+        result = change_pauses(catalogs, values_in(given.get("ids", "")), pause=pause)
+    if result.faults:
+        raise InputError("; ".join(result.faults))
+    return result.catalog
 
 
 def clear_catalog(store: str | Path = DEFAULT_STORE) -> None:

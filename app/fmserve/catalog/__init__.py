@@ -1,1 +1,1 @@
-"""The ad catalog: its file, its ads' values, its edits, and whether it suits a model. Nothing here needs a store."""
+"""The ad catalog: its file, its ads' values, its edits, and the list of paused ads. Nothing here needs a store."""

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 
 import msgspec
 
-from fmserve.errors import InputError, RequestError, quote
+from fmserve.errors import InputError, RequestError
 from fmserve.features.json.nested_values import flatten
 from fmserve.features.json.python_rows import to_json
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.features.text.values import number_category
 
 AdRecord = dict[str, str | list[str]]
-Separators = Mapping[str, str]  # For each column whose cells hold several values, what stands between them.
 
 _decode = msgspec.json.Decoder(float_hook=number_category).decode
 
@@ -38,19 +37,3 @@ def record_of(ad: object, place: str) -> AdRecord:
 
 def values_in(cell: str | list[str]) -> list[str]:
     return [value for value in ([cell] if isinstance(cell, str) else cell) if value]
-
-
-def split_cells(record: AdRecord, separators: Separators) -> AdRecord:
-    """Changes `record`, and returns it. Spaces around a value are dropped."""
-    for column in separators.keys() & record.keys():
-        pieces = (piece for value in values_in(record[column]) for piece in value.split(separators[column]))
-        record[column] = values_in([piece.strip() for piece in pieces])
-    return record
-
-
-def check_separators(separators: Separators, *single: str | None) -> None:
-    for column, separator in separators.items():
-        if column in single:
-            raise InputError(f"{quote(column)} cannot be a list: an ad has one id and one bid")
-        if not separator:
-            raise InputError(f"the list {quote(column)} needs a separator, such as |")

@@ -1,5 +1,6 @@
 """The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO, Self
 
@@ -7,16 +8,18 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.catalog.ad_records import AdRecord, Separators, check_separators, record_of, split_cells
+from fmserve.catalog.ad_columns import AdColumns, AdLocator, Separators, columns_of_records
+from fmserve.catalog.ad_json import write_ads
+from fmserve.catalog.ad_records import AdRecord, record_of
 from fmserve.catalog.id_lookup import find_texts
-from fmserve.catalog.summary_rows import refuse_summary_rows
-from fmserve.catalog.value_codes import AdLocator, AdValues, number_values, read_values, starts_or_ends_with_space
+from fmserve.catalog.value_codes import AdValues, keys_of, number_values, values_of_columns
 from fmserve.errors import InputError, ModelError, listed, quote
+from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import canonical, parse_numbers, working_text
 from fmserve.features.vocabulary import VOCABULARY_LAYOUT, Vocabulary
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.kernels.hash_table import ABSENT, HashTable, Keys, RepeatedKeyError, build_hash_table
+from fmserve.kernels.hash_table import ABSENT, HashTable, RepeatedKeyError, build_hash_table
 from fmserve.models.container import Container, map_file, pack, read_facts
 
 MAX_ADS = 20_000_000
@@ -34,7 +37,7 @@ _LAYOUT: Layout = {
     "code_starts": (np.int64, 1),
     **VOCABULARY_LAYOUT,
 }
-_PAUSED_LAYOUT: Layout = {"paused_text": (np.uint8, 1), "paused_offsets": (np.int64, 1)}
+_REMOVED_LAYOUT: Layout = {"paused_text": (np.uint8, 1), "paused_offsets": (np.int64, 1)}
 _NO_TEXTS = Texts.of([])
 _decode_record = msgspec.json.Decoder(AdRecord).decode
 
@@ -45,14 +48,17 @@ class _CatalogFacts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     # Format 1 has none of these.
     empty_columns: tuple[str, ...] = ()
     separators: dict[str, str] = {}
-    has_paused: bool = False  # Whether it has the arrays of _PAUSED_LAYOUT.
+    has_paused: bool = False  # Only in format 2: whether it has the arrays of _REMOVED_LAYOUT.
+    # Formats 1 and 2 do not say which columns these are.
+    id_column: str | None = None
+    bid_column: str | None = None
 
 
 class Catalog:
     """Every column is a field of the ads, the id and the bid too: a model uses those that it has."""
 
-    # False if it was just made from records that may leave out a column in which they have no value. Not stored.
-    has_header = True
+    source: AdColumns | None = None  # What it was built from, unless it was read from a file or edited.
+    paused_ads: NDArray[np.int32] = np.empty(0, np.int32)  # See `pausing`.
 
     def __init__(self, container: Container) -> None:
         self.container = container
@@ -64,74 +70,21 @@ class Catalog:
         self.index = HashTable(arrays["id_slots"], arrays["id_records"])
         self.bids, self.codes, self.code_starts = arrays["bids"], arrays["codes"], arrays["code_starts"]
         self.vocabulary = Vocabulary.of_arrays(arrays)
-        # The ids that edits have taken out of it, which a rollback must not bring back.
-        self.paused = Texts(arrays["paused_text"], arrays["paused_offsets"]) if facts.has_paused else _NO_TEXTS
+        self.id_column, self.bid_column = facts.id_column, facts.bid_column
+        # Format 2 paused ads by taking them out, and listed their ids here.
+        self.removed = Texts(arrays["paused_text"], arrays["paused_offsets"]) if facts.has_paused else _NO_TEXTS
 
     @classmethod
-    def build(
-        cls,
-        ids: Texts,
-        ads: Texts,
-        columns: Sequence[str],
-        bids: NDArray[np.float64],
-        place: AdLocator,
-        *,
-        separators: Separators,
-        demo: bool = False,
-        paused: Texts = _NO_TEXTS,
-        values: AdValues | None = None,
-    ) -> Self:
-        """`ads` are `joined` Records, and `place(i)` says where ad i came from. `bids` may be empty.
-
-        A caller that knows the ads' `values` saves the time of reading them.
-        """
-        if not (ads.count or paused.count) or ads.count > MAX_ADS or len(columns) > MAX_COLUMNS:
-            raise InputError(
-                f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, "
-                f"not {ads.count:,} and {len(columns):,}"
-            )
-        index, values = _index_ids(ids, place), values or read_values(ads, columns, place)
-        vocabulary, code_count, codes = number_values(values, columns)
-        arrays: Arrays = {
-            "ad_json": ads.data,
-            "ad_offsets": ads.offsets,
-            "id_text": ids.data,
-            "id_offsets": ids.offsets,
-            "id_slots": index.slots,
-            "id_records": index.records,
-            "bids": bids,
-            "codes": codes,
-            "code_starts": values.starts,
-            "paused_text": paused.data,
-            "paused_offsets": paused.offsets,
-            **vocabulary.arrays(),
-        }
-        empty = tuple(column for column in columns if vocabulary.names.find(column) == ABSENT)
-        return cls(_pack(_CatalogFacts(code_count, demo, empty, dict(separators), paused.count > 0), arrays))
-
-    @classmethod
-    def of_rows(
-        cls,
-        ids: Texts,
-        ads: Sequence[bytes],
-        columns: Sequence[str],
-        bids: Texts | None,
-        place: AdLocator,
-        *,
-        separators: Separators,
-        has_header: bool,
-        demo: bool = False,
-    ) -> Self:
-        """From the JSON of each row as a user saved it. Refuses a row that is no ad."""
-        numbers = np.empty(0) if bids is None else read_bids(bids, place)
-        refuse_summary_rows(ids, numbers, lambda ad: _decode_record(ads[ad]), place)
-        if (padded := np.flatnonzero(starts_or_ends_with_space(ids.data, ids.offsets[:-1], ids.offsets[1:]))).size:
-            raise InputError(
-                f"{place(int(padded[0]))}: the id {quote(ids.at(int(padded[0])))} has spaces around it, "
-                "so an edit or `exclude` would miss the ad. Take them away"
-            )
-        catalog = cls.build(ids, joined(ads), columns, numbers, place, separators=separators, demo=demo)
-        catalog.has_header = has_header
+    def of_columns(cls, ads: AdColumns) -> Self:
+        _check_size(ads.count, len(ads.columns))
+        ids, bids = ads.ids(), _read_bids(ads)
+        index = _index_ids(ids, ads.place)
+        columns = {name: column.cleaned(ads.separators.get(name)) for name, column in ads.columns.items()}
+        values = values_of_columns([*columns.values()], ads.count)
+        if (long := np.flatnonzero(np.diff(values.starts) > MAX_ROW_ENTRIES)).size:
+            raise InputError(f"{ads.place(int(long[0]))}: more than the limit of {MAX_ROW_ENTRIES:,} values in an ad")
+        catalog = cls.assemble(ids, write_ads(columns, ads.count), bids, values, [*columns], ads, index)
+        catalog.source = ads
         return catalog
 
     @classmethod
@@ -146,21 +99,43 @@ class Catalog:
     ) -> Self:
         """From one dict an ad, with values as in a request. `lists={"geo": "|"}` makes two values of `US|CA`."""
         place, lists = "ad {}".format, lists or {}
-        check_separators(lists, id_field, bid_field)
-        records = [split_cells(record_of(ad, place(index)), lists) for index, ad in enumerate(ads)]
-
-        def column(name: str) -> Texts:
-            for index, record in enumerate(records):
-                if not isinstance(record.get(name), str):
-                    raise InputError(f"ad {index} needs one value for {name!r}")
-            return Texts.of(str(record[name]) for record in records)
-
-        ids, bids = column(id_field), None if bid_field is None else column(bid_field)
-        columns = list(dict.fromkeys(name for record in records for name in record))
+        records = [record_of(ad, place(index)) for index, ad in enumerate(ads)]
+        columns = columns_of_records(records)
         if unknown := [name for name in lists if name not in columns]:
-            raise InputError(f"`lists` names {unknown[0]!r}, and no ad has that field. They have {listed(columns)}")
-        encoded = [*map(msgspec.json.encode, records)]
-        return cls.of_rows(ids, encoded, columns, bids, place, separators=lists, has_header=False, demo=demo)
+            raise InputError(f"`lists` names {unknown[0]!r}, and no ad has that field. They have {listed([*columns])}")
+        return cls.of_columns(AdColumns(columns, len(records), place, id_field, bid_field, lists, demo=demo).checked())
+
+    @classmethod
+    def assemble(
+        cls,
+        ids: Texts,
+        ads: Texts,
+        bids: NDArray[np.float64],
+        values: AdValues,
+        columns: Sequence[str],
+        settings: "AdColumns | Catalog",
+        index: HashTable | None = None,
+    ) -> Self:
+        """From parts that are known to be sound. `bids` may be empty."""
+        _check_size(ids.count, len(columns))
+        index = index or _index_ids(ids, "ad {}".format)
+        vocabulary, code_count, codes = number_values(values, columns)
+        arrays: Arrays = {
+            "ad_json": ads.data,
+            "ad_offsets": ads.offsets,
+            "id_text": ids.data,
+            "id_offsets": ids.offsets,
+            "id_slots": index.slots,
+            "id_records": index.records,
+            "bids": bids,
+            "codes": codes,
+            "code_starts": values.starts,
+            **vocabulary.arrays(),
+        }
+        empty = tuple(column for column in columns if vocabulary.names.find(column) == ABSENT)
+        facts = _CatalogFacts(code_count, settings.demo, empty, dict(settings.separators))
+        facts.id_column, facts.bid_column = settings.id_column, settings.bid_column
+        return cls(pack("catalog", facts, {name: read_only(arrays[name], _LAYOUT[name][0]) for name in _LAYOUT}))
 
     @classmethod
     def map(cls, file: BinaryIO) -> Self:
@@ -172,9 +147,9 @@ class Catalog:
         self.vocabulary.check(self.code_count)
         spans = ((self.ads.offsets, self.ads.data), (self.ids.offsets, self.ids.data), (self.code_starts, self.codes))
         if not (
-            min(self.ids.count, self.paused.count) >= 0
+            min(self.ids.count, self.removed.count) >= 0
             and all(len(starts) == len(self) + 1 and _covers(starts, len(items)) for starts, items in spans)
-            and _covers(self.paused.offsets, len(self.paused.data))
+            and _covers(self.removed.offsets, len(self.removed.data))
             and self.index.is_sound(len(self), 1)
             and len(self.bids) in (0, len(self))
             and ((self.bids >= 0) & (self.bids <= MAX_BID)).all()
@@ -184,10 +159,11 @@ class Catalog:
             raise ModelError("its arrays contradict each other")
         return self
 
-    def with_empty_columns(self, columns: Iterable[str]) -> Self:
-        facts = read_facts(self.container.facts, _CatalogFacts)
-        facts.empty_columns += tuple(columns)
-        return type(self)(_pack(facts, self.container.arrays))
+    def pausing(self, ids: Texts) -> Self:
+        """The same file, with `paused_ads` set to those of these ids that it has. They are never scored or ranked."""
+        paused, ads = copy.copy(self), self.find(ids)
+        paused.paused_ads = ads[ads != ABSENT]
+        return paused
 
     def columns(self) -> list[str]:
         """Those in which some ad has a value."""
@@ -201,13 +177,6 @@ class Catalog:
         values, fields = self.vocabulary.values.stored_keys(), np.zeros(self.code_count, np.int32)
         fields[values.numbers] = values.groups
         return fields
-
-    def values_holding(self, text: str) -> dict[str, str]:
-        """For each column in which some value holds a text, one such value."""
-        if msgspec.json.encode(text)[1:-1] not in self.ads.data.tobytes():  # This is far quicker than what follows.
-            return {}
-        found = {field: value for field, value, _ in self.vocabulary.categories() if text in value}
-        return {self.vocabulary.field_name(field): value for field, value in found.items()}
 
     def find(self, ids: Texts) -> NDArray[np.int32]:
         """Each id's ad, or ABSENT."""
@@ -225,35 +194,33 @@ class Catalog:
         return self.ids.count
 
 
-def joined(ads: Sequence[bytes]) -> Texts:
-    """Ads as a catalog holds them, from each one's JSON."""
-    offsets = np.cumsum([0, *(len(ad) + 1 for ad in ads)])
-    return Texts(np.frombuffer(b",".join([*ads, b""]), np.uint8), offsets)
+def _check_size(ads: int, columns: int) -> None:
+    if not 0 < ads <= MAX_ADS or columns > MAX_COLUMNS:
+        raise InputError(
+            f"a catalog has from 1 to {MAX_ADS:,} ads and up to {MAX_COLUMNS:,} columns, not {ads:,} and {columns:,}"
+        )
 
 
-def read_bids(cells: Texts, place: AdLocator) -> NDArray[np.float64]:
-    bids = parse_numbers(cells)
+def _read_bids(ads: AdColumns) -> NDArray[np.float64]:
+    if ads.bid_column is None:
+        return np.empty(0)
+    values, codes, *_ = ads.single(ads.bid_column)
+    bids = parse_numbers(values)[codes]
     if (bad := np.flatnonzero(~((bids >= 0) & (bids <= MAX_BID)))).size:
-        cell = quote(cells.at(int(bad[0])))
-        raise InputError(f"{place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell}")
+        cell = quote(values.at(codes[bad[0]]))
+        raise InputError(f"{ads.place(int(bad[0]))}: a bid must be a number from 0 to {MAX_BID:g}, not {cell}")
     return bids
 
 
 def _layout(facts: _CatalogFacts) -> Layout:
-    return {**_LAYOUT, **_PAUSED_LAYOUT} if facts.has_paused else _LAYOUT
-
-
-def _pack(facts: _CatalogFacts, arrays: Arrays) -> Container:
-    typed = {name: read_only(arrays[name], kind) for name, (kind, _) in _layout(facts).items()}
-    return pack("catalog", facts, typed)
+    return {**_LAYOUT, **_REMOVED_LAYOUT} if facts.has_paused else _LAYOUT
 
 
 def _index_ids(ids: Texts, place: AdLocator) -> HashTable:
     if (empty := np.flatnonzero(np.diff(ids.offsets) == 0)).size:
         raise InputError(f"{place(int(empty[0]))}: the ad has no id")
-    keys = canonical(ids)
     try:
-        return build_hash_table(Keys(keys.data, keys.offsets[:-1], keys.offsets[1:], np.zeros(ids.count, np.int32)))
+        return build_hash_table(keys_of(canonical(ids), 0))
     except RepeatedKeyError as repeat:
         cause = f"the id {ids.at(repeat.later)!r} is repeated; it is also at {place(repeat.earlier)}"
         raise InputError(f"{place(repeat.later)}: {cause}") from None

@@ -1,6 +1,7 @@
 """`catalog`."""
 
 import csv
+import sys
 from typing import Annotated
 
 import typer
@@ -10,7 +11,6 @@ from fmserve.cli.terminal import progress_bar, say
 from fmserve.cli.wait import DEFAULT_WAIT_SECONDS, WaitOption, WaitSecondsOption, wait_until_served
 from fmserve.errors import InputError, StoreError
 from fmserve.extras import require_train_extra
-from fmserve.registry.activation import warn_of_unsuited
 from fmserve.store import DEFAULT_STORE, Store, open_store
 
 
@@ -24,72 +24,78 @@ def catalog(
         list[str] | None, typer.Option("--list", metavar="COL[:SEP]", help="A column of cells such as US|CA.")
     ] = None,
     update: Annotated[bool, typer.Option("--update", help="Add or change these ads, and keep all others.")] = False,
-    remove: Annotated[list[str] | None, typer.Option(metavar="ID,…", help="Take these ads out.")] = None,
+    remove: Annotated[list[str] | None, typer.Option(metavar="ID,…", help="Pause these ads, in every catalog.")] = None,
+    resume: Annotated[list[str] | None, typer.Option(metavar="ID,…", help="End the pause of these ads.")] = None,
+    paused: Annotated[bool, typer.Option("--paused", help="List the ids of the paused ads.")] = False,
     clear: Annotated[bool, typer.Option("--clear", help="Withdraw the catalog.")] = False,
     store: StoreOption = DEFAULT_STORE,
     wait: WaitOption = None,
     wait_seconds: WaitSecondsOption = DEFAULT_WAIT_SECONDS,
 ) -> None:
-    """Publish or edit the ads that /predict scores by id and /rank chooses from. Prints the catalog's version."""
-    if (ads is not None) + bool(remove) + clear != 1:
-        raise typer.BadParameter("give one of ADS, --remove and --clear")
+    """Publish, edit or pause the ads that /predict scores by id and /rank chooses from. Prints the version."""
+    if (ads is not None) + bool(remove) + bool(resume) + paused + clear != 1:
+        raise typer.BadParameter("give one of ADS, --remove, --resume, --paused and --clear")
     if ads is None and (id_column or bid or lists or update):
         raise typer.BadParameter("--id, --bid, --list and --update go only with ADS")
     if ads is not None and id_column is None:
         raise typer.BadParameter("name the column of the ads' ids", param_hint="--id")
-    if clear and wait:
-        raise typer.BadParameter("--wait waits for a version, and --clear leaves none")
+    if (clear or paused) and wait:
+        raise typer.BadParameter("--wait waits for a new version, and neither --clear nor --paused makes one")
     with open_store(store, "catalogs") as catalogs:
         if ads is not None and id_column is not None:
             version = _publish(catalogs, ads, id_column, bid, lists or [], update)
-        elif remove:
-            version = _remove(catalogs, remove)
+            if wait:
+                wait_until_served(wait, catalogs, version, wait_seconds)
+        elif ids := remove or resume:
+            version = _change_pauses(catalogs, ids, pause=bool(remove))
+            if wait:
+                wait_until_served(wait, catalogs.of("paused"), version, wait_seconds)
+        elif paused:
+            _list_paused(catalogs)
         else:
             _clear(catalogs)
-            return
-        if wait:
-            wait_until_served(wait, catalogs, version, wait_seconds)
 
 
-def _publish(catalogs: Store, ads: str, id_column: str, bid: str | None, lists: list[str], update: bool) -> str:
+def _publish(catalogs: Store, source: str, id_column: str, bid: str | None, lists: list[str], update: bool) -> str:
     require_train_extra("Reading a catalog")
-    from fmserve.registry.catalog_edits import store_changes
-    from fmserve.registry.catalog_file import read_catalog
-    from fmserve.registry.catalog_publishing import store_catalog
+    from fmserve.registry.catalog_file import read_ads
+    from fmserve.registry.catalog_publishing import store_catalog, store_changes
     from fmserve.tables import open_table
 
     with progress_bar("Reading") as progress:
-        table = open_table(ads)
-        separators = dict(map(table.list_option, lists))
-        new, place = read_catalog(table, id_column, bid, separators, as_changes=update, progress=progress)
-    if update:
-        edit = store_changes(new, catalogs, place)
-        print(edit.version, flush=True)
-        say("\n".join(edit.notes))
-        warn_of_unsuited(catalogs, say)
-        return edit.version
+        table = open_table(source)
+        ads = read_ads(table, id_column, bid, dict(map(table.list_option, lists)), as_changes=update, progress=progress)
     with progress_bar("Publishing") as progress:
-        outcome, notes = store_catalog(new, catalogs, say, place, progress)
+        outcome, notes = store_changes(ads, catalogs, say) if update else store_catalog(ads, catalogs, say, progress)
         progress(1, 1)
     print(outcome.version, flush=True)
-    say("\n".join([f"Read {len(new):,} ad(s).", *notes]))
+    say("\n".join(notes))
     if outcome.refusal:
         raise StoreError(outcome.refusal)
     say(outcome.summary)
     return outcome.version
 
 
-def _remove(catalogs: Store, options: list[str]) -> str:
-    from fmserve.registry.catalog_edits import store_removal
+def _change_pauses(catalogs: Store, options: list[str], *, pause: bool) -> str:
+    """Returns the version of the list of paused ads."""
+    from fmserve.registry.catalog_pauses import change_pauses
 
     rows = csv.reader((line for option in options for line in option.splitlines()), skipinitialspace=True)
-    edit = store_removal([ad for row in rows for ad in row if ad], catalogs)
-    print(edit.version, flush=True)
-    say("\n".join(edit.notes))
-    warn_of_unsuited(catalogs, say)
-    if edit.fault:
-        raise InputError(edit.fault)
-    return edit.version
+    result = change_pauses(catalogs, [ad for row in rows for ad in row if ad.strip()], pause=pause)
+    print(result.catalog, flush=True)
+    say("\n".join(result.notes))
+    if result.faults:
+        raise InputError("; ".join(result.faults))
+    return result.paused
+
+
+def _list_paused(catalogs: Store) -> None:
+    """One a line, quoted where --resume needs that."""
+    from fmserve.registry.catalog_pauses import paused_ids
+
+    if not catalogs.snapshot().catalogs.releases:
+        raise StoreError(f"{catalogs.name} has no catalog")
+    csv.writer(sys.stdout, lineterminator="\n").writerows([ad] for ad in sorted(paused_ids(catalogs, say)))
 
 
 def _clear(catalogs: Store) -> None:

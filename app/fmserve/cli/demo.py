@@ -52,6 +52,8 @@ def _refuse_real_store(store: str) -> None:
 
     with open_store(store) as opened:
         for series, release in opened.snapshot_for_change().files():
+            if series.section == "paused":
+                continue
             kind = Catalog if series.section == "catalogs" else Model
             with fetched(opened.of(*series), release) as file:
                 if not kind.map(file).demo:

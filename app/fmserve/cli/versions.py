@@ -30,16 +30,25 @@ def versions(
         for one in shown:
             state = snapshot.state(one.series)
             rows += [_row(one, state, release) for release in state.releases]
+        paused = _count_paused(opened) if catalog else 0
     if len(rows) == 1:
         say(f"{opened.name} holds no {opened.series.section}.")
         return
     first_column = 1 if name or all(one.series.name == DEFAULT_NAME for one in shown) else 0
     print_table([row[first_column:] for row in rows])
+    if paused:
+        say(f"{paused:,} ad(s) are paused, whichever catalog is live. `fmserve catalog --paused` lists them.")
     for one in shown:
         if sentences := _describe_learning(snapshot.state(one.series)):
             say(f"{one.series.name}: {sentences}")
         if snapshot.state(one.series).held:
             say(hold_notice(one))
+
+
+def _count_paused(store: Store) -> int:
+    from fmserve.registry.catalog_pauses import paused_ids
+
+    return len(paused_ids(store, say))
 
 
 def _describe_learning(state: State) -> str:

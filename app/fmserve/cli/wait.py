@@ -68,16 +68,19 @@ def wait_until_served(url: str, store: Store, version: str, seconds: float) -> N
             raise StoreError(f"the store is changed, but {url} does not follow it{when}: {obstacle.reason}")
         time.sleep(_PAUSE_SECONDS)
         # Edits are made on each other, and a server may skip one for the next.
-        if store.series.section == "catalogs" and (live := store.state().live) and live.version != wanted.version:
+        if store.series.section != "models" and (live := store.state().live) and live.version != wanted.version:
             say(f"{live.version} has followed it in the store, and is waited for in its place.")
             wanted.version = live.version
     say(f"Every worker of {url} serves it.")
 
 
 def find_obstacle(served: "ServerInfo", wanted: AwaitedVersion) -> Obstacle | None:
-    if wanted.series.section == "catalogs":
+    if wanted.series.section != "models":
         models = [model for model in served.models.values() if model.version]
-        has_it = all(model.catalog and model.catalog.version == wanted.version for model in models)
+        if wanted.series.section == "catalogs":
+            has_it = all(model.catalog and model.catalog.version == wanted.version for model in models)
+        else:  # A model that has no catalog serves no paused ad.
+            has_it = all(model.catalog.paused_version == wanted.version for model in models if model.catalog)
         problems = served.problems
         refusals = [problem for problem in problems if problem.kind == "catalog"]
     else:

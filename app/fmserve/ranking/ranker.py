@@ -17,6 +17,7 @@ from fmserve.features.json.encoder import JsonRequest, JsonRows, join_pieces
 from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.kernels.decimals import Numbers, kept
+from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
 from fmserve.ranking.ad_table import AdTable
@@ -50,7 +51,9 @@ class Ranker:
 
     def __init__(self, model: Model, catalog: Catalog, table: AdTable, capacity: Capacity, tally: Tally) -> None:
         self._catalog, self._link, self._tally, self._most_ads = catalog, model.link_function, tally, capacity.parts
-        self._known_ads, self._filter = table.new_known_ads(model), AdFilter(catalog, table.index)
+        self._known_ads, self._filter = table.new_known_ads(model), AdFilter(catalog, table.index, table.spellings)
+        self._is_paused = np.zeros(len(catalog) + 1, bool)  # The last is for ABSENT.
+        self._is_paused[catalog.paused_ads] = True
         self._encoder = context_encoder(model, table.fields, capacity)
         # Columns kept for `where` alone are normal. But if the model has none of them, all ads score alike.
         self._all_ignored = [] if len(table.fields) else catalog.columns()
@@ -58,8 +61,10 @@ class Ranker:
     def score(self, requests: Sequence[ListedAds], most_rows: int) -> list[ScoredAds]:
         """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
         text, counts = join_pieces([request.ads for request in requests])
-        ads = np.empty(len(text) // 2, np.int32)
+        ads = np.zeros(len(text) // 2, np.int32)
         taken = find_ads(np.frombuffer(text, np.uint8), counts, most_rows, self._catalog.index, ads, np.empty_like(ads))
+        if len(self._catalog.paused_ads):  # Such an ad is unknown.
+            ads[self._is_paused[ads]] = ABSENT
         sizes, rows = [], 0
         for count in counts[:taken].tolist():
             if rows >= most_rows or count > self._most_ads:

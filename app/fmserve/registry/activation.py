@@ -4,7 +4,6 @@ A model's rollback must not wait for the kernels to load, so whatever reads a st
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 
 from fmserve.errors import FmserveError
 from fmserve.store import Release, Snapshot, State, Store
@@ -13,26 +12,20 @@ Warn = Callable[[str], None]
 
 
 def activate(store: Store, version: str, warn: Warn) -> Release:
-    if store.series.section == "models":
-        return store.activate(version)
-    before, live = store.snapshot_for_change().catalogs.live, store.activate(version)
-    if before and before.version != live.version:
-        from fmserve.catalog.catalog import Catalog
-        from fmserve.registry.catalog_publishing import describe_resumed
-        from fmserve.registry.publishing import load_release
-
-        with suppress(FmserveError):  # The change is made, and may be the remedy for a damaged catalog.
-            if sentence := describe_resumed(*(load_release(Catalog, store, release) for release in (live, before))):
-                warn(sentence)
-    return live
+    _keep_ads_paused(store, warn)
+    return store.activate(version)
 
 
 def roll_back(store: Store, warn: Warn) -> Release:
-    if store.series.section == "models":
-        return store.rollback()
-    from fmserve.registry.catalog_edits import roll_back_catalog
+    _keep_ads_paused(store, warn)
+    return store.rollback()
 
-    return roll_back_catalog(store, warn)
+
+def _keep_ads_paused(store: Store, warn: Warn) -> None:
+    if store.series.section == "catalogs":
+        from fmserve.registry.catalog_pauses import keep_ads_paused
+
+        keep_ads_paused(store, warn)
 
 
 def start_trial(store: Store, version: str, share: float, warn: Warn) -> State:
@@ -54,9 +47,18 @@ def warn_of_unsuited(store: Store, warn: Warn) -> None:
     try:
         snapshot = store.snapshot()
         if snapshot.catalogs.live and snapshot.models:
-            from fmserve.registry.catalog_publishing import describe_unsuited
+            from fmserve.catalog.catalog import Catalog
+            from fmserve.models.model import Model
+            from fmserve.registry.catalog_checks import describe_unsuited
+            from fmserve.registry.publishing import load_release
 
-            for sentence in describe_unsuited(store, snapshot):
+            models = {
+                name: load_release(Model, store.of("models", name), state.live)
+                for name, state in snapshot.models.items()
+                if state.live and (store.series.section == "catalogs" or store.series.name == name)
+            }
+            catalog = load_release(Catalog, store.of("catalogs"), snapshot.catalogs.live)
+            for sentence in describe_unsuited(catalog, models):
                 warn(sentence)
     except FmserveError as error:
         warn(f"Whether the live catalog suits the live model is not known: {error}")

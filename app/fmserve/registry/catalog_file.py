@@ -1,22 +1,22 @@
-"""A catalog from a user's table of ads. Needs the `train` extra."""
+"""The columns of a user's table of ads. Needs the `train` extra."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmserve.catalog.ad_records import AdRecord, Separators, check_separators, split_cells
-from fmserve.catalog.catalog import Catalog
-from fmserve.catalog.value_codes import AdLocator
+from fmserve.catalog.ad_columns import AdColumns, Column, Separators
 from fmserve.errors import InputError
 from fmserve.files import Progress
 from fmserve.tables import Table, TableRows
-from fmserve.tables.arrow import to_texts
+from fmserve.tables.arrow import TEXT, Array, flatten, to_texts
+
+_Items = tuple[Array, NDArray[np.int32], bool]  # A batch's texts in one column, each one's ad, and whether in lists.
 
 
-def read_catalog(
+def read_ads(
     table: Table,
     id_column: str,
     bid_column: str | None = None,
@@ -25,47 +25,47 @@ def read_catalog(
     as_changes: bool = False,
     demo: bool = False,
     progress: Progress | None = None,
-) -> tuple[Catalog, AdLocator]:
-    """The catalog, and a function that says on which line each of its ads stands.
-
-    `as_changes` keeps a key that a row does not name apart from one that it leaves empty.
-    """
+) -> AdColumns:
+    """`as_changes` keeps a key that a row does not name apart from one that it leaves empty."""
     separators = separators or {}
-    check_separators(separators, id_column, bid_column)
-    for column, option in [(id_column, "--id"), (bid_column, "--bid"), *((name, "--list") for name in separators)]:
+    needed = [(id_column, "--id"), (None if as_changes else bid_column, "--bid")]
+    for column, option in [*needed, *((name, "--list") for name in separators)]:
         if column is not None:
             table.require(column, option)
-    ids, bids, has_header = [], [], True
-    ads: list[bytes] = []
-    firsts: list[int] = []
+    items: dict[str, list[_Items]] = {name: [] for name in table.columns}
+    firsts, has_header = [0], True
     origins: list[tuple[str, NDArray[np.int64]]] = []
     for batch in table.batches(progress):
         has_header = has_header and batch.absent(id_column) is None
-        firsts.append(len(ads))
+        ads = np.arange(firsts[-1], firsts[-1] + len(batch), dtype=np.int32)
+        for name, of_column in items.items():
+            of_column.append(_items(batch, name, ads, batch.absent(name) if as_changes else None))
+        firsts.append(firsts[-1] + len(batch))
         origins.append((f"{batch.path}, {batch.unit}", batch.lines))
-        ids.append(batch.single(id_column))
-        if bid_column is not None:
-            bids.append(batch.single(bid_column))
-        records = _named_cells(batch, table.columns) if as_changes else batch.records(table.columns)
-        ads += (msgspec.json.encode(split_cells(record, separators) if separators else record) for record in records)
-    if not ads:
+    if not origins:
         raise InputError(f"{table.path} holds no ads")
 
     def place(ad: int) -> str:
         batch = bisect_right(firsts, ad) - 1
         return f"{origins[batch][0]} {origins[batch][1][ad - firsts[batch]]}"
 
-    all_ids, all_bids = to_texts(pa.concat_arrays(ids)), to_texts(pa.concat_arrays(bids)) if bids else None
-    catalog = Catalog.of_rows(
-        all_ids, ads, table.columns, all_bids, place, separators=separators, has_header=has_header, demo=demo
-    )
-    return catalog, place
+    columns = {name: _column(items.pop(name)) for name in table.columns}
+    return AdColumns(columns, firsts[-1], place, id_column, bid_column, separators, has_header, demo).checked()
 
 
-def _named_cells(batch: TableRows, columns: tuple[str, ...]) -> list[AdRecord]:
-    records = batch.records(columns)
-    for column in columns:
-        if (absent := batch.absent(column)) is not None:
-            for row in np.flatnonzero(absent):
-                del records[row][column]
-    return records
+def _items(batch: TableRows, name: str, ads: NDArray[np.int32], absent: NDArray[np.bool_] | None) -> _Items:
+    texts, starts = flatten(batch.column(name))
+    rows = np.arange(len(ads))
+    if starts is not None:  # An empty list becomes one empty text.
+        sizes = np.diff(starts)
+        indices = np.insert(np.arange(len(texts)), starts[:-1][sizes == 0], len(texts))
+        texts, rows = pa.concat_arrays([texts, pa.array([""], TEXT)]).take(indices), rows.repeat(np.maximum(sizes, 1))
+    if absent is not None:
+        texts, rows = texts.filter(~absent[rows]), rows[~absent[rows]]
+    return texts, ads[rows], starts is not None
+
+
+def _column(batches: Sequence[_Items]) -> Column:
+    texts, ads, are_lists = zip(*batches, strict=True)
+    distinct = pa.concat_arrays(texts).dictionary_encode()
+    return Column(to_texts(distinct.dictionary), distinct.indices.to_numpy(), np.concatenate(ads), any(are_lists))

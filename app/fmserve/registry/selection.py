@@ -13,27 +13,40 @@ from fmserve.store import DEFAULT_NAME, Release, Snapshot, State
 
 
 class FileKey(NamedTuple):
-    """A model's version names its file, a catalog's version names its file, and the two together name their table."""
+    """One version names the file of a model, a catalog or a list of paused ads. The first two name their table."""
 
     model: str | None = None
     catalog: str | None = None
+    paused: str | None = None
 
     @property
-    def kind(self) -> Literal["model", "catalog", "table"]:
+    def version(self) -> str | None:
+        """Of a file that a store holds."""
+        return self.model or self.catalog or self.paused
+
+    @property
+    def kind(self) -> Literal["model", "catalog", "table", "paused"]:
+        if self.paused:
+            return "paused"
         return "catalog" if self.model is None else "model" if self.catalog is None else "table"
 
     def with_parts(self) -> set["FileKey"]:
-        """This file and, for a table, the two that it is made from."""
-        return {self, FileKey(model=self.model), FileKey(catalog=self.catalog)} if self.kind == "table" else {self}
+        """The file of each version that it has, and the table if it has both a model and a catalog."""
+        keys = FileKey(self.model), FileKey(catalog=self.catalog), FileKey(paused=self.paused), FileKey(*self[:2])
+        return {key for key in keys if key.version}
 
 
 class Pair(NamedTuple):
     model: Release
     catalog: Release | None = None
+    paused: Release | None = None  # The list of paused ads that is applied to the catalog. No table depends on it.
 
     @property
     def key(self) -> FileKey:
         return FileKey(self.model.version, self.catalog.version if self.catalog else None)
+
+    def files(self) -> set[FileKey]:
+        return self.key._replace(paused=self.paused.version if self.paused else None).with_parts()
 
 
 class Choice(NamedTuple):
@@ -54,7 +67,7 @@ class FileState(Enum):
 class Urgency(IntEnum):
     STANDBY = auto()  # Only a rollback would serve it.
     NORMAL = auto()
-    ROLLBACK = auto()
+    ROLLBACK = auto()  # Or a pause. Neither waits for anything.
 
 
 class Need(NamedTuple):
@@ -104,7 +117,8 @@ def wanted(name: str, state: State, pin: str | None) -> Wanted:
 def wanted_files(snapshot: Snapshot, pin: str | None) -> set[FileKey]:
     models = [wanted(name, state, pin) for name, state in snapshot.models.items()]
     keys = {FileKey(release.version) for model in models for release in (model.live, model.trial) if release}
-    return keys | {FileKey(catalog=snapshot.catalogs.live.version)} if snapshot.catalogs.live else keys
+    catalog, paused = (state.live.version if state.live else None for state in (snapshot.catalogs, snapshot.paused))
+    return keys | FileKey(catalog=catalog).with_parts() | FileKey(paused=paused).with_parts()
 
 
 def choose(
@@ -130,7 +144,7 @@ class _Chooser:
         self, intent: Snapshot, name: str, pin: str | None, last: Choice | None, files: Mapping[FileKey, FileState]
     ) -> None:
         self._name, self._last, self._files = name, last, files
-        self._state, self._catalogs = intent.models[name], intent.catalogs
+        self._state, self._catalogs, self._paused = intent.models[name], intent.catalogs, intent.paused
         self._wanted = wanted(name, self._state, pin)
         has_arrived = last and self._wanted.live and last.live.model.version == self._wanted.live.version
         self._urgency = Urgency.ROLLBACK if self._state.held and not has_arrived else Urgency.NORMAL
@@ -157,7 +171,8 @@ class _Chooser:
     def _with_catalog(self, model: Release) -> Pair | None:
         """The live catalog, or else the last one, or else none: no catalog keeps a model out.
 
-        Returns None while a catalog that may suit is worth waiting for.
+        A catalog needs the live list of paused ads. Until that is ready, only the last catalog may go on, with the list
+        that it had. Returns None while a catalog that may suit is worth waiting for.
         """
         last_catalog = self._last.live.catalog if self._last else None
         awaited: set[FileState] = set()
@@ -165,9 +180,13 @@ class _Chooser:
             state = self._need(FileKey(catalog=catalog.version), catalog, only_if_ready=bool(awaited))
             if state is FileState.READY:
                 state = self._need(Pair(model, catalog).key)
-            if state is FileState.READY:
-                return Pair(model, catalog)
+            if state is FileState.READY and (state := self._need_paused(self._paused.live)) is FileState.READY:
+                return Pair(model, catalog, self._paused.live)
             awaited |= {state} - {FileState.FAILED}
+            if self._last and catalog == last_catalog and self._files.get(Pair(model, catalog).key) is FileState.READY:
+                if (state := self._need_paused(self._last.live.paused)) is FileState.READY:
+                    return Pair(model, catalog, self._last.live.paused)
+                awaited |= {state} - {FileState.FAILED}
         has_none_to_lose = self._last is not None and last_catalog is None
         is_late_rollback = self._urgency is Urgency.ROLLBACK and FileState.SLOW in awaited
         return Pair(model) if not awaited or has_none_to_lose or is_late_rollback else None
@@ -177,7 +196,7 @@ class _Chooser:
         model = self._wanted.trial
         if model is None or self._state.trial is None:
             return None
-        pair, state = Pair(model, live.catalog), self._need(FileKey(model.version), model)
+        pair, state = Pair(model, live.catalog, live.paused), self._need(FileKey(model.version), model)
         if state is FileState.READY and pair.catalog:
             state = self._need(pair.key)
         if state is FileState.READY:
@@ -192,7 +211,14 @@ class _Chooser:
             return None
         if last.catalog:
             self._need(FileKey(catalog=last.catalog.version), last.catalog)
-        return last
+        return last._replace(paused=live.paused) if live.catalog else Pair(last.model)
+
+    def _need_paused(self, paused: Release | None) -> FileState:
+        if paused is None:
+            return FileState.READY
+        key = FileKey(paused=paused.version)
+        self.needs.append(Need(key, self._name, Urgency.ROLLBACK, paused, self._paused.generation))
+        return self._files.get(key, FileState.LOADING)
 
     def _need_previous(self) -> None:
         """Keep what a rollback would serve checked and ready."""

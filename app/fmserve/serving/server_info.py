@@ -22,6 +22,8 @@ class CatalogInfo(BaseModel):
     version: str
     age_seconds: float
     ads: int
+    paused: int = Field(default=0, description="How many of those ads are paused.")
+    paused_version: str | None = Field(default=None, description="That of the list of paused ads.")
     has_bids: bool
     used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
     fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")

@@ -26,6 +26,7 @@ class DeploymentStatus(msgspec.Struct, frozen=True):
     catalog_published_at: float | None
     slot: int  # Where the metrics count its scores.
     field_slots: tuple[int, ...]  # And each of its fields.
+    paused: str | None = None  # The version of the list of paused ads.
 
 
 class TrialStatus(msgspec.Struct, frozen=True):

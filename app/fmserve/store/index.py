@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Literal, NamedTuple, Self, TypedDict, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypedDict, TypeVar, cast
 
 import msgspec
 
@@ -16,9 +16,9 @@ MAX_MODELS = 32
 # These become parts of paths and keys. Small letters only, because some file systems ignore case.
 VERSION_PATTERN = "[0-9a-z]{1,64}"
 NAME_PATTERN = "[0-9a-z][0-9a-z_-]{0,63}"
-SERIES_PATTERN = f"catalogs|models|models-{NAME_PATTERN}"
+SERIES_PATTERN = f"catalogs|paused|models|models-{NAME_PATTERN}"
 
-Section = Literal["models", "catalogs"]
+Section = Literal["models", "catalogs", "paused"]
 _Version = Annotated[str, msgspec.Meta(pattern=rf"\A{VERSION_PATTERN}\Z")]
 _Name = Annotated[str, msgspec.Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
 _UploadId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{0,32}\Z")]
@@ -29,7 +29,7 @@ class GarbledIndexError(StoreError):
 
 
 class Series(NamedTuple):
-    """Whose versions are meant: those of one named model, or the catalogs."""
+    """Whose versions are meant: those of one named model, the catalogs, or the lists of paused ads."""
 
     section: Section = "models"
     name: str = DEFAULT_NAME
@@ -41,7 +41,8 @@ class Series(NamedTuple):
 
     @classmethod
     def at(cls, path: str) -> Self:
-        return cls("catalogs") if path == "catalogs" else cls("models", path.partition("-")[2] or DEFAULT_NAME)
+        section, _, name = path.partition("-")
+        return cls(cast(Section, section), name or DEFAULT_NAME)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Release:
     max_shift: float | None = None
     learnt_until: Time | None = None  # `retrain` goes on from here.
     last_sound: ClickCounts | None = None  # By this version, on the last impressions that `retrain` found sound.
+    may_list_paused: bool = False  # A catalog from a store of format 2, where its own file listed the paused ads.
 
 
 class ReleaseFacts(TypedDict, total=False):
@@ -153,16 +155,17 @@ class Snapshot:
     models: Mapping[_Name, State] = field(default_factory=dict)
     retired: Mapping[_Name, State] = field(default_factory=dict)
     catalogs: State = State()
+    paused: State = State()
 
     def state(self, series: Series) -> State:
-        if series.section == "catalogs":
-            return self.catalogs
+        if series.section != "models":
+            return self.catalogs if series.section == "catalogs" else self.paused
         return self.models.get(series.name) or self.retired.get(series.name) or State()
 
     def with_state(self, series: Series, state: State) -> Self:
         """A model that is withdrawn counts as retired, and one that has no versions is left out."""
-        if series.section == "catalogs":
-            return replace(self, catalogs=state)
+        if series.section != "models":
+            return replace(self, catalogs=state) if series.section == "catalogs" else replace(self, paused=state)
         states = dict(sorted({**self.models, **self.retired, series.name: state}.items()))
         return replace(
             self,
@@ -171,7 +174,11 @@ class Snapshot:
         )
 
     def all_series(self) -> list[Series]:
-        return [*(Series("models", name) for name in (*self.models, *self.retired)), Series("catalogs")]
+        return [
+            *(Series("models", name) for name in (*self.models, *self.retired)),
+            Series("catalogs"),
+            Series("paused"),
+        ]
 
     def files(self) -> Iterator[StoredFile]:
         return (StoredFile(series, release) for series in self.all_series() for release in self.state(series).releases)
@@ -221,6 +228,9 @@ def decode(index: bytes, store_name: str) -> Snapshot | State:
     states = [decoded] if isinstance(decoded, State) else map(decoded.state, decoded.all_series())
     if decoded.generation < 1 or not all(map(_has_what_it_names, states)):
         raise _garbled(store_name, "it contradicts itself")
+    if found == 2 and isinstance(decoded, Snapshot):
+        releases = tuple(replace(release, may_list_paused=True) for release in decoded.catalogs.releases)
+        return replace(decoded, catalogs=replace(decoded.catalogs, releases=releases))
     return decoded
 
 

@@ -16,8 +16,6 @@ class PublishOptions:
 
     activate: bool
     through_hold: bool
-    replaces: int
-    hold: bool
     keep: int | None
 
 
@@ -52,7 +50,7 @@ def publish(state: State, release: Release, terms: PublishOptions, *, is_refused
         return new
     if not terms.activate and not state.is_live(release.version):
         return replace(new, challenger=release.version)
-    return _make_live(replace(new, history=new.history[terms.replaces :], held=terms.hold or new.held), release.version)
+    return _make_live(new, release.version)
 
 
 def _add(state: State, release: Release) -> State:

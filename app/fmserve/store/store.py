@@ -112,8 +112,6 @@ class Store:
         guard: Guard | None = None,
         if_live: str | None = None,
         through_hold: bool = False,
-        replaces: int = 0,
-        hold: bool = False,
         keep: int | None = None,
         amend: Callable[[State, State], State] | None = None,
         progress: Progress | None = None,
@@ -122,7 +120,6 @@ class Store:
         """Store the whole of a seekable file, and make it live unless the policy, the gate or the guard objects.
 
         With `if_live`, raises LiveChangedError unless that version ("" for none) is live at the moment of the change.
-        A version that goes live takes the place of the `replaces` newest in the history, and may `hold` the series.
         `amend` is given the states before and after, and returns the one to commit. If it raises, nothing changes.
         """
         if not re.fullmatch(VERSION_PATTERN, version):
@@ -131,7 +128,7 @@ class Store:
             raise StoreError(f"keep must be at least 1, not {keep}")
         file.seek(0, os.SEEK_END)
         release = Release(version, file.tell(), "", 0, **facts)
-        terms = policy.PublishOptions(activate, through_hold, replaces, hold, keep)
+        terms = policy.PublishOptions(activate, through_hold, keep)
         uploaded = None
         with ExitStack() as cleanup:
             while True:
@@ -168,11 +165,10 @@ class Store:
         """Make a stored version, or the only one that starts so, live. This ends a hold and a trial."""
         return self._switch(lambda snapshot, state: policy.activate(state, self._find(snapshot, version).version))
 
-    def rollback(self, if_live: str | None = None) -> Release:
+    def rollback(self) -> Release:
         """End any trial, make the version that was live before this one live again, and hold the series there."""
 
         def change(snapshot: Snapshot, state: State) -> State:
-            self._require_live(state, if_live)
             if not state.history:
                 raise StoreError(f"{self._lacks(snapshot, 'nothing live')}, so nothing to roll back")
             if state.withdrawn and self.series.section == "models":
@@ -261,7 +257,7 @@ class Store:
             raise StoreError(f"{self.title}: {version!r} could be {' or '.join(m.version for m in matches)}")
         lack = self._lacks(snapshot, f"no version {quote(version)}")
         for series in snapshot.all_series():
-            if snapshot.state(series).find(version):
+            if series.section != "paused" and snapshot.state(series).find(version):
                 option = "--catalog" if series.section == "catalogs" else f"--name {series.name}"
                 raise StoreError(f"{lack}. That is a version of {option}")
         raise StoreError(f"{lack}. It has: {', '.join(release.version for release in state.releases) or 'none'}")

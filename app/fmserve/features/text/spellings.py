@@ -22,14 +22,14 @@ NULL_MARKERS = ("\\N", "NULL", "null", "NaN", "nan", "None")
 NUMBER_NULL_MARKERS = (*NULL_MARKERS, "NA", "N/A", "n/a", "<NA>", "#N/A")
 
 # In a larger field a value gains its plainest spelling at most, so that a vocabulary of ids does not multiply.
-_SMALL_FIELD = 1000
+SMALL_FIELD = 1000
 _BOOLEANS = (("true", "false"), ("1", "0"), ("t", "f"))
 # Without its point or its sign, `623049e6` is more likely a hexadecimal id.
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30}([eE][-+]?[0-9]{1,2})?|[eE][-+][0-9]{1,2})")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d{1,6}0*)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?)?", re.ASCII)
 _TIME_OF_DAY = re.compile(r"(\d\d:\d\d:\d\d)\.0+")
 # A value that has none of these bytes is written one way. Finding that takes no Python object.
-_TELLING_BYTES = np.array([byte in b" .+-" or byte > 127 for byte in range(256)])
+_TELLING_BYTES = np.array([byte in b" \t.+-" or byte > 127 for byte in range(256)])
 
 
 def means_missing(values: Texts) -> NDArray[np.bool_]:
@@ -83,7 +83,7 @@ def with_composed_names(names: Texts) -> tuple[Texts, NDArray[np.intp]]:
 
 def _spellings_in_field(values: Texts) -> Iterator[tuple[int, str]]:
     """Each spelling, after the index of its value."""
-    if values.count > _SMALL_FIELD:
+    if values.count > SMALL_FIELD:
         indices = _holding(values, _TELLING_BYTES[values.data])
         for index, value in zip(indices, values.some(indices), strict=True):
             if (plain := _plainest(value)) != value:
@@ -101,16 +101,21 @@ def _spellings_in_field(values: Texts) -> Iterator[tuple[int, str]]:
         yield from ((index, spelling) for spelling in spellings)
 
 
+def plain_text(value: str) -> str:
+    """Composed Unicode, with ordinary spaces and no padding."""
+    return unicodedata.normalize("NFC", value.replace("\N{NO-BREAK SPACE}", " ").strip(" \t"))
+
+
 def _plainest(value: str) -> str:
-    """What a program most likely sends: a JSON number, an ISO time, composed Unicode, and no padding."""
-    value = value.replace("\N{NO-BREAK SPACE}", " ").strip(" ")
+    """What a program most likely sends: a JSON number, an ISO time, or else plain text."""
+    value = plain_text(value)
     if _DECIMAL.fullmatch(value):
         return number_category(value)
     if whole_seconds := _TIME_OF_DAY.fullmatch(value):
         return whole_seconds[1]
     if moment := _read_time(value):
         return moment.isoformat() if ":" in value else value
-    return unicodedata.normalize("NFC", value)
+    return value
 
 
 def _usual_spellings(plainest: str) -> Iterator[str]:

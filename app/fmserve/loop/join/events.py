@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, listed, quote
+from fmserve.features.text.rounded_ids import rounded_id_error, rounded_ids
 from fmserve.features.text.spellings import is_missing_number
 from fmserve.features.text.values import parse_numbers
 from fmserve.files import Progress
@@ -21,7 +22,6 @@ from fmserve.loop.join.options import EventColumns
 from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import TEXT, Array, to_texts
 from fmserve.tables.formats.detection import open_file
-from fmserve.tables.ids import rounded_id_error, rounded_ids
 from fmserve.tables.labels import LabelReader, find_label
 from fmserve.tables.parts import find_files, natural_order
 from fmserve.tables.sources import Location

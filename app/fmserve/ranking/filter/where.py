@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.catalog.id_lookup import BAD_ID, NO_VALUE, NOT_A_LIST, TOO_MANY, find_items
-from fmserve.catalog.value_codes import BLANK
 from fmserve.errors import RequestError, TooLargeError, listed
 from fmserve.features.json.encoder import join_pieces
 from fmserve.features.json.tokens import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT
 from fmserve.features.limits import MAX_CANDIDATES
-from fmserve.features.text.spellings import NULL_MARKERS
+from fmserve.features.text.spellings import NULL_MARKERS, plain_text
 from fmserve.kernels.compiling import read_only
-from fmserve.kernels.hash_table import HashTable
+from fmserve.kernels.hash_table import ABSENT, HashTable
 from fmserve.ranking.filter.bitmaps import (
     QualifyingAds,
     count_positions,
@@ -35,9 +34,12 @@ MAX_CLAUSES = 60
 MAX_VALUES = 10_000  # Of all the clauses together.
 _ITEMS_A_STEP = 1000
 _COSTLY_FROM = 8  # A clause is costly to read by value if its rare values list more than one ad in so many.
+_TEXTS_A_STEP = 100
+_BLANK = " "  # What formats 1 and 2 know a value of nothing but spaces by.
 _NULL = Raw(b"null")
 _NOT_VALUES = 'expected a string, a number, true, false, null, a flat list of those, or {"not": [...]}'
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
 class _Clause(NamedTuple):
@@ -58,11 +60,14 @@ class _Condition(NamedTuple):
 class AdFilter:
     """Any number of searches may use it at once."""
 
-    def __init__(self, catalog: Catalog, index: ValueIndex) -> None:
-        self._catalog, self._index = catalog, index
+    def __init__(self, catalog: Catalog, index: ValueIndex, spellings: HashTable) -> None:
+        self._catalog, self._index, self._spellings = catalog, index, spellings
         # The empty columns come last, with numbers that neither the vocabulary nor the index has.
         self._fields = {column: field for field, column in enumerate(catalog.all_columns())}
-        self._everything = _as_qualifying(index.every_ad, [], np.empty(0, np.uint64))
+        paused = np.zeros_like(index.every_ad)
+        mark_ads(index, catalog.paused_ads, paused)
+        self._everything = _as_qualifying(index.every_ad & ~paused, [], np.empty(0, np.uint64))
+        self._respelt_fields = set(spellings.stored_keys().groups.tolist())
         self._markers: dict[int, NDArray[np.int32]] = {}
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
 
@@ -102,8 +107,8 @@ class AdFilter:
         for clause in self._clauses(members, ""):
             if len(conditions) == MAX_CLAUSES:
                 raise TooLargeError(f"more than the limit of {MAX_CLAUSES} fields", ["where"], "too_long")
-            found = yield from self._codes(clause, room)
-            field, room, takes_no_value = self._fields[clause.field], room - len(found), NO_VALUE in found
+            found, count = yield from self._codes(clause, room)
+            field, room, takes_no_value = self._fields[clause.field], room - count, NO_VALUE in found
             codes = np.append(found, self._null_markers(field)) if takes_no_value else found
             conditions.append(_Condition(field, takes_no_value, clause.is_negated, np.sort(codes[codes >= 0])))
             yield
@@ -125,15 +130,31 @@ class AdFilter:
             elif value != _NULL:
                 yield _Clause(name, value, False)
 
-    def _codes(self, clause: _Clause, room: int) -> Generator[None, None, NDArray[np.int32]]:
+    def _codes(self, clause: _Clause, room: int) -> Generator[None, None, tuple[NDArray[np.int32], int]]:
+        """Also gives the count of the clause's values. One that is not found as it stands is tried as plain text."""
         values = clause.values if _starts_with(clause.values, OPEN_LIST) else Raw(b"[%s]" % bytes(clause.values))
-        table, field = self._catalog.vocabulary.values, self._fields[clause.field]
-        codes, is_whole = yield from _look_up(values, table, field, False, room)
-        if is_whole:
-            return codes
-        if len(codes) == room:
+        field = self._fields[clause.field]
+        codes, is_whole = yield from self._find_values(values, field, room)
+        if not is_whole and len(codes) == room:
             raise TooLargeError(f"more than the limit of {MAX_VALUES:,} values", ["where"], "too_long")
-        raise RequestError(_NOT_VALUES, ["where", clause.field])
+        if not is_whole:
+            raise RequestError(_NOT_VALUES, ["where", clause.field])
+        if ABSENT not in codes or _is_plain(bytes(values)):
+            return codes, len(codes)
+        yield
+        items, unfound, found = _decode_list(values), np.flatnonzero(codes == ABSENT).tolist(), [codes]
+        for start in range(0, len(unfound), _TEXTS_A_STEP):
+            some = (items[at] for at in unfound[start : start + _TEXTS_A_STEP])
+            texts = [plain_text(msgspec.json.decode(item)) for item in some if _starts_with(item, ord('"'))]
+            found.append((yield from self._find_values(Raw(msgspec.json.encode(texts)), field, len(texts)))[0])
+        return np.concatenate(found), len(codes)
+
+    def _find_values(self, values: Raw, field: int, most: int) -> Generator[None, None, tuple[NDArray[np.int32], bool]]:
+        """As `_look_up`, among a field's values and then among their other spellings."""
+        codes, is_whole = yield from _look_up(values, self._catalog.vocabulary.values, field, False, most)
+        if field in self._respelt_fields and ABSENT in codes:
+            codes = np.maximum(codes, (yield from _look_up(values, self._spellings, field, False, most))[0])
+        return codes, is_whole
 
     def _is_costly(self, condition: _Condition) -> bool:
         return count_positions(self._index, condition.codes) * _COSTLY_FROM > len(self._catalog)
@@ -164,7 +185,7 @@ class AdFilter:
     def _null_markers(self, field: int) -> NDArray[np.int32]:
         """The codes of the texts, such as NULL, that databases write for no value."""
         if field not in self._markers:
-            found = [self._catalog.vocabulary.values.find(marker, field) for marker in (*NULL_MARKERS, BLANK)]
+            found = [self._catalog.vocabulary.values.find(marker, field) for marker in (*NULL_MARKERS, _BLANK)]
             self._markers[field] = np.array(found, np.int32)
         return self._markers[field]
 
@@ -207,6 +228,11 @@ def _look_up(
         count, at = find_items(text, at, table, group, are_ids, found[total : total + _ITEMS_A_STEP], ends)
         total += count
     return found[:total], bool(text[at] == CLOSE_LIST)
+
+
+def _is_plain(json: bytes) -> bool:
+    """A quick test, which is true only if `plain_text` would change no value in a list."""
+    return json.isascii() and b"\\" not in json and json.count(b" ") == json.count(b", ")
 
 
 def _starts_with(value: Raw, byte: int) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.paused_list import PausedList
 from fmserve.errors import FmserveError, InputError, ModelError, StoreError, StoreUnreachableError
 from fmserve.logger import logger
 from fmserve.models.model import Model
@@ -51,7 +52,7 @@ class _Destination:
 
 def cached_name(key: FileKey) -> str:
     """Tables have none: they are built afresh at each start."""
-    return f"{key.model or key.catalog}.{key.kind}"
+    return f"{key.version}.{key.kind}"
 
 
 class Copier:
@@ -63,7 +64,8 @@ class Copier:
     def attempt(self, key: FileKey, step: Callable[[], Copy]) -> Copy | FileFault:
         """The error itself goes no further, since its frames would keep a refused file mapped."""
         is_table = key.kind == "table"
-        what = f"the table of catalog {key.catalog}" if is_table else f"{key.kind} {key.model or key.catalog}"
+        kind = "the list of paused ads" if key.paused else key.kind
+        what = f"the table of catalog {key.catalog}" if is_table else f"{kind} {key.version}"
         try:
             return step()
         except StoreError as error:
@@ -129,6 +131,6 @@ def copy_model_file(path: Path, pin: str | None, cache: Cache) -> tuple[Release,
 
 
 def _check(key: FileKey, file: BinaryIO) -> None:
-    version = (Model.map(file) if key.model else Catalog.map(file)).checked().version
+    version = (Model if key.model else Catalog if key.catalog else PausedList).map(file).checked().version
     if version not in key:
         raise ModelError(f"its file holds version {version}")

@@ -153,7 +153,9 @@ class Follower:
 
     def _store_of(self, need: Need) -> Store:
         assert self._store
-        return self._store.of("catalogs") if need.key.kind == "catalog" else self._store.of("models", need.name)
+        if need.key.kind == "model":
+            return self._store.of("models", need.name)
+        return self._store.of("catalogs" if need.key.kind == "catalog" else "paused")
 
     def _recall(self) -> _Memory:
         with suppress(OSError, msgspec.DecodeError), self._cache.open(_MEMORY_NAME) as file:
@@ -162,4 +164,4 @@ class Follower:
 
 
 def _keys_of(plan: ServingPlan) -> set[FileKey]:
-    return {key for choice in plan.values() for pair in choice if pair for key in pair.key.with_parts()}
+    return {key for choice in plan.values() for pair in choice if pair for key in pair.files()}

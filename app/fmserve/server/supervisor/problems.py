@@ -16,16 +16,16 @@ def of_failure(error: StoreError) -> ServerProblem:
 def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None) -> Iterator[ServerProblem]:
     for series in intent.all_series():
         name = series.name if series.section == "models" else None
-        what = f"model{_called(name)}" if name else "catalog"
+        what = f"model{_called(name)}" if name else "catalog" if series.section == "catalogs" else "list of paused ads"
         intended, stored = intent.state(series), seen.state(series)
         if is_lost(intended, stored):
             yield ServerProblem("empty", f"{store.name} has no live {what}", name)
         elif stored.releases and intended != stored:
-            command = store.of(*series).command("activate VERSION")
+            remedy = "" if series.section == "paused" else f", or run: {store.of(*series).command('activate VERSION')}"
             yield ServerProblem(
                 "behind",
                 f"{store.name} has lost the last change to its {what}, as after a failover or a restore, and this "
-                f"server does not go back. Make that change again, or run: {command}",
+                f"server does not go back. Make that change again{remedy}",
                 name,
             )
     default = intent.models.get(DEFAULT_NAME)
@@ -48,7 +48,7 @@ def of_files(needs: Sequence[Need], faults: Mapping[FileKey, FileFault], intent:
         kind: ProblemKind = "model" if need.key.kind == "model" else "catalog"
         if trial and trial.version == need.key.model:
             kind = "trial"
-        name = None if need.key.kind == "catalog" else need.name
+        name = need.name if need.key.model else None
         yield ServerProblem("unreachable" if fault.is_unreachable else kind, fault.cause, name)
 
 
@@ -60,7 +60,7 @@ def with_what_is_served(problem: ServerProblem, plan: ServingPlan) -> ServerProb
         if plan and problem.kind == "catalog":
             served += f" with catalog {' or '.join(sorted(catalogs))}" if catalogs else " without a catalog"
     elif choice := plan.get(problem.model):
-        (model, catalog), as_name = choice.live, _called(problem.model, " as")
+        (model, catalog, _), as_name = choice.live, _called(problem.model, " as")
         served = f"Still serving {model.version}{as_name}"
         if problem.kind == "catalog":
             rest = f"with catalog {catalog.version}" if catalog else "without a catalog, so `ads` and /rank get 503"

@@ -54,8 +54,9 @@ class RouteTable:
                 catalog.published_at if catalog else None,
                 side_slots[side],
                 tuple(field_slots[label] for label in labels[side]),
+                paused.version if paused else None,
             )
-            for side, (model, catalog) in pairs.items()
+            for side, (model, catalog, paused) in pairs.items()
         }
 
     def _fields_of(self, version: str) -> list[str]:

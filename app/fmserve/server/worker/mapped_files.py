@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
+from fmserve.catalog.paused_list import PausedList
 from fmserve.logger import logger
 from fmserve.models.container import TRAINING_PREFIX
 from fmserve.models.model import Model
@@ -30,6 +31,7 @@ class MappedFiles:
         self._models: dict[FileKey, Model] = {}
         self._catalogs: dict[FileKey, Catalog] = {}
         self._tables: dict[FileKey, AdTable] = {}
+        self._paused: dict[FileKey, PausedList] = {}
         self._mappings: dict[FileKey, mmap.mmap] = {}
 
     def add(self, key: FileKey, file: BinaryIO) -> None:
@@ -40,6 +42,9 @@ class MappedFiles:
         elif key.kind == "catalog":
             self._catalogs[key] = catalog = Catalog.map(file)
             container = catalog.container
+        elif key.kind == "paused":
+            self._paused[key] = paused = PausedList.map(file)
+            container = paused.container
         else:
             container = map_table(file)
             self._tables[key] = AdTable.of(container)
@@ -54,13 +59,15 @@ class MappedFiles:
         if status.catalog:
             catalog = self._catalogs[FileKey(catalog=status.catalog)]
             table = self._tables[FileKey(status.version, status.catalog)]
+            if status.paused:
+                catalog = catalog.pausing(self._paused[FileKey(paused=status.paused)].ids())
         return Deployment(name, model, catalog, table, status.field_slots, status.slot)
 
     def release_all_but(self, keys: Collection[FileKey]) -> list[mmap.mmap]:
         """Give the result to `unmap` once no request holds a deployment of the other files."""
         released = [key for key in self._mappings if key not in keys]
         for key in released:
-            for mapped in (self._models, self._catalogs, self._tables):
+            for mapped in (self._models, self._catalogs, self._tables, self._paused):
                 mapped.pop(key, None)
         return [self._mappings.pop(key) for key in released]
 

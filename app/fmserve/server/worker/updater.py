@@ -75,7 +75,11 @@ class Updater:
             routing = Routing(self._routes(status.routes), unavailable)
             data_plane = DataPlane(routing, CAPACITY, self._state.counters.on_loop) if routing.routes else None
         asyncio.run_coroutine_threadsafe(self._swap(data_plane, status), self._loop).result()
-        in_use = {key for _, side in self._deployments for key in FileKey(side.version, side.catalog).with_parts()}
+        in_use = {
+            key
+            for _, side in self._deployments
+            for key in FileKey(side.version, side.catalog, side.paused).with_parts()
+        }
         self._unmapping.submit(self._unmap, self._mapped.release_all_but(in_use))
 
     def _routes(self, statuses: Mapping[str, RouteStatus]) -> dict[str, Route]:

@@ -98,7 +98,7 @@ class Recorder:
             new = np.unique(ads[~known]).tolist()
             is_in_file[new] = True
             fields = "".join(catalog.ads.some(new)).removesuffix(",")
-            self._add(CatalogAds(catalog.version, catalog.ids.some(new), Raw(f"[{fields}]")))
+            self._add(CatalogAds(catalog.version, catalog.ids.some(new), Raw(f"[{fields}]"), catalog.bid_column or ""))
 
     def _tick(self) -> None:
         self._flush()

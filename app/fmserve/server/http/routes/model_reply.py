@@ -19,7 +19,7 @@ from fmserve.serving.server_info import (
     TrialInfo,
 )
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import ScoreTotal, TrialStatus
+from fmserve.serving.status import DeploymentStatus, ScoreTotal, TrialStatus
 from fmserve.store import MAX_MODELS, store_option
 from fmserve.store.learning import LastRun, format_time
 from fmserve.version import __version__
@@ -44,7 +44,7 @@ def served_info(state: WorkerState, deployment: Deployment) -> ServedInfo:
         name=deployment.name,
         published_at=format_time(published_at),
         age_seconds=_age(published_at),
-        catalog=_catalog_info(deployment, status.catalog_published_at),
+        catalog=_catalog_info(deployment, status),
     )
 
 
@@ -96,7 +96,7 @@ def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
         model, status = route.live.model, state.status.routes[name]
         info.version, info.family, info.family_title = model.version, model.family.name, model.family.title
         info.age_seconds = _age(status.live.published_at)
-        info.catalog = _catalog_info(route.live, status.live.catalog_published_at)
+        info.catalog = _catalog_info(route.live, status.live)
         info.trial = _trial_info(route, status.trial, state.counters)
     return info
 
@@ -140,14 +140,16 @@ def _side_info(deployment: Deployment, before: ScoreTotal, counters: SharedCount
     return SideInfo(version=deployment.model.version, scores=round(count), mean_p_click=mean, unit=unit)
 
 
-def _catalog_info(deployment: Deployment, published_at: float | None) -> CatalogInfo | None:
+def _catalog_info(deployment: Deployment, status: DeploymentStatus) -> CatalogInfo | None:
     if deployment.catalog is None or deployment.table is None:
         return None
     fields = [deployment.model.vocabulary.field_name(field) for field in deployment.table.fields.tolist()]
     return CatalogInfo(
         version=deployment.catalog.version,
-        age_seconds=_age(published_at or time.time()),
+        age_seconds=_age(status.catalog_published_at or time.time()),
         ads=len(deployment.catalog),
+        paused=len(deployment.catalog.paused_ads),
+        paused_version=status.paused,
         has_bids=len(deployment.catalog.bids) > 0,
         used=bool(fields),
         fields=fields,
