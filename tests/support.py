@@ -1,12 +1,15 @@
 """What tests share: the real command, free ports, patient waits, and parts that may be absent."""
 
+import io
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -19,6 +22,23 @@ def run_fmserve(*arguments, check=True, **options):
     assert "Traceback" not in result.stderr, result.stderr
     assert not check or result.returncode == 0, result.stderr
     return result
+
+
+def call_fmserve(*arguments, check=True, env=()):
+    """As `run_fmserve`, in this process. It saves a second or two where another process would prove nothing."""
+    from fmserve.cli import main
+
+    with (
+        mock.patch.object(sys, "argv", ["fmserve", *map(str, arguments)]),
+        mock.patch.dict(os.environ, env),
+        mock.patch.object(main, "gc"),  # The command tunes the collector for a process that is about to end.
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main.main()
+    assert not check or not ended.value.code, err.getvalue()
+    return subprocess.CompletedProcess(arguments, ended.value.code or 0, out.getvalue(), err.getvalue())
 
 
 def free_port():

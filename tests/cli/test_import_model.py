@@ -18,7 +18,7 @@ from tests.importers.golden import (
     XLEARN_BINARY,
     written,
 )
-from tests.support import run_fmserve
+from tests.support import call_fmserve
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def command(monkeypatch, capsys):
 
 def test_an_import_shows_progress_and_says_what_it_assumed(tmp_path):
     output = tmp_path / "model.fm"
-    result = run_fmserve("import", "libfm", LIBFM.path, "-o", output, "--link", "logistic", "--check", *LIBFM.check)
+    result = call_fmserve("import", "libfm", LIBFM.path, "-o", output, "--link", "logistic", "--check", *LIBFM.check)
     model = Model.load(output)
     assert result.stdout == ""
     for said in ("Reading the weights", "100%", model.version, "Negative rate 1:", "All 200 rows match"):

@@ -3,7 +3,7 @@ import numpy as np
 from fmserve import Model
 from tests import plain
 from tests.cli.commands import printed_by
-from tests.support import run_fmserve
+from tests.support import call_fmserve
 
 
 def test_inspect_describes_a_model_without_showing_its_values(tmp_path):
@@ -17,7 +17,7 @@ def test_inspect_describes_a_model_without_showing_its_values(tmp_path):
 
 def test_inspect_names_a_damaged_file(tmp_path):
     (tmp_path / "m.fm").write_text("not a model")
-    result = run_fmserve("inspect", tmp_path / "m.fm", check=False)
+    result = call_fmserve("inspect", tmp_path / "m.fm", check=False)
     assert result.returncode == 1
     assert "m.fm: it is not an fmserve model" in result.stderr
 
@@ -26,7 +26,7 @@ def test_export_writes_each_name_beside_its_vector(tmp_path):
     names = ["b=tab\there", "a=上海", "@cmd=1+1", "price", "a=two\nlines"]
     model = Model.build(0, np.arange(5), np.random.default_rng(0).normal(size=(5, 3)), names)
     model.save(tmp_path / "m.fm")
-    run_fmserve("export", tmp_path / "m.fm", "-o", tmp_path / "out")
+    call_fmserve("export", tmp_path / "m.fm", "-o", tmp_path / "out")
 
     with np.load(tmp_path / "out/embeddings.npz") as arrays:
         assert arrays["names"].tolist() == names

@@ -12,7 +12,7 @@ from fmserve.store import open_store
 from tests.cli.commands import build_model, live_version, publish_ads, run, run_suggested, save_model
 from tests.redis_server import RedisServer
 from tests.store.places import publish
-from tests.support import run_fmserve
+from tests.support import call_fmserve, run_fmserve
 
 
 def test_a_rollback_stops_the_next_job_until_someone_activates(tmp_path):
@@ -20,11 +20,11 @@ def test_a_rollback_stops_the_next_job_until_someone_activates(tmp_path):
     with RedisServer(password="secret") as server:
         environment = os.environ | {"FMSERVE_STORE": server.url}
         run("publish", first, "--store", server.url)
-        published = run_fmserve("publish", second, env=environment)
+        published = call_fmserve("publish", second, env=environment)
         rolled_back = run_fmserve("rollback", env=environment)
-        held = run_fmserve("publish", third, env=environment, check=False)
+        held = call_fmserve("publish", third, env=environment, check=False)
         assert live_version(server.url) == first.stem
-        activated = run_fmserve("activate", third.stem[:6], env=environment)
+        activated = call_fmserve("activate", third.stem[:6], env=environment)
         assert live_version(server.url) == third.stem
         helped = run_fmserve("versions", "--help", env=environment)
 

@@ -13,7 +13,7 @@ from fmserve.registry.catalog_file import read_ads
 from fmserve.store import open_store
 from fmserve.tables import open_table
 from tests import plain
-from tests.support import run_fmserve
+from tests.support import call_fmserve
 
 ADS = "id,slot,price,bid\na,7,1.5,2\nb,,3,0.5\n"
 
@@ -71,7 +71,7 @@ def test_a_catalog_whose_arrays_contradict_each_other_is_refused(tmp_path):
 def test_the_command_prints_the_version_and_which_columns_count(tmp_path):
     fmserve.publish(plain.make_model(), tmp_path / "store")
     catalog = read(tmp_path, ADS + "c,new,1,1\n")
-    result = run_fmserve("catalog", tmp_path / "ads.csv", "--id", "id", "--bid", "bid", "--store", tmp_path / "store")
+    result = call_fmserve("catalog", tmp_path / "ads.csv", "--id", "id", "--bid", "bid", "--store", tmp_path / "store")
     assert result.stdout == f"{catalog.version}\n"
     assert "uses these columns: 'slot', 'price'" in result.stderr
     assert "has not seen: 1 in 'slot'" in result.stderr
