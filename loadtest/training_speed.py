@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from fmserve.training.fit.prior import Hyperparameters
-from fmserve.training.fit.run import DescentRun, FitData, Sample
+from fmserve.training.fit.data import Sample
+from fmserve.training.fit.run import DescentRun
 from fmserve.training.options import TrainOptions
 from fmserve.training.prepared_log import prepare_log
 
@@ -27,7 +27,6 @@ FIELD_SIZES = np.geomspace(4, 10_000_000, 39).astype(int)
 PLANTED_ROWS, PLANTED_K = 1 << 16, 4
 CHUNK_ROWS = 100_000
 EPOCHS = 5
-SETTINGS = Hyperparameters(w_penalty=10.0, v_penalty=30.0, w_step=0.1, v_step=0.2)
 
 
 def draw_chunks(row_count, seed=1):
@@ -86,7 +85,7 @@ def xlearn_epoch_seconds(program, log, k):
 def our_epoch_seconds(dataset, k):
     """Shuffling and averaging the weights are included."""
     whole = Sample(np.arange(len(dataset.outcomes.clicks)), dataset.outcomes)
-    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole), k, SETTINGS)
+    fit = DescentRun(dataset.fit_data(whole), k, dataset.settings)
     fit.epoch()
     start = time.process_time()
     for _ in range(EPOCHS):

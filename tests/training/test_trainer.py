@@ -1,10 +1,15 @@
+from dataclasses import replace
+
+import numba
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pytest
 
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError
 from fmserve.evaluation.figures import measure
+from fmserve.training import attempts
 from fmserve.training.options import TrainOptions
 from fmserve.training.prepared_log import prepare_log
 from fmserve.training.trainer import train
@@ -37,6 +42,37 @@ def test_a_log_of_noise_gives_a_model_close_to_its_click_rate(tmp_path):
     assert not trained.factors_pay
     assert trained.model.factors == 0
     assert scores_of(trained.model, tmp_path / "log").std() < 0.02
+
+
+def test_each_field_gets_its_own_penalty_and_the_one_that_matters_is_named():
+    random = np.random.default_rng(0)
+    user, noise = random.integers(200, size=(2, 4000))
+    clicks = random.random(4000) < 1 / (1 + np.exp(-random.normal(0, 1, 200)[user]))
+    trained = train(dataset_of(pa.table({"click": clicks, "user": user, "noise": noise})), 0)
+    of_user, of_noise = trained.model.training_arrays["penalties"]
+    assert 0.5 < of_user < 2 < 10 < of_noise, "the users' true weights have a variance of 1"
+    assert trained.effects["user"] > 2 > 1.2 > trained.effects["noise"]
+
+
+def test_the_model_is_the_same_whatever_the_number_of_cores(monkeypatch):
+    monkeypatch.setattr(attempts, "_FEWEST_ENTRIES_FOR_THREADS", 0)
+    dataset, versions = dataset_of(pa.Table.from_pylist(planted_rows(1500))), set()
+    for cores in (1, 2, 4):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", cores)
+        versions.add(train(dataset).model.version)
+    assert len(versions) == 1
+
+
+@pytest.mark.parametrize("k", [0, 4])
+def test_only_what_the_offsets_lack_is_learnt(k):
+    log = pa.Table.from_pylist(LATER)
+    user, ad = np.array([int(row["user"][1:]) for row in LATER]), log["ad"].to_numpy()
+    offsets = np.where((user + ad) % 2, -2.5, 0.5) + 2  # All of the true margin but the price, and too high.
+    trained = train(replace(dataset_of(log), offsets=offsets.astype(np.float32)), k)
+    p = trained.model.predict(candidates=LATER)
+    assert np.log(p / (1 - p)) == pytest.approx(-2 - 0.2 * (log["price"].to_numpy() - 5), abs=0.9)
+    assert trained.model.factors == 0
+    assert trained.chosen.auc > 0.8
 
 
 def test_the_smallest_log_trains(tmp_path):

@@ -6,8 +6,9 @@ import pytest
 
 from fmserve.errors import InputError
 from fmserve.models.model import Model
-from fmserve.training.warm_start.evidence import read_evidence, with_evidence
+from fmserve.training.warm_start.evidence import read_evidence
 from tests.families import random_ffm, random_network
+from tests.support import ROOT
 from tests.training.clicks import figures_of, model_of, planted_rows, prepared
 
 
@@ -27,13 +28,23 @@ def first():
     return model_of(planted(3000))
 
 
-def test_evidence_rides_in_the_weights_and_hardly_moves_them():
-    w, evidence = np.linspace(-3, 3, 1001, dtype=np.float32), np.geomspace(0.25, 1e11, 1001)
-    stored = with_evidence(w, evidence)
-    assert stored == pytest.approx(w, rel=1.3e-4, abs=1e-19)
-    assert read_evidence(stored) == pytest.approx(evidence, rel=0.03)
-    assert read_evidence(with_evidence(w, np.full(1001, 99.0))).mean() == pytest.approx(99, rel=0.002)
-    assert not with_evidence(0 * w[-5:], np.zeros(5)).any()
+def test_evidence_is_in_arrays_of_its_own_and_rescaled_weights_do_not_pass_for_it(first):
+    row = first.vocabulary.find("ad=3")
+    assert read_evidence(first).evidence[row] == (planted(3000)["ad"].to_numpy() == 3).sum()
+    assert read_evidence(Model.build(first.w0, 0.9 * first.w, first.V, first.vocabulary, about=first.about)) is None
+    damaged = Model.build(first.w0, first.w, first.V, first.vocabulary, training_arrays={"evidence": first.w})
+    with pytest.raises(InputError, match="must have .. numbers from 0 up"):
+        prepared(planted(100), damaged)
+
+
+def test_a_released_model_goes_on_with_the_counts_in_its_weights():
+    """It has learnt 600, 300 and 100 impressions of the ads a, b and c, with click rates of 0.1, 0.3 and 0.3."""
+    old = Model.load(ROOT / "tests/formats/2/trained.fm")
+    rows = [old.vocabulary.find(f"ad={ad}") for ad in "abc"]
+    assert read_evidence(old).evidence[rows] == pytest.approx([600, 300, 100], rel=0.03)
+    new = model_of(pa.table({"click": np.arange(100) % 5 == 0, "ad": ["a", "b"] * 50}), init=old)
+    assert new.training_arrays["impressions"][rows] == pytest.approx([590, 320, 90], rel=0.03)
+    assert new.predict({"ad": "c"}) == pytest.approx(old.predict({"ad": "c"}), rel=0.05)
 
 
 def test_a_short_log_keeps_what_the_model_knew_and_both_are_reported(first):
@@ -116,9 +127,48 @@ def test_rows_that_the_model_has_learnt_are_neither_held_out_nor_counted_twice(n
     assert again.train().model.about["remembered_impressions"] == 3000
 
 
-def test_the_same_log_again_changes_little(first):
-    again = model_of(planted(3000), init=first)
-    assert figures_of(again, LATER).log_loss == pytest.approx(figures_of(first, LATER).log_loss, rel=0.01)
+def test_the_same_log_again_changes_nothing_unless_an_option_has_changed(first):
+    assert model_of(planted(3000), init=first) is first
+    again = model_of(planted(3000), init=first, ignore=["price"])
+    assert [field.name for field in again.fields()] == ["user", "ad"]
+    afresh = model_of(planted(3000), ignore=["price"], numeric=[])
+    assert figures_of(again, LATER).log_loss == pytest.approx(figures_of(afresh, LATER).log_loss, rel=0.01)
+
+
+def test_a_sliding_window_gives_what_the_new_hour_alone_does():
+    hours = list(drifting_hours(6))
+    alone = sliding = model_of(hours[0], 0)
+    for hour in range(1, 5):
+        alone = model_of(hours[hour], init=alone)
+        sliding = model_of(pa.concat_tables(hours[max(0, hour - 2) : hour + 1]), init=sliding)
+    rows = hours[5].drop_columns("click").to_pylist()
+    assert sliding.predict(candidates=rows) == pytest.approx(alone.predict(candidates=rows), rel=0.01)
+
+
+def test_learnt_rows_are_fitted_again_where_factors_need_them():
+    log = planted(1500)
+    trained = prepared(log, model_of(log[:1200], 0), factors=4).train()
+    assert (trained.relearnt, trained.model.factors) == (True, 4)
+    assert trained.model.training_arrays["evidence"].sum() == pytest.approx(3 * 1500, rel=0.01)
+
+
+def test_the_level_is_that_of_the_rows_that_are_asked_for(first):
+    hour = pa.concat_tables([planted(2000, seed=1), risen := without_non_clicks(planted(2000, seed=2), 2)])
+    model = prepared(hour, first).train(level_from=2000).model
+    assert figures_of(model, risen).predicted_over_observed == pytest.approx(1, abs=0.02)
+
+
+def test_the_data_chooses_to_forget_faster_when_appeals_change_every_hour():
+    random = np.random.default_rng(0)
+
+    def hour(appeals):
+        ad = random.integers(40, size=2000)
+        return pa.table({"click": random.random(2000) < 0.5 + appeals[ad], "ad": ad})
+
+    appeals = np.repeat([-0.3, 0.3], 20)
+    first = model_of(hour(appeals), 0)
+    steady, changed = (model_of(hour(each), init=first) for each in (appeals, random.permutation(appeals)))
+    assert changed.about["drift"] > 10 * first.about["drift"] >= 10 * steady.about["drift"]
 
 
 def test_a_model_without_factors_gains_them_once_they_pay():
@@ -150,9 +200,10 @@ def test_libsvm_rows_keep_the_features_that_the_new_log_lacks(tmp_path):
 
 def test_a_model_that_recorded_less_asks_about_other_columns(first):
     """Release 0.1.0 recorded no evidence, and not what it ignored."""
-    keys = "trainer", "label", "log_rows", "epochs", "w_penalty", "v_penalty", "w_step", "v_step"
+    keys = "trainer", "label", "log_rows", "epochs", "v_penalty", "w_step", "v_step"
     old = Model.build(first.w0, first.w, first.V, first.vocabulary, about={key: first.about[key] for key in keys})
-    hour = planted(300, seed=1).append_column("slot", [np.arange(300) % 3])
+    hour = planted(300, seed=1)
+    hour = hour.append_column("slot", [np.arange(300) % 3 + hour["click"].to_numpy()])
     with pytest.raises(InputError, match=r"no field for 'slot'.*--ignore.*--trust"):
         prepared(hour, old)
     model = model_of(hour, init=old, ignore=["slot"])

@@ -1,5 +1,6 @@
 """`train`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,7 @@ from fmserve.cli.arguments import (
     split_names,
 )
 from fmserve.cli.terminal import aligned, progress_bar, say
+from fmserve.errors import quote
 from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
 from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT
@@ -26,6 +28,8 @@ from fmserve.training.checks.shifts import DEFAULT_MAX_SHIFT
 if TYPE_CHECKING:
     from fmserve.training.prepared_log import PreparedLog
     from fmserve.training.trainer import Trained
+
+_LEAST_EFFECT, _MOST_EFFECTS = 1.02, 8
 
 
 def train(
@@ -104,6 +108,9 @@ def train(
         trained = prepared.train(progress)
     model = trained.model
     model.save(output)
+    if model is previous:
+        say(f"Wrote {output}, which is that model unchanged: too few rows are new to learn from.")
+        return
 
     say(f"Wrote {output}, version {model.version}: {model.row_count:,} rows, k = {model.factors}.")
     rate = f"Negative rate {model.negative_rate:g}" + (", as before" if previous and negative_rate is None else "")
@@ -111,6 +118,9 @@ def train(
         say(f"{rate}: the log is assumed to have kept every non-click. If it did not, give --negative-rate.")
     else:
         say(f"{rate}: scores are corrected for it, but the figures below are the log's own.")
+    if trained.relearnt:
+        say("The rows that it had learnt were fitted again.")
+    _say_effects(trained.effects)
     say(f"Held out while choosing settings: {prepared.dataset.split.description}.")
     say_quality(trained)
 
@@ -124,10 +134,16 @@ def _say_what_was_read(prepared: "PreparedLog") -> None:
     if prepared.previous:
         seen = f"{prepared.is_learnt.sum():,}" if prepared.is_learnt.any() else "none"
         say(f"Going on from model {prepared.previous.model.version}, which has learnt {seen} of them.")
-    for line in aligned(prepared.summaries):
+    for line in aligned(prepared.changes if prepared.previous else prepared.summaries):
         say(f"  {line}")
     for note in prepared.notes:
         say(note)
+
+
+def _say_effects(effects: Mapping[str, float]) -> None:
+    largest = sorted((name for name in effects if effects[name] >= _LEAST_EFFECT), key=lambda name: -effects[name])
+    if shown := ", ".join(f"{quote(name)} ×{effects[name]:.2f}" for name in largest[:_MOST_EFFECTS]):
+        say(f"The fields that matter most, and how far each typically moves the odds of a click: {shown}.")
 
 
 def say_quality(trained: "Trained") -> None:

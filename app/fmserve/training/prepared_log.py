@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmserve.click_logs.column_readers import CategoryReader, NumberReader, PairReader
-from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
+from fmserve.click_logs.columns import BID_FIELD, Categorical, LogColumn, Numeric
 from fmserve.click_logs.outcome_reader import OutcomeReader
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, faults_in, listed, quote
@@ -25,11 +25,13 @@ from fmserve.training.checks.click_rate import check_sampling, check_shift, refu
 from fmserve.training.checks.first_cells import FirstCellsCheck
 from fmserve.training.checks.shifts import shift_limit
 from fmserve.training.checks.unit_limit import UnitLimit
-from fmserve.training.dataset.dataset import Dataset, from_columns, from_pairs
+from fmserve.training.dataset.columns import from_columns
+from fmserve.training.dataset.dataset import Dataset
+from fmserve.training.dataset.pairs import from_pairs
 from fmserve.training.history import ancestors_of_child
 from fmserve.training.options import TrainingPlan, TrainOptions
 from fmserve.training.plan import make_plan
-from fmserve.training.trainer import Trained, train
+from fmserve.training.trainer import HeldOut, Trained, train
 from fmserve.training.warm_start.fingerprints import last_features
 from fmserve.training.warm_start.learnt_rows import find_learnt
 from fmserve.training.warm_start.previous_model import PreviousModel
@@ -58,8 +60,14 @@ class PreparedLog:
         return self.dataset.changes
 
     def train(self, progress: Callable[[int, int], None] = lambda done, total: None, level_from: int = 0) -> Trained:
-        """The model's scores get their level from the new rows that come at or after `level_from`."""
-        plan, previous = self.plan, self.previous
+        """The model's scores get their level from the new rows that come at or after `level_from`.
+
+        If the previous model has learnt the log and no option has changed, the result is that model itself.
+        """
+        plan, previous, split = self.plan, self.previous, self.dataset.split
+        if previous and not split.is_fair and _has_options_of(plan, previous.model):
+            p = self.previous_p[split.held.rows]
+            return Trained(previous.model, HeldOut(*split.held, p, p, is_fair=False))
         learnt = LearntIds.of(previous.model) if previous else LearntIds()
         arrays = (learnt.plus(self.ids) if self.ids else learnt)._asdict()
         if previous:
@@ -69,7 +77,6 @@ class PreparedLog:
             self.dataset,
             plan.factors,
             progress,
-            settings=previous.settings if previous else None,
             level_from=level_from,
             negative_rate=plan.negative_rate,
             about=plan.about() | ({"init": previous.model.version} if previous else {}),
@@ -142,12 +149,20 @@ def prepare_log(
             notes.append(f"The log lacks these fields of the model, which fade until it has them: {listed(lacking)}.")
         columns: list[LogColumn] = [readers.columns.pop(0).finish() for _ in names]
         reasons |= {check.name: check.why_left_out for check in readers.checks if check.why_left_out}
+        reasons |= dict.fromkeys(sorted(readers.bids), left_out.BID)
         columns = [column for column in columns if column.name not in reasons]
         columns += [_empty_column(name, plan, len(outcomes.clicks)) for name in lacking]
         pa.default_memory_pool().release_unused()
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
-        dataset = from_columns(columns, outcomes, trusted, warm_start(columns), in_time_order="_time" in table.columns)
+        dataset = from_columns(
+            columns,
+            outcomes,
+            trusted,
+            warm_start(columns),
+            in_time_order="_time" in table.columns,
+            is_joined=is_joined(table),
+        )
         if previous and previous.record.ignore is None and not options.ignore and not is_joined(table):
             _refuse_unexplained_fields(dataset, previous, options)
     return PreparedLog(dataset, plan, previous, dataset.summaries | reasons, notes, p, ids)
@@ -160,6 +175,10 @@ class _Readers:
         settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
         unsettled = [name for name in names if name not in settled and not plan.is_numeric(name)]
         self.checks = [FirstCellsCheck(name, previous is not None, is_joined(table)) for name in unsettled]
+        # Raising a bid must not change its ad's score, unless someone has asked for that.
+        may_be_bids = set(names).difference(plan.trust, previous.kinds if previous else ())
+        self._may_be_bids, self._names_bids = may_be_bids if is_joined(table) else set(), BID_FIELD in table.columns
+        self.bids = {name for name in self._may_be_bids if name.casefold() == "bid"}
         self.columns: list[NumberReader | CategoryReader] = [
             NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
             for name in names
@@ -174,6 +193,9 @@ class _Readers:
         self.outcomes.read(batch)
         self.ids.read(batch)
         self.units.read(batch)
+        if self._names_bids:
+            self.bids |= self._may_be_bids.intersection(batch.single(BID_FIELD).unique().to_pylist())
+        self.checks = [check for check in self.checks if check.name not in self.bids]
         for check in self.checks:
             check.read(batch)
         for column in self.columns:
@@ -182,6 +204,10 @@ class _Readers:
             self.pairs.read(batch)
         if self._scorer:
             self.previous_p.add(self._scorer.score(batch))
+
+
+def _has_options_of(plan: TrainingPlan, model: Model) -> bool:
+    return plan.negative_rate == model.negative_rate and all(model.about.get(k) == v for k, v in plan.about().items())
 
 
 def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -> None:

@@ -1,7 +1,7 @@
 """From a dataset to a model: choose settings on held-out rows, then fit all the rows with them."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError
 from fmserve.evaluation.metrics import Probabilities, auc, calibration, excess_loss, log_loss
+from fmserve.kernels.compiling import Arrays
 from fmserve.models.model import Model
+from fmserve.training.attempts import Attempt
 from fmserve.training.dataset.dataset import Dataset
-from fmserve.training.fit.averages import move_to_averages
-from fmserve.training.fit.prior import Hyperparameters, Weights
-from fmserve.training.fit.run import DescentRun, FitData, Sample, total_by_feature
+from fmserve.training.final_fit import fit_all
 from fmserve.training.options import DEFAULT_FACTORS
-from fmserve.training.tuner import CLEAR_GAIN, Attempt, Tuner
-from fmserve.training.warm_start.evidence import with_evidence
+from fmserve.training.tuner import CLEAR_GAIN, Tuner
+from fmserve.training.warm_start.training_record import RECORDED_SETTINGS
 
 _MOST_FACTORS = 1 << 30
 _STEPS = 1000
 _TUNING_SHARE = 0.9
-_USUAL_ATTEMPTS = 7, 18  # Without a search for factors, and with one. They only pace the progress bar.
-_LEAST_FACTOR = 0.01  # If none is larger, no pair moves a margin by a ten-thousandth for each factor.
+_USUAL_WORK = 6  # In attempts with factors. It only paces the progress bar.
 
 
 class Quality(NamedTuple):
@@ -32,6 +31,10 @@ class Quality(NamedTuple):
     auc: float
     log_loss: float
     predicted_over_observed: float
+
+    @classmethod
+    def of(cls, p: Probabilities, outcomes: Outcomes) -> Self:
+        return cls(auc(p, outcomes), log_loss(p, outcomes), calibration(p, outcomes))
 
 
 class HeldOut(NamedTuple):
@@ -47,13 +50,27 @@ class HeldOut(NamedTuple):
 class Trained(NamedTuple):
     model: Model
     held_out: HeldOut
-    chosen: Quality
-    previous: Quality | None  # Of the model that a warm start began from.
     # Where factors were searched for: what they reached, what logistic regression did, and if chance cannot explain it.
-    factorized: Quality | None
-    linear: Quality | None
-    factors_pay: bool
+    factorized: Quality | None = None
+    linear: Quality | None = None
+    factors_pay: bool = False
     relearnt: bool = False  # Whether rows that the previous model had learnt were fitted again.
+    effects: Mapping[str, float] = {}  # The factor by which each field typically moves the odds of a click.
+
+    @property
+    def chosen(self) -> Quality:
+        return Quality.of(self.held_out.p, self.held_out.outcomes)
+
+    @property
+    def previous(self) -> Quality | None:
+        return None if (p := self.held_out.previous_p) is None else Quality.of(p, self.held_out.outcomes)
+
+
+class _Choice(NamedTuple):
+    attempt: Attempt
+    relearn: bool
+    before_factors: Attempt
+    factorized: Attempt | None  # With more factors than the previous model has, if any were asked for.
 
 
 def train(
@@ -61,96 +78,98 @@ def train(
     k: int = DEFAULT_FACTORS,
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
-    settings: Hyperparameters | None = None,
     level_from: int = 0,
     negative_rate: float = 1.0,
     about: Mapping[str, Any] | None = None,
+    training_arrays: Arrays | None = None,
     **model_options: Any,
 ) -> Trained:
-    """A warm start gives the previous model's `settings`. `about` and `model_options` go to `Model.build`."""
+    """`fit_all` explains `level_from`. The last three go to `Model.build`, with what the training adds to them."""
     if dataset.row_numbers is not None and (highest := int(dataset.row_numbers[-1])) * k > _MOST_FACTORS:
         raise InputError(
             f"V would have {highest + 1:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
             "Hash the features into a smaller range, or give fewer --factors"
         )
-    prior, held = dataset.prior, dataset.split.held
-    known_k = min(k, prior.weights.V.shape[1]) if prior else 0
+    work: list[float] = []
 
     def tell(share: float) -> None:
         progress(int(share * _STEPS), _STEPS)
 
-    def quality(p: Probabilities) -> Quality:
-        return Quality(auc(p, held.outcomes), log_loss(p, held.outcomes), calibration(p, held.outcomes))
+    def add_work(amount: float) -> None:
+        work.append(amount)
+        tell(_TUNING_SHARE * (1 - np.exp(-sum(work) / _USUAL_WORK)))
 
-    tuner = Tuner(dataset, lambda attempts: tell(_TUNING_SHARE * min(1, attempts / _USUAL_ATTEMPTS[k > known_k])))
-    chosen = tuner.resumed(known_k, settings) if settings else tuner.linear()
-    factorized, linear, factors_pay = None, None if prior else quality(chosen.p), False
-    if k > known_k:
-        attempt = tuner.factorized(k, chosen)
-        gain = excess_loss(chosen.p, attempt.p, held.outcomes)
-        factorized, factors_pay = quality(attempt.p), gain.mean > 2 * gain.standard_error
-        chosen = attempt if tuner.beats(attempt, chosen, CLEAR_GAIN) else chosen
-    del tuner
-
-    (w0, w, V), evidence = _fit_all(
-        dataset, chosen, level_from, negative_rate, lambda share: tell(_TUNING_SHARE + (1 - _TUNING_SHARE) * share)
+    chosen, relearn, before, factorized = _choose(dataset, k, add_work)
+    fitted = fit_all(
+        dataset, chosen, relearn, level_from, negative_rate, lambda share: tell(1 - (1 - _TUNING_SHARE) * (1 - share))
     )
-    figures, outcomes = quality(chosen.p), dataset.outcomes
+    prior, held, settings = dataset.prior, dataset.split.held, chosen.settings
+    new = dataset.outcomes.at(~dataset.is_learnt)
+    latest = (new if new.fewest_of_a_kind() else dataset.outcomes)._replace(negative_rate=negative_rate)
     facts = {
         "trainer": "fmserve",
         **(about or {}),
-        "log_rows": len(outcomes.clicks),
+        "log_rows": len(dataset.is_learnt),
         "log_ends": msgspec.to_builtins(dataset.ends),
-        "click_rate": float(f"{outcomes._replace(negative_rate=negative_rate).click_rate():.6g}"),
-        "remembered_impressions": round(outcomes.weighted_impressions.sum() + (prior.impressions if prior else 0)),
+        "click_rate": float(f"{latest.click_rate():.6g}"),
+        "remembered_impressions": max(1, round(new.weighted_impressions.sum() + (prior.impressions if prior else 0))),
         "epochs": chosen.epochs,
-        **{name: round(value, 4) for name, value in chosen.settings._asdict().items()},
-        "held_out_auc": round(figures.auc, 4),
-        "held_out_log_loss": round(figures.log_loss, 4),
+        **{name: getattr(settings, name) for name in RECORDED_SETTINGS},
+        "held_out_auc": round(auc(chosen.p, held.outcomes), 4),
+        "held_out_log_loss": round(chosen.loss, 4),
     }
-    w, V = _as_served(dataset, w, V, evidence)
+    (w0, w, V), penalties = fitted.weights, settings.w_scale * settings.field_penalties
+    if dataset.scales is not None:
+        w, V = w / dataset.scales, V / dataset.scales[:, None]
+    arrays = {name: _by_row(dataset, array) for name, array in fitted.evidence._asdict().items()}
     model = Model.build(
-        w0, w, V, dataset.vocabulary, negative_rate=negative_rate, about=facts, copy=False, **model_options
+        w0,
+        _by_row(dataset, w),
+        _by_row(dataset, V),
+        dataset.vocabulary,
+        negative_rate=negative_rate,
+        about=facts,
+        copy=False,
+        training_arrays={**(training_arrays or {}), **arrays, "penalties": penalties},
+        **model_options,
     )
-    held_out = HeldOut(*held, chosen.p, prior.p[held.rows] if prior else None, dataset.split.is_fair)
+    gain = excess_loss(before.p, factorized.p, held.outcomes) if factorized else None
     return Trained(
-        model, held_out, figures, quality(prior.p[held.rows]) if prior else None, factorized, linear, factors_pay
+        model,
+        HeldOut(*held, chosen.p, prior.p[held.rows] if prior else None, dataset.split.is_fair),
+        Quality.of(factorized.p, held.outcomes) if factorized else None,
+        None if prior else Quality.of(before.p, held.outcomes),
+        gain is not None and gain.mean > 2 * gain.standard_error,
+        relearn,
+        {field.name: effect for field, effect in zip(model.fields(), fitted.effects, strict=True)},
     )
 
 
-def _fit_all(
-    dataset: Dataset, chosen: Attempt, level_from: int, negative_rate: float, progress: Callable[[float], None]
-) -> tuple[Weights, NDArray[np.float64]]:
-    """The weights, and how many impressions stand behind each feature's."""
-    outcomes, prior = dataset.outcomes, dataset.prior
-    whole = Sample(np.arange(len(outcomes.clicks)), outcomes)
-    fit = DescentRun(FitData(dataset.rows, dataset.feature_count, whole, prior), chosen.k, chosen.settings)
-    for epoch in range(1, chosen.epochs + 1):
-        fit.epoch()
-        progress(epoch / chosen.epochs)
-    latest = whole.rows[~dataset.is_learnt & (whole.rows >= level_from)]
-    fit.centre(Sample(latest, outcomes.at(latest)) if outcomes.at(latest).fewest_of_a_kind() else whole)
-    weights = fit.weights()
-    del fit
-    if np.abs(weights.V).max(initial=0) < _LEAST_FACTOR:
-        weights = weights._replace(V=weights.V[:, :0])
+def _choose(dataset: Dataset, k: int, progress: Callable[[float], None]) -> _Choice:
+    """Rows that the previous model has learnt are left out, since its weights already say what they taught.
 
-    counts = total_by_feature(dataset.rows, dataset.feature_count, whole.rows, outcomes.weighted_impressions)
-    earlier = prior.kept * prior.evidence if prior else 0
-    if dataset.fields:
-        curvatures = (counts + earlier) * outcomes.click_rate() * (1 - outcomes.click_rate())
-        traffic = whole._replace(outcomes=outcomes._replace(negative_rate=negative_rate))
-        move_to_averages(weights, dataset.rows, dataset.fields, traffic, curvatures, chosen.settings.w_penalty, prior)
-    return weights, counts + earlier
+    But what a rare pair taught is lost in that summary. So factors are also tried on all the rows.
+    """
+    known_k = min(k, dataset.prior.weights.V.shape[1]) if dataset.prior else 0
+    relearn = not dataset.split.is_fair  # Nothing else is left to fit.
+    tuner = Tuner(dataset, known_k, progress, relearn=relearn)
+    first = tuner.resumed() if dataset.prior else tuner.linear()
+    widens = bool(k and dataset.is_learnt.any() and not relearn)
+    if not widens and k == known_k:
+        return _Choice(first, relearn, first, None)
+    before = first
+    if widens:
+        tuner = Tuner(dataset, 0, progress, relearn=True)
+        before = tuner.linear()
+    rival = tuner.factorized(k, before)
+    wins = tuner.beats(rival, first, CLEAR_GAIN)
+    return _Choice(rival if wins else first, relearn or (wins and widens), first, rival if k > known_k else None)
 
 
-def _as_served(
-    dataset: Dataset, w: NDArray[np.float32], V: NDArray[np.float32], evidence: NDArray[np.float64]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    if dataset.row_numbers is None or dataset.scales is None:
-        return with_evidence(w, evidence), V
-    row_count = dataset.row_numbers[-1] + 1
-    all_w, all_V = np.zeros(row_count, np.float32), np.zeros((row_count, V.shape[1]), np.float32)
-    all_w[dataset.row_numbers] = with_evidence(w / dataset.scales, evidence)
-    all_V[dataset.row_numbers] = V / dataset.scales[:, None]
-    return all_w, all_V
+def _by_row(dataset: Dataset, by_feature: NDArray[np.float32]) -> NDArray[np.float32]:
+    """libsvm's features keep their own numbers, and the rows between them are zero."""
+    if dataset.row_numbers is None:
+        return by_feature
+    by_row = np.zeros((dataset.row_numbers[-1] + 1, *by_feature.shape[1:]), np.float32)
+    by_row[dataset.row_numbers] = by_feature
+    return by_row

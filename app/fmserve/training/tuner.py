@@ -1,125 +1,153 @@
-"""Choosing the penalties, the steps and the number of epochs, by log loss on held-out rows."""
+"""Choosing the penalties, the steps, the number of epochs and how fast to forget, by log loss on held-out rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fmserve.evaluation.metrics import Probabilities, excess_loss, log_loss
+from fmserve.evaluation.metrics import excess_loss
+from fmserve.training.attempts import LEAST_GAIN, Attempt, Attempts
 from fmserve.training.dataset.dataset import Dataset
-from fmserve.training.fit.prior import Hyperparameters
-from fmserve.training.fit.run import DescentRun, FitData
+from fmserve.training.fit.linear import LinearFit
+from fmserve.training.fit.penalties import reestimated
+from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
 
-_FIRST_SETTINGS = Hyperparameters(w_penalty=10.0, v_penalty=0.0, w_step=0.1, v_step=0.2)
+_PENALTY_ROUNDS = 4
+_PENALTY_ROWS, _PENALTY_CLICKS = 200_000, 2000  # A field's variance is the same in such a sample as in the whole log.
 # From where V stays at zero on most logs to where it is nearly free. Loss is flat at the top, so no walk could start
 # there: the whole ladder is tried, until it plainly overfits.
-_V_PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0)
+# A rung has V's penalty, w's step, and a factor on w's penalties. Where V is nearly free, the noise of long steps keeps
+# sparse pairs from being overfitted, and V takes over part of w's work. A walk reaches all that at once only by luck.
+_LADDER = (300.0, 0.1, 1), (100.0, 0.1, 1), (30.0, 0.1, 1), (10.0, 0.2, 1), (4.0, 0.4, 2), (1.75, 0.8, 2)
 # Warm starts walk on from each other's settings without end, and must not wander off.
-_LOWEST = Hyperparameters(w_penalty=0.1, v_penalty=0.1, w_step=0.005, v_step=0.01, inertia=0.01)
-_HIGHEST = Hyperparameters(w_penalty=1000.0, v_penalty=3000.0, w_step=2.0, v_step=4.0, inertia=1.0)
+_LIMITS = {
+    "w_scale": (0.1, 10.0),
+    "v_penalty": (0.1, 3000.0),
+    "w_step": (0.005, 2.0),
+    "v_step": (0.01, 4.0),
+    "drift": (0.0003, 0.7),
+}
 _PLAINLY_WORSE = 1.01
+_SMALL_GAIN = 0.005
 _MOST_MOVES = 4
 _FEWEST_OF_A_KIND = 10  # With fewer held-out clicks, a standard error says nothing, and the settings stay.
-_SAMPLE_ROWS = 20_000
-_LONG_LOG_ROWS = 1_000_000
-# A smaller share of the loss is not worth another epoch or another attempt.
-_LEAST_GAIN = 1e-4
 # What factors, or other steps, must gain. Either adds noise, which wins less than this by luck.
 CLEAR_GAIN = 1e-3
 # How many standard errors a gain must be. A warm start asks more, since it makes the same choices again every hour.
 _CERTAINTY, _WARM_CERTAINTY = 0.5, 2.5
 
 
-class Attempt(NamedTuple):
-    settings: Hyperparameters
-    k: int
-    epochs: int
-    p: Probabilities  # For the held-out rows, as is the loss.
-    loss: float
-
-
 class Tuner:
-    def __init__(self, dataset: Dataset, progress: Callable[[float], None]) -> None:
-        """`progress` is told how many attempts are done, in fractions."""
-        fitted, self._held, _, is_fair = dataset.split
+    """Every search begins with logistic regression, which is quick and exact. Descent starts from its weights."""
+
+    def __init__(self, dataset: Dataset, k: int, progress: Callable[[float], None], *, relearn: bool = False) -> None:
+        """`k` is the number of factors that are taken over from the previous model.
+
+        With `relearn`, rows that it has learnt are fitted again. `Attempts` explains `progress`.
+        """
+        self._dataset, self._k, (fitted, self._held, _, is_fair) = dataset, k, dataset.split
         self._can_compare = is_fair and self._held.outcomes.fewest_of_a_kind() >= _FEWEST_OF_A_KIND
-        self._data = FitData(dataset.rows, dataset.feature_count, fitted, dataset.prior)
-        self._progress, self._done = progress, 0
-        self._sample = fitted.at_most(_SAMPLE_ROWS)
-        # A long log gives each weight many steps in one epoch, and so does a short one after a long past.
-        self._most_epochs = int(np.clip(3e7 / len(fitted.rows), 4, 40))
-        # On a short log, a fit that happens to look best after an epoch or two does not repeat that on all the rows.
-        self._fewest_epochs = int(np.clip(4e5 / len(fitted.rows), 1, 8))
-        self._is_long = len(fitted.rows) > (_LONG_LOG_ROWS / 5 if dataset.prior else _LONG_LOG_ROWS)
+        self._relearn = relearn
+        self._certainty = _WARM_CERTAINTY if dataset.prior else _CERTAINTY
+        self._linear = self._descent = Attempts(dataset.fit_data(fitted, relearn=relearn), self._held, progress)
+        if k:
+            self._linear = Attempts(dataset.fit_data(fitted, relearn=relearn, fix_pairs=True), self._held, progress)
 
     def linear(self) -> Attempt:
-        best = self._walk(self._try(0, _FIRST_SETTINGS), 3, "w_penalty")
-        return self._walk(best, 2, "w_step", least_gain=CLEAR_GAIN)
+        """With penalties that are learnt afresh."""
+        data, settings, weights = self._linear.data, self._dataset.settings, None
+        settings = settings._replace(field_penalties=np.full_like(settings.field_penalties, FIRST_PENALTY))
+        if len(data.sample.rows) > _PENALTY_ROWS and not data.prior:
+            sample = data.sample.at_most(_PENALTY_ROWS)
+            data = self._dataset.fit_data(sample) if sample.outcomes.fewest_of_a_kind() >= _PENALTY_CLICKS else data
+        for _ in range(_PENALTY_ROUNDS):
+            fit = LinearFit(data, settings, weights)
+            weights = fit.weights()
+            settings = reestimated(data, settings, weights.w, fit.curvatures[:-1])
+        return self._walk(self._linear.one(0, settings, weights), 1 / 1.5, "w_scale")
 
-    def factorized(self, k: int, linear: Attempt) -> Attempt:
-        # The noise of long steps keeps sparse pairs from being overfitted. With short ones, the ladder would settle on
-        # a weak penalty and few epochs, from where no change of one setting gains.
-        first = linear.settings._replace(v_step=2 * linear.settings.w_step)
-        ladder = (self._try(k, first._replace(v_penalty=penalty)) for penalty in _V_PENALTIES)
-        best = next(ladder)
-        for attempt in ladder:
-            if self.beats(attempt, best):
-                best = attempt
-            elif attempt.loss > _PLAINLY_WORSE * best.loss:
-                break
-        best = self._walk(self._walk(best, 1.75, "v_penalty"), 2, "v_step", "w_step", least_gain=CLEAR_GAIN)
-        return self._walk(best, 3, "w_penalty")
-
-    def resumed(self, k: int, settings: Hyperparameters) -> Attempt:
+    def resumed(self) -> Attempt:
         """From the settings of the previous model."""
-        best = self._walk(self._try(k, settings), 3, "inertia")
-        if self._is_long:
+        best = self._with_new_penalties(self._walk(self._linear.one(0, self._dataset.settings), 4, "drift"))
+        if not self._k:
             return best
-        if k:
-            best = self._walk(best, 1.75, "v_penalty")
-        return self._walk(best, 3, "w_penalty")
+        best = self._descent.one(self._k, best.settings, best.weights)
+        best = best if self._descent.is_long else self._walk(best, 1.75, "v_penalty")
+        # Where pairs hardly matter, a chain of warm starts adds more noise to them than it learns.
+        without = self._descent.one(0, best.settings, best.start)
+        gain = excess_loss(without.p, best.p, self._held.outcomes)
+        is_surely_small = gain.mean + _WARM_CERTAINTY * gain.standard_error < _SMALL_GAIN * best.loss
+        return without if self._can_compare and gain.mean < 0 and is_surely_small else best
 
-    def beats(self, attempt: Attempt, other: Attempt, least_gain: float = _LEAST_GAIN) -> bool:
+    def factorized(self, k: int, before: Attempt) -> Attempt:
+        """With more factors than `before` has."""
+        # A warm start on its new rows asks again every hour, and the answer is mostly no.
+        first, rungs = before.settings, _LADDER[1::2] if self._dataset.prior and not self._relearn else _LADDER
+        ladder = [
+            first._replace(v_penalty=penalty, w_step=step, v_step=2 * step, w_scale=scale * first.w_scale)
+            for penalty, step, scale in rungs
+        ]
+        with self._descent.in_turn(k, ladder, before.weights) as attempts:
+            best = next(attempts)
+            for attempt in attempts:
+                if self.beats(attempt, best, certainty=_CERTAINTY):
+                    best = attempt
+                elif attempt.loss > _PLAINLY_WORSE * best.loss:
+                    break
+        if not self.beats(best, before, certainty=_CERTAINTY):  # Finer settings would not make a clear gain of none.
+            return best
+        best = self._walk(best, 2, "v_step", "w_step", least_gain=CLEAR_GAIN, certainty=_CERTAINTY)
+        best = self._walk(best, 1.75, "v_penalty", certainty=_CERTAINTY)
+        return self._walk(best, 2, "w_scale", certainty=_CERTAINTY)
+
+    def beats(
+        self, attempt: Attempt, other: Attempt, least_gain: float = LEAST_GAIN, certainty: float | None = None
+    ) -> bool:
         """A gain that is small beside its own noise does not count, or a short log would pick its settings by luck."""
         gain = excess_loss(other.p, attempt.p, self._held.outcomes)
-        certainty = _WARM_CERTAINTY if self._data.prior else _CERTAINTY
-        return self._can_compare and gain.mean > max(certainty * gain.standard_error, least_gain * other.loss)
+        least = max((certainty or self._certainty) * gain.standard_error, least_gain * other.loss)
+        return self._can_compare and gain.mean > least
 
-    def _walk(self, start: Attempt, factor: float, *names: str, least_gain: float = _LEAST_GAIN) -> Attempt:
+    def _with_new_penalties(self, best: Attempt) -> Attempt:
+        data = self._linear.data
+        assert data.prior is not None
+        curvatures = data.impressions_by_feature(data.sample) * data.prior.curvatures[:, 0]
+        for _ in range(_MOST_MOVES if self._can_compare else 0):
+            attempt = self._linear.one(0, reestimated(data, best.settings, best.weights.w, curvatures), best.weights)
+            if not self.beats(attempt, best):
+                break
+            best = attempt
+        return best
+
+    def _walk(
+        self, first: Attempt, factor: float, *names: str, least_gain: float = LEAST_GAIN, certainty: float | None = None
+    ) -> Attempt:
         """Multiply some settings by `factor`, or else divide them, for as long as that gains."""
-        best = start
-        for step in (factor, 1 / factor) if self._can_compare else ():
-            for _ in range(_MOST_MOVES):
-                moved = {name: _within_limits(name, getattr(best.settings, name) * step) for name in names}
-                if (settings := best.settings._replace(**moved)) == best.settings:
-                    break
-                attempt = self._try(best.k, settings)
-                if not self.beats(attempt, best, least_gain):
+        runner, start = (self._descent, first.start) if first.k else (self._linear, first.weights)
+        paths = [path for step in (factor, 1 / factor) if (path := _path(first.settings, step, names))]
+        if not self._can_compare:
+            return first
+        with runner.in_turn(first.k, [path[0] for path in paths], start) as attempts:
+            moves = zip(attempts, paths, strict=True)
+            best, path = next(
+                (move for move in moves if self.beats(move[0], first, least_gain, certainty)), (first, [])
+            )
+        with runner.in_turn(first.k, path[1:], start) as attempts:
+            for attempt in attempts:
+                if not self.beats(attempt, best, least_gain, certainty):
                     break
                 best = attempt
-            if best is not start:
-                break
-        return best
-
-    def _try(self, k: int, settings: Hyperparameters) -> Attempt:
-        fit = DescentRun(self._data, k, settings)
-        best = None
-        for epoch in range(1, self._most_epochs + 1):
-            fit.epoch()
-            if epoch < self._fewest_epochs:
-                continue
-            fit.centre(self._sample, self._data.click_rate)
-            p = fit.predict(self._held.rows)
-            attempt = Attempt(settings, k, epoch, p, log_loss(p, self._held.outcomes))
-            if best is None or attempt.loss < (1 - _LEAST_GAIN) * best.loss:
-                best = attempt
-            self._progress(self._done + epoch / self._most_epochs)
-            if epoch - best.epochs >= (1 if self._is_long else 3):
-                break
-        self._done += 1
-        assert best is not None
         return best
 
 
-def _within_limits(name: str, value: float) -> float:
-    return round(float(np.clip(value, getattr(_LOWEST, name), getattr(_HIGHEST, name))), 4)
+def _path(settings: Hyperparameters, factor: float, names: tuple[str, ...]) -> list[Hyperparameters]:
+    """The settings after each move, as far as the limits allow."""
+    path = []
+    for _ in range(_MOST_MOVES):
+        moved: dict[str, Any] = {
+            name: round(float(np.clip(getattr(settings, name) * factor, *_LIMITS[name])), 4) for name in names
+        }
+        if all(value == getattr(settings, name) for name, value in moved.items()):
+            break
+        path.append(settings := settings._replace(**moved))
+    return path

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.click_logs.columns import JOIN_COLUMNS, LogColumn, matches
+from fmserve.click_logs.columns import JOIN_COLUMNS, Categorical, LogColumn, matches
+from fmserve.features.text.spellings import means_missing
 from fmserve.training.checks.times import is_time_of_logging, is_unix_time
 
 FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _UNIQUE_SHARE = 0.99
+_LEAST_SHARE_GIVEN = 0.01
+BID = "left out: it is the ad's bid. --trust would bring it in"
+NO_GAIN = "left out: the model lacks it, and it does not lower the held-out log loss. --trust would bring it in"
 LIKE_WEIGHT = "left out: it looks like a weight"
 _ALWAYS_EMPTY = "left out: it is always empty"
 
@@ -37,6 +41,18 @@ def by_first_cells(cells: Sequence[str]) -> str | None:
 def by_time(column: LogColumn) -> str | None:
     reason = "left out: it holds the time of logging, which no later request can repeat"
     return reason if is_time_of_logging(column) else None
+
+
+def by_absence(column: LogColumn, impressions: NDArray[np.float64]) -> str | None:
+    """For a column that one stray caller could have added."""
+    is_missing = (
+        means_missing(column.values)[column.codes] if isinstance(column, Categorical) else np.isnan(column.numbers)
+    )
+    is_given = ~(is_missing if column.starts is None else is_missing[column.starts[:-1]])
+    if not is_given.any():
+        return _ALWAYS_EMPTY
+    is_rare = impressions[is_given].sum() < _LEAST_SHARE_GIVEN * impressions.sum()
+    return f"left out: under {_LEAST_SHARE_GIVEN:.0%} of the rows have it" if is_rare else None
 
 
 def by_categories(counts: NDArray[np.number], is_missing: NDArray[np.bool_], total: float, least: int) -> str | None:

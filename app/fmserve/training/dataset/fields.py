@@ -1,6 +1,7 @@
 """From a log's columns to the fields of a model, and to the rows that descent reads.
 
-A field's rows are its values or buckets, then for categories the row of rare and unseen values, then the missing row.
+A field's rows are its values or buckets, then for categories the row of unseen values and of those rare
+ones that have no row, then the missing row.
 """
 
 import json
@@ -13,10 +14,13 @@ from numpy.typing import NDArray
 from fmserve.click_logs.columns import Categorical, LogColumn, Numeric, for_each_value
 from fmserve.features.text.spellings import NUMBER_NULL_MARKERS, means_missing, with_spellings
 from fmserve.features.text.text_sets import chosen, index_in, is_in, joined
+from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.training.checks import left_out
+from fmserve.training.dataset.kept_values import choose_values, fewest_of_common_value
 from fmserve.training.fit.descent import Examples
+from fmserve.training.fit.rare_values import RareValues
 from fmserve.training.warm_start.previous_model import NO_CATEGORIES, KnownBuckets, KnownCategories, KnownField
 
 _SHOWN_VALUES = 3
@@ -31,6 +35,8 @@ class EncodedColumn(NamedTuple):
     old_rows: NDArray[np.int64] = np.empty(0, np.int64)  # For each of its rows: the previous model's, or ABSENT.
     features: NDArray[np.int32] = np.empty(0, np.int32)
     starts: NDArray[np.int64] | None = None
+    rare_values: RareValues | None = None  # In `features`, these have the row of unseen values.
+    change: str = ""  # How it differs from the previous model's field, if it does.
 
 
 def make_field(
@@ -48,52 +54,93 @@ def _field_of_categories(
     column: Categorical, impressions: NDArray[np.float64], first_row: int, known: KnownCategories
 ) -> EncodedColumn:
     values, total = column.values, impressions.sum()
-    counts = np.bincount(column.codes, for_each_value(impressions, column.starts), values.count)
-    least = 3 if total < 1_000_000 else 10
+    impressions = for_each_value(impressions, column.starts)
+    counts, least = np.bincount(column.codes, impressions, values.count), fewest_of_common_value(total)
     found = index_in(values, known.texts)
     is_first, known_counts = known.is_first_of_row(), np.bincount(found, counts, known.texts.count + 1)[:-1]
     is_old_value = (known.rows != known.missing_row) & ~_is_value_of_its_own(known, is_first, known_counts, least)
-    old_rows = np.append(np.where(is_old_value, known.rows, ABSENT), ABSENT)[found]
-    is_known = old_rows != ABSENT
-    is_missing = ~is_known & means_missing(column.values)
+    is_known = np.append(is_old_value, False)[found]
+    is_missing = ~is_known & means_missing(values)
     is_unknown = ~is_known & ~is_missing
-    is_new, is_rare = is_unknown & (counts >= least), is_unknown & (counts < least)
-    kept = np.union1d(known.rows[is_old_value & known.is_remembered], old_rows[is_known])
-    new, rare, missing = int(is_new.sum()), int(is_rare.sum()), int(counts[is_missing].sum())
-    if not len(kept) and (reason := left_out.by_categories(counts, is_missing, total, least)):
+
+    old_rows, firsts, of_old_text = np.unique(known.rows[is_old_value], return_index=True, return_inverse=True)
+    earlier, again = known.impressions[is_old_value][firsts], np.bincount(of_old_text, known_counts[is_old_value])
+    is_kept, is_rare = choose_values(earlier, again, counts[is_unknown], least, known.fading)
+    kept_count = int(is_kept[: len(old_rows)].sum())
+    if not kept_count and (reason := left_out.by_categories(counts, is_missing, total, least)):
         return EncodedColumn(reason)
 
-    rare_row = first_row + len(kept) + new
-    rows = np.where(is_missing, rare_row + 1, rare_row)
-    rows[is_known] = first_row + np.searchsorted(kept, old_rows[is_known])
-    rows[is_new] = np.arange(first_row + len(kept), rare_row)
-    is_kept, moved_rows = is_old_value & np.isin(known.rows, kept), first_row + np.searchsorted(kept, known.rows)
-    texts, text_rows = with_spellings(
-        joined(chosen(known.texts, is_kept & is_first), chosen(values, is_new)),
-        np.append(moved_rows[is_kept & is_first], rows[is_new]),
-        rare_row + 1,
-        column.values,
-    )
-    if (is_spelling := is_kept & ~is_first).any():  # Requests may have come to rely on these.
-        earlier = chosen(known.texts, is_spelling)
-        is_other = ~is_in(texts, earlier)
-        texts = joined(chosen(texts, is_other), earlier)
-        text_rows = np.append(text_rows[is_other], moved_rows[is_spelling]).astype(np.int32)
+    # From here on, the values that `choose_values` was given are known by their places in its result.
+    rare_row = first_row + int(is_kept.sum())
+    rows = np.append(np.where(is_kept, first_row + np.cumsum(is_kept) - 1, rare_row), rare_row + 1).astype(np.int32)
+    old_places, places = np.full(known.texts.count + 1, ABSENT), np.full(values.count, ABSENT)
+    old_places[:-1][is_old_value] = of_old_text
+    places[is_known], places[is_unknown] = old_places[found[is_known]], np.arange(len(old_rows), len(is_kept))
+    old_places, is_kept, is_rare = old_places[:-1], np.append(is_kept, False), np.append(is_rare, False)
 
-    summary = f"{'lists of ' if column.starts is not None else ''}categories: {len(kept) + new:,}"
-    if known is not NO_CATEGORIES:
-        summary += f" ({new:,} new, {len(np.unique(known.rows[is_old_value])) - len(kept):,} forgotten)"
-    if shown := _commonest(column, np.where(is_known | is_new, counts, 0)):
-        summary += f", such as {shown}"
-    if rare:
-        summary += f"; {rare:,} rare share one row"
-    return EncodedColumn(
-        summary + _missing_share(missing, total),
-        Categories(column.name, texts, text_rows, rare_row + 1, rare_row, column.separator),
-        np.concatenate([kept, np.full(new, ABSENT), [known.rare_row, known.missing_row]]),
-        rows.astype(np.int32)[column.codes],
-        column.starts,
+    is_new, is_old = is_unknown & is_kept[places], is_kept[old_places]
+    own_places = np.append(old_places[is_old & is_first], places[is_new])
+    texts, text_rows = _with_all_spellings(
+        joined(chosen(known.texts, is_old & is_first), chosen(values, is_new)),
+        rows[own_places],
+        is_rare[own_places],
+        _TextRows(chosen(known.texts, is_old & ~is_first), rows[old_places[is_old & ~is_first]]),
+        rare_row + 1,
+        values,
     )
+    features = rows[places][column.codes]
+    late = np.flatnonzero((is_new & is_rare[places])[column.codes])
+    owners = late if column.starts is None else np.searchsorted(column.starts, late, "right") - 1
+    is_counted = impressions[late] > 0
+    rare_values = RareValues(owners[is_counted], features[late[is_counted]], rare_row) if len(late) else None
+    features[late] = rare_row
+
+    new, forgotten = int(is_new.sum()), len(old_rows) - kept_count
+    summary = f"{'lists of ' if column.starts is not None else ''}categories: {kept_count + new:,}"
+    change = f"{summary} ({new:,} new, {forgotten:,} forgotten)" if new or forgotten else ""
+    if shown := _commonest(column, counts * is_kept[places]):
+        summary += f", such as {shown}"
+    if sharing := int((is_unknown & ~is_new).sum()):
+        summary += f"; {sharing:,} rare share one row"
+    return EncodedColumn(
+        summary + _missing_share(int(counts[is_missing].sum()), total),
+        Categories(column.name, texts, text_rows, rare_row + 1, rare_row, column.separator),
+        np.concatenate([old_rows[is_kept[: len(old_rows)]], np.full(new, ABSENT), [known.rare_row, known.missing_row]]),
+        features,
+        column.starts,
+        rare_values,
+        change,
+    )
+
+
+class _TextRows(NamedTuple):
+    texts: Texts
+    rows: NDArray[np.int32]
+
+    def where(self, is_chosen: NDArray[np.bool_]) -> "_TextRows":
+        return _TextRows(chosen(self.texts, is_chosen), self.rows[is_chosen])
+
+    def plus(self, more: "_TextRows") -> "_TextRows":
+        return _TextRows(joined(self.texts, more.texts), np.append(self.rows, more.rows))
+
+
+def _with_all_spellings(
+    values: Texts,
+    rows: NDArray[np.int32],
+    is_rare: NDArray[np.bool_],
+    earlier: _TextRows,
+    missing_row: int,
+    seen: Texts,
+) -> _TextRows:
+    """Only common values get spellings, so that one stray value cannot keep a field from passing for booleans.
+
+    The `earlier` spellings stay, since requests may have come to rely on them.
+    """
+    found = _TextRows(*with_spellings(chosen(values, ~is_rare), rows[~is_rare], missing_row, seen))
+    if is_rare.any():
+        rare = _TextRows(values, rows).where(is_rare)
+        found = found.plus(rare.where(~is_in(rare.texts, found.texts)))
+    return found.where(~is_in(found.texts, earlier.texts)).plus(earlier) if earlier.texts.count else found
 
 
 def _is_value_of_its_own(

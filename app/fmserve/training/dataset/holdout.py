@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fmserve.click_logs.columns import LogColumn
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.training.checks.times import direction_in_time, is_sort_key
-from fmserve.training.fit.run import Sample
+from fmserve.training.fit.data import Sample
 
 _HELD_SHARES = 0.15, 0.3  # The larger is for a short log.
 _ENOUGH_HELD = 3000

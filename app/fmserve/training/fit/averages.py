@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.evaluation.metrics import logistic, shift_to_rate
-from fmserve.training.fit.descent import Examples
-from fmserve.training.fit.prior import Prior, Weights
-from fmserve.training.fit.run import Sample
+from fmserve.training.fit.data import FitData, Sample
+from fmserve.training.fit.prior import Weights
 
 _ENOUGH_CURVATURE = 5
 _MOST_ROWS = 50_000
@@ -30,23 +29,27 @@ class FieldRows(NamedTuple):
 
 def move_to_averages(
     weights: Weights,
-    rows: Examples,
+    data: FitData,
     fields: Sequence[FieldRows],
     whole: Sample,
     curvatures: NDArray[np.float64],
-    penalty: float,
-    prior: Prior | None,
-) -> None:
-    """Change `weights` in place. A row's curvature says how much the logs know of it, in about a click a unit."""
-    w0, w, V = weights
-    entries_per_row = len(rows.features) / len(whole.rows)
+    penalties: NDArray[np.float32],
+) -> list[float]:
+    """Change `weights` in place. A row's curvature says how much the logs know of it, in about a click a unit.
+
+    Returns the factor by which each field's values typically move the odds away from what its average would give.
+    """
+    if not fields:
+        return []
+    (w0, w, V), rows, prior, effects = weights, data.rows, data.prior, []
+    entries_per_row = len(rows.features) / (len(rows.starts) - 1)
     sample = whole.at_most(int(np.clip(_MOST_FACTORS / entries_per_row / max(V.shape[1], 8), 200, _MOST_ROWS)))
     lengths = np.diff(rows.starts)[sample.rows]
     starts = np.cumsum(lengths) - lengths
     features = rows.features[np.repeat(rows.starts[sample.rows] - starts, lengths) + np.arange(lengths.sum())]
     owners = np.repeat(np.arange(len(lengths)), lengths)
     sums, terms = _sums(weights, features, starts)
-    margins = w0 + math.log(sample.outcomes.negative_rate) + terms
+    margins = w0 + math.log(sample.outcomes.negative_rate) + terms + data.offsets_at(sample.rows)
     impressions = sample.outcomes.weighted_impressions
 
     field_of = np.searchsorted([field.first for field in fields], features, "right") - 1
@@ -54,6 +57,7 @@ def move_to_averages(
     for field, entries in zip(fields, by_field, strict=True):
         entries = entries[features[entries] != field.missing]
         if not len(entries):
+            effects.append(1.0)
             continue
         given, first_entries = np.unique(owners[entries], return_index=True)
         own_sums, own_terms = _sums(weights, features[entries], first_entries)
@@ -62,6 +66,8 @@ def move_to_averages(
         # The mean margin would not give the mean probability, so w is whatever keeps the predicted clicks the same.
         mean_w = float(np.average(own_terms, weights=impressions[given]))
         replaced = margins[given] - own_terms + mean_w + ((mean_v - own_sums) * others).sum(axis=1)
+        variance = (impressions[given] * np.square(margins[given] - replaced)).sum() / impressions.sum()
+        effects.append(math.exp(math.sqrt(variance)))
         rate = float(np.average(logistic(margins[given]), weights=impressions[given]))
         mean_w += shift_to_rate(replaced, impressions[given], rate)
         # A missing list stands for a whole one, and an unseen value for one of its items.
@@ -71,8 +77,9 @@ def move_to_averages(
                 if prior:
                     before = np.append(prior.weights.w[row], prior.weights.V[row])[: len(centre)]
                     centre[: len(before)] = before
-                moved = _towards(average, np.append(w[row], V[row]), centre, curvatures[row], penalty)
+                moved = _towards(average, np.append(w[row], V[row]), centre, curvatures[row], penalties[row])
                 w[row], V[row] = moved[0], moved[1:]
+    return effects
 
 
 def _towards(

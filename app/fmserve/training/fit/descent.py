@@ -64,6 +64,7 @@ class Parameters(NamedTuple):
 
 class Objective(NamedTuple):
     targets: Floats  # Each row's n and y.
+    offsets: Floats  # A fixed part of each row's margin. Empty if there is none.
     w_centres: Floats  # Empty if every centre is zero.
     v_centres: Floats  # As many for each feature as there are `sums`.
     w_step: float
@@ -155,7 +156,8 @@ def descend(rows: Examples, order: Longs, objective: Objective, parameters: Para
         _fetch_objective_ahead(rows, order, index, objective, len(parameters.sums))
         row = order[index]
         start, end = rows.starts[row], rows.starts[row + 1]
-        p = 1 / (1 + math.exp(-_margin(rows, start, end, parameters)))
+        offset = objective.offsets[row] if len(objective.offsets) else 0.0
+        p = 1 / (1 + math.exp(-offset - _margin(rows, start, end, parameters)))
         g = np.float32(objective.targets[2 * row] * p - objective.targets[2 * row + 1])
         _step(rows, start, end, g, objective, parameters)
 
@@ -177,9 +179,17 @@ def add_by_feature(rows: Examples, order: Longs, amounts: Doubles, totals: Writa
 
 @kernel
 def add_curvatures(
-    rows: Examples, amounts: Doubles, V: FloatMatrix, s: WritableDoubles, totals: WritableDoubleMatrix
+    rows: Examples,
+    amounts: Doubles,
+    V: FloatMatrix,
+    s: WritableDoubles,
+    totals: WritableDoubleMatrix,
+    pair_terms: WritableFloats,
 ) -> None:
-    """Add `amounts[row]` times (∂φ/∂w)², and times the mean (∂φ/∂v)², to each feature of each row. `s` is scratch."""
+    """Add `amounts[row]` times (∂φ/∂w)², and times ‖∂φ/∂v‖², to each feature of each row. `s` is scratch.
+
+    Also write what V adds to each row's φ.
+    """
     k = V.shape[1]
     for row in range(len(amounts)):
         for factor in range(k):
@@ -187,12 +197,15 @@ def add_curvatures(
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             for factor in range(k):
                 s[factor] += V[rows.features[entry], factor] * _x(rows, entry)
+        pairs = 0.0
         for entry in range(rows.starts[row], rows.starts[row + 1]):
             feature, x, squares = rows.features[entry], _x(rows, entry), 0.0
             for factor in range(k):
-                squares += (s[factor] - V[feature, factor] * x) ** 2
+                others = s[factor] - V[feature, factor] * x
+                squares, pairs = squares + others * others, pairs + others * V[feature, factor] * x
             totals[feature, 0] += amounts[row] * x * x
-            totals[feature, 1] += amounts[row] * x * x * squares / max(k, 1)
+            totals[feature, 1] += amounts[row] * x * x * squares
+        pair_terms[row] = pairs / 2
 
 
 @kernel

@@ -1,27 +1,35 @@
-"""How many impressions stand behind each row of a model, which is all that a warm start needs beside the weights.
+"""How much stands behind each row of a model, which a warm start needs beside the weights."""
 
-It is kept as a logarithm in the last ten bits of the row's w. That moves a weight by about a ten-thousandth of itself
-at most, far less than it is known to, and leaves the file with the size and the format of any other.
-"""
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MASK = np.uint32((1 << 10) - 1)
-_LEAST = 1 / 8  # Code 1 stands for this, and code 0 for none.
-_CODES_PER_DOUBLING = 24
-_SMALLEST_WEIGHT = np.float32(1e-20)  # Zero with some last bits set is subnormal, which is slow on some processors.
+from fmserve.errors import InputError
+from fmserve.models.model import Model
+from fmserve.training.history import training_array
 
 
-def with_evidence(w: NDArray[np.float32], evidence: NDArray[np.float64]) -> NDArray[np.float32]:
-    exact = 1 + _CODES_PER_DOUBLING * np.log2(np.maximum(evidence, _LEAST) / _LEAST)
-    # Rounding at random lets evidence fade by less than one code a step.
-    random = np.random.default_rng(int(w.view(np.uint32).sum()))
-    codes = np.where(evidence < _LEAST, 0, np.minimum(exact + random.random(len(w)), _MASK)).astype(np.uint32)
-    normal = np.where((codes > 0) & (np.abs(w) < _SMALLEST_WEIGHT), _SMALLEST_WEIGHT, w)
-    return (normal.view(np.uint32) & ~_MASK | codes).view(np.float32)
+class Evidence(NamedTuple):
+    """The fields are named as the model's arrays are."""
+
+    impressions: NDArray[np.float32]  # How often the row's value has come lately. This decides whether it stays.
+    evidence: NDArray[np.float32]  # How many impressions it would take to know its weights as well as they are known.
 
 
-def read_evidence(w: NDArray[np.float32]) -> NDArray[np.float32]:
-    codes = (w.view(np.uint32) & _MASK).astype(np.float32)
-    return np.where(codes > 0, _LEAST * np.exp2((codes - 1) / _CODES_PER_DOUBLING), 0).astype(np.float32)
+def read_evidence(model: Model) -> Evidence | None:
+    if model.container.format < 3 and model.about.get("remembered_impressions"):
+        # Older formats have one count for both, in the last ten bits of each w: 1 stands for 1/8, and 24 more for twice that.
+        codes = (model.w.view(np.uint32) & 1023).astype(np.float32)
+        counts = np.where(codes > 0, np.exp2((codes - 1) / 24) / 8, 0)
+        return Evidence(counts, counts)
+    if "evidence" not in model.training_arrays:
+        return None
+    return Evidence(*(read_amounts(model, name, model.row_count) for name in Evidence._fields))
+
+
+def read_amounts(model: Model, name: str, count: int) -> NDArray[np.float32]:
+    amounts = training_array(model, name, np.float32)
+    if len(amounts) != count or not (np.isfinite(amounts) & (amounts >= 0)).all():
+        raise InputError(f"the training array {name!r} of model {model.version} must have {count:,} numbers from 0 up")
+    return amounts

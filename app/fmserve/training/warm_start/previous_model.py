@@ -1,5 +1,6 @@
 """The model that a warm start begins from: whether it can be trained further, its settings and its fields."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,19 @@ from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_ROW, ROW
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.training.fit.prior import Hyperparameters
-from fmserve.training.warm_start.training_record import read_record
+from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
+from fmserve.training.warm_start.evidence import read_amounts
+from fmserve.training.warm_start.training_record import RECORDED_SETTINGS, read_record
+
+# A value with fewer remembered impressions is as good as gone. One that came three times outlasts a day of hours.
+FEWEST_REMEMBERED = 0.25
 
 
 class KnownCategories(NamedTuple):
     texts: Texts  # Several may share a row, or have the missing row.
     rows: NDArray[np.int32]
-    is_remembered: NDArray[np.bool_]  # Whether each text stays even if the new log lacks it.
+    impressions: NDArray[np.float32]  # How many of each text's are remembered.
+    fading: float  # The share of them that this log leaves.
     missing_row: int
     rare_row: int
 
@@ -36,7 +42,7 @@ class KnownBuckets(NamedTuple):
 
 
 KnownField = KnownCategories | KnownBuckets
-NO_CATEGORIES = KnownCategories(Texts.of([]), np.empty(0, np.int32), np.empty(0, bool), ABSENT, ABSENT)
+NO_CATEGORIES = KnownCategories(Texts.of([]), np.empty(0, np.int32), np.empty(0, np.float32), 1, ABSENT, ABSENT)
 
 
 class PreviousModel:
@@ -51,10 +57,9 @@ class PreviousModel:
         }
         self._values_by_field = model.vocabulary.values_by_field()
         self.factors = model.factors if model.V.any() else 0
-        self.settings = Hyperparameters(*(getattr(self.record, name) for name in Hyperparameters._fields))
 
-    def field(self, name: str, is_remembered: NDArray[np.bool_]) -> KnownField | None:
-        """`is_remembered` says of each row of the weights whether it stays even if the new log lacks it."""
+    def field(self, name: str, impressions: NDArray[np.float32], fading: float) -> KnownField | None:
+        """`impressions` says how many are remembered of each row of the weights, once they have faded by `fading`."""
         vocabulary = self.model.vocabulary
         if (index := vocabulary.names.find(name)) == ABSENT:
             return None
@@ -62,10 +67,22 @@ class PreviousModel:
             index, [ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE]
         ].tolist()
         if self.kinds[name] == "buckets":
-            is_kept = is_remembered[first_row : first_row + end_edge - first_edge + 1].any()
+            is_kept = impressions[first_row : first_row + end_edge - first_edge + 1].max() >= FEWEST_REMEMBERED
             return KnownBuckets(vocabulary.edges[first_edge:end_edge], first_row, missing_row, bool(is_kept))
         texts, rows = self._values_by_field[index]
-        return KnownCategories(texts, rows, is_remembered[rows], missing_row, rare_row)
+        return KnownCategories(texts, rows, impressions[rows], fading, missing_row, rare_row)
+
+
+def first_settings(previous: PreviousModel | None, fields: Sequence[str]) -> Hyperparameters:
+    """Those that a search starts from, for a model with these `fields`. libsvm's features are of the field ""."""
+    if not previous:
+        return Hyperparameters(np.full(len(fields), FIRST_PENALTY, np.float32))
+    names, record = list(previous.kinds) or [""], previous.record
+    penalties = dict.fromkeys(names, record.w_penalty)
+    if "penalties" in previous.model.training_arrays:
+        penalties.update(zip(names, read_amounts(previous.model, "penalties", len(names)), strict=True))
+    recorded = {name: value for name in RECORDED_SETTINGS if (value := getattr(record, name))}
+    return Hyperparameters(np.array([penalties.get(name) or FIRST_PENALTY for name in fields], np.float32), **recorded)
 
 
 def _why_untrainable(model: Model) -> str | None:

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from fmserve.errors import InputError
 from fmserve.models.model import Model
+from fmserve.training.fit.prior import FIRST_PENALTY
 from fmserve.training.history import training_array
 from fmserve.training.warm_start.fingerprints import LogEnds
 
+RECORDED_SETTINGS = "v_penalty", "w_step", "v_step", "drift"
 _MOST_LOGS = 24
 _Positive = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -29,12 +31,12 @@ class TrainingRecord(msgspec.Struct):
     factors: Annotated[int, msgspec.Meta(ge=0, le=256)] = 0  # As many as were asked for.
     log_rows: int = 0
     log_ends: LogEnds | None = None
-    remembered_impressions: _Positive | None = None  # If it is there, so is each row's evidence.
-    w_penalty: _Positive = 10.0
-    v_penalty: Annotated[float, msgspec.Meta(ge=0)] = 30.0
-    w_step: _Positive = 0.1
-    v_step: _Positive = 0.2
-    inertia: _Positive = 1.0
+    remembered_impressions: _Positive | None = None
+    w_penalty: _Positive = FIRST_PENALTY  # Of all fields, in a model that has no array of `penalties`.
+    v_penalty: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    w_step: _Positive | None = None
+    v_step: _Positive | None = None
+    drift: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
 
 
 def read_record(model: Model) -> TrainingRecord:

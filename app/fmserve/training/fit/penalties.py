@@ -1,0 +1,30 @@
+"""A penalty for each field, learnt from the weights that a fit gave it.
+
+A penalty λ says that a field's weights have a variance of 1 / λ. MacKay's estimate of that, with a weak prior, is
+
+    λ = (Σ H / (H + λ) + 1) / (Σ w² + 1 / 50)
+
+over the field's features, where H is the curvature that the rows give a feature. The first sum counts the weights that
+the rows have settled. Fitting and estimating in turn leads to the penalties under which the log is likeliest.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fmserve.training.fit.data import FitData
+from fmserve.training.fit.prior import Hyperparameters
+
+_PENALTY_WITHOUT_EVIDENCE = 50
+_LEAST, _MOST = 0.05, 1000.0
+
+
+def reestimated(
+    data: FitData, settings: Hyperparameters, w: NDArray[np.float32], curvatures: NDArray[np.float64]
+) -> Hyperparameters:
+    """`w` was fitted under `settings`, and `curvatures` has each feature's H from the rows alone."""
+    if data.prior:
+        curvatures = curvatures + data.evidence_left(settings) * data.prior.curvatures[:, 0]
+    firsts = np.cumsum(data.field_sizes) - data.field_sizes
+    settled = np.add.reduceat(curvatures / (curvatures + data.w_penalties(settings)), firsts)
+    estimates = (settled + 1) / (np.add.reduceat(np.square(w, dtype=float), firsts) + 1 / _PENALTY_WITHOUT_EVIDENCE)
+    return settings._replace(field_penalties=np.clip(estimates, _LEAST, _MOST).astype(np.float32), w_scale=1.0)
