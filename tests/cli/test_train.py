@@ -56,8 +56,9 @@ def test_several_logs_go_on_from_a_store_and_are_measured_by_a_column(model, tmp
     publish(model, tmp_path / "store")
     logs = [write_csv(tmp_path / f"{seed}.csv", planted_rows(300, seed)) for seed in (1, 2)]
     said = run("train", *logs, "-o", tmp_path / "next.fm", "--init", tmp_path / "store").stderr
-    for words in ("600 rows", "has learnt none", "0 new, 0 forgotten", "new model", "previous model", "as before"):
+    for words in ("600 rows", "has learnt none", "matter most", "new model", "previous model", "as before"):
         assert words in said
+    assert "categories" not in said, "no field has changed"
     shown = run("evaluate", tmp_path / "next.fm", *logs, "--by", "user").stdout
     assert all(f'"u{user}"' in shown for user in range(10))
 
@@ -90,7 +91,8 @@ def test_a_failure_leaves_files_as_they_were(log, model, tmp_path):
 def test_the_gate_keeps_a_worse_model_from_going_live(log, model, tmp_path):
     run("train", log, "-o", tmp_path / "linear.fm", "--numeric", "price", "--factors", 0)
     live = publish(model, tmp_path / "store")
-    result = run_fmserve("publish", tmp_path / "linear.fm", "--store", tmp_path / "store", "--gate", log, check=False)
+    later = write_csv(tmp_path / "later.csv", planted_rows(1000, seed=1))
+    result = run_fmserve("publish", tmp_path / "linear.fm", "--store", tmp_path / "store", "--gate", later, check=False)
     assert result.returncode == 1
     assert "log loss" in result.stderr
     with open_store(str(tmp_path / "store")) as store:
