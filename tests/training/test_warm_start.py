@@ -33,7 +33,7 @@ def test_evidence_is_in_arrays_of_its_own_and_rescaled_weights_do_not_pass_for_i
     assert read_evidence(first).evidence[row] == (planted(3000)["ad"].to_numpy() == 3).sum()
     assert read_evidence(Model.build(first.w0, 0.9 * first.w, first.V, first.vocabulary, about=first.about)) is None
     damaged = Model.build(first.w0, first.w, first.V, first.vocabulary, training_arrays={"evidence": first.w})
-    with pytest.raises(InputError, match="must have .. numbers from 0 up"):
+    with pytest.raises(InputError, match=r"must have \d+ numbers from 0 up"):
         prepared(planted(100), damaged)
 
 
