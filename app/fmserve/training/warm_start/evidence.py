@@ -19,7 +19,7 @@ class Evidence(NamedTuple):
 
 def read_evidence(model: Model) -> Evidence | None:
     if model.container.format < 3 and model.about.get("remembered_impressions"):
-        # Older formats have one count for both, in the last ten bits of each w: 1 stands for 1/8, and 24 more for twice that.
+        # There one count for both is in the last ten bits of each w: 1 stands for 1/8, and 24 more for twice as much.
         codes = (model.w.view(np.uint32) & 1023).astype(np.float32)
         counts = np.where(codes > 0, np.exp2((codes - 1) / 24) / 8, 0)
         return Evidence(counts, counts)
