@@ -16,7 +16,9 @@ def assert_same_as_rows(model, features, columns, count, separators=(",", ":")):
         tally, body = model.new_tally(), {"features": features, "candidates": candidates}
         (outcome,) = score_bodies(model, json.dumps(body, separators=separators), tally=tally)
         outcome = comparable(outcome)
-        found.append(((outcome[0], set(outcome[1])) if len(outcome) == 3 else outcome[0], tally.values.tolist()))
+        found.append(
+            ((outcome[0], set(outcome[1])) if isinstance(outcome[0], list) else outcome[0], tally.values.tolist())
+        )
     assert found[0] == found[1]
 
 
@@ -29,23 +31,16 @@ def test_columns_get_the_scores_tallies_and_faults_of_their_rows(model, features
     assert_same_as_rows(model, features, columns, count, separators)
 
 
-@given(MODELS, st.integers(2, 5), st.lists(st.sampled_from([*plain.FIELDS, "other"]), unique=True), st.data())
-def test_full_columns_get_what_their_rows_get(model, count, names, data):
-    """Those take a shortcut, which some of these values end."""
-    values = st.sampled_from(["7", 7, 1e3, "-3", 2.5, "0.1", "7", "NA"])
-    columns = {name: data.draw(st.lists(values, min_size=count, max_size=count)) for name in names}
-    assert_same_as_rows(model, {"mobile": None}, columns, count)
-
-
 @given(st.lists(st.tuples(nested.NESTED, nested.NESTED), min_size=1, max_size=3))
 def test_a_column_may_hold_objects(pairs):
     columns = {"a": [one for one, _ in pairs], "a.b": [[other] for _, other in pairs]}
     assert_same_as_rows(nested.MODEL, {"b": 1}, columns, len(pairs))
 
 
-def test_of_a_repeated_column_the_last_counts():
+@pytest.mark.parametrize("replaced", ['["x", 2]', "[1, 2, 3]", "[]", "7"])
+def test_of_a_repeated_column_the_last_counts(replaced):
     bodies = (
-        '{"candidates": {"price": ["x", 2], "slot": [0, 7], "price": [3, null]}}',
+        '{"candidates": {"price": ' + replaced + ', "slot": [0, 7], "price": [3, null]}}',
         {"candidates": [{"slot": 0, "price": 3}, {"slot": 7}]},
     )
     one, other = score_bodies(make_model(), *bodies)

@@ -30,9 +30,9 @@ def flat(row):
 
 @given(st.lists(NESTED, min_size=1, max_size=3), st.randoms(use_true_random=True))
 def test_nested_rows_score_as_their_dotted_paths_do(rows, random):
-    """`spell` shuffles keys and repeats some. Each row comes twice, as the second is then compared and not parsed."""
+    """`spell` shuffles keys and repeats some. Each row comes twice, and the second finds its keys known."""
     candidates = ",".join(text for row in rows for text in [spell(row, random)] * 2)
-    ((p, ignored, _),) = score_bodies(MODEL, f'{{"features": {{"a": null}}, "candidates": [{candidates}]}}')
+    ((p, ignored),) = score_bodies(MODEL, f'{{"features": {{"a": null}}, "candidates": [{candidates}]}}')
     assert p == pytest.approx(MODEL.predict(candidates=[flat(row) for row in rows]).repeat(2), abs=1e-12)
     assert set(ignored) >= {name for row in rows for name, _ in plain.flatten(row)} - set(PATHS)
     assert not set(ignored) & set(PATHS)
@@ -47,7 +47,7 @@ def test_an_openrtb_bid_request_is_a_row():
         "site": {"cat": ["IAB1"], "ext": {}},
         "device": {"geo": {"country": "US"}},
     }
-    ((p, ignored, _),) = score_bodies(model, {"features": request})
+    ((p, ignored),) = score_bodies(model, {"features": request})
     assert (p, ignored) == (pytest.approx([1 / (1 + np.exp(-2.7))]), ["id", "imp.banner.h", "site.ext"])
 
 

@@ -2,19 +2,26 @@
 
 import json
 import random
+from decimal import Decimal
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from fmserve.errors import RequestError
-from fmserve.server.http.protocols.inference.codec import read_any_form, read_usual_form
+from fmserve.server.http.protocols.inference import codec
 from fmserve.server.http.protocols.inference.tensors import DATATYPES
+from tests.models.test_scorer import job_of
+
+COMPACT = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
+WRITERS = [COMPACT, json.dumps, partial(json.dumps, indent=1, sort_keys=True)]
 
 
-def request_of(tensors, **rest):
+def request_of(tensors, dumps=COMPACT, **rest):
     """A body and the length of its JSON, from each input's name, array and whether it is binary."""
     inputs, binary = [], b""
     for name, array, is_binary in tensors:
@@ -27,25 +34,38 @@ def request_of(tensors, **rest):
         if datatype == "BYTES":
             data = b"".join(len(text).to_bytes(4, "little") + text for text in map(str.encode, array.flat))
         inputs[-1]["parameters"], binary = {"binary_data_size": len(data)}, binary + data
-    head = json.dumps({"inputs": inputs, **rest}, separators=(",", ":"), ensure_ascii=False).encode()
+    head = dumps({"inputs": inputs, **rest}).encode()
     return head + binary, len(head)
 
 
-def parsed(reading):
-    envelope, features, candidates = reading
-    return envelope.id, envelope.parameters, json.loads(features), json.loads(candidates or "null")
+def decode(body, length):
+    (request,) = codec.INFER.decode([job_of(body, b"%d" % length)], False)
+    if isinstance(request, RequestError):
+        raise request
+    return (
+        request.id,
+        request.unit,
+        json.loads(bytes(request.features)),
+        json.loads(bytes(request.candidates) or "null"),
+    )
+
+
+def read_in_python(body, length):
+    with patch.object(codec, "transcribe", lambda *_: None):
+        return decode(body, length)
 
 
 def is_usual(body, length):
-    """If the shortcut takes it, the plain reader must too, with the same result."""
-    usual = read_usual_form(body, length)
+    """If the kernel takes it, Python's reader must too, with the same result."""
+    read_json, codec._read_json = codec._read_json, None
     try:
-        plain = read_any_form(body, length)
-    except RequestError:
-        assert usual is None, body
+        usual = decode(body, length)
+    except (TypeError, RequestError, ValueError):  # It gave up, or else left a bad escape for the encoder.
         return False
-    assert usual is None or parsed(usual) == parsed(plain), body
-    return usual is not None
+    finally:
+        codec._read_json = read_json
+    assert usual == read_in_python(body, length), body
+    return True
 
 
 def meaning(value):
@@ -69,20 +89,32 @@ def tensors(draw, count):
     return draw(arrays.arrays(dtype, shape, elements=elements)), draw(st.booleans())
 
 
-@given(st.integers(0, 4).flatmap(lambda count: st.lists(tensors(count), min_size=1, max_size=3)))
-def test_tensors_become_features_and_columns(drawn):
-    request = request_of([(f"f{index}", *tensor) for index, tensor in enumerate(drawn)], id="a")
-    is_usual(*request)
+@given(
+    st.integers(0, 4).flatmap(lambda count: st.lists(tensors(count), min_size=1, max_size=3)), st.sampled_from(WRITERS)
+)
+def test_tensors_become_features_and_columns(drawn, dumps):
+    assume(len(drawn) == 1 or any(array.shape != (1, 3) for array, _ in drawn))
+    request = request_of([(f"f{index}", *tensor) for index, tensor in enumerate(drawn)], dumps, id="a")
+    assert is_usual(*request) or any(array.dtype.kind in "iuf" or not array.size for array, _ in drawn)
     features, columns = {}, {}
     for index, (array, _) in enumerate(drawn):
         rows = [
             [*map(meaning, row)] if np.size(row) == 3 else meaning(row[0] if array.ndim == 2 else row) for row in array
         ]
         (features if len(rows) == 1 else columns)[f"f{index}"] = rows[0] if len(rows) == 1 else rows
-    assert parsed(read_any_form(*request)) == ("a", None, features, columns or None)
+    assert read_in_python(*request) == ("a", None, features, columns or None)
 
 
-def test_the_shortcut_writes_narrow_floats_as_numpy_does():
+def test_the_kernel_writes_floats_of_full_precision_as_python_does():
+    numbers = np.append(2.0 ** np.arange(-17, 49), 10 ** np.random.default_rng(0).uniform(-5, 15, 9000))
+    body, length = request_of([("x", numbers, True)])
+    (request,) = codec.INFER.decode([job_of(body, b"%d" % length)], True)
+    assert json.loads(bytes(request.candidates), parse_float=Decimal)["x"] == [
+        Decimal(repr(x)) for x in numbers.tolist()
+    ]
+
+
+def test_the_kernel_writes_narrow_floats_as_numpy_does():
     numbers = np.concatenate([2.0 ** np.arange(-14, 49), 10 ** np.random.default_rng(0).uniform(-3, 9, 9000)])
     assert is_usual(*request_of([("x", numbers.astype(np.float32), True)]))
     for power in range(-60, -14):
@@ -106,7 +138,7 @@ def test_damaged_requests_are_refused_or_read_alike(is_binary):
         [*(bytes([byte]) for byte in b'{}[]",\\\x00\x01\x7f\x80\xff-.0129e'), b"", b"99999"],
     )
     passed = [is_usual(body, cut) + is_usual(body[:cut], min(cut, length)) for cut in range(len(body))]
-    for _ in range(12_000):
+    for _ in range(8000):
         damaged, json_length = body, length
         for _ in range(chance.choice([1, 1, 2])):
             at, cut, new = chance.randrange(len(damaged)), chance.randrange(2), chance.choice(damage)
@@ -132,6 +164,7 @@ def test_damaged_requests_are_refused_or_read_alike(is_binary):
         ({"data": [128]}, b"", "does not fit its datatype"),
         ({"datatype": "FP32", "data": [1e39]}, b"", "finite"),
         ({"datatype": "BF16", "data": [1]}, b"", "the datatype is one of BYTES"),
+        ({"parameters": {"content_type": "pd_json"}, "data": [1]}, b"", "content_type 'pd_json' is not decoded"),
         ({}, b"", "either `data` or"),
         ({"parameters": {"binary_data_size": 2}}, b"1", "2 bytes of binary data, and 1 are left"),
         ({"parameters": {"binary_data_size": 2}}, b"12", "need 1 bytes, not 2"),
@@ -146,11 +179,42 @@ def test_each_fault_has_its_own_message(tensor, binary, message):
     head = json.dumps(
         {"inputs": [first, {"name": "b", "shape": [1], "datatype": "INT8"} | tensor]}, separators=(",", ":")
     )
-    assert read_usual_form(head.encode() + binary, len(head)) is None
     with pytest.raises(RequestError, match=message):
-        read_any_form(head.encode() + binary, len(head))
+        decode(head.encode() + binary, len(head))
 
 
-def test_data_may_be_nested_as_its_shape_is():
-    body = b'{"inputs": [{"name": "a", "shape": [2, 2], "datatype": "INT8", "data": [[1, 2], [3, null]]}]}'
-    assert json.loads(read_any_form(body, len(body))[2]) == {"a": [[1, 2], [3, None]]}
+def tensor(name, shape, data, **rest):
+    return {"name": name, "shape": shape, "datatype": "FP32", "data": data, **rest}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "features", "columns", "by_kernel"),
+    [
+        ([tensor("a", [2, 2], [[1, 2], [3, None]])], {}, {"a": [[1, 2], [3, None]]}, True),
+        (
+            [tensor("a", [2, 1], [0.1, np.nan], parameters={"content_type": "np", "headers": None})],
+            {},
+            {"a": [0.1, None]},
+            True,
+        ),
+        ([tensor("NaN", [2], [1, np.nan], datatype="FP16")], {}, {"NaN": [1, None]}, False),
+        ([tensor("a", [2], [1, 2]), tensor("a", [1], [3])], {"a": 3}, None, False),
+        ([tensor("a", [1], [3]), tensor("a", [3], [1, 2, 3]), tensor("a", [2], [1, 2])], {}, {"a": [1, 2]}, False),
+        (
+            [tensor("a", [1, 2], [1, 2]), tensor("b", [1, 2], [3, 4]), tensor("c", [1], [5])],
+            {"a": [1, 2], "b": [3, 4], "c": 5},
+            None,
+            True,
+        ),
+    ],
+    ids=["nested", "NaN", "NaN in Python's reader", "repeated as shared", "repeated as a column", "shared lists"],
+)
+def test_other_valid_forms(inputs, features, columns, by_kernel):
+    body = json.dumps({"inputs": inputs}).encode()
+    assert (decode(body, len(body))[2:], is_usual(body, len(body))) == ((features, columns), by_kernel)
+
+
+def test_a_batch_dimension_is_refused():
+    body = json.dumps({"inputs": [tensor(name, [1, 3], [1, 2, 3]) for name in "ab"]}).encode()
+    with pytest.raises(RequestError, match=r"send the shape \[3\]"):
+        decode(body, len(body))

@@ -16,7 +16,7 @@ def encode(request, encoder_type=JsonEncoder, numbered_fields=3):
 
 
 def test_a_triple_gives_its_entry_a_field():
-    expected = (1, [10]), [(2, 9, 0.5), (-1, 1, 1), (0, -1, 2)]
+    expected = (1, Raw(b"[10]")), [(2, 9, 0.5), (-1, 1, 1), (0, -1, 2)]
     assert encode(JsonRows(Raw("[[2, 9, 0.5], [1e30, 1, 1], [0.0, 10, 2]]"))) == expected
     columns = Texts.of(["9", "1", "10"]), np.array([0.5, 1, 2]), np.array([0, 3]), np.array([2, 2**40, 0])
     assert encode(cells_of_pairs(NO_VOCABULARY, *columns), ColumnEncoder) == expected

@@ -64,6 +64,12 @@ def test_numbers_are_rounded_as_python_rounds_them(texts):
     assert parse_numbers(Texts.of(texts)).tolist() == [float(text) for text in texts]
 
 
+def test_floats_of_full_precision_and_the_halves_between_them_are_rounded_exactly():
+    numbers = (10 ** np.random.default_rng(0).uniform(-25, 45, 20_000)).tolist()
+    texts = [*map(repr, numbers), *(f"{number:.18e}" for number in numbers), *map(str, range(2**53, 2**53 + 9))]
+    assert parse_numbers(Texts.of(texts)).tolist() == [float(text) for text in texts]
+
+
 def test_what_is_no_finite_number_gives_nan():
     texts = ["", " ", "-", ".", "e5", "1e", "1e+", "1,5", "0x10", "1_0", "nan", "inf", "1e999", "1 2", "--1", "１"]  # noqa: RUF001
     assert np.isnan(parse_numbers(Texts.of(texts))).all()

@@ -1,3 +1,4 @@
+import msgspec
 import numpy as np
 import pytest
 from msgspec import Raw
@@ -6,12 +7,17 @@ from fmserve import Model
 from fmserve.errors import RequestError
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Buckets, Categories, from_fields
-from fmserve.models.embeddings import embed, similar
+from fmserve.models.embeddings import Embedding, embed_as_json, similar
+from fmserve.models.row_entries import RowReader
 from tests import plain
 from tests.families import random_ffm, random_network
 
 VECTORS = {"a=east": [1, 0], "a=far": [10, 10], "b=near": [2, 1], "b=west": [-1, 0], "b=none": [0, 0], "n": [0, 3]}
 MODEL = Model.build(0, np.zeros(6), list(VECTORS.values()), list(VECTORS))
+
+
+def embed(model, features):
+    return msgspec.json.decode(embed_as_json(RowReader(model), features), type=Embedding)
 
 
 def test_every_field_has_a_vector_in_the_models_order():

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.encoder import CapacityError
+from fmserve.features.encoder import CapacityError, ignored_names
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.protocols.json_codec import PREDICT
+from fmserve.server.http.protocols.json_codec import read_predict
+from fmserve.serving.jobs import Job
 from tests import plain
 
 CAPACITY = Capacity(requests=64, parts=2000, entries=20_000, text_bytes=1 << 16)
@@ -58,14 +59,22 @@ ANY_JSON = st.recursive(
 )
 
 
+def job_of(body, json_length=None):
+    return Job(None, None, body, 0, 0, json_length=json_length)
+
+
 def score_bodies(model, *bodies, room=CAPACITY, most_rows=10**6, tally=None):
     texts = (body if isinstance(body, str) else json.dumps(body) for body in bodies)
-    requests = [PREDICT.decode(SimpleNamespace(body=text.encode())) for text in texts]
-    return Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(requests, most_rows)
+    requests = [read_predict(job_of(text.encode())) for text in texts]
+    outcomes = Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(requests, most_rows)
+    return [outcome if isinstance(outcome, RequestError) else comparable(outcome) for outcome in outcomes]
 
 
 def comparable(outcome):
-    return (outcome.place, outcome.cause) if isinstance(outcome, RequestError) else outcome
+    """A fault's place and cause, or else the scores and the ignored names, in lists."""
+    if isinstance(outcome, RequestError):
+        return outcome.place, outcome.cause
+    return list(outcome[0]), outcome[1] if isinstance(outcome[1], list) else ignored_names(outcome[1])
 
 
 @given(MODELS, ROWS)
@@ -90,7 +99,7 @@ def test_row_numbers_score_as_the_double_sum(k, normalize, pairs):
     random = np.random.default_rng(k)
     model = Model.build(0.2, random.normal(0, 0.3, 30), random.normal(0, 0.2, (30, k)), normalize=normalize)
     pairs = [(0, 1), *pairs]
-    ((p, ignored, _),) = score_bodies(model, {"features": pairs[:3], "candidates": [pairs[3:]]})
+    ((p, ignored),) = score_bodies(model, {"features": pairs[:3], "candidates": [pairs[3:]]})
     assert p == pytest.approx([plain.probability(model, pairs)], abs=1e-12)
     assert list(ignored) == list(dict.fromkeys(row for row, _ in pairs if row >= 30))
 
@@ -124,17 +133,17 @@ def test_how_a_row_is_split_does_not_matter(model, rows, shared):
 def test_a_request_gets_the_same_outcome_in_any_batch(model, bodies):
     alone = [comparable(score_bodies(model, body)[0]) for body in bodies]
     assert [comparable(outcome) for outcome in score_bodies(model, *bodies)] == alone
-    assert all(0 <= p <= 1 for outcome in alone if len(outcome) == 3 for p in outcome[0])
+    assert all(0 <= p <= 1 for outcome in alone if isinstance(outcome[0], list) for p in outcome[0])
 
 
 @given(MODELS, ROWS, st.data(), st.booleans())
 def test_candidates_written_alike_score_as_they_do_alone(model, row, data, escaped):
-    """Such candidates are compared with the one before, not parsed. Each here changes a value or two."""
+    """Each here changes a value or two."""
     rows = [row | {"other": "a"}]
     for _ in range(6):
         fields = data.draw(st.lists(st.sampled_from(list(rows[0])), max_size=2))
         rows.append(rows[-1] | {field: data.draw(values_of(field)) for field in fields})
-    ((p, ignored, _),) = score_bodies(
+    ((p, ignored),) = score_bodies(
         model, json.dumps({"features": {"mobile": []}, "candidates": rows}, ensure_ascii=escaped)
     )
     assert (p, ignored) == ([model.predict({"mobile": []}, [row])[0] for row in rows], ["other"])
@@ -151,7 +160,7 @@ def test_candidates_written_alike_score_as_they_do_alone(model, row, data, escap
     ],
 )
 def test_candidates_that_only_look_alike(candidates):
-    ((p, _, _),) = score_bodies(make_model(), f'{{"candidates":[{candidates}]}}')
+    ((p, _),) = score_bodies(make_model(), f'{{"candidates":[{candidates}]}}')
     assert p == pytest.approx([plain.score(make_model(), row) for row in json.loads(f"[{candidates}]")], abs=1e-12)
 
 
@@ -196,7 +205,7 @@ def spell(value, random):
 @given(MODELS, ROWS, st.randoms(use_true_random=True))
 def test_any_spelling_of_the_same_json_scores_the_same(model, row, random):
     body = {"features": {"other 🎉": [1, {"a": "\\"}], "mobile": None}, "candidates": [row | {"other 🎉": 1}]}
-    ((p, ignored, _),) = score_bodies(model, spell(body, random))
+    ((p, ignored),) = score_bodies(model, spell(body, random))
     assert p == pytest.approx([plain.score(model, row)], abs=1e-12)
     assert {name for name in ignored if name.split(".")[0] == "other 🎉"} >= {"other 🎉", "other 🎉.a"}
 
@@ -216,7 +225,7 @@ def test_named_pairs_are_taken_literally():
         *[(row["slot", "7"], 2), (row["slot", "7"], 1), (row["price", "number"], 300), (row["age", 4], 1)],
         *[(row["city", None], 0.5), (-1, 3), (-1, 2)],
     ]
-    ((p, ignored, _),) = score_bodies(model, {"features": pairs})
+    ((p, ignored),) = score_bodies(model, {"features": pairs})
     assert (p, ignored) == (pytest.approx([plain.probability(model, entries)], abs=1e-12), ["new"])
     assert model.predict([["slot=", 1]])[0] == pytest.approx(plain.probability(model, [(row["slot", ""], 1)]))
 
@@ -227,7 +236,7 @@ def test_a_batch_is_capped_in_rows():
 
 
 def test_a_request_that_does_not_fit_fails_alone_and_ends_its_batch():
-    small, large = {"features": {"city": "x"}}, {"candidates": [{}] * 50}
+    small, large = {"features": {"city": "x"}}, {"candidates": [{"slot": 7}] * 50}
     outcomes = score_bodies(make_model(), small, large, small, room=CAPACITY._replace(entries=40))
     assert [type(outcome) for outcome in outcomes[1:]] == [CapacityError]
     assert outcomes[0] == score_bodies(make_model(), small)[0]
@@ -235,13 +244,13 @@ def test_a_request_that_does_not_fit_fails_alone_and_ends_its_batch():
 
 def test_hundreds_of_ignored_fields_are_each_listed_once():
     extras = {f"extra{index}": 1 for index in range(600)}
-    ((_, ignored, _),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": [extras, extras]})
+    ((_, ignored),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": [extras, extras]})
     assert ignored == list(extras)
 
 
 def test_only_the_first_thousand_ignored_fields_are_listed():
     rows = [{f"{row}-{index}": 1 for index in range(300)} for row in range(5)]
-    ((p, ignored, _),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": rows})
+    ((p, ignored),) = score_bodies(make_model(), {"features": {"city": "x"}, "candidates": rows})
     assert (p, ignored) == ([make_model().predict({"city": "x"})[0]] * 5, [name for row in rows for name in row][:1000])
 
 
@@ -269,3 +278,17 @@ def test_values_found_lately_are_not_mistaken_for_others():
     for row in np.random.default_rng(0).integers(len(names), size=2000):
         request = SimpleNamespace(features=json.dumps(dict([names[row].split("=")])).encode(), candidates=b"")
         assert scorer.score([request], 1)[0][0] == pytest.approx([1 / (1 + np.exp(-model.w[row]))])
+
+
+def test_keys_are_told_apart_however_many_earlier_rows_have_had():
+    """The reader keeps thousands of keys, and then forgets them all."""
+    model = Model.build(0, [1, 2], np.zeros((2, 0)), ["a-long-key-one=x", "a.a-long-key-two=x"])
+    rows = [
+        {f"a-long-key-{row}-{key}": "x" for key in range(400)} | {"a": {"a-long-key-two": "x"}} for row in range(40)
+    ]
+    assert [model.predict(row)[0] for row in rows] == pytest.approx([1 / (1 + np.exp(-2))] * 40)
+
+
+def test_an_ignored_name_comes_back_as_it_was_sent():
+    names = ['"\\/', "\0\n\x1f\x7f", "", "é🎉" * 40]
+    assert score_bodies(make_model(), {"features": dict.fromkeys(["city", *names], 1)})[0][1] == names

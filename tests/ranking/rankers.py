@@ -7,7 +7,7 @@ import msgspec
 from fmserve import Catalog
 from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker
-from fmserve.serving.batcher import CAPACITY
+from fmserve.serving.data_plane import CAPACITY
 from fmserve.serving.requests import PredictRequest, RankRequest
 
 

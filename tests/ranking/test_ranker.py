@@ -7,6 +7,7 @@ import pytest
 
 from fmserve import Model
 from fmserve.errors import RequestError, TooLargeError
+from fmserve.features.encoder import ignored_names
 from tests import families, plain
 from tests.ranking.rankers import finish, make_ranker, score, start, take_turns
 
@@ -214,13 +215,13 @@ def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():
     p, ignored, unknown, numbers = outcomes[2]
     assert numbers.tolist() == [0, -1, 1, -1, -1]
     assert p == pytest.approx([plain.score(model, {"slot": 0}), None, plain.score(model, {"slot": 7}), None, None])
-    assert (ignored, [bytes(ad) for ad in unknown]) == (["new"], [b'"gone"', b"9"])
+    assert (ignored_names(ignored), [bytes(ad) for ad in unknown]) == (["new"], [b'"gone"', b"9"])
     assert outcomes[4][0] == []
 
 
 def test_a_catalog_of_which_the_model_knows_nothing_is_never_silent():
     ranker = make_ranker(plain.make_model(), [{"id": 1, "colour": "red"}], None)
-    assert finish(start(ranker, features={"age": 1})).ignored == ["id", "colour"]
+    assert ignored_names(finish(start(ranker, features={"age": 1})).ignored) == ["id", "colour"]
 
 
 @pytest.mark.parametrize(

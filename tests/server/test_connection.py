@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import socket
 import struct
 import zlib
@@ -12,6 +13,7 @@ import pytest
 
 import fmserve
 from fmserve.features.limits import MAX_BODY_BYTES
+from fmserve.server.ports import listen, reserve_port, shared_descriptor
 from tests import plain
 from tests.server.wire import exchange, read_reply, request
 from tests.servers import Server
@@ -71,6 +73,7 @@ def test_compressed_bodies_are_read(server, path):
             request(gzip.compress(BODY), path, "Content-Encoding: gzip\r\n"),
             request(gzip.compress(LARGE), path, "Content-Encoding: GZIP\r\n"),
             request(gzip.compress(LARGE, 0), path, "Content-Encoding: gzip\r\n"),
+            request(b"".join(map(gzip.compress, [BODY[:9], b"", LARGE[9:]])), path, "Content-Encoding: gzip\r\n"),
             request(zlib.compress(BODY), path, "Content-Encoding: deflate\r\n"),
             request(BODY, path, "Content-Encoding: identity\r\n"),
             chunked(gzip.compress(BODY), path, "Transfer-Encoding: gzip, chunked"),
@@ -86,7 +89,9 @@ def test_compressed_bodies_are_read(server, path):
         (gzip.compress(gzip.compress(BODY)), "gzip, gzip", 415, "compressed once"),
         (BODY, "gzip", 400, "not valid gzip"),
         (gzip.compress(BODY)[:-3], "gzip", 400, "cut short"),
-        (gzip.compress(BODY) * 2, "gzip", 400, "more follows"),
+        (gzip.compress(BODY) + b"rest", "gzip", 400, "not valid gzip"),
+        (zlib.compress(BODY) * 2, "deflate", 400, "more follows"),
+        (gzip.compress(b" ") * 1001, "gzip", 413, "1,000 gzip members"),
         (gzip.compress(b" " * (MAX_BODY_BYTES + 1)), "gzip", 413, "limit of 8,388,608 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -96,6 +101,23 @@ def test_a_compression_that_cannot_be_undone_is_named(server, body, coding, stat
         got, _, reply = exchange(connection, request(body, headers=f"Content-Encoding: {coding}\r\n"))
         assert (got, cause in reply["detail"]) == (status, True), reply
         assert p_click(exchange(connection, request(BODY))) == GOOD_P
+
+
+def test_http_1_0_is_not_told_to_continue(server):
+    with server.connect() as connection:
+        data = request(BODY, headers="Expect: 100-continue\r\n").replace(b"1.1", b"1.0", 1)
+        assert p_click(exchange(connection, data)) == GOOD_P
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
+def test_an_ipv6_port_takes_ipv4_callers_too():
+    """As for `::`. This address is its loopback alone."""
+    host = "::ffff:127.0.0.1"
+    with reserve_port(host, 0) as reserved:
+        port = reserved.getsockname()[1]
+        with listen(host, port, shared_descriptor(reserved) and os.dup(reserved.fileno())) as listener:
+            assert not listener.getsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY)
+            socket.create_connection(("127.0.0.1", port)).close()
 
 
 def test_a_client_that_always_says_gzip_may_send_no_body(server):

@@ -28,6 +28,7 @@ AS_JSON = {
     "candidates": {name: values for name, (values, _) in COLUMNS.items() if len(values) > 1},
 }
 SLOT = {"name": "slot", "shape": [2], "datatype": "INT32", "data": [7, 0]}
+OUTPUT = {"name": "p_click", "parameters": {"content_type": "np"}}
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_tritons_and_kserves_clients_get_the_scores_of_predict(server):
 
 def test_a_reply_names_its_request_its_version_and_what_was_ignored(server):
     before = server.metric("fmserve_requests_total", route="/v2/models/{model}/infer", status="200")
-    reply = server.post(INFER, json={"id": "a", "inputs": [SLOT, SLOT | {"name": "new"}]}).json()
+    reply = server.post(INFER, json={"id": "a", "inputs": [SLOT, SLOT | {"name": "new"}], "outputs": [OUTPUT]}).json()
     p_click = MODEL.predict(candidates={"slot": SLOT["data"]}).tolist()
     assert reply == {
         "model_name": "default",
@@ -122,6 +123,13 @@ def test_a_request_whose_json_outgrows_its_body_is_scored(server):
         ),
         (INFER, {"inputs": [SLOT | {"name": "new"}]}, {}, 400, "none of these fields: 'new'"),
         (INFER, {"inputs": [SLOT], "outputs": [{"name": "y"}]}, {}, 400, "the only output is 'p_click'"),
+        (
+            INFER,
+            {"inputs": [SLOT], "outputs": [OUTPUT | {"parameters": {"classification": 2}}]},
+            {},
+            400,
+            "parameter 'classification' is not served",
+        ),
         (INFER, {"inputs": [SLOT], "id": "a" * 300}, {}, 413, "256 characters"),
         (INFER, {"features": {}}, {}, 400, "unknown field `features`"),
         (INFER, {"inputs": [SLOT]}, {"Inference-Header-Content-Length": "999"}, 400, "must be a count of bytes"),

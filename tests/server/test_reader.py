@@ -1,32 +1,45 @@
-"""The shortcut for a repeated head must read every stream of bytes just as the parser does."""
+"""The kernel that reads plain heads must read them just as httptools does, however that is given the bytes."""
+
+import random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fmserve.server.http.replies import HttpError
+from fmserve.server.http.transport.plain_heads import URL_START, read_plain_heads
 from fmserve.server.http.transport.reader import RequestReader
 
-HEADS = [
-    b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %s\r\n\r\n",
-    b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %s\r\nTransfer-Encoding: chunked\r\n\r\n",
-    b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %s\r\nConnection: close\r\n\r\n",
-    b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %s\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n",
-    b"POST /rank HTTP/1.1\r\ncontent-length: %s\r\nHost: x\r\n\r\n",
+REPORTED = [b"x-deadline-ms", b"authorization", b"inference-header-content-length"]
+ORDINARY = [
+    b"Host: x",
+    b"Connection: Keep-Alive",
+    b"X-Deadline-Ms: 4.5",
+    b"AUTHORIZATION:Bearer a",
+    b"Inference-Header-Content-Length:  2",
+    b'user_agent: "\\ caf\xc3\xa9 ' + b"long" * 20,
+    b"Accept:",
 ]
-USUAL = HEADS[0] % b"2" + b"{}"
-
-
-@st.composite
-def requests(draw):
-    head = draw(st.sampled_from([HEADS[0]] * 5 + HEADS))
-    body = draw(st.sampled_from([b"", b"{}", b"\r\n\r\n", b"x" * 12, USUAL]))
-    length = draw(st.sampled_from([b"%d" % len(body)] * 9 + [b"0%d" % len(body), b"+2", b"-4", b"", b"3", b"2\r\n 1"]))
-    return head % length + body
+ODD = [
+    b"Connection: close",
+    b"Connection: keep-alive, Upgrade",
+    b"Proxy-Connection: close",
+    b"Upgrade: h2c",
+    b"Transfer-Encoding: chunked",
+    b"Content-Encoding: gzip",
+    b"Expect: 100-continue",
+    b"Content-Length: 2",
+    b"X-Deadline-Ms: 1 ",
+    b"X-Deadline-Ms: 2",
+    b"Host : x",
+    b" folded",
+    b": x",
+]
 
 
 class Recorded(list):
     def head(self, head, _):
-        self.append((head.method, head.url, head.keep_alive, head.headers.keys(), head.codec))
+        is_special = not head.headers.keys().isdisjoint([b"expect", b"content-encoding", b"transfer-encoding"])
+        self.append((head.method, head.url, head.keep_alive, is_special, [*map(head.headers.get, REPORTED)]))
 
     def hold(self, size):
         pass
@@ -35,24 +48,61 @@ class Recorded(list):
         self.append(body)
 
 
-def read(reads):
+def parsed(reads):
     reader = RequestReader(recorded := Recorded())
     try:
         for data in reads:
             reader.feed(data)
     except HttpError as error:
-        recorded.append(error.status)
-    return recorded
+        return [*recorded, error.status]
+    return [*recorded, reader.is_in_request]
+
+
+def are_plain(reads):
+    heads = read_plain_heads(reads)
+    for data, (url_end, body_start, *spans) in zip(reads, heads, strict=True):
+        if body_start:
+            values = [data[start:end] if start else None for start, end in zip(spans[::2], spans[1::2], strict=True)]
+            head = b"POST", data[URL_START:url_end], True, False, values
+            assert parsed([data]) == [head, data[body_start:], False], data
+    return [bool(head[1]) for head in heads]
+
+
+def written(lines, body, length=None):
+    lines = [*lines[:1], b"Content-Length: " + (length or b"%d" % len(body)), *lines[1:]]
+    return b"POST /predict HTTP/1.1\r\n%s\r\n\r\n%s" % (b"\r\n".join(lines), body)
+
+
+USUAL = written(ORDINARY, b"{}")
+BODIES = st.sampled_from([b"", b"{}", b"\r\n\r\n", b"\xff" * 12, USUAL])
+REQUESTS = st.builds(
+    written,
+    st.lists(st.sampled_from(ORDINARY * 3 + ODD), max_size=4),
+    BODIES,
+    st.sampled_from([None] * 9 + [b"02", b"+2", b"-4", b" ", b"3", b"2 ", b"2\r\n 1", b"9" * 20]),
+)
+
+
+@given(st.lists(st.sampled_from(ORDINARY), unique=True), BODIES)
+def test_an_ordinary_request_is_plain_whatever_its_headers(lines, body):
+    assert are_plain([written(lines, body), b"", USUAL]) == [True, False, True]
 
 
 @settings(max_examples=300)
-@given(st.lists(st.lists(requests(), min_size=1, max_size=2).map(b"".join), min_size=2, max_size=6))
-def test_requests_are_read_alike_whole_or_a_byte_at_a_time(reads):
-    assert read(reads) == read(bytes([byte]) for byte in b"".join(reads))
+@given(st.lists(st.lists(REQUESTS, min_size=1, max_size=2).map(b"".join), min_size=1, max_size=4))
+def test_requests_are_read_alike_plainly_whole_or_a_byte_at_a_time(reads):
+    are_plain(reads)
+    assert parsed(reads) == parsed(bytes([byte]) for byte in b"".join(reads))
 
 
-def test_a_repeated_head_is_not_parsed_again(monkeypatch):
-    parsed = []
-    monkeypatch.setattr(RequestReader, "on_url", lambda _, url: parsed.append(url))
-    assert read([USUAL, HEADS[0] % b"12" + b"x" * 12, USUAL])[1::2] == [b"{}", b"x" * 12, b"{}"]
-    assert len(parsed) == 1
+def test_no_damaged_head_is_plain_that_the_parser_reads_otherwise():
+    """Every byte at every place, and every cut."""
+    chance = random.Random(0)
+    damaged = [
+        USUAL[:at] + bytes([new]) + USUAL[at + chance.randrange(2) :]
+        for at in range(len(USUAL))
+        for new in [*range(130), 0xC3, 0xFF]
+    ]
+    damaged += [piece for at in range(len(USUAL)) for piece in (USUAL[:at], USUAL[at:], USUAL[:at] + USUAL[at + 1 :])]
+    assert 0 < sum(are_plain(damaged)) < len(damaged)
+    assert are_plain([written([b"a: b"] * lines, b"") for lines in (198, 200)]) == [True, False]

@@ -7,8 +7,8 @@ import pytest
 
 from fmserve import Catalog, Model
 from fmserve.server.http.protocols.inference import codec
-from fmserve.server.http.protocols.json_codec import RANK
-from fmserve.serving.data_plane import Predictor
+from fmserve.server.http.protocols.json_codec import EMBED, EXPLAIN, RANK
+from fmserve.serving.predictor import Predictor
 from tests import plain
 from tests.families import random_network
 from tests.serving.workers import Caller, deploy, run, serving, swap
@@ -21,6 +21,12 @@ def state():
     return serving(deploy(MODEL), batch_rows=10)
 
 
+@pytest.fixture
+def slow_turns(monkeypatch):
+    """So that a pause of the machine makes no batch smaller."""
+    monkeypatch.setattr("fmserve.serving.batcher._TURN_SECONDS", 60)
+
+
 def batches(state):
     counts = state.counters.total("batch_rows")
     return counts[:-1].sum(), counts[-1]
@@ -30,7 +36,7 @@ def test_a_lone_request_is_scored_in_the_next_turn(state):
     assert run(state, [Caller({"features": {}})]) == 1
 
 
-def test_requests_that_arrive_together_share_batches_capped_in_rows(state):
+def test_requests_that_arrive_together_share_batches_capped_in_rows(state, slow_turns):
     callers = [Caller({"candidates": [{"price": index}] * 2}) for index in range(15)]
     run(state, callers)
     assert batches(state) == (3, 30)
@@ -44,18 +50,18 @@ def test_a_bad_or_abandoned_request_costs_the_others_nothing(state):
         Caller(body)
         for body in ({"features": {}}, {"features": {"price": "x"}}, {"features": {}}, "x", {"features": {}})
     ]
-    callers[2].disconnected = True
+    callers[2].is_gone = True
     run(state, callers)
-    assert [caller.reply and caller.reply.status for caller in callers] == [200, 422, None, 422, 200]
+    assert [caller.reply.status for caller in callers] == [200, 422, 503, 422, 200]
     assert batches(state) == (1, 2)
 
 
-def test_a_body_that_skimming_misreads_is_decoded_again(state):
-    padded = {"city": "x" * 3000}
+def test_a_fault_in_the_rows_syntax_goes_before_any_other(state):
+    padded = {"city": "x"}
     bodies = [
-        {"candidates": {"slot": [7, 0]}, "features": padded | {"mobile": [True]}},  # Its last `]}` is not the columns'.
+        {"candidates": {"slot": [7, 0]}, "features": padded | {"mobile": [True]}},
         {"features": padded, "candidates": [{"price": 1}, {"price": "x"}]},
-        {"features": padded, "candidates": [{"price": 1}, {"price": float("nan")}]},
+        {"features": padded, "candidates": [{"price": "x"}, {"price": float("nan")}]},
         {"features": padded, "candidates": [{}], "model": "other"},
     ]
     run(state, callers := [Caller(body) for body in bodies])
@@ -69,10 +75,10 @@ def test_a_body_that_skimming_misreads_is_decoded_again(state):
 def test_an_exception_fails_one_request_and_not_the_batcher(state, monkeypatch, caplog):
     predict = Predictor.predict
 
-    def predict_or_break(predictor, requests, most_rows):
+    def predict_or_break(predictor, requests):
         if any(b"poison" in bytes(request.features) for request in requests):
             raise MemoryError
-        return predict(predictor, requests, most_rows)
+        return predict(predictor, requests)
 
     monkeypatch.setattr(Predictor, "predict", predict_or_break)
     callers = [Caller({"features": {"city": city}}) for city in ["a", "poison", *"bcdefghijklmnop"]]
@@ -88,7 +94,7 @@ def test_work_past_its_deadline_is_not_done(state):
     assert (late.reply.status, patient.reply.status, batches(state)) == (503, 200, (1, 1))
 
 
-def test_a_burst_that_overflows_its_batches_is_all_scored_on_the_loop():
+def test_a_burst_that_overflows_its_batches_is_all_scored_on_the_loop(slow_turns):
     names = [f"f{field}={value}" for field in range(100) for value in ("a", "")]
     model = Model.build(-2, np.linspace(-0.1, 0.1, 200), np.zeros((200, 1)), names)
     state, body = (
@@ -107,7 +113,7 @@ def test_a_burst_for_the_background_thread_waits_its_turn():
 
 
 @pytest.mark.parametrize(("key", "row"), [("candidates", {}), ("ads", 1)])
-def test_few_bytes_of_much_work_make_small_batches_or_leave_the_loop(monkeypatch, key, row):
+def test_few_bytes_of_much_work_make_small_batches_or_leave_the_loop(monkeypatch, slow_turns, key, row):
     model, calls, predict = random_network(hidden=(700, 700)), [], Predictor.predict
 
     def watched(*arguments):
@@ -157,13 +163,23 @@ def test_a_large_body_with_a_fault_gets_the_error_of_a_small_one(state):
     assert "byte 3000" in large.json["detail"][0]["msg"]
 
 
+@pytest.mark.parametrize("codec", [EXPLAIN, EMBED])
+def test_only_a_small_explanation_or_embedding_is_made_on_the_loop(state, monkeypatch, codec):
+    calls, inspect = [], Predictor.inspect
+
+    def watched(*arguments):
+        calls.append(threading.current_thread() is threading.main_thread())
+        return inspect(*arguments)
+
+    monkeypatch.setattr(Predictor, "inspect", watched)
+    run(state, callers := [Caller({"features": {"city": ["x"] * count}}, codec) for count in (1, 5000)])
+    assert ([caller.json["version"] for caller in callers], calls) == ([MODEL.version] * 2, [True, False])
+
+
 @pytest.mark.parametrize(
-    ("inputs", "separators", "on_loop"),
-    [(2, (", ", ": "), [True]), (3000, (", ", ": "), [False]), (3000, (",", ":"), [])],
+    ("inputs", "datatype", "on_loop"), [(2, "FP16", [True]), (3000, "FP16", [False]), (3000, "FP32", [])]
 )
-def test_many_tensors_that_the_shortcut_passes_on_are_read_off_the_loop(
-    state, monkeypatch, inputs, separators, on_loop
-):
+def test_many_tensors_that_the_kernel_passes_on_are_read_off_the_loop(state, monkeypatch, inputs, datatype, on_loop):
     calls, read_tensors = [], codec.read_tensors
 
     def watched(*arguments):
@@ -172,10 +188,8 @@ def test_many_tensors_that_the_shortcut_passes_on_are_read_off_the_loop(
 
     monkeypatch.setattr(codec, "read_tensors", watched)
     tensors = [
-        {"name": name, "shape": [1], "datatype": "FP32", "data": [0.1]} for name in ["age", *map(str, range(inputs))]
+        {"name": name, "shape": [1], "datatype": datatype, "data": [0.1]} for name in ["age", *map(str, range(inputs))]
     ]
-    caller = Caller(None, codec.INFER)
-    caller.body, caller.headers = json.dumps({"inputs": tensors}, separators=separators).encode(), {}
-    run(state, [caller])
+    run(state, [caller := Caller({"inputs": tensors}, codec.INFER)])
     assert caller.json["outputs"][0]["data"] == MODEL.predict({"age": 0.1}).tolist()
     assert calls == on_loop

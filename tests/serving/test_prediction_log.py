@@ -6,7 +6,6 @@ import signal
 import stat
 import threading
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import msgspec
 import numpy as np
@@ -36,7 +35,7 @@ def record(folder, count, each=lambda recorder: None, **settings):
         recorder = recording.Recorder(folder, Settings(**settings), counters)
         for number in range(count):
             body = json.dumps({"id": number, "features": {"noise": os.urandom(500).hex()}}, indent=1)
-            recorder(msgspec.json.decode(body, type=PredictRequest), [(None, SCORES)])
+            recorder(msgspec.json.decode(body, type=PredictRequest), [SCORES])
             await asyncio.sleep(each(recorder) or 0)
         recorder.close()
 
@@ -169,7 +168,7 @@ def test_the_log_goes_to_s3_and_is_joined_from_there_and_an_outage_holds_up_no_r
 def test_models_that_are_served_with_different_catalogs_are_each_logged_with_their_own(tmp_path):
     catalogs = [fmserve.Catalog.of_records([{"ad": "a", "size": size}], "ad") for size in ("big", "small")]
     results = [
-        (SimpleNamespace(catalog=catalog), Scores(name, "v1", None, catalog.version, [0.5], (), (), np.zeros(1, int)))
+        Scores(name, "v1", None, catalog, [0.5], (), (), np.zeros(1, int))
         for name, catalog in zip(("default", "cvr", "third"), [*catalogs, catalogs[0]], strict=True)
     ]
 
@@ -190,7 +189,7 @@ def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
     async def record_both():
         recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
         for version in (None, "v1"):
-            recorder(VersionedRequest(id=1, version=version, unit=""), [(None, scores)])
+            recorder(VersionedRequest(id=1, version=version, unit=""), [scores])
         recorder.close()
 
     asyncio.run(record_both())

@@ -105,12 +105,12 @@ def test_requests_without_a_unit_keep_the_share_even_when_batches_overflow(unit)
 )
 def test_the_recorder_hears_once_of_each_scored_request_that_has_an_id(body, codec):
     state, heard = serving(Route(LIVE, TRIAL, 1.0, "s"), OTHER), []
-    state.recorder = lambda request, scored: heard.append((request.id, [(d, s.name, s.trial) for d, s in scored]))
+    state.recorder = lambda request, scored: heard.append((request.id, [(s.version, s.name, s.trial) for s in scored]))
     extras = [{"id": 0}, {}, {"id": ""}, {"id": "refused", "features": {"age": "x"}}]
     extras += [{"id": "both", "models": ["cvr", "default"]}] * (codec is PREDICT)
     run(state, [Caller(body | extra, codec) for extra in extras])
-    challenger = TRIAL, "default", TrialSide("s", is_challenger=True, share=1.0)
-    assert heard == [(0, [challenger]), ("both", [(OTHER, "cvr", None), challenger])][: 1 + (codec is PREDICT)]
+    challenger = CHALLENGER.version, "default", TrialSide("s", is_challenger=True, share=1.0)
+    assert heard == [(0, [challenger]), ("both", [(CVR.version, "cvr", None), challenger])][: 1 + (codec is PREDICT)]
 
 
 def test_a_recorder_that_fails_costs_no_request(caplog):

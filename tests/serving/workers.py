@@ -2,27 +2,28 @@
 
 import asyncio
 import json
+import math
 import os
 import time
 
 from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.server.http.protocols.json_codec import PREDICT
-from fmserve.server.http.replies import HttpJob, refusal
-from fmserve.serving.batcher import CAPACITY, Batcher
+from fmserve.server.http.replies import refusal
+from fmserve.serving.batcher import Batcher
 from fmserve.serving.counters import SharedCounters, create_shared_file
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.jobs import Job
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
 from fmserve.serving.status import Status
 
 
-class Caller(HttpJob):
-    reply = None
+class Caller:
+    reply, is_gone, deadline = None, False, math.inf
 
     def __init__(self, body, codec=PREDICT):
-        super().__init__()
         self.body, self.codec = json.dumps(body).encode(), codec
 
     def respond(self, reply):
@@ -53,7 +54,7 @@ def serving(*routes, unavailable=(), **settings):
 def swap(state, *routes, unavailable=()):
     routes = [route if isinstance(route, Route) else Route(route) for route in routes]
     routing = Routing({route.live.name: route for route in routes}, dict(unavailable))
-    state.data_plane = DataPlane(routing, CAPACITY, state.counters.on_loop)
+    state.data_plane = DataPlane(routing, state.settings.batch_rows, state.counters.on_loop)
 
 
 def run(state, callers, after_turn=None):
@@ -61,9 +62,8 @@ def run(state, callers, after_turn=None):
 
     async def submit_all():
         batcher, turns, deadline = Batcher(state), 0, time.monotonic() + 60
-        for caller in callers:
-            batcher.submit(caller, caller.codec)
-        while not all(caller.reply or caller.disconnected for caller in callers):
+        batcher.submit(Job(one, one.codec, one.body, time.monotonic(), one.deadline) for one in callers)
+        while not all(caller.reply for caller in callers):
             assert time.monotonic() < deadline
             await asyncio.sleep(0)
             turns += 1

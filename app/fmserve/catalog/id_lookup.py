@@ -5,13 +5,13 @@ from fmserve.features.json.tokens import (
     NULL,
     OPEN_LIST,
     OPEN_OBJECT,
-    QUOTE,
     next_item,
     read_value,
     skip_space,
     starts_number,
 )
 from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.text.json_strings import QUOTE
 from fmserve.features.text.values import SPARE, category_of_number, category_of_text
 from fmserve.features.workspace import END_OF_PIECE
 from fmserve.kernels.compiling import Bytes, Longs, WritableBytes, WritableInts, inline, kernel

@@ -4,22 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
+import msgspec
+from msgspec import Raw
+
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import Entries
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import (
     ALL_CANDIDATES,
-    END_OF_PIECE,
-    ROW_NUMBER_MARK,
+    WORKSPACE_ADDRESS,
     BesideAds,
     Capacity,
     ReadFault,
     new_workspace,
 )
+from fmserve.kernels.by_address import by_address
 from fmserve.kernels.hash_table import ABSENT
 
-Ignored = Sequence[str | int]
+Ignored = Raw  # The names that a model lacks, as a JSON list for the reply. It is empty if there are none.
+NOTHING_IGNORED = Raw()
 EncodedRequest = tuple[int, Ignored] | RequestError  # A request's count of rows and its ignored names, or its fault.
 AnyRequest = TypeVar("AnyRequest")
 
@@ -49,6 +53,10 @@ _LIMITS = {
 }
 
 
+def ignored_names(ignored: Ignored) -> list[str | int]:
+    return msgspec.json.decode(ignored, type=list[str | int]) if ignored else []
+
+
 class CapacityError(TooLargeError):
     """A request did not fit its batch. One that does not fit `capacity_for` its own size is past the limit."""
 
@@ -63,10 +71,14 @@ class Encoder(ABC, Generic[AnyRequest]):
         capacity: Capacity,
         numbered_fields: int = 0,
         beside_ads: BesideAds | None = None,
+        ad_width: int = 0,
     ) -> None:
         self.vocabulary = vocabulary
-        self.workspace = new_workspace(vocabulary, row_count, capacity, numbered_fields, beside_ads)
-        self.entries = Entries(self.workspace.entries, self.workspace.part_starts, self.workspace.requests)
+        self.workspace = space = new_workspace(vocabulary, row_count, capacity, numbered_fields, beside_ads, ad_width)
+        self.workspace_address = by_address(space, WORKSPACE_ADDRESS)  # What kernels take.
+        self.entries = Entries(space.entries, space.part_starts, space.requests, space.parts, space.recent_ads.sums)
+        self._rows, self._ignored_ends = space.requests["rows"], space.requests["ignored_end"]
+        self._ignored = space.ignored.data
 
     @abstractmethod
     def encode(self, requests: Sequence[AnyRequest], most_rows: int) -> list[EncodedRequest]:
@@ -74,20 +86,18 @@ class Encoder(ABC, Generic[AnyRequest]):
 
     def _outcomes(self, taken: int) -> list[EncodedRequest]:
         outcomes: list[EncodedRequest] = []
-        ignored_start = 0
-        for _, rows, ignored_end, fault, candidate, field, pair in self.workspace.requests[:taken].tolist():
-            ignored = self._ignored(ignored_start, ignored_end) if ignored_end > ignored_start else ()
-            ignored_start = ignored_end
-            outcomes.append(
-                self._error(ReadFault(fault), candidate, field, pair, ignored) if fault else (rows, ignored)
-            )
+        start, ends = 0, self._ignored_ends[:taken].tolist()
+        names = self._ignored[: ends[-1] if ends else 0].tobytes()
+        for rows, end in zip(self._rows[:taken].tolist(), ends, strict=True):
+            ignored = Raw(b"[%b]" % names[start : end - 1]) if end > start else NOTHING_IGNORED
+            outcomes.append((rows, ignored) if rows else self._error(len(outcomes), ignored) or (0, ignored))
+            start = end
         return outcomes
 
-    def _ignored(self, start: int, end: int) -> Ignored:
-        names = self.workspace.ignored[start : end - 1].tobytes().split(bytes([END_OF_PIECE]))
-        return [int(name[1:]) if name and name[0] == ROW_NUMBER_MARK else name.decode() for name in names]
-
-    def _error(self, fault: ReadFault, candidate: int, field: int, pair: int, ignored: Ignored) -> RequestError:
+    def _error(self, request: int, ignored: Ignored) -> RequestError | None:
+        *_, fault, candidate, field, pair = self.workspace.requests[request].tolist()
+        if fault == ReadFault.NONE:
+            return None
         if fault == ReadFault.OVER_CAPACITY:
             cause = f"more than the limit of {limits.MAX_REQUEST_ENTRIES:,} entries in a request"
             return CapacityError(cause, (), "too_long")
@@ -106,7 +116,7 @@ class Encoder(ABC, Generic[AnyRequest]):
         return RequestError(_CAUSES[fault], place if field == ABSENT else [*place, self.vocabulary.field_name(field)])
 
     def _nothing_known(self, ignored: Ignored) -> str:
-        given = ", ".join(repr(name)[:80] for name in ignored[:10])
+        given = ", ".join(repr(name)[:80] for name in ignored_names(ignored)[:10])
         if field_count := len(self.vocabulary.fields):
             fields = ", ".join(repr(self.vocabulary.field_name(field)) for field in range(min(field_count, 10)))
             return f"the model has none of these fields: {given}. Its fields include {fields}"

@@ -2,6 +2,8 @@
 
 A request becomes *parts*: its `features`, then each candidate (or one empty stand-in when it has none). A part is a
 run of entries, each a row of the model's weights and an x. A request with a fault has no part and no rows.
+
+A candidate's part has its own entries, and then its *fills*: the rows for the fields that its whole row lacks.
 """
 
 from typing import Annotated, NamedTuple
@@ -9,7 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.kernels.compiling import WritableInts, array_type, inline
+from fmserve.kernels.compiling import WritableDoubles, WritableInts, array_type, inline
 
 
 def record(**members: str) -> np.dtype[np.void]:
@@ -23,8 +25,20 @@ ENTRY = record(
 )
 # `rows` is how many scores it gets. The last three place a fault, and are ABSENT where they do not apply.
 REQUEST = record(first_part="i4", rows="i4", ignored_end="i4", fault="i4", candidate="i4", field="i4", pair="i4")
+# What spares work for a family that has an `ad_width`. Any other family need only score each part's entries.
+PART = record(
+    fill_count="i4",  # Its last entries are this many fills.
+    # 0 if it lacks no field. Otherwise the place, up to FILL_SLOTS, where the family keeps the context joined with
+    # these fills. A part that has a slot and no fills of its own has those of the last part that had that slot.
+    fill_slot="i4",
+    sums_at="i4",  # 0, or where in `ad_sums` the sums of its own entries are kept from one batch to another.
+    is_summed="?",  # Whether they are there already. If not, the family writes them there.
+    recent_slot="i4",  # For the encoder.
+)
+FILL_SLOTS = 64
 
 EntryArray = Annotated[NDArray[np.void], array_type(ENTRY, writable=True)]
+PartArray = Annotated[NDArray[np.void], array_type(PART, writable=True)]
 RequestArray = Annotated[NDArray[np.void], array_type(REQUEST, writable=True)]
 
 
@@ -34,6 +48,8 @@ class Entries(NamedTuple):
     items: EntryArray
     part_starts: WritableInts  # Part p is items[part_starts[p]:part_starts[p + 1]].
     requests: RequestArray
+    parts: PartArray
+    ad_sums: WritableDoubles
 
 
 @inline

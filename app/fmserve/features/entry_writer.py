@@ -10,6 +10,7 @@ import numpy as np
 
 from fmserve.features.limits import MAX_IGNORED, MAX_X
 from fmserve.features.lookups import look_up
+from fmserve.features.text.json_strings import COMMA, MOST_ESCAPED_BYTES, write_string
 from fmserve.features.text.values import SPARE, ZERO, category_of_number, parse_number, skip_digits
 from fmserve.features.vocabulary import (
     BUCKETS,
@@ -23,9 +24,9 @@ from fmserve.features.vocabulary import (
     end_of_field,
     separator_of,
 )
-from fmserve.features.workspace import END_OF_PIECE, PENDING, ROW_NUMBER_MARK, ReadFault, Workspace
+from fmserve.features.workspace import PENDING, ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
-from fmserve.kernels.hash_table import ABSENT, find, hash_of, word_of
+from fmserve.kernels.hash_table import ABSENT, copy_text, find, hash_of, word_of
 from fmserve.kernels.intrinsics import byte_at, int32_at
 
 _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
@@ -48,6 +49,7 @@ def _append(workspace: Workspace, given: bool) -> ReadFault:
         state = workspace.fields[entry.field]
         entry.opens_field = state.given_in != cursor.serial
         state.given_in = cursor.serial
+        cursor.given_bits |= state.bit
         if cursor.serial == cursor.context:
             state.shared_in = cursor.context
             if state.in_catalog:
@@ -58,9 +60,9 @@ def _append(workspace: Workspace, given: bool) -> ReadFault:
 
 
 @inline
-def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool) -> ReadFault:
+def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool, unseen: bool) -> ReadFault:
     entry = _next_entry(workspace)
-    entry.field, entry.row, entry.x, entry.unseen = field, row, x, False
+    entry.field, entry.row, entry.x, entry.unseen = field, row, x, unseen
     return _append(workspace, given)
 
 
@@ -125,9 +127,10 @@ def _next_piece(text: WritableBytes, start: int, end: int, separator: int) -> tu
 
 @inline
 def add_value(
-    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, workspace: Workspace
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, workspace: Workspace
 ) -> ReadFault:
     """Add each piece between the field's separators. One that is empty or means missing adds nothing."""
+    vocabulary = workspace.vocabulary
     separator, following = 0 if is_number else separator_of(vocabulary, field), start
     while following < end:
         start = following
@@ -147,32 +150,38 @@ def add_value(
     return ReadFault.NONE
 
 
-@inline
-def add_number(value: float, field: int, vocabulary: Vocabulary, workspace: Workspace) -> ReadFault:
-    fault = _write_number(value, field, vocabulary, _next_entry(workspace))
+@subroutine
+def add_number(value: float, field: int, workspace: Workspace) -> ReadFault:
+    fault = _write_number(value, field, workspace.vocabulary, _next_entry(workspace))
     return _append(workspace, True) if fault == ReadFault.NONE else fault
 
 
+@inline
+def name_hash(text: WritableBytes, start: int, end: int) -> np.uint64:
+    return hash_of(word_of(text, start, end - start), end - start, 0)
+
+
 @subroutine
-def ignore(text: WritableBytes, start: int, end: int, is_row_number: bool, workspace: Workspace) -> ReadFault:
-    """List a name for the reply, unless it is there already or the list is full."""
-    cursor, last_slot = workspace.cursor[0], len(workspace.listed) - 1
-    if cursor.listed == MAX_IGNORED:
-        return ReadFault.NONE
-    hashed = hash_of(word_of(text, start, end - start), end - start, is_row_number)
+def ignore(
+    text: WritableBytes, start: int, end: int, hashed: np.uint64, is_row_number: bool, workspace: Workspace
+) -> ReadFault:
+    """List a name for the reply, unless it is there already or the list is full. `hashed` is its `name_hash`."""
+    cursor, last_slot, out = workspace.cursor[0], len(workspace.listed) - 1, workspace.ignored
+    hashed += np.uint64(is_row_number)
+    cursor.ignored_hash += hashed
     slot = np.int64(hashed >> np.uint64(32)) & last_slot
     while workspace.listed[slot].context == cursor.context:
         if workspace.listed[slot].hash == hashed:
             return ReadFault.NONE
         slot = slot + 1 & last_slot
-    if cursor.ignored + end - start + 2 > len(workspace.ignored):
+    if cursor.listed == MAX_IGNORED:
+        return ReadFault.NONE
+    if cursor.ignored + MOST_ESCAPED_BYTES * (end - start + 2) > len(out):
         return ReadFault.OVER_CAPACITY
     workspace.listed[slot].context, workspace.listed[slot].hash = cursor.context, hashed
-    workspace.ignored[cursor.ignored] = ROW_NUMBER_MARK
-    cursor.ignored, cursor.listed = cursor.ignored + is_row_number, cursor.listed + 1
-    for at in range(start, end + 1):
-        workspace.ignored[cursor.ignored] = text[at] if at < end else END_OF_PIECE
-        cursor.ignored += 1
+    at = cursor.ignored
+    at = copy_text(text, start, end, out, at) if is_row_number else write_string(text, start, end, out, at)
+    out[at], cursor.ignored, cursor.listed = COMMA, at + 1, cursor.listed + 1
     return ReadFault.NONE
 
 
@@ -186,30 +195,28 @@ def _add_row_number(text: WritableBytes, start: int, end: int, field: int, x: fl
         row = min(10 * row + byte_at(text, at) - ZERO, row_count)
     if row < row_count:
         workspace.cursor[0].known = True
-    elif ignore(text, start, end, True, workspace) != ReadFault.NONE:
+    elif ignore(text, start, end, name_hash(text, start, end), True, workspace) != ReadFault.NONE:
         return ReadFault.OVER_CAPACITY
     field = field if field < workspace.numbered_fields else ABSENT
-    return add_row(workspace, field, row if row < row_count else ABSENT, x, False)
+    return add_row(workspace, field, row if row < row_count else ABSENT, x, False, False)
 
 
 @inline
-def _add_name(
-    text: WritableBytes, start: int, end: int, x: float, vocabulary: Vocabulary, workspace: Workspace
-) -> ReadFault:
-    cursor = workspace.cursor[0]
+def _add_name(text: WritableBytes, start: int, end: int, x: float, workspace: Workspace) -> ReadFault:
+    cursor, vocabulary = workspace.cursor[0], workspace.vocabulary
     field_end = end_of_field(text, start, end)
     field = cursor.field = find(vocabulary.names, text, start, field_end - start, 0)
     cursor.known |= field != ABSENT
     if field != ABSENT and field_end == end and vocabulary.fields[field, KIND] != CATEGORY:
-        return add_number(x, field, vocabulary, workspace)
+        return add_number(x, field, workspace)
     if abs(x) > MAX_X:
         return ReadFault.X_TOO_LARGE
     if field == ABSENT:  # A pair is an entry as its trainer saw it, so this one still counts in N.
-        fault = ignore(text, start, field_end, False, workspace)
-        return add_row(workspace, ABSENT, ABSENT, x, False) if fault == ReadFault.NONE else fault
+        fault = ignore(text, start, field_end, name_hash(text, start, field_end), False, workspace)
+        return add_row(workspace, ABSENT, ABSENT, x, False, False) if fault == ReadFault.NONE else fault
     if field_end + 1 == end:
         row = vocabulary.fields[field, MISSING_ROW]
-        return add_row(workspace, field, row, x, True) if row != ABSENT else ReadFault.NONE
+        return add_row(workspace, field, row, x, True, False) if row != ABSENT else ReadFault.NONE
     write_category(text, min(field_end + 1, end), end, field, x, _next_entry(workspace))
     return _append(workspace, True)
 
@@ -222,7 +229,6 @@ def add_pair(
     is_name: bool,
     field: int,
     x: float,
-    vocabulary: Vocabulary,
     workspace: Workspace,
 ) -> ReadFault:
     """The span holds the feature: a name, or else a number as JSON writes one. `field` is a triple's, or ABSENT."""
@@ -230,8 +236,8 @@ def add_pair(
         return ReadFault.NOT_A_PAIR
     if not math.isfinite(x):
         return ReadFault.NOT_A_NUMBER
-    if len(vocabulary.fields) > 0:
-        return _add_name(text, start, end, x, vocabulary, workspace) if is_name else ReadFault.NOT_A_NAME
+    if len(workspace.fields) > 0:
+        return _add_name(text, start, end, x, workspace) if is_name else ReadFault.NOT_A_NAME
     if abs(x) > MAX_X:
         return ReadFault.X_TOO_LARGE
     return ReadFault.NOT_A_ROW_NUMBER if is_name else _add_row_number(text, start, end, field, x, workspace)

@@ -1,7 +1,7 @@
 """Finds the rows of entries that are PENDING.
 
 A vocabulary's table spreads even the commonest values over many megabytes, so a search of it mostly waits for the TLB
-and for memory. The values found lately are therefore kept close together, in `workspace.recent`, and the others are
+and for memory. The values found lately are therefore kept close together, in `recent_values`, and the others are
 searched for many at a time.
 """
 
@@ -31,7 +31,7 @@ def _label(entry: Any) -> int:
 @inline
 def _recent_slot(entry: Any, workspace: Workspace) -> Any:
     mixed = (entry.word ^ entry.word >> np.uint64(29)) + np.uint64(_label(entry))
-    return workspace.recent[mixed * _MIX >> np.uint64(50) & np.uint64(len(workspace.recent) - 1)]
+    return workspace.recent_values[mixed * _MIX >> np.uint64(50) & np.uint64(len(workspace.recent_values) - 1)]
 
 
 @inline
@@ -44,7 +44,7 @@ def _fetch_bucket(vocabulary: Vocabulary, entry: Any) -> None:
 @subroutine
 def _find_respelt(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
     start, end = category_of_text(text, np.int64(entry.start), np.int64(entry.start + entry.length))  # type: ignore[arg-type]
-    if end - start != entry.length or word_of(text, start, end - start) != entry.word:
+    if end - start != entry.length or (entry.length <= SHORT and word_of(text, start, end - start) != entry.word):
         entry.start, entry.length = start, end - start
         entry.row = find(vocabulary.values, text, start, end - start, np.int64(entry.field))  # type: ignore[arg-type]
     if entry.row == ABSENT:
@@ -61,7 +61,7 @@ def _find_row(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> bool:
     return False
 
 
-@inline
+@subroutine
 def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
     _fetch_bucket(vocabulary, entry)
     _find_row(text, vocabulary, entry)
@@ -82,13 +82,14 @@ def _find_recent(first: int, end: int, workspace: Workspace) -> int:
 
 
 @subroutine
-def look_up_from(text: WritableBytes, vocabulary: Vocabulary, workspace: Workspace, first: int) -> int:
+def look_up_from(text: WritableBytes, workspace: Workspace, first: int) -> int:
     """Look up the entries from `first` on. Returns where they end.
 
     A processor overlaps only the waits that are close together in its code. So each step has a short loop of its own
     over a group of entries, and a group takes one step at each turn.
     """
     end: int = workspace.cursor[0].entries
+    vocabulary = workspace.vocabulary
     count, entries, pending = _find_recent(first, end, workspace), workspace.entries, workspace.pending
     for group in range(0, count + 2 * _GROUP, _GROUP):
         for index in range(group, min(group + _GROUP, count)):

@@ -1,10 +1,17 @@
 """The steps by which every encoder's kernel begins and ends a request and its parts."""
 
+from typing import Any
+
+import numpy as np
+
+from fmserve.features.entries import FILL_SLOTS
 from fmserve.features.entry_writer import add_row
-from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
+from fmserve.features.vocabulary import MISSING_ROW
 from fmserve.features.workspace import ReadFault, Workspace
-from fmserve.kernels.compiling import inline
-from fmserve.kernels.hash_table import ABSENT
+from fmserve.kernels.compiling import inline, subroutine
+from fmserve.kernels.hash_table import ABSENT, hash_of
+
+_FIELD_BITS = 62
 
 
 @inline
@@ -18,25 +25,51 @@ def begin_request(workspace: Workspace, index: int) -> None:
 
 
 @inline
-def end_part(vocabulary: Vocabulary, workspace: Workspace, fill_missing: bool) -> ReadFault:
+def _list_unshared_fields(workspace: Workspace) -> None:
+    cursor, count = workspace.cursor[0], 0
+    for index in range(len(workspace.filled_fields)):
+        field = workspace.unshared_fields[count] = workspace.filled_fields[index]
+        workspace.fields[field].bit = 1 << count if count < _FIELD_BITS else 0
+        count += workspace.fields[field].shared_in != cursor.context
+    cursor.unshared_fields = count
+
+
+@inline
+def _add_fills(part: Any, workspace: Workspace) -> ReadFault:
+    """Candidates that lack the same fields share one part's fills, if their family can."""
+    cursor, first = workspace.cursor[0], workspace.cursor[0].entries
+    bits = np.uint64(cursor.given_bits)
+    slot = np.int64(hash_of(bits, 0, 0) >> np.uint64(32)) % FILL_SLOTS
+    last, has_all_bits = workspace.fills[slot], cursor.unshared_fields <= _FIELD_BITS
+    if has_all_bits and cursor.given_bits == (1 << cursor.unshared_fields) - 1:
+        return ReadFault.NONE
+    if has_all_bits and workspace.ad_width and last.context == cursor.context and last.hash == bits:
+        part.fill_slot = slot + 1
+        return ReadFault.NONE
+    last.context, last.hash = cursor.context, bits
+    for index in range(cursor.unshared_fields):
+        field = workspace.unshared_fields[index]
+        if workspace.fields[field].given_in != cursor.serial:
+            row = workspace.vocabulary.fields[field, MISSING_ROW]
+            if add_row(workspace, field, row, 1.0, False, False) != ReadFault.NONE:
+                return ReadFault.OVER_CAPACITY
+    part.fill_count, part.fill_slot = cursor.entries - first, slot + 1 if cursor.entries > first else 0
+    return ReadFault.NONE
+
+
+@subroutine
+def end_part(workspace: Workspace, fill_missing: bool) -> ReadFault:
     """`fill_missing` adds the missing row of each field that neither this part nor `features` gave."""
     cursor = workspace.cursor[0]
-    if cursor.serial == cursor.context:
-        cursor.unshared_fields = 0
-        for index in range(len(workspace.filled_fields)):
-            field = workspace.unshared_fields[cursor.unshared_fields] = workspace.filled_fields[index]
-            cursor.unshared_fields += workspace.fields[field].shared_in != cursor.context
-    for index in range(cursor.unshared_fields if fill_missing else 0):
-        field = workspace.unshared_fields[index]
-        is_missing = workspace.fields[field].given_in != cursor.serial
-        if (
-            is_missing
-            and add_row(workspace, field, vocabulary.fields[field, MISSING_ROW], 1.0, False) != ReadFault.NONE
-        ):
-            return ReadFault.OVER_CAPACITY
-    if cursor.parts + 1 == len(workspace.part_starts):
+    if cursor.parts == len(workspace.parts):
         return ReadFault.OVER_CAPACITY
-    cursor.parts, cursor.serial = cursor.parts + 1, cursor.serial + 1
+    part = workspace.parts[cursor.parts]
+    part.fill_count, part.fill_slot, part.sums_at, part.is_summed, part.recent_slot = 0, 0, 0, False, ABSENT
+    if cursor.serial == cursor.context:
+        _list_unshared_fields(workspace)
+    if fill_missing and _add_fills(part, workspace) != ReadFault.NONE:
+        return ReadFault.OVER_CAPACITY
+    cursor.parts, cursor.serial, cursor.given_bits = cursor.parts + 1, cursor.serial + 1, 0
     workspace.part_starts[cursor.parts] = cursor.entries
     return ReadFault.NONE
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fmserve.features.workspace import Workspace
-from fmserve.kernels.compiling import Doubles, Ints, WritableDoubleMatrix, WritableDoubles, inline, kernel, read_only
+from fmserve.kernels.compiling import Doubles, Ints, WritableDoubleMatrix, WritableDoubles, inline, read_only
 
 SCORE_EDGES = np.array([1e-4, 2e-4, 5e-4, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9])
 UNSEEN, MISSING = range(2)
@@ -58,7 +58,7 @@ def count_missing(tally: Tally, workspace: Workspace, rows: int) -> None:
         state.given_rows = 0
 
 
-@kernel
+@inline
 def count_batch(tally: Tally, workspace: Workspace, requests: int, p: Doubles, rows: int) -> None:
     count_scores(tally, p, 0, rows)
     for index in range(requests):

@@ -47,6 +47,7 @@ WritableLongs = Annotated[NDArray[np.int64], array_type(np.int64, writable=True)
 WritableWords = Annotated[NDArray[np.uint64], array_type(np.uint64, writable=True)]
 WritableFloats = Annotated[NDArray[np.float32], array_type(np.float32, writable=True)]
 WritableDoubles = Annotated[NDArray[np.float64], array_type(np.float64, writable=True)]
+WritableIntMatrix = Annotated[NDArray[np.int32], array_type(np.int32, 2, writable=True)]
 WritableDoubleMatrix = Annotated[NDArray[np.float64], array_type(np.float64, 2, writable=True)]
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -91,7 +92,7 @@ def _part(function: Function, *, is_inline: bool) -> Function:
 def kernel(function: Function) -> Function:
     """A compiled function for Python to call. Arguments of other types are refused, never compiled for."""
     hints = get_type_hints(function, include_extras=True)
-    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    signature = tuple(numba_type(hint) for name, hint in hints.items() if name != "return")
     # Numba's cache watches only the function's own file. A name that changes with every file that it can draw on
     # keeps a stale callee or constant from being loaded.
     function.__qualname__ += "_" + _cache_key(function.__module__)
@@ -168,13 +169,13 @@ def _explain_the_wait() -> None:
         print("Compiling kernels for this processor. It takes up to half a minute, once.", file=sys.stderr)
 
 
-def _numba_type(hint: Any) -> Any:
+def numba_type(hint: Any) -> Any:
     if get_origin(hint) is Annotated:
         return get_args(hint)[1]
     if hint in _SCALARS:
         return _SCALARS[hint]
     members = get_type_hints(hint, include_extras=True).values()
-    return types.BaseTuple.from_types([_numba_type(member) for member in members], hint)
+    return types.BaseTuple.from_types([numba_type(member) for member in members], hint)
 
 
 # Ruff refuses relative imports, so each gives a full name. Parsing the files would take a tenth of a command's start.

@@ -31,7 +31,7 @@ from fmserve.kernels.compiling import (
     kernel,
     read_only,
 )
-from fmserve.kernels.intrinsics import int32_at, prefetch, word_at
+from fmserve.kernels.intrinsics import int32_at, prefetch, store_word, word_at
 
 ABSENT = -1
 _NUMBER_AT, _GROUP_AT, _LENGTH_AT, _TEXT_AT = 0, 4, 8, 12
@@ -155,6 +155,16 @@ def same_text(one: Bytes, one_at: int, other: Bytes, other_at: int, length: int)
 
 
 @inline
+def copy_text(text: Bytes, start: int, end: int, out: WritableBytes, to: int) -> int:
+    """Returns where the copy ends. Up to seven bytes after that are overwritten too."""
+    at = start
+    while at < end:
+        store_word(out, to + at - start, word_at(text, at))
+        at += 8
+    return to + end - start
+
+
+@inline
 def word_of(text: Bytes, start: int, length: int) -> np.uint64:
     """A slot's first word."""
     state, rest = np.uint64(0), length
@@ -253,6 +263,8 @@ def find_in(table: HashTable, bucket: int, word: np.uint64, text: Bytes, start: 
         return _high_half(match)
     if match and _holds(table.records, 4 * _high_half(match), text, start, length):
         return int32_at(table.records, 4 * _high_half(match) + _NUMBER_AT)
+    if not match and word_at(table.slots, bucket + _BUCKET_BYTES - 8) == 0:  # So nothing has spilt from it.
+        return ABSENT
     return find(table, text, start, length, group)
 
 

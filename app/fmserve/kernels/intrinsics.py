@@ -15,13 +15,20 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-_BYTE, _INT64 = ir.IntType(8), ir.IntType(64)
+_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_ZERO_IS_ALLOWED = ir.IntType(1)(0)
 
 
 def call_function(builder: Any, name: str, result: Any, operands: Any) -> Any:
     """Call a function of LLVM or of the C library."""
     function_type = ir.FunctionType(result, [operand.type for operand in operands])
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+
+
+def repeat(builder: Any, value: Any, width: int) -> Any:
+    """A vector of this value."""
+    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INT32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_INT32, width)(None))
 
 
 def checked_address(context: Any, builder: Any, array_type: Any, array: Any, unit: Any, index: Any, count: Any) -> Any:
@@ -54,19 +61,18 @@ def _loader(stored: Any, result: Any) -> Any:
 
 def _prefetch(_: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        int32 = ir.IntType(32)
-        for_reading, into_every_cache, as_data = int32(0), int32(3), int32(1)
+        for_reading, into_every_cache, as_data = _INT32(0), _INT32(3), _INT32(1)
         address = _address(context, builder, signature, arguments)
         call_function(builder, "llvm.prefetch.p0", ir.VoidType(), [address, for_reading, into_every_cache, as_data])
 
     return types.none(array, types.int64), generate
 
 
-def _trailing_zeros(_: Any, word: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
+def _bit_counter(count: Callable[[Any, Any], Any]) -> Any:
+    def typed(_: Any, word: Any) -> Any:
+        return types.int64(types.uint64), lambda _, builder, signature, arguments: count(builder, arguments[0])
 
-    return types.int64(types.uint64), generate
+    return intrinsic(typed)
 
 
 def _store_word(_: Any, array: Any, offset: Any, word: Any) -> Any:
@@ -86,17 +92,34 @@ def _high_product(_: Any, one: Any, other: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), generate
 
 
-def _unquotable_bits(_: Any, array: Any, offset: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        each = ir.VectorType(_BYTE, 16)
-        address = _address(context, builder, signature, arguments, _INT64(each.count))
-        text = builder.load(builder.bitcast(address, each.as_pointer()), align=1)
-        is_control_or_ff = builder.icmp_unsigned("<=", builder.add(text, each(1)), each(ord(" ")))
-        is_quote, is_backslash = (builder.icmp_unsigned("==", text, each(byte)) for byte in b'"\\')
-        found = builder.or_(is_control_or_ff, builder.or_(is_quote, is_backslash))
-        return builder.zext(builder.bitcast(found, ir.IntType(each.count)), _INT64)
+def _byte_matcher(width: int) -> Any:
+    def match(_: Any, array: Any, offset: Any, lowest: Any, highest: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            each = ir.VectorType(_BYTE, width)
+            address = _address(context, builder, signature, arguments, _INT64(width))
+            text = builder.load(builder.bitcast(address, each.as_pointer()), align=1)
+            low, high = (repeat(builder, builder.trunc(byte, _BYTE), width) for byte in arguments[2:])
+            found = builder.icmp_unsigned("<=", builder.sub(text, low), builder.sub(high, low))
+            return builder.zext(builder.bitcast(found, ir.IntType(width)), _INT64)
 
-    return types.uint64(array, types.int64), generate
+        return types.int64(array, types.int64, types.int64, types.int64), generate
+
+    return intrinsic(match)
+
+
+def _as_floats(_: Any, doubles: Any) -> Any:
+    floats = doubles.copy(dtype=types.float32)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old = context.make_array(doubles)(context, builder, arguments[0])
+        new = context.make_array(floats)(context, builder)
+        shape, strides = cgutils.unpack_tuple(builder, old.shape), cgutils.unpack_tuple(builder, old.strides)
+        shape[-1], strides[-1] = builder.add(shape[-1], shape[-1]), _INT64(4)
+        data = builder.bitcast(old.data, new.data.type)
+        context.populate_array(new, data=data, shape=shape, strides=strides, itemsize=strides[-1], meminfo=None)
+        return new._getvalue()
+
+    return floats(doubles), generate
 
 
 def _strtod(_: Any, array: Any, offset: Any) -> Any:
@@ -114,10 +137,14 @@ word_at: Callable[[NDArray[Any], int], np.uint64] = _loader(types.uint64, types.
 float32_at: Callable[[NDArray[Any], int], float] = _loader(types.float32, types.float64)
 float64_at: Callable[[NDArray[Any], int], float] = _loader(types.float64, types.float64)
 store_word: Callable[[NDArray[Any], int, np.uint64], None] = intrinsic(_store_word)
-# Bit i says whether byte i of the next 16 is a quote, a backslash, a control character or 0xFF.
-unquotable_bits: Callable[[NDArray[Any], int], np.uint64] = intrinsic(_unquotable_bits)
+# These also take a lowest and a highest byte, and 0 follows 255. Bit i says whether byte i is in that range.
+match_32_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(32)
+match_64_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(64)
 prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
 strtod: Callable[[NDArray[Any], int], float] = intrinsic(_strtod)
 
-trailing_zeros: Callable[[np.uint64], int] = intrinsic(_trailing_zeros)
+as_floats: Callable[[NDArray[np.float64]], NDArray[np.float32]] = intrinsic(_as_floats)  # As `view(np.float32)`.
+trailing_zeros: Callable[[Any], int] = _bit_counter(lambda builder, word: builder.cttz(word, _ZERO_IS_ALLOWED))
+leading_zeros: Callable[[Any], int] = _bit_counter(lambda builder, word: builder.ctlz(word, _ZERO_IS_ALLOWED))
+count_bits: Callable[[Any], int] = _bit_counter(lambda builder, word: builder.ctpop(word))
 high_product: Callable[[np.uint64, np.uint64], np.uint64] = intrinsic(_high_product)  # The upper 64 of its 128 bits.

@@ -17,7 +17,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import NDArray
 
-from fmserve.kernels.intrinsics import call_function, checked_address
+from fmserve.kernels.intrinsics import call_function, checked_address, repeat
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
@@ -70,7 +70,7 @@ def vector_makers(
     vector = _VectorType(numba.from_dtype(np.dtype(element)), width)
 
     def splat(_: Any, number: Any) -> Any:
-        return vector(vector.element), lambda _, builder, signature, arguments: _repeat(builder, arguments[0], width)
+        return vector(vector.element), lambda _, builder, signature, arguments: repeat(builder, arguments[0], width)
 
     def load(_: Any, array: Any, index: Any, count: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -97,20 +97,13 @@ def _suffix(element: Any, width: int) -> str:
     return f"v{width}f{element.bitwidth}"
 
 
-def _repeat(builder: Any, value: Any, width: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, width)(None), value, _INT32(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_INT32, width)(None))
-
-
 def _locate(context: Any, builder: Any, signature: Any, arguments: Any, width: int) -> tuple[Any, Any]:
     """The address for an array, an index and a count, and the mask of the elements to touch, or None for all."""
     array_type, (array, index, count) = signature.args[0], arguments[:3]
     touched, mask = _INT64(width), None
     if signature.args[2] != types.none:
         touched = builder.select(builder.icmp_signed("<", count, touched), count, touched)
-        mask = builder.icmp_signed(
-            "<", ir.VectorType(_INT64, width)(list(range(width))), _repeat(builder, count, width)
-        )
+        mask = builder.icmp_signed("<", ir.VectorType(_INT64, width)(list(range(width))), repeat(builder, count, width))
     element = context.get_data_type(array_type.dtype)
     address = checked_address(context, builder, array_type, array, element, index, touched)
     return builder.bitcast(address, ir.VectorType(element, width).as_pointer()), mask

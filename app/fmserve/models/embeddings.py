@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError, quote
 from fmserve.features.limits import MAX_ROW_ENTRIES
+from fmserve.kernels.decimals import encode_json
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.feature_names import FeatureNames, find_feature
 from fmserve.models.model import Model
-from fmserve.models.row_entries import KnownAd, read_entries
+from fmserve.models.row_entries import KnownAd, RowReader
 
 Closeness = Literal["angle", "dot"]
 _CHUNK_ROWS = 1 << 14
@@ -41,15 +42,22 @@ class Neighbours:
     neighbours: list[Neighbour]
 
 
-def embed(model: Model, features: Raw, ad: KnownAd | None = None) -> Embedding:
-    """The vector of each of the model's fields, in its order. Without a vocabulary, vx for each pair, as sent."""
+def embed_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None) -> bytes:
+    """An Embedding: a vector for each of the model's fields. Without a vocabulary, vx for each pair, as sent."""
+    model = reader.model
     if len(model.vocabulary.fields) > MAX_ROW_ENTRIES:
         raise TooLargeError(f"the model has more than the limit of {MAX_ROW_ENTRIES:,} fields in an embedding")
-    entries = read_entries(model, features, ad)
-    labels: list[str | int] = [field.name for field in model.fields()] or entries.fields.tolist()
+    entries = reader.read(features, ad)
+    labels = reader.field_names or entries.fields.tolist()
     groups = entries.fields.astype(np.intp) if model.has_vocabulary else np.arange(len(labels))
-    vectors = model.family.embed(entries.items, groups, len(labels))
-    return Embedding(model.version, labels, vectors.tolist(), list(entries.ignored), ad.fields if ad else None)
+    embedding = {
+        "version": model.version,
+        "fields": labels,
+        "vectors": model.family.embed(entries.items, groups, len(labels)),
+        "ignored": entries.ignored or [],
+        "ad": ad.fields if ad else None,
+    }
+    return encode_json(embedding)
 
 
 def similar(model: Model, feature: str, field: str | None = None, top: int = 10, by: Closeness = "angle") -> Neighbours:

@@ -9,14 +9,21 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
+from fmserve.kernels.compiling import Bytes, Longs, WritableBytes, WritableLongs, inline, kernel
+from fmserve.kernels.decimals import encode_json
+from fmserve.kernels.hash_table import copy_text
+from fmserve.kernels.intrinsics import match_32_bytes, trailing_zeros
 from fmserve.models.link import reference_probability
 from fmserve.models.model import Model
-from fmserve.models.row_entries import KnownAd, RowEntries, read_entries
+from fmserve.models.row_entries import MAX_EXPLAINED_FIELDS, KnownAd, RowEntries, RowReader
 from fmserve.models.sent_values import values_as_sent
 
-MAX_EXPLAINED_FIELDS = 200  # The pairs grow with its square.
 _LONGEST_SUMMARY = 60
-_PAIRS_AT_ONCE = 500  # The event loop can take the GIL between these.
+# A pair's JSON has these around its two fields, its interaction and its two fields' values.
+_PAIR_TEXTS = [Raw(text) for text in (b'{"fields":[', b",", b'],"interaction":', b',"values":[', b",", b"]},")]
+_PAIR_PARTS = len(_PAIR_TEXTS)
+_encode_lines = msgspec.json.Encoder().encode_lines
+_NEWLINE, _COMMA, _OPEN_LIST, _CLOSE_LIST = b"\n,[]"
 
 
 @dataclass(frozen=True)
@@ -54,22 +61,21 @@ class Explanation:
 
 
 def explain(model: Model, features: Raw, ad: KnownAd | None = None) -> Explanation:
-    return msgspec.json.decode(explain_as_json(model, features, ad), type=Explanation)
+    return msgspec.json.decode(explain_as_json(RowReader(model), features, ad), type=Explanation)
 
 
-def explain_as_json(model: Model, features: Raw, ad: KnownAd | None = None) -> Raw:
-    """An Explanation, whose fields and pairs come largest first. Its many pairs are never all objects at once."""
-    entries = read_entries(model, features, ad)
-    fields, groups = np.unique(entries.fields, return_inverse=True)
-    if len(fields) > MAX_EXPLAINED_FIELDS:
+def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None) -> bytes:
+    """An Explanation, whose fields and pairs come largest first. Its many pairs never become objects."""
+    model, entries = reader.model, reader.read(features, ad)
+    labels: list[Any] = sorted(set(entries.fields.tolist()))
+    if len(labels) > MAX_EXPLAINED_FIELDS:
         cause = f"more than the limit of {MAX_EXPLAINED_FIELDS} fields in an explanation"
         raise TooLargeError(cause, ["features"], "too_long")
-    terms = model.family.explain(entries.items, groups, entries.square_sum)
+    terms = model.family.explain(entries.items, np.searchsorted(labels, entries.fields), entries.square_sum)
     margin = model.w0 + float(terms.weights.sum() + terms.pairs.sum()) + (terms.network or 0)
 
-    labels: list[Any] = fields.tolist()
     if model.has_vocabulary:
-        labels = [model.vocabulary.field_name(field) for field in labels]
+        labels = list(map(reader.field_names.__getitem__, labels))
         sent = values_as_sent(features, set(labels))
         given_by_ad = {
             name: [value] if isinstance(value, str) else value for name, value in (ad.fields if ad else {}).items()
@@ -77,20 +83,20 @@ def explain_as_json(model: Model, features: Raw, ad: KnownAd | None = None) -> R
         values = [sent.get(name) or [text for text in given_by_ad.get(name, ()) if text] for name in labels]
     else:
         values = [_unnamed_values(model, entries, field) for field in labels]
-    weights = [FieldWeight(*part) for part in zip(labels, terms.weights.tolist(), values, strict=True)]
+    weights, largest_first = terms.weights.tolist(), np.argsort(-np.abs(terms.weights), kind="stable").tolist()
     explanation = {
         "version": model.version,
         "p_click": reference_probability(model.link_function, margin),
         "margin": margin,
         "bias": model.w0,
         "network": terms.network,
-        "fields": sorted(weights, key=lambda part: -abs(part.weight)),
+        "fields": [{"field": labels[at], "weight": weights[at], "values": values[at]} for at in largest_first],
         "pairs": _pairs_as_json(terms.pairs, labels, [_summary(texts) for texts in values]),
         "unseen": [UnseenValue(*value) for value in entries.unseen],
-        "ignored": entries.ignored,
+        "ignored": entries.ignored or [],
         "ad": ad.fields if ad else None,
     }
-    return Raw(msgspec.json.encode(explanation))
+    return encode_json(explanation)
 
 
 def _unnamed_values(model: Model, entries: RowEntries, field: int) -> list[str]:
@@ -106,15 +112,41 @@ def _summary(values: list[str]) -> str:
 
 def _pairs_as_json(pairs: NDArray[np.float64], labels: list[Any], summaries: list[str]) -> Raw:
     """A pair that adds nothing, as when a field's vector is all zeros, is left out."""
-    ones, others = np.nonzero(pairs)
-    order = np.argsort(-np.abs(pairs[ones, others]), kind="stable")
-    pieces = []
-    for start in range(0, len(order), _PAIRS_AT_ONCE):
-        chosen = order[start : start + _PAIRS_AT_ONCE]
-        one, other = ones[chosen], others[chosen]
-        interactions = [
-            {"fields": (labels[i], labels[j]), "interaction": product, "values": (summaries[i], summaries[j])}
-            for i, j, product in zip(one.tolist(), other.tolist(), pairs[one, other].tolist(), strict=True)
-        ]
-        pieces.append(msgspec.json.encode(interactions)[1:-1])
-    return Raw(b"[" + b",".join(pieces) + b"]")
+    places = pairs.reshape(-1).nonzero()[0]
+    if not len(places):
+        return Raw(b"[]")
+    places = places[np.argsort(-np.abs(pairs.take(places)))]
+    lines, numbers = _encode_lines([*_PAIR_TEXTS, *labels, *summaries]), encode_json(pairs.take(places))
+    text = np.frombuffer(b"".join([lines, numbers[1:-1], b",", bytes(32)]), np.uint8)
+    # A field is named fewer than 2n times, and `_PAIR_TEXTS` take under 64 bytes.
+    out = np.empty(2 * len(labels) * len(lines) + 64 * len(places) + len(numbers) + 16, np.uint8)
+    return Raw(out.data[: _write_pairs(text, np.empty(_PAIR_PARTS + 2 * len(labels) + 1, np.int64), places, out)])
+
+
+@inline
+def _after(text: Bytes, at: int, byte: int) -> int:
+    while not match_32_bytes(text, at, byte, byte):
+        at += 32
+    return at + trailing_zeros(match_32_bytes(text, at, byte, byte)) + 1
+
+
+@kernel
+def _write_pairs(text: Bytes, starts: WritableLongs, places: Longs, out: WritableBytes) -> int:
+    """The text has a line for each of `_PAIR_TEXTS`, each field and each field's values, and then the interactions.
+
+    A pair is its place in the matrix of pairs. `starts` is scratch, for those of the lines. Returns the JSON's length.
+    """
+    starts[0], count = 0, (len(starts) - _PAIR_PARTS) // 2
+    for line in range(1, len(starts)):
+        starts[line] = _after(text, starts[line - 1], _NEWLINE)
+    out[0], to, number = _OPEN_LIST, 1, starts[len(starts) - 1]
+    for index in range(len(places)):
+        one, other = _PAIR_PARTS + places[index] // count, _PAIR_PARTS + places[index] % count
+        for line in (0, one, 1, other, 2):
+            to = copy_text(text, starts[line], starts[line + 1] - 1, out, to)
+        following = _after(text, number, _COMMA)
+        to, number = copy_text(text, number, following - 1, out, to), following
+        for line in (3, count + one, 4, count + other, 5):
+            to = copy_text(text, starts[line], starts[line + 1] - 1, out, to)
+    out[to - 1] = _CLOSE_LIST
+    return to

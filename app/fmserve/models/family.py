@@ -55,6 +55,10 @@ class Family(Protocol):
         """The most that a row can cost here however few its bytes are, as the multiply-adds of a slow core."""
 
     @property
+    def ad_width(self) -> int:
+        """How many float64 hold its sums of one candidate, or 0 if it has none. See `PART` in `entries.py`."""
+
+    @property
     def numbered_fields(self) -> int:
         """Above 0 if rows are made of [field, row, x]: the count of fields."""
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.errors import RequestError, listed, quote
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.models.row_entries import read_entries
+from fmserve.models.row_entries import RowReader
 
 _MOST_FIELDS_SEARCHED = 1000
 _MOST_NAMES_COMPARED = 20_000  # With a name that the model lacks, one by one.
@@ -75,7 +75,7 @@ def _meanings(model: Model, text: str) -> dict[int, str]:
                     meanings.setdefault(row, f"{field}={spelling}")
         elif has_field:
             with suppress(RequestError):  # The value is no number.
-                rows = read_entries(model, msgspec.Raw(msgspec.json.encode({field: value}))).items["row"]
+                rows = RowReader(model).read(msgspec.Raw(msgspec.json.encode({field: value}))).items["row"]
                 meanings |= {row: name for name, row in vocabulary.other_rows(index) if row in rows}
     return meanings
 

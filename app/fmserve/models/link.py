@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fmserve.kernels.compiling import WritableDoubles, inline, kernel
+from fmserve.kernels.compiling import inline
 
 LinkName = Literal["logistic", "probit"]
 
@@ -19,13 +19,6 @@ class Link(NamedTuple):
 def probability(link: Link, phi: float) -> float:
     p = 0.5 * math.erfc(-phi / math.sqrt(2.0)) if link.probit else 1.0 / (1.0 + math.exp(-phi))
     return p if link.negative_rate == 1.0 else p / (p + (1.0 - p) / link.negative_rate)
-
-
-@kernel
-def to_probabilities(link: Link, margins: WritableDoubles, count: int) -> None:
-    """Replace the first `count` margins."""
-    for row in range(count):
-        margins[row] = probability(link, margins[row])
 
 
 def reference_probability(link: Link, phi: float) -> float:

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import IgnoredWarning, ModelError, RequestError
-from fmserve.features.json.encoder import JsonRows, capacity_for
+from fmserve.features.encoder import CapacityError, ignored_names
+from fmserve.features.json.encoder import SMALL_CAPACITY, JsonRows, capacity_for
 from fmserve.features.json.python_rows import rows_of_columns, to_json
 from fmserve.features.limits import MAX_CANDIDATES, MAX_REQUEST_ENTRIES
 from fmserve.features.tally import Tally
@@ -20,11 +21,12 @@ from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
 from fmserve.files import save_atomically
 from fmserve.kernels.compiling import Arrays, Layout, read_only
+from fmserve.kernels.decimals import Numbers
 from fmserve.models import probes
 from fmserve.models.container import TRAINING_PREFIX, Container, map_file, pack, read_facts
 from fmserve.models.family import Family, check_weights
 from fmserve.models.link import Link, LinkName
-from fmserve.models.scorer import Scorer
+from fmserve.models.scorer import Scored, Scorer
 
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
 RowNames = Sequence[str] | Mapping[str, int] | Vocabulary
@@ -67,6 +69,7 @@ class Model:
         self.link_function = Link(self.link == "probit", self.negative_rate)
         self.vocabulary = Vocabulary.of_arrays(arrays)
         self.has_vocabulary = len(self.vocabulary.fields) > 0  # A model without one takes row numbers.
+        self._row_scorer = _RowScorer(self.family, self.link_function, self.vocabulary)
         self.training_arrays = {
             name.removeprefix(TRAINING_PREFIX): arrays[name] for name in arrays if name.startswith(TRAINING_PREFIX)
         }
@@ -144,7 +147,7 @@ class Model:
         vocabulary.check(family.row_count)
 
         rows = probes.make_probe_rows(vocabulary, family)
-        p, _ = _score_rows(family, Link(link == "probit", negative_rate), vocabulary, None, rows)
+        p, _ = _RowScorer(family, Link(link == "probit", negative_rate), vocabulary).score(None, rows)
         scores = p.round(probes.DECIMALS).tolist()
         described = (dict(about or {}), demo, dict(example) if example else None)
         facts = _ModelFacts(w0, link, normalize, negative_rate, *described, rows, scores, name, settings)
@@ -199,13 +202,11 @@ class Model:
         """The `p_click` that `POST /predict` gives, for any number of candidates. Warns of what is `ignored`."""
         if features is None and candidates is None:
             raise RequestError("give `features`, `candidates` or both")
-        if isinstance(candidates, Mapping):
+        if candidates is not None and isinstance(candidates, Mapping):
             candidates = rows_of_columns(candidates)
-        if not isinstance(candidates, Sequence | np.ndarray | None):
+        if candidates is not None and not isinstance(candidates, Sequence | np.ndarray):
             raise RequestError("expected a list of rows, or a dict of columns", ["candidates"])
-        # Without candidates, one that adds nothing stands in for them.
-        rows = [[]] if candidates is None else candidates
-        p, ignored = _score_rows(self.family, self.link_function, self.vocabulary, features, rows)
+        p, ignored = self._row_scorer.score(features, candidates)
         if ignored:
             listed = ", ".join(map(repr, list(dict.fromkeys(ignored))[:20]))
             warnings.warn(f"the model lacks these, which were ignored: {listed}", IgnoredWarning, stacklevel=2)
@@ -238,25 +239,49 @@ def _vocabulary_of(names: RowNames | None, row_count: int) -> Vocabulary:
     return from_names(Texts.of(names), np.arange(row_count), lambda row: f"row {row}")
 
 
-def _score_rows(
-    family: Family, link: Link, vocabulary: Vocabulary, features: Row | None, candidates: Sequence[Row]
-) -> tuple[NDArray[np.float64], list[str | int]]:
-    """The probabilities and the ignored names of any number of candidates, a request's worth at a time."""
-    at_once = min(MAX_CANDIDATES, MAX_REQUEST_ENTRIES // (len(vocabulary.fields) + 1) + 1)
-    p, ignored = np.empty(len(candidates)), list[str | int]()
-    shared = msgspec.Raw(b"" if features is None else to_json(features))
-    for start in range(0, len(candidates) or 1, at_once):
-        rows = JsonRows(shared, msgspec.Raw(to_json(list(candidates[start : start + at_once]))))
-        capacity = capacity_for(len(rows.features) + len(rows.candidates), vocabulary)
-        (outcome,) = Scorer(family, link, vocabulary, capacity).score([rows], 1)
+class _RowScorer:
+    """Scores Python's rows. Any number of threads may use it: each borrows a Scorer that an earlier call made."""
+
+    def __init__(self, family: Family, link: Link, vocabulary: Vocabulary) -> None:
+        self._model = family, link, vocabulary
+        self._at_once = min(MAX_CANDIDATES, MAX_REQUEST_ENTRIES // (len(vocabulary.fields) + 1) + 1)
+        self._idle: list[Scorer] = []
+
+    def score(
+        self, features: Row | None, candidates: Sequence[Row] | None
+    ) -> tuple[NDArray[np.float64], list[str | int]]:
+        """The probabilities and the ignored names of any number of candidates, a request's worth at a time."""
+        shared = msgspec.Raw(b"" if features is None else to_json(features))
+        if candidates is None:
+            scores, ignored = self._score_request(JsonRows(shared), 0)
+            return np.array(scores), ignored
+        p, ignored = np.empty(len(candidates)), []
+        for start in range(0, len(candidates) or 1, self._at_once):
+            rows = msgspec.Raw(to_json(list(candidates[start : start + self._at_once])))
+            p[start : start + self._at_once], names = self._score_request(JsonRows(shared, rows), start)
+            ignored += names
+        return p, ignored
+
+    def _score_request(self, rows: JsonRows, first_candidate: int) -> tuple[Numbers, list[str | int]]:
+        size = len(rows.features) + len(rows.candidates)
+        outcome = self._score_small(rows) if size <= SMALL_CAPACITY.text_bytes else None
+        if outcome is None or isinstance(outcome, CapacityError):
+            (outcome,) = Scorer(*self._model, capacity_for(size, self._model[2])).score([rows], 1)
         if isinstance(outcome, RequestError):
             place = list(outcome.place)
             if place[:1] == ["candidates"] and place[1:]:
-                place[1] = start + int(place[1])
+                place[1] = first_candidate + int(place[1])
             raise type(outcome)(outcome.cause, place, outcome.kind)
-        p[start : start + at_once] = outcome[0]
-        ignored += outcome[1]
-    return p, ignored
+        return outcome[0], ignored_names(outcome[1])
+
+    def _score_small(self, rows: JsonRows) -> Scored:
+        try:
+            scorer = self._idle.pop()
+        except IndexError:
+            scorer = Scorer(*self._model, SMALL_CAPACITY)
+        (outcome,) = scorer.score([rows], 1)
+        self._idle.append(scorer)
+        return outcome
 
 
 def _layout_for(facts: str) -> Layout:

@@ -1,5 +1,6 @@
 """One row as arrays, for the code that takes a score apart."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -7,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError
-from fmserve.features.encoder import Ignored
-from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
+from fmserve.features.encoder import CapacityError, Ignored
+from fmserve.features.json.encoder import SMALL_CAPACITY, JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.values import SPARE
-from fmserve.features.workspace import BesideAds
+from fmserve.features.workspace import BesideAds, Capacity
 from fmserve.models.model import Model
 from fmserve.models.sent_values import values_as_sent
+
+MAX_EXPLAINED_FIELDS = 200  # The pairs grow with its square.
+_QUICK_WORK = 150_000
 
 
 class KnownAd(NamedTuple):
@@ -33,23 +37,51 @@ class RowEntries(NamedTuple):
     ignored: Ignored
 
 
-def read_entries(model: Model, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
-    rows = JsonRows(features) if ad is None else JsonRows(features, ad.as_candidates)
-    capacity = capacity_for(len(rows.features) + len(rows.candidates), model.vocabulary)
-    beside_ads = None if ad is None else BesideAds(refused_fields=ad.given_fields)
-    encoder = JsonEncoder(model.vocabulary, model.row_count, capacity, model.family.numbered_fields, beside_ads)
-    (outcome,) = encoder.encode([rows], 1)
-    if isinstance(outcome, RequestError):
-        raise outcome
+def is_quick_to_inspect(model: Model, features: msgspec.Raw) -> bool:
+    """Whether this row's explanation, and its embedding, each take well under a millisecond."""
+    size = max(len(model.vocabulary.fields), len(features) // 8)
+    return model.family.row_work == 0 and size * (model.factors + min(size, MAX_EXPLAINED_FIELDS)) <= _QUICK_WORK
+
+
+class RowReader:
+    """Reads one row at a time, for one thread. It keeps its scratch space for the next small one."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._encoders: dict[bytes | None, JsonEncoder] = {}  # By the fields that a catalog gives.
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        return [field.name for field in self.model.fields()]
+
+    def read(self, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
+        rows = JsonRows(features) if ad is None else JsonRows(features, ad.as_candidates)
+        size, given = len(rows.features) + len(rows.candidates), None if ad is None else ad.given_fields.tobytes()
+        if size <= SMALL_CAPACITY.text_bytes:
+            if given not in self._encoders:
+                self._encoders[given] = self._new_encoder(SMALL_CAPACITY, ad)
+            (outcome,) = (encoder := self._encoders[given]).encode([rows], 1)
+        if size > SMALL_CAPACITY.text_bytes or isinstance(outcome, CapacityError):
+            (outcome,) = (encoder := self._new_encoder(capacity_for(size, self.model.vocabulary), ad)).encode([rows], 1)
+        if isinstance(outcome, RequestError):
+            raise outcome
+        return _row_entries(self.model, encoder, features, outcome[1])
+
+    def _new_encoder(self, capacity: Capacity, ad: KnownAd | None) -> JsonEncoder:
+        model, beside_ads = self.model, None if ad is None else BesideAds(refused_fields=ad.given_fields)
+        return JsonEncoder(model.vocabulary, model.row_count, capacity, model.family.numbered_fields, beside_ads)
+
+
+def _row_entries(model: Model, encoder: JsonEncoder, features: msgspec.Raw, ignored: Ignored) -> RowEntries:
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]
-    unseen, sent = [], None
-    for field, start, length in entries[entries["unseen"]][["field", "start", "length"]].tolist():
+    unseen, sent, is_unseen = [], None, entries["unseen"]
+    for field, start, length in entries[is_unseen][["field", "start", "length"]].tolist() if is_unseen.any() else ():
         name = model.vocabulary.field_name(field)
         if start < len(encoder.text) - SPARE:
             unseen.append((name, encoder.text[start : start + length].decode()))
         else:  # A number with an exponent was spelt out in the spare room, which has since been reused.
             sent = sent or values_as_sent(features, {field.name for field in model.fields()})
             unseen.append((name, ", ".join(sent[name][:20])[:100]))
-    known = entries[entries["row"] >= 0]
+    known = entries.take((entries["row"] >= 0).nonzero()[0])
     fields = known["field"] if model.has_vocabulary or model.family.numbered_fields else known["row"]
-    return RowEntries(fields, known, float(np.square(entries["x"]).sum()), unseen, outcome[1])
+    return RowEntries(fields, known, float(entries["x"] @ entries["x"]), unseen, ignored)

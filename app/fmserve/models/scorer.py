@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.columns.cells import Cells
 from fmserve.features.encoder import Encoder, Ignored
 from fmserve.features.json.encoder import JsonEncoder, JsonRequest
+from fmserve.features.json.recall import remember_ads
 from fmserve.features.tally import Tally, count_batch
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import Capacity
-from fmserve.kernels.decimals import Numbers, kept
+from fmserve.features.workspace import Capacity, WorkspaceAddress
+from fmserve.kernels.compiling import WritableDoubles, kernel
+from fmserve.kernels.decimals import Numbers, kept_runs
 from fmserve.models.family import Family
-from fmserve.models.link import Link, to_probabilities
+from fmserve.models.link import Link, probability
 
-# A request's probabilities, the names that the model lacks and the ids that the catalog lacks; or its fault.
-Scored = tuple[Numbers, Ignored, Sequence[Raw]] | RequestError
+Scored = tuple[Numbers, Ignored] | RequestError  # A request's probabilities and the names that the model lacks.
 
 
 class Scorer:
@@ -33,23 +33,29 @@ class Scorer:
         tally: Tally | None = None,
         encoder: type[Encoder[Any]] = JsonEncoder,
     ) -> None:
-        self._find_margins, self._link, self._tally = family.new_margins(), link, tally
-        self._encoder = encoder(vocabulary, family.row_count, capacity, family.numbered_fields)
+        self._find_margins, self._link, self._tally = family.new_margins(), link, tally or Tally.of_fields(0)
+        self._encoder = encoder(vocabulary, family.row_count, capacity, family.numbered_fields, None, family.ad_width)
         self._p = np.empty(capacity.parts)
 
     def score(self, requests: Sequence[JsonRequest] | Sequence[Cells], most_rows: int) -> list[Scored]:
         """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
-        encoded = self._encoder.encode(requests, most_rows)
-        rows = self._find_margins(self._encoder.entries, len(encoded), self._p)
-        to_probabilities(self._link, self._p, rows)
-        if self._tally is not None:
-            count_batch(self._tally, self._encoder.workspace, len(encoded), self._p, rows)
-        outcomes: list[Scored] = []
-        start = 0
-        for outcome in encoded:
-            if isinstance(outcome, RequestError):
-                outcomes.append(outcome)
-            else:
-                outcomes.append((kept(self._p[start : start + outcome[0]]), outcome[1], ()))
-                start += outcome[0]
-        return outcomes
+        encoder = self._encoder
+        encoded = encoder.encode(requests, most_rows)
+        rows = self._find_margins(encoder.entries, len(encoded), self._p)
+        _finish_batch(self._link, self._tally, encoder.workspace_address, len(encoded), self._p, rows)
+        p, end = kept_runs(self._p[:rows], len(encoded)), 0
+        return [
+            (p[end : (end := end + outcome[0])], outcome[1]) if isinstance(outcome, tuple) else outcome
+            for outcome in encoded
+        ]
+
+
+@kernel
+def _finish_batch(
+    link: Link, tally: Tally, workspace: WorkspaceAddress, requests: int, p: WritableDoubles, rows: int
+) -> None:
+    """`p` has the margins, which become probabilities."""
+    for row in range(rows):
+        p[row] = probability(link, p[row])
+    count_batch(tally, workspace, requests, p, rows)
+    remember_ads(workspace)

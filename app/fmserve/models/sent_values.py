@@ -1,7 +1,7 @@
 """A row's values in its caller's own spelling, which the encoder does not keep."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
 
 import msgspec
@@ -19,22 +19,22 @@ def values_as_sent(row: Raw, fields: Set[str]) -> dict[str, list[str]]:
     """The values that a valid row gives these fields, in order. A number or a boolean is its JSON."""
     values = defaultdict(list)
     for key, value in _given(row, fields):
-        for field, text, _ in flatten(key, value):
+        for field, text, _ in ((key, value, False),) if isinstance(value, str) else flatten(key, value):
             if text and field in fields:
                 values[field].append(text)
     return values
 
 
-def _given(row: Raw, fields: Set[str]) -> Iterator[tuple[str, object]]:
+def _given(row: Raw, fields: Set[str]) -> Iterable[tuple[str, object]]:
     if memoryview(row)[0] == ord("["):
-        for feature, x in _decode(row):
-            field, equals, value = feature.partition("=")
-            yield field, value if equals else x
-        return
+        names = ((*feature.partition("="), x) for feature, x in _decode(row))
+        return [(field, value if equals else x) for field, equals, value, x in names]
+    if isinstance(whole := _parsed(row), dict):
+        return whole.items()
     first_steps = {field.partition(".")[0] for field in fields}
-    for key, value in _decode_members(row).items():
-        if key.partition(".")[0] in first_steps:
-            yield key, _parsed(value)
+    return [
+        (key, _parsed(value)) for key, value in _decode_members(row).items() if key.partition(".")[0] in first_steps
+    ]
 
 
 def _parsed(value: Raw) -> object:

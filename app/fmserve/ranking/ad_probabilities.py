@@ -1,7 +1,7 @@
 """The last step in scoring known ads, the same for every family."""
 
 from fmserve.features.tally import Tally, count_missing, count_scores, count_values
-from fmserve.features.workspace import Workspace
+from fmserve.features.workspace import WorkspaceAddress
 from fmserve.kernels.compiling import Ints, WritableDoubles, kernel
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import Link, probability
@@ -10,7 +10,9 @@ UNKNOWN_AD = -1.0  # In place of a probability.
 
 
 @kernel
-def link_and_count(link: Link, workspace: Workspace, tally: Tally, counts: Ints, ads: Ints, p: WritableDoubles) -> int:
+def link_and_count(
+    link: Link, workspace: WorkspaceAddress, tally: Tally, counts: Ints, ads: Ints, p: WritableDoubles
+) -> int:
     """Replace each request's margins by probabilities, and tally them. Returns how many ads were unknown.
 
     A request without a known ad is counted as one row.

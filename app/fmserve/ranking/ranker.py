@@ -12,11 +12,11 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.catalog.compatibility import context_encoder
 from fmserve.catalog.id_lookup import find_ads
 from fmserve.errors import RequestError
-from fmserve.features.encoder import CapacityError, Ignored
+from fmserve.features.encoder import CapacityError, Ignored, ignored_names
 from fmserve.features.json.encoder import JsonRequest, JsonRows, join_pieces
 from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
-from fmserve.kernels.decimals import Numbers, kept
+from fmserve.kernels.decimals import Numbers, kept_runs
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
@@ -28,7 +28,7 @@ _ADS_SORTED_A_STEP = 100
 _NO_ADS, _NO_BIDS = np.zeros(1, np.int32), np.empty(0)
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
-# As the Scorer's, and then each ad's place in the catalog, which is ABSENT for an unknown id.
+# As the Scorer's, then the ids that the catalog lacks, then each ad's place in it, which is ABSENT for those.
 ScoredAds = tuple[Numbers, Ignored, Sequence[Raw], NDArray[np.int32]] | RequestError
 
 
@@ -77,7 +77,7 @@ class Ranker:
         encoded = encoder.encode(requests[: len(sizes)], len(sizes))
         counts, scores = counts[: len(encoded)], np.empty(rows)
         self._known_ads.find_margins(encoder.entries, counts, ads, scores)
-        any_unknown = link_and_count(self._link, encoder.workspace, self._tally, counts, ads, scores)
+        any_unknown = link_and_count(self._link, encoder.workspace_address, self._tally, counts, ads, scores)
 
         outcomes: list[ScoredAds] = []
         end = 0
@@ -91,7 +91,7 @@ class Ranker:
                 known = [None if score == UNKNOWN_AD else score for score in scores[start:end].tolist()]
                 outcomes.append((known, self._ignored(outcome[1]), _unknown(known, request.ads), ads[start:end]))
             else:
-                outcomes.append((kept(scores[start:end]), self._ignored(outcome[1]), (), ads[start:end]))
+                outcomes.append((kept_runs(scores[start:end], 1), self._ignored(outcome[1]), (), ads[start:end]))
         return outcomes
 
     def rank(self, features: Raw, top: int, by_value: bool, exclude: Raw, where: Raw) -> Generator[None, None, Ranking]:
@@ -103,7 +103,7 @@ class Ranker:
         (outcome,) = encoder.encode([JsonRows(features)], 1)
         if isinstance(outcome, RequestError):
             raise outcome
-        link_and_count(self._link, encoder.workspace, self._tally, _NO_ADS, _NO_ADS, np.empty(0))
+        link_and_count(self._link, encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, np.empty(0))
         heap = new_heap(min(top, len(catalog)))
         yield from self._known_ads.search(encoder.entries, qualifying, catalog.bids if by_value else _NO_BIDS, heap)
 
@@ -120,7 +120,9 @@ class Ranker:
         return Ranking(ids[::-1], best["p"].tolist(), self._ignored(outcome[1]), ads, bid, value)
 
     def _ignored(self, in_request: Ignored) -> Ignored:
-        return list(dict.fromkeys([*in_request, *self._all_ignored])) if self._all_ignored else in_request
+        if not self._all_ignored:
+            return in_request
+        return Raw(msgspec.json.encode(list(dict.fromkeys([*ignored_names(in_request), *self._all_ignored]))))
 
 
 def _unknown(p: Sequence[float | None], ids: Raw) -> list[Raw]:

@@ -18,15 +18,17 @@ def reserve_port(host: str, port: int) -> socket.socket:
     try:
         family, address = _resolve(host, port)
         if WORKERS_SHARE_A_SOCKET:
-            return socket.create_server(address, family=family, backlog=_BACKLOG)
+            return _create_server(family, address)
         # SO_REUSEPORT alone would let a second server share the port unnoticed. So bind without it, which fails
         # beside another listener or reservation, and allow it only afterwards.
-        with socket.create_server(address, family=family) as probe:
+        with _create_server(family, address) as probe:
             address = probe.getsockname()
         reservation = socket.socket(family)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if family == socket.AF_INET6:
-            reservation.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)  # As the workers' sockets are.
+            reservation.setsockopt(
+                socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, not socket.has_dualstack_ipv6()
+            )  # As the workers' sockets are.
         reservation.bind(address)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -43,8 +45,13 @@ def shared_descriptor(reservation: socket.socket) -> int | None:
 def listen(host: str, port: int, shared: int | None) -> socket.socket:
     if shared is not None:
         return socket.socket(fileno=shared)
-    family, address = _resolve(host, port)
-    return socket.create_server(address, family=family, backlog=_BACKLOG, reuse_port=True)
+    return _create_server(*_resolve(host, port), reuse_port=True)
+
+
+def _create_server(family: socket.AddressFamily, address: tuple[str, int], reuse_port: bool = False) -> socket.socket:
+    """`::` means every address, those of IPv4 too."""
+    both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
+    return socket.create_server(address, family=family, backlog=_BACKLOG, reuse_port=reuse_port, dualstack_ipv6=both)
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:

@@ -4,13 +4,15 @@ The annotations also give the routes' request bodies in the OpenAPI schema.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, structs
 from numpy.typing import NDArray
 
-from fmserve.errors import TooLargeError
+from fmserve.catalog.catalog import Catalog
+from fmserve.errors import RequestError, TooLargeError
+from fmserve.features.encoder import Ignored
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.kernels.decimals import Numbers
 
@@ -60,6 +62,10 @@ class Request(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):
     model: Name = None
     unit: Unit = None
 
+    def json_bytes(self) -> int:
+        """Of all its parts that are still JSON."""
+        return sum(len(part) for part in structs.astuple(self) if isinstance(part, Raw))
+
 
 class RowRequest(Request, kw_only=False):
     features: RawFeatures
@@ -82,14 +88,12 @@ class PredictRequest(ScoringRequest, kw_only=False):
     candidates: Candidates = Raw()
     ads: AdIds = Raw()
     models: ModelNames = None
-
-
-class SkimmedRequest(PredictRequest):
-    """Where its `candidates` end was guessed, and the encoder is the first to read them. Trust none of its faults."""
+    version: ClassVar[str | None] = None
 
 
 class VersionedRequest(PredictRequest):
-    version: str | None = None  # If it is given, this one of the model's served versions scores the request.
+    # If it is given, this one of the model's served versions scores the request.
+    version: str | None = None  # type: ignore[misc]
 
 
 class RankRequest(ScoringRequest, kw_only=False):
@@ -112,11 +116,24 @@ class Scores(Struct, gc=False):
     name: str
     version: str
     trial: TrialSide | None
-    catalog: str | None  # Its version, if the ads came from it.
+    catalog: Catalog | None  # If the ads came from it.
     p_click: Numbers  # Write them with `encode_json`.
-    ignored: Sequence[str | int]
+    ignored: Ignored
     unknown_ads: Sequence[Raw] = ()
     ad_numbers: NDArray[np.int32] | None = None  # Each ad's place in the catalog, or ABSENT for an unknown id.
     ads: Sequence[str] = ()  # Those that a search found.
     bid: Sequence[float] | None = None  # These two come from a search by value.
     value: Sequence[float] | None = None
+
+
+class RowAnswer(Struct, gc=False):
+    """An explanation or an embedding."""
+
+    json: bytes
+    catalog: Catalog | None  # If the row's ad came from it.
+
+
+def detached(error: RequestError) -> RequestError:
+    """A caught fault without its frames, which would keep a replaced model mapped."""
+    error.__context__ = None
+    return error.with_traceback(None)

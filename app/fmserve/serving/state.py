@@ -13,7 +13,7 @@ from fmserve.serving.status import Status
 from fmserve.store import DEFAULT_NAME
 
 # Called on the event loop, once for each request that has an `id` and was answered with scores.
-RecordPrediction = Callable[[ScoringRequest, Sequence[tuple[Deployment, Scores]]], None]
+RecordPrediction = Callable[[ScoringRequest, Sequence[Scores]], None]
 
 
 class WorkerState:

@@ -13,7 +13,7 @@ from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker
 from fmserve.registry.publishing import load_model, load_release
 from fmserve.server.http.protocols.json_codec import read_body
-from fmserve.serving.batcher import CAPACITY
+from fmserve.serving.data_plane import CAPACITY
 from fmserve.serving.requests import RankRequest
 from fmserve.store import open_store
 from loadtest.bench.report import Target, figure, ratios, spread, table

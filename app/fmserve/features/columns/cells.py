@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.entries import ENTRY, EntryArray, record
-from fmserve.features.entry_writer import add_number, add_pair, add_row, add_value, ignore, write_value
+from fmserve.features.entry_writer import add_number, add_pair, add_row, add_value, ignore, name_hash, write_value
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up, look_up_from
 from fmserve.features.request_parts import begin_request, end_part, end_request
 from fmserve.features.vocabulary import Vocabulary, separator_of
-from fmserve.features.workspace import PENDING, ReadFault, Workspace
+from fmserve.features.workspace import PENDING, ReadFault, Workspace, WorkspaceAddress
 from fmserve.kernels.compiling import Bytes, IntMatrix, WritableBytes, array_type, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
 
@@ -36,27 +36,24 @@ class Cells(NamedTuple):
 
 
 @inline
-def _add_value(text: WritableBytes, cell: Any, vocabulary: Vocabulary, workspace: Workspace) -> ReadFault:
+def _add_value(text: WritableBytes, cell: Any, workspace: Workspace) -> ReadFault:
     if cell.kind == FOUND:
-        entry = workspace.entries[workspace.cursor[0].entries]
-        fault = add_row(workspace, cell.field, cell.start, cell.x, True)
-        entry.unseen = cell.end != 0
-        return fault
+        return add_row(workspace, cell.field, cell.start, cell.x, True, cell.end != 0)
     if cell.kind in (TEXT, NUMERAL):
-        return add_value(text, cell.start, cell.end, cell.kind == NUMERAL, cell.field, vocabulary, workspace)
+        return add_value(text, cell.start, cell.end, cell.kind == NUMERAL, cell.field, workspace)
     if cell.kind == NUMBER:
-        return add_number(cell.x, cell.field, vocabulary, workspace)
-    return ignore(text, cell.start, cell.end, False, workspace)
+        return add_number(cell.x, cell.field, workspace)
+    return ignore(text, cell.start, cell.end, name_hash(text, cell.start, cell.end), False, workspace)
 
 
 @inline
-def _add_values(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Workspace) -> ReadFault:
+def _add_values(cells: Cells, part: int, workspace: Workspace) -> ReadFault:
     cursor = workspace.cursor[0]
     first, ignored = cursor.entries, 0
     for column in range(len(cells.starts)):
         for index in range(cells.starts[column, part], cells.starts[column, part + 1]):
             cell = cells.items[index]
-            fault = _add_value(cells.text, cell, vocabulary, workspace)
+            fault = _add_value(cells.text, cell, workspace)
             ignored += cell.kind == IGNORED
             if fault != ReadFault.NONE or cursor.entries - first + ignored > MAX_ROW_ENTRIES:
                 cursor.field = cell.field
@@ -65,7 +62,7 @@ def _add_values(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Work
 
 
 @inline
-def _add_pairs(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Workspace) -> ReadFault:
+def _add_pairs(cells: Cells, part: int, workspace: Workspace) -> ReadFault:
     """Pairs are in the first column."""
     cursor = workspace.cursor[0]
     for index in range(cells.starts[0, part], cells.starts[0, part + 1]):
@@ -73,7 +70,7 @@ def _add_pairs(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Works
         cursor.pair += 1
         if cursor.pair == MAX_ROW_ENTRIES:
             return ReadFault.ROW_TOO_LONG
-        fault = add_pair(cells.text, cell.start, cell.end, cell.kind == TEXT, cell.field, cell.x, vocabulary, workspace)
+        fault = add_pair(cells.text, cell.start, cell.end, cell.kind == TEXT, cell.field, cell.x, workspace)
         if fault != ReadFault.NONE:
             return fault
         cursor.field = ABSENT
@@ -82,7 +79,7 @@ def _add_pairs(cells: Cells, part: int, vocabulary: Vocabulary, workspace: Works
 
 
 @inline
-def _read_parts(cells: Cells, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, ReadFault]:
+def _read_parts(cells: Cells, workspace: Workspace) -> tuple[int, ReadFault]:
     """Returns the count of rows, or the candidate at fault."""
     looked_up, count = workspace.cursor[0].entries, cells.end - cells.first
     if count > MAX_CANDIDATES:
@@ -90,25 +87,22 @@ def _read_parts(cells: Cells, vocabulary: Vocabulary, workspace: Workspace) -> t
     for candidate in range(-1, count):  # `features` comes first, and a fault in it has no candidate.
         is_candidate = candidate >= 0
         part = cells.first + candidate + 1 if is_candidate else 0
-        if cells.has_fields[part]:
-            fault = _add_values(cells, part, vocabulary, workspace)
-        else:
-            fault = _add_pairs(cells, part, vocabulary, workspace)
+        fault = _add_values(cells, part, workspace) if cells.has_fields[part] else _add_pairs(cells, part, workspace)
         if fault == ReadFault.NONE:
-            fault = end_part(vocabulary, workspace, is_candidate and cells.has_fields[0] + cells.has_fields[part] > 0)
+            fault = end_part(workspace, is_candidate and cells.has_fields[0] + cells.has_fields[part] > 0)
         if fault != ReadFault.NONE:
             return candidate, fault
         if candidate == count - 1 or workspace.cursor[0].entries - looked_up >= LOOKUPS_AT_ONCE:
-            looked_up = look_up_from(cells.text, vocabulary, workspace, looked_up)
+            looked_up = look_up_from(cells.text, workspace, looked_up)
     return count, ReadFault.NONE
 
 
 @kernel
-def encode_cells(cells: Cells, index: int, vocabulary: Vocabulary, workspace: Workspace) -> int:
+def encode_cells(cells: Cells, index: int, workspace: WorkspaceAddress) -> int:
     """Add request `index` of a batch, and return its count of rows."""
     begin_request(workspace, index)
     workspace.cursor[0].known |= cells.names_a_field
-    count, fault = _read_parts(cells, vocabulary, workspace)
+    count, fault = _read_parts(cells, workspace)
     end_request(workspace, index, count, fault)
     return int(workspace.requests[index].rows)
 

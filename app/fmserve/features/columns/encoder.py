@@ -10,6 +10,7 @@ from fmserve.errors import RequestError, TooLargeError
 from fmserve.features.columns.cells import CELL, IGNORED, NUMBER, NUMERAL, TEXT, Cells, encode_cells, look_up_cells
 from fmserve.features.encoder import EncodedRequest, Encoder
 from fmserve.features.json.python_rows import widen
+from fmserve.features.text.json_strings import MOST_ESCAPED_BYTES
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import SPARE, working_text
 from fmserve.features.vocabulary import CATEGORY, KIND, MAX_ROWS, Vocabulary
@@ -45,7 +46,7 @@ class ColumnEncoder(Encoder[Cells]):
     def encode(self, requests: Sequence[Cells], most_rows: int) -> list[EncodedRequest]:
         taken, rows = 0, 0
         while taken < min(len(requests), len(self.workspace.requests)) and rows < most_rows:
-            rows += encode_cells(requests[taken], taken, self.vocabulary, self.workspace)
+            rows += encode_cells(requests[taken], taken, self.workspace_address)
             taken += 1
         return self._outcomes(taken)
 
@@ -57,7 +58,7 @@ def capacity_for_cells(cells: Cells, most_rows: int, vocabulary: Vocabulary) -> 
     names = cells.items[cells.items["kind"] == IGNORED]
     # Every cell may be listed as ignored, and a row number such as 1e19 grows when it is spelt out.
     ignored = len(cells.text) + 24 * len(cells.items) + int((names["end"] - names["start"]).sum())
-    return Capacity(requests=1, parts=most_rows + 1, entries=entries, text_bytes=ignored)
+    return Capacity(requests=1, parts=most_rows + 1, entries=entries, text_bytes=MOST_ESCAPED_BYTES * ignored)
 
 
 def cells_of_columns(

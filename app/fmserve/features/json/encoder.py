@@ -14,15 +14,13 @@ from fmserve.features.text.values import SPARE
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import END_OF_PIECE, Capacity
 
+SMALL_CAPACITY = Capacity(requests=1, parts=512, entries=1 << 14, text_bytes=128 << 10)  # Worth keeping for the next.
 _SEPARATOR = bytearray([END_OF_PIECE])
 _SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
 
 
 class JsonRequest(Protocol):
-    """Two pieces of JSON in valid UTF-8, with no space around them. An absent piece is empty.
-
-    `features` is valid JSON. So is `candidates` if it holds a backslash, and otherwise the encoder checks it.
-    """
+    """Two pieces of valid UTF-8, with no space around them. The encoder checks their JSON. An absent piece is empty."""
 
     @property
     def features(self) -> Raw: ...
@@ -40,14 +38,14 @@ def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any one request of this size that is within the limits."""
     parts = min(text_bytes // 2, limits.MAX_CANDIDATES) + 2
     entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
-    # A row number such as 1e19 grows when it is listed as ignored, and so does a nested key.
-    ignored = 4 * text_bytes + min(text_bytes, limits.MAX_IGNORED) * limits.MAX_PATH_BYTES
-    return Capacity(requests=1, parts=parts, entries=entries, text_bytes=ignored)
+    # A name grows when it is escaped, a row number such as 1e19 when it is spelt out, and a key by its parents' names.
+    names = 8 * text_bytes + 2 * (min(text_bytes, limits.MAX_ROW_ENTRIES) + 1) * limits.MAX_PATH_BYTES
+    return Capacity(requests=1, parts=parts, entries=entries, text_bytes=names)
 
 
-def join_pieces(pieces: Sequence[Raw]) -> tuple[bytearray, NDArray[np.int32]]:
+def join_pieces(pieces: Sequence[Raw | bytes]) -> tuple[bytearray, NDArray[np.int32]]:
     """A working text in which END_OF_PIECE follows each piece, and the pieces' lengths."""
-    return _SEPARATOR.join([*pieces, _SPARE_ROOM]), np.array([*map(len, pieces)], np.int32)
+    return _SEPARATOR.join([*pieces, _SPARE_ROOM]), np.fromiter(map(len, pieces), np.int32, len(pieces))
 
 
 class JsonEncoder(Encoder[JsonRequest]):
@@ -59,5 +57,5 @@ class JsonEncoder(Encoder[JsonRequest]):
             pieces += request.features, request.candidates
         self.text, lengths = join_pieces(pieces)
         text = np.frombuffer(self.text, np.uint8)
-        taken = encode_requests(text, lengths, most_rows, self.vocabulary, self.workspace)
+        taken = encode_requests(text, lengths, most_rows, self.workspace_address)
         return self._outcomes(taken)

@@ -14,19 +14,23 @@ from numpy.typing import NDArray
 from fmserve.errors import RequestError
 
 # Python writes NaN and Infinity as words that JSON lacks. Strings are matched to pass over the words in them.
-_STRING_OR_WORD = re.compile(r'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
-_WORDS = {"NaN": "null", "Infinity": "1e999"}  # Missing, and a number that each of a model's fields refuses.
+_STRING_OR_WORD = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
+_WORDS = {b"NaN": b"null", b"Infinity": b"1e999"}  # Missing, and a number that each of a model's fields refuses.
 
 
 def to_json(value: object) -> bytes:
     """NaN, NaT and pandas' NA are null, a narrow float is widened, and a date is its ISO 8601 text."""
     try:
-        text = _encode(value)
-        if "NaN" in text or "Infinity" in text:
-            text = _STRING_OR_WORD.sub(lambda match: _WORDS.get(match[0], match[0]), text)
-        return text.encode()
+        return without_python_words(_encode(value).encode())
     except (RecursionError, TypeError, ValueError) as error:
         raise RequestError(f"a row holds what JSON cannot: {error}") from None
+
+
+def without_python_words(text: bytes) -> bytes:
+    """JSON as Python's json module writes it, as JSON."""
+    if b"NaN" not in text and b"Infinity" not in text:
+        return text
+    return _STRING_OR_WORD.sub(lambda match: _WORDS.get(match[0], match[0]), text)
 
 
 def is_frame(value: object) -> bool:

@@ -1,13 +1,11 @@
 """From one row's JSON to its entries. Each reader returns where the JSON goes on."""
 
 from fmserve.features.entry_writer import add_pair, add_value
-from fmserve.features.json.objects import find_values
+from fmserve.features.json.objects import ROW, begin_keys, find_values
 from fmserve.features.json.tokens import (
     CLOSE_LIST,
-    MALFORMED,
     OPEN_LIST,
     OPEN_OBJECT,
-    QUOTE,
     next_item,
     read_value,
     skip_number,
@@ -15,8 +13,9 @@ from fmserve.features.json.tokens import (
     starts_number,
 )
 from fmserve.features.limits import MAX_ROW_ENTRIES
+from fmserve.features.text.json_strings import MALFORMED, QUOTE
 from fmserve.features.text.values import parse_number
-from fmserve.features.vocabulary import MAX_ROWS, Vocabulary
+from fmserve.features.vocabulary import MAX_ROWS
 from fmserve.features.workspace import ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT
@@ -24,36 +23,42 @@ from fmserve.kernels.intrinsics import byte_at
 
 
 @subroutine
-def read_row(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, ReadFault]:
+def read_row(text: WritableBytes, at: int, workspace: Workspace) -> tuple[int, ReadFault]:
+    workspace.cursor[0].ignored_hash = 0
     if byte_at(text, at) == OPEN_OBJECT:
-        return _read_object(text, at, vocabulary, workspace)
+        return _read_object(text, at, workspace)
     if byte_at(text, at) == OPEN_LIST:
-        return _read_pairs(text, skip_space(text, at + 1), vocabulary, workspace)
+        return _read_pairs(text, skip_space(text, at + 1), workspace)
     return at, ReadFault.NOT_A_ROW
 
 
 @inline
-def _read_object(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, ReadFault]:
-    """Leaves in `workspace.values` those that gave an entry."""
-    # Values are added only after all the keys are read, as a repeated key replaces its earlier value, valid or not.
-    at, ignored, fault = find_values(text, at, False, vocabulary, workspace)
-    if fault != ReadFault.NONE:
-        return at, fault
+def _read_object(text: WritableBytes, at: int, workspace: Workspace) -> tuple[int, ReadFault]:
+    """Values are added only after all the keys are read, as a repeated key replaces its earlier value, valid or not."""
     cursor = workspace.cursor[0]
-    first, found, cursor.values = cursor.entries, cursor.values, 0
-    for index in range(found):
-        value, before = workspace.values[index], cursor.entries
-        if value.field == ABSENT:
-            continue
-        fault = add_value(text, value.start, value.end, value.is_number, value.field, vocabulary, workspace)
-        if fault != ReadFault.NONE or cursor.entries - first + ignored > MAX_ROW_ENTRIES:
-            cursor.field = value.field
-            return at, ReadFault.ROW_TOO_LONG if fault == ReadFault.NONE else fault
-        if cursor.entries > before:
-            value.opens_field = workspace.entries[before].opens_field
-            workspace.values[cursor.values] = value
-            cursor.values += 1
-    return at, ReadFault.NONE
+    begin_keys(workspace)
+    at, fault = find_values(text, at, ROW, workspace)
+    if cursor.values > MAX_ROW_ENTRIES:
+        return at, ReadFault.ROW_TOO_LONG
+    return at, add_values(
+        text, 0, MAX_ROW_ENTRIES - cursor.ignored_keys, workspace
+    ) if fault == ReadFault.NONE else fault
+
+
+@subroutine
+def add_values(text: WritableBytes, index: int, most_entries: int, workspace: Workspace) -> ReadFault:
+    """Add one row's `workspace.values`, the first of which is at this index."""
+    cursor = workspace.cursor[0]
+    most_entries += cursor.entries
+    while index < cursor.values:
+        value = workspace.values[index]
+        index = value.next
+        if value.field != ABSENT:
+            fault = add_value(text, value.start, value.end, value.is_number, value.field, workspace)
+            if fault != ReadFault.NONE or cursor.entries > most_entries:
+                cursor.field = value.field
+                return ReadFault.ROW_TOO_LONG if fault == ReadFault.NONE else fault
+    return ReadFault.NONE
 
 
 @subroutine
@@ -64,7 +69,7 @@ def _read_number(text: WritableBytes, at: int) -> tuple[float, int]:
 
 
 @inline
-def _read_pair(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, ReadFault]:
+def _read_pair(text: WritableBytes, at: int, workspace: Workspace) -> tuple[int, ReadFault]:
     """Or a triple, from its first item."""
     field = ABSENT
     if workspace.numbered_fields:
@@ -80,11 +85,11 @@ def _read_pair(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: 
         x, at = _read_number(text, at)
     if at == MALFORMED or byte_at(text, at) != CLOSE_LIST:
         return at, ReadFault.NOT_A_PAIR
-    return at + 1, add_pair(text, start + is_name, end, is_name, field, x, vocabulary, workspace)
+    return at + 1, add_pair(text, start + is_name, end, is_name, field, x, workspace)
 
 
 @inline
-def _read_pairs(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace: Workspace) -> tuple[int, ReadFault]:
+def _read_pairs(text: WritableBytes, at: int, workspace: Workspace) -> tuple[int, ReadFault]:
     cursor = workspace.cursor[0]
     while byte_at(text, at) != CLOSE_LIST:
         cursor.pair += 1
@@ -92,7 +97,7 @@ def _read_pairs(text: WritableBytes, at: int, vocabulary: Vocabulary, workspace:
             return at, ReadFault.ROW_TOO_LONG
         if byte_at(text, at) != OPEN_LIST:
             return at, ReadFault.NOT_A_PAIR
-        at, fault = _read_pair(text, skip_space(text, at + 1), vocabulary, workspace)
+        at, fault = _read_pair(text, skip_space(text, at + 1), workspace)
         if fault != ReadFault.NONE:
             return at, fault
         cursor.field, at = ABSENT, next_item(text, at)

@@ -1,26 +1,27 @@
 """Steps through JSON in a working text. A step returns MALFORMED, in place of a position, if the syntax is not JSON's.
 
-Two things are not checked, and must be known already: that the text is UTF-8, and that its escapes are valid.
+That the text is UTF-8 must be known already.
 """
 
-import numpy as np
-
+from fmserve.features.text.json_strings import BACKSLASH, COMMA, MALFORMED, QUOTE, read_string
 from fmserve.features.text.values import LOWER_CASE_BIT, LOWER_E, MINUS, PLUS, POINT, SPACE, ZERO, is_digit, skip_digits
+from fmserve.features.workspace import END_OF_PIECE
 from fmserve.kernels.compiling import Bytes, WritableBytes, inline, subroutine
-from fmserve.kernels.intrinsics import byte_at, int32_at, trailing_zeros, unquotable_bits
+from fmserve.kernels.intrinsics import byte_at, count_bits, int32_at, match_64_bytes, trailing_zeros
 
-QUOTE, BACKSLASH, COMMA, COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL = b'"\\,:[]{}n'
-MALFORMED = -1
-
-_REWRITTEN = 0xFE  # Follows a string whose escapes were undone, so that it can never pass for untouched JSON.
-_LOWER_A, _LOWER_U, _TAB, _NEWLINE, _RETURN = b"au\t\n\r"
+COLON, OPEN_LIST, CLOSE_LIST, OPEN_OBJECT, CLOSE_OBJECT, NULL = b":[]{}n"
+_SPACES = sum(1 << byte for byte in b" \t\n\r")
 _TRUE, _NULL, _FALS = (int.from_bytes(word, "little") for word in (b"true", b"null", b"fals"))
-_ESCAPED = np.frombuffer(bytes.maketrans(b"bfnrt", b"\b\f\n\r\t"), np.uint8)
 
 
 @inline
 def starts_number(byte: int) -> bool:
     return is_digit(byte) or byte == MINUS
+
+
+@inline
+def is_opening(byte: int) -> bool:
+    return byte | LOWER_CASE_BIT == OPEN_OBJECT
 
 
 @inline
@@ -30,7 +31,7 @@ def is_closing(byte: int) -> bool:
 
 @inline
 def skip_space(text: Bytes, at: int) -> int:
-    while byte_at(text, at) <= SPACE and byte_at(text, at) in (SPACE, _NEWLINE, _TAB, _RETURN):
+    while byte_at(text, at) <= SPACE and _SPACES >> byte_at(text, at) & 1:
         at += 1
     return at
 
@@ -46,59 +47,10 @@ def next_item(text: Bytes, at: int) -> int:
 
 
 @inline
-def next_unquotable(text: Bytes, at: int) -> int:
-    """The next byte that cannot stand for itself in a string. The end of a piece is one."""
-    while True:
-        found = unquotable_bits(text, at)
-        if found:
-            return at + trailing_zeros(found)
-        at += 16
-
-
-@inline
-def _read_hex(text: Bytes, at: int) -> int:
-    code = 0
-    for index in range(at, at + 4):
-        byte = byte_at(text, index)
-        code = 16 * code + (byte - ZERO if is_digit(byte) else (byte | LOWER_CASE_BIT) - _LOWER_A + 10)
-    return code
-
-
-@inline
-def _write_utf8(text: WritableBytes, at: int, code: int) -> int:
-    following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-    text[at] = (0xFF80 >> following & 0xFF if following else 0) | code >> 6 * following
-    for index in range(1, following + 1):
-        text[at + index] = 0x80 | code >> 6 * (following - index) & 0x3F
-    return at + following + 1
-
-
-@subroutine
-def _unescape(text: WritableBytes, at: int) -> tuple[int, int]:
-    end = at
-    while byte_at(text, at) != QUOTE:
-        if byte_at(text, at) != BACKSLASH:
-            text[end] = byte_at(text, at)
-            end, at = end + 1, at + 1
-        elif byte_at(text, at + 1) != _LOWER_U:
-            text[end] = _ESCAPED[byte_at(text, at + 1)]
-            end, at = end + 1, at + 2
-        else:
-            code, at = _read_hex(text, at + 2), at + 6
-            if 0xD800 <= code < 0xDC00:
-                code, at = 0x10000 + (code - 0xD800 << 10) + _read_hex(text, at + 2) - 0xDC00, at + 6
-            end = _write_utf8(text, end, code)
-    text[end] = _REWRITTEN
-    return end, at + 1
-
-
-@inline
-def read_string(text: WritableBytes, quote: int) -> tuple[int, int]:
-    """Undo a string's escapes in place, once. Returns where its content now ends, and where the JSON goes on."""
-    at = next_unquotable(text, quote + 1)
-    if byte_at(text, at) == QUOTE:
-        return at, at + 1
-    return _unescape(text, at) if byte_at(text, at) == BACKSLASH else (MALFORMED, MALFORMED)
+def after_colon(text: Bytes, at: int) -> int:
+    """From the end of a key to the start of its value."""
+    at = skip_space(text, at)
+    return skip_space(text, at + 1) if byte_at(text, at) == COLON else MALFORMED
 
 
 @inline
@@ -131,3 +83,37 @@ def read_value(text: WritableBytes, at: int) -> tuple[int, int]:
         return read_string(text, at)
     end = skip_word(text, at)
     return end, end
+
+
+@inline
+def _places_of(byte: int, text: Bytes, at: int) -> int:
+    return match_64_bytes(text, at, byte, byte)
+
+
+@subroutine
+def skip_brackets(text: Bytes, at: int) -> int:
+    """Past the list or the object that opens here, 64 bytes at a time. It checks nothing that is inside."""
+    depth = in_string = escaped = 0
+    while True:
+        backslashes, next_escaped = _places_of(BACKSLASH, text, at) & ~escaped, 0
+        while backslashes:
+            first = backslashes & -backslashes
+            backslashes, escaped, next_escaped = backslashes & ~(3 * first), escaped | first << 1, int(first < 0)
+        strings = _places_of(QUOTE, text, at) & ~escaped
+        for step in range(6):  # Each bit becomes the parity of the quotes up to it.
+            strings ^= strings << (1 << step)
+        strings ^= in_string
+        opening = (_places_of(OPEN_LIST, text, at) | _places_of(OPEN_OBJECT, text, at)) & ~strings
+        closing = (_places_of(CLOSE_LIST, text, at) | _places_of(CLOSE_OBJECT, text, at)) & ~strings
+        ends = _places_of(END_OF_PIECE, text, at)
+        if count_bits(closing) >= depth:
+            left, before_end = closing, (ends & -ends) - 1
+            while left & before_end:
+                before = (left & -left) - 1
+                if depth + count_bits(opening & before) - count_bits(closing & before) == 1:
+                    return at + trailing_zeros(left) + 1
+                left &= left - 1
+        if ends:
+            return MALFORMED
+        depth += count_bits(opening) - count_bits(closing)
+        at, in_string, escaped = at + 64, strings >> 63, next_escaped

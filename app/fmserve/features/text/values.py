@@ -5,6 +5,7 @@ place on a *working text*: a writable copy that ends with SPARE bytes of scratch
 """
 
 import math
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,27 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError
 from fmserve.features.limits import MAX_EXPONENT
 from fmserve.features.text.texts import Texts
-from fmserve.kernels.compiling import Bytes, Longs, WritableBytes, WritableDoubles, WritableLongs, inline, kernel
-from fmserve.kernels.intrinsics import byte_at, strtod, word_at
+from fmserve.kernels.compiling import (
+    Bytes,
+    Longs,
+    WritableBytes,
+    WritableDoubles,
+    WritableLongs,
+    inline,
+    kernel,
+    subroutine,
+)
+from fmserve.kernels.intrinsics import (
+    byte_at,
+    high_product,
+    leading_zeros,
+    match_32_bytes,
+    strtod,
+    trailing_zeros,
+    word_at,
+)
 
-SPARE = 2 * MAX_EXPONENT + 32
+SPARE = 2 * MAX_EXPONENT + 96  # The longest number, and what a reader may look at beyond it.
 ZERO, NINE, MINUS, PLUS, POINT, SPACE, LOWER_E = b"09-+. e"
 LOWER_CASE_BIT = 0x20
 
@@ -23,9 +41,12 @@ _TRUE, _UPPER_TRUE, _FALSE, _UPPER_FALSE = (
     np.uint64(int.from_bytes(word, "little")) for word in (b"True", b"TRUE", b"False", b"FALSE")
 )
 _FOUR_BYTES, _FIVE_BYTES = np.uint64((1 << 32) - 1), np.uint64((1 << 40) - 1)
-# Up to 15 digits and 10²², both factors are exact in float64, so one product or quotient is rounded correctly.
-_EXACT_DIGITS = 15
-_EXACT_POWERS = np.array([float(10**power) for power in range(23)])
+_WORD_DIGITS = 19  # So many fit 64 bits.
+# 10ⁿ, from the lowest n on, is the fraction m / 2⁶⁴ times a scale. m is at least 2⁶³, and is rounded down.
+_MOST_PLACES = 40
+_POWERS = [Fraction(10) ** power for power in range(-_MOST_PLACES, _MOST_PLACES + 1)]
+_SCALES = np.array([2.0 ** math.frexp(power)[1] for power in _POWERS])
+_MANTISSAS = np.array([int(2**64 * power / Fraction(s)) for power, s in zip(_POWERS, _SCALES, strict=True)], np.uint64)
 _KEPT_DIGITS = 2 * MAX_EXPONENT
 
 
@@ -66,8 +87,11 @@ def is_digit(byte: int) -> bool:
 
 @inline
 def skip_digits(text: Bytes, at: int, end: int) -> int:
-    while at < end and is_digit(byte_at(text, at)):
-        at += 1
+    while at < end:
+        digits = trailing_zeros(~match_32_bytes(text, at, ZERO, NINE))
+        if digits < 32 or at + digits >= end:
+            return min(at + digits, end)
+        at += digits
     return at
 
 
@@ -125,7 +149,7 @@ def _append(text: WritableBytes, at: int, byte: int, times: int) -> int:
     return at + max(times, 0)
 
 
-@inline
+@subroutine
 def category_of_number(text: WritableBytes, start: int, end: int) -> tuple[int, int]:
     """Respell a valid JSON number as its shortest plain decimal. Returns the span, or (-1, -1) past MAX_EXPONENT.
 
@@ -161,7 +185,7 @@ def category_of_number(text: WritableBytes, start: int, end: int) -> tuple[int, 
     return _drop_sign_of_zero(text, start, end)
 
 
-@inline
+@subroutine
 def parse_number(text: WritableBytes, start: int, end: int) -> float:
     """The nearest float64 to a decimal number, or NaN if the span holds anything else or it is not finite."""
     while start < end and byte_at(text, start) == SPACE:
@@ -182,17 +206,32 @@ def parse_number(text: WritableBytes, start: int, end: int) -> float:
             return math.nan
         exponent += _read_exponent(text, digits_end + 1, end)
 
-    if point - first + fraction_digits <= _EXACT_DIGITS and abs(exponent) < len(_EXACT_POWERS):
-        whole = 0
-        for at in range(first, digits_end):
-            if at != point:
-                whole = 10 * whole + byte_at(text, at) - ZERO
-        value: float = whole * _EXACT_POWERS[exponent] if exponent >= 0 else whole / _EXACT_POWERS[-exponent]
-    else:
+    value = _parse_short_number(text, first, point, digits_end, exponent)
+    if math.isnan(value):
         value = _parse_long_number(text, first, point, digits_end, exponent)
     if math.isinf(value):
         return math.nan
     return -value if sign == MINUS else value
+
+
+@inline
+def _parse_short_number(text: Bytes, first: int, point: int, digits_end: int, exponent: int) -> float:
+    """NaN unless one 64-bit product settles how the number rounds, as it nearly always does."""
+    while first < digits_end and (first == point or byte_at(text, first) == ZERO):
+        first += 1
+    if digits_end - first > _WORD_DIGITS or abs(exponent) > _MOST_PLACES:
+        return math.nan
+    digits = np.uint64(0)
+    for at in range(first, digits_end):
+        if at != point:
+            digits = np.uint64(10) * digits + np.uint64(byte_at(text, at) - ZERO)
+    if digits == 0:
+        return 0.0
+    shift = np.uint64(leading_zeros(digits))
+    least = high_product(digits << shift, _MANTISSAS[exponent + _MOST_PLACES])  # The true one is less than 2 above it.
+    if np.float64(least) != np.float64(least + np.uint64(2)):
+        return math.nan
+    return float(np.float64(least) * _SCALES[exponent + _MOST_PLACES] / np.float64(np.uint64(1) << shift))
 
 
 @inline

@@ -30,6 +30,7 @@ class FieldAware:
     why_no_embeddings: ClassVar[str | None] = (
         "a field-aware model has a vector for each feature and field, and no one embedding of a feature"
     )
+    ad_width = 0
 
     def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:
         self._stored = FfmWeights(w0, arrays["w"], arrays["V"], arrays["field_numbers"], normalize)

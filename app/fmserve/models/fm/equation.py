@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fmserve.features.entries import Entries, EntryArray, end_of_parts
+from fmserve.features.entries import FILL_SLOTS, Entries, EntryArray, end_of_parts
 from fmserve.kernels.compiling import (
     Doubles,
     FloatMatrix,
@@ -29,6 +29,8 @@ from fmserve.kernels.compiling import (
 from fmserve.kernels.intrinsics import prefetch
 from fmserve.kernels.simd import store, total, vector_makers
 
+LINEAR, PAIRS, SQUARES, VECTOR = range(4)  # A part's sums are L, P and N, then s.
+_CONTEXT, _AD, SCRATCH_ROWS = 0, FILL_SLOTS + 1, FILL_SLOTS + 2  # Between the first two is a row for each fill slot.
 _ENTRIES_AHEAD = 48
 _VECTOR_WIDTH = 16
 splat, load = vector_makers(np.float64, _VECTOR_WIDTH)
@@ -42,27 +44,25 @@ class FmWeights(NamedTuple):
 
 
 @inline
-def sum_part(
-    weights: FmWeights, entries: EntryArray, start: int, end: int, s: WritableDoubles
-) -> tuple[float, float, float]:
-    """Write one part's s, and return its L, P and N."""
+def sum_part(weights: FmWeights, entries: EntryArray, start: int, end: int, sums: WritableDoubles) -> None:
+    items = entries[start:end]
     L, P, N = 0.0, 0.0, 0.0
-    for i in range(start, end):
-        row, x = entries[i].row, entries[i].x
+    for i in range(len(items)):
+        row, x = items[i].row, items[i].x
         N += x * x
         if row >= 0:
             L += weights.w[row] * x
-    k = len(s)
+    k = len(sums) - VECTOR
     for l in range(0, k, _VECTOR_WIDTH):
         s_l = P_l = splat(0.0)
-        for i in range(start, end):
-            row, x = entries[i].row, entries[i].x
+        for i in range(len(items)):
+            row, x = items[i].row, items[i].x
             if row >= 0:
                 vx = load(weights.V, row * k + l, k - l) * splat(x)
                 P_l, s_l = P_l + s_l * vx, s_l + vx
-        store(s, l, k - l, s_l)
+        store(sums, VECTOR + l, k - l, s_l)
         P += total(P_l)
-    return L, P, N
+    sums[LINEAR], sums[PAIRS], sums[SQUARES] = L, P, N
 
 
 @inline
@@ -83,6 +83,20 @@ def margin(weights: FmWeights, L: float, P: float, N: float) -> float:
 
 
 @inline
+def ad_margin(weights: FmWeights, context: Doubles, ad: Doubles) -> float:
+    pairs = context[PAIRS] + ad[PAIRS] + dot(context[VECTOR:], ad[VECTOR:])
+    return margin(weights, context[LINEAR] + ad[LINEAR], pairs, context[SQUARES] + ad[SQUARES])
+
+
+@inline
+def _add_sums(context: Doubles, sums: WritableDoubles) -> None:
+    """Make `sums` those of both parts together."""
+    sums[PAIRS] += dot(context[VECTOR:], sums[VECTOR:])
+    for at in range(0, len(sums), _VECTOR_WIDTH):
+        store(sums, at, len(sums) - at, load(sums, at, len(sums) - at) + load(context, at, len(sums) - at))
+
+
+@inline
 def prefetch_weights(weights: FmWeights, entries: EntryArray, start: int, end: int) -> None:
     row_bytes = 4 * weights.V.shape[1]
     for i in range(start, end):
@@ -91,26 +105,40 @@ def prefetch_weights(weights: FmWeights, entries: EntryArray, start: int, end: i
         prefetch(weights.V, row_bytes * entries[i].row + row_bytes - 1)
 
 
+@inline
+def prefetch_part(weights: FmWeights, entries: Entries, part: int, ad_width: int) -> None:
+    """Its kept sums if it has them, and otherwise its weights."""
+    if entries.parts[part].is_summed:
+        for at in range(0, ad_width, 8):
+            prefetch(entries.ad_sums, 8 * (entries.parts[part].sums_at + at))
+    else:
+        prefetch_weights(weights, entries.items, entries.part_starts[part], entries.part_starts[part + 1])
+
+
 @kernel
 def find_margins(
-    weights: FmWeights, sums: WritableDoubleMatrix, entries: Entries, requests: int, margins: WritableDoubles
+    weights: FmWeights, scratch: WritableDoubleMatrix, entries: Entries, requests: int, margins: WritableDoubles
 ) -> int:
-    """Write every request's margins, one after another, and return how many there are. `sums` is scratch."""
-    s_c, s_a = sums[0], sums[1]
-    starts, items = entries.part_starts, entries.items
-    end = starts[end_of_parts(entries, requests - 1)] if requests else 0
+    """Write every request's margins, one after another, and return how many there are."""
+    starts, width = entries.part_starts, scratch.shape[1]
+    parts = end_of_parts(entries, requests - 1) if requests else 0
     rows, fetched = 0, 0
-    L_c, P_c, N_c = 0.0, 0.0, 0.0
     for request in range(requests):
         context = entries.requests[request].first_part
-        for part in range(context, end_of_parts(entries, request)):
-            ahead = min(starts[part + 1] + _ENTRIES_AHEAD, end)
-            prefetch_weights(weights, items, fetched, ahead)
-            fetched = ahead
-            L, P, N = sum_part(weights, items, starts[part], starts[part + 1], s_c if part == context else s_a)
-            if part == context:
-                L_c, P_c, N_c = L, P, N
-            else:
-                margins[rows] = margin(weights, L_c + L, P_c + P + dot(s_c, s_a), N_c + N)
+        for index in range(context, end_of_parts(entries, request)):
+            part, end = entries.parts[index], starts[index + 1]
+            while fetched < parts and starts[fetched] <= end + _ENTRIES_AHEAD:
+                prefetch_part(weights, entries, fetched, width)
+                fetched += 1
+            own = scratch[_CONTEXT if index == context else _AD]
+            if part.sums_at:
+                own = entries.ad_sums[part.sums_at : part.sums_at + width]
+            if not part.is_summed:
+                sum_part(weights, entries.items, starts[index], end - part.fill_count, own)
+            if part.fill_count:
+                sum_part(weights, entries.items, end - part.fill_count, end, scratch[part.fill_slot])
+                _add_sums(scratch[_CONTEXT], scratch[part.fill_slot])
+            if index != context:
+                margins[rows] = ad_margin(weights, scratch[part.fill_slot], own)
                 rows += 1
     return rows

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.errors import ModelError
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
-from fmserve.models.fm.equation import FmWeights, find_margins
+from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, FmWeights, find_margins
 from fmserve.models.fm.reference import scale
 
 
@@ -35,6 +35,10 @@ class FactorizationMachine:
     def row_count(self) -> int:
         return len(self.weights.w)
 
+    @property
+    def ad_width(self) -> int:
+        return VECTOR + int(self.weights.V.shape[1])
+
     def check(self, field_count: int) -> None:
         w0, w, V, _ = self.weights
         if V.ndim > 2:
@@ -42,7 +46,7 @@ class FactorizationMachine:
         check_weights(w0, w, V)
 
     def new_margins(self) -> Margins:
-        return partial(find_margins, self.weights, np.empty((2, self.weights.V.shape[1])))
+        return partial(find_margins, self.weights, np.empty((SCRATCH_ROWS, self.ad_width)))
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         _, w, V, normalize = self.weights

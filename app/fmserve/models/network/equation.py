@@ -5,19 +5,20 @@ A row is a context c and an ad a, which share no field. Each part is pooled once
     L = Σ l_f        s = Σ e_f        B = Σ_f<g e_f ∘ e_g
 
 The row's products are then B_c + B_a + s_c ∘ s_a, and its pairs are their total. A first layer on the vectors is
-(W e_c + b) + W e_a, so the context's part is computed once a request, and a known ad's once a catalog. The sums and the
-last layer are in float64, and the rest in float32.
+(W e_c + b) + W e_a, so the context's share is computed once a request, and a known ad's only once. A part's *side* is
+one row of float64: its sums, and then the bytes of its W e. The sums and the last layer are in float64, and the rest in
+float32.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from fmserve.features.entries import Entries, EntryArray, end_of_parts
+from fmserve.features.entries import FILL_SLOTS, Entries, EntryArray, end_of_parts
+from fmserve.kernels.by_address import address_type
 from fmserve.kernels.compiling import (
     DoubleMatrix,
     Doubles,
-    FloatMatrix,
     Floats,
     IntMatrix,
     Ints,
@@ -25,20 +26,21 @@ from fmserve.kernels.compiling import (
     WritableDoubleMatrix,
     WritableDoubles,
     WritableFloats,
+    WritableIntMatrix,
     WritableInts,
     inline,
     kernel,
+    subroutine,
 )
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.kernels.intrinsics import prefetch
-from fmserve.kernels.simd import positive_part, store, total, vector_makers
-from fmserve.models.fm.equation import FmWeights, prefetch_weights
+from fmserve.kernels.intrinsics import as_floats, prefetch
+from fmserve.kernels.simd import Vector, positive_part, store, total, vector_makers
+from fmserve.models.fm.equation import FmWeights, prefetch_part, prefetch_weights
 from fmserve.models.network.layers import (
     PADDING,
     TILE_ROWS,
     PackedLayers,
     WritableFloatMatrix,
-    WritableIntMatrix,
     aligned_zeros,
     load,
     multiply,
@@ -48,7 +50,6 @@ from fmserve.models.network.layers import (
 from fmserve.models.network.reference import PADDING_ROW, POOLING, Pooling
 
 BLOCK_ROWS = 120  # Whole tiles, which go through the layers together, and their values stay in the second cache.
-_ENTRIES_AHEAD = 48
 _ADS_AHEAD = 4
 _MEAN, _NUMBER = Pooling.MEAN.value, Pooling.NUMBER.value
 splat_double, load_double = vector_makers(np.float64, PADDING)
@@ -58,6 +59,7 @@ class PackedNetwork(NamedTuple):
     weights: FmWeights  # Its w0 includes the last layer's bias.
     pooling: IntMatrix
     padded_k: int  # Each field's vector takes this many of the first layer's inputs.
+    sums_width: int  # Of s, B and L, in whole cache lines. In a side, W e comes after them.
     has_pairs: bool
     takes_products: bool
     hidden: PackedLayers
@@ -72,33 +74,43 @@ class NetworkScratch(NamedTuple):
     linear: WritableDoubles
     is_in_block: WritableBytes
     fields: WritableInts  # Those of one part.
-    sums: WritableDoubles  # s, B, then L.
-    context_sums: WritableDoubleMatrix
-    context_layer: WritableFloatMatrix  # W e_c + b.
-    contexts: WritableInts  # Each row's.
+    rows: WritableIntMatrix  # Each one's context and part.
+    spans: WritableIntMatrix  # The start and the end of each run of entries whose side is wanted.
+    contexts: WritableDoubleMatrix  # These four hold sides. A context's has the first layer's b added.
+    ads: WritableDoubleMatrix
+    fills: WritableDoubleMatrix
+    filled_contexts: WritableDoubleMatrix  # One for each fill slot.
     values: WritableFloatMatrix  # A layer reads one of these two, and writes the other.
     next_values: WritableFloatMatrix
     runs: WritableInts  # These two are for `multiply`.
     live: WritableIntMatrix
 
 
-def sums_width(network: PackedNetwork) -> int:
-    return 2 * network.padded_k + 8  # Whole cache lines.
+NETWORK_ADDRESS, SCRATCH_ADDRESS = address_type(PackedNetwork), address_type(NetworkScratch)
+NetworkAddress = Annotated[PackedNetwork, NETWORK_ADDRESS]
+ScratchAddress = Annotated[NetworkScratch, SCRATCH_ADDRESS]
+
+
+def side_width(network: PackedNetwork) -> int:
+    return network.sums_width + (0 if network.takes_products else int(network.hidden.widths[1]) // 2)
 
 
 def new_scratch(network: PackedNetwork) -> NetworkScratch:
     fields, widths = len(network.pooling), network.hidden.widths
     widest = max(widths[1:].max(), network.padded_k)
+    sides = aligned_zeros(4, BLOCK_ROWS, 2 * side_width(network)).view(np.float64)
     return NetworkScratch(
         vectors=aligned_zeros(BLOCK_ROWS, fields * network.padded_k),
         counts=np.zeros(fields, np.int32),
         linear=np.zeros(fields),
         is_in_block=np.zeros(fields, np.uint8),
         fields=np.zeros(fields + 1, np.int32),
-        sums=np.zeros(sums_width(network)),
-        context_sums=np.zeros((BLOCK_ROWS, sums_width(network))),
-        context_layer=aligned_zeros(BLOCK_ROWS, widths[1]),
-        contexts=np.zeros(BLOCK_ROWS, np.int32),
+        rows=np.zeros((BLOCK_ROWS, 2), np.int32),
+        spans=np.zeros((BLOCK_ROWS, 2), np.int32),
+        contexts=sides[0],
+        ads=sides[1],
+        fills=sides[2],
+        filled_contexts=sides[3, : FILL_SLOTS + 1],
         values=aligned_zeros(BLOCK_ROWS, widest),
         next_values=aligned_zeros(BLOCK_ROWS, widest),
         runs=np.zeros(max(widest, fields * network.padded_k) // PADDING, np.int32),
@@ -155,55 +167,69 @@ def _pool(
         store(sums, padded_k + factor, None, B)
 
 
-@kernel
-def _multiply_vectors(
-    network: PackedNetwork, scratch: NetworkScratch, rows: int, products: WritableFloatMatrix
+@subroutine
+def _find_sides(
+    network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, count: int, sides: WritableDoubleMatrix
 ) -> None:
-    """Write W e, if the first layer takes the vectors, and clear them. Fields that no row gave are never touched."""
-    count = 0
-    for field in range(len(scratch.is_in_block)):
+    """Of the first `scratch.spans`. They share one product, which never touches a field that none of them gives."""
+    spans, runs = scratch.spans, 0
+    for row in range(-_ADS_AHEAD, count):
+        if row + _ADS_AHEAD < count:
+            prefetch_weights(network.weights, entries, spans[row + _ADS_AHEAD, 0], spans[row + _ADS_AHEAD, 1])
+        if row >= 0:
+            _pool(network, scratch, entries[spans[row, 0] : spans[row, 1]], scratch.vectors[row], sides[row])
+    for field in range(len(scratch.is_in_block) if count else 0):
         if scratch.is_in_block[field]:
             scratch.is_in_block[field] = False
             for start in range(field * network.padded_k, (field + 1) * network.padded_k, PADDING):
-                scratch.runs[count] = start
-                count += 1
+                scratch.runs[runs] = start
+                runs += 1
     if not network.takes_products:
-        multiply(network.hidden, 0, scratch.vectors, rows, scratch.runs[:count], products, scratch.live)
-    for row in range(rows):
-        for run in range(count):
+        layer_start = 2 * network.sums_width
+        multiply(
+            network.hidden, 0, scratch.vectors, count, scratch.runs[:runs], as_floats(sides), layer_start, scratch.live
+        )
+    for row in range(count):
+        for run in range(runs):
             store(scratch.vectors[row], scratch.runs[run], None, splat(0.0))
 
 
-@kernel
-def _prepare_contexts(
-    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, first: int, count: int, parts: int
-) -> None:
-    """Of `count` requests, each of which has this many parts in its context. They share one product."""
-    for context in range(count):
-        if entries.requests[first + context].rows > 0:
-            part = entries.requests[first + context].first_part
-            items = entries.items[entries.part_starts[part] : entries.part_starts[part + parts]]
-            prefetch_weights(network.weights, items, 0, len(items))
-            _pool(network, scratch, items, scratch.vectors[context], scratch.context_sums[context])
-    _multiply_vectors(network, scratch, count, scratch.context_layer)
-    for context in range(0 if network.takes_products else count):
-        values = scratch.context_layer[context]
-        for at in range(0, len(values), PADDING):
-            store(values, at, None, load(values, at, None) + load(network.hidden.biases, at, None))
+@inline
+def _add(one: Floats, other: Floats, sums: WritableFloats) -> None:
+    for at in range(0, len(sums), PADDING):
+        store(sums, at, None, load(one, at, None) + load(other, at, None))
 
 
 @inline
-def _join_sums(network: PackedNetwork, context: Doubles, ad: Doubles, values: WritableFloats) -> float:
-    """φ without the net. Leaves the row's products in `values`, if the net takes them."""
-    padded_k, pairs = network.padded_k, splat_double(0.0)
-    for factor in range(0, padded_k, PADDING):
-        own = load_double(context, padded_k + factor, None) + load_double(ad, padded_k + factor, None)
-        products = own + load_double(context, factor, None) * load_double(ad, factor, None)
-        pairs = pairs + products
-        if network.takes_products:
-            store(values, factor, None, products)
-    linear = network.weights.w0 + context[2 * padded_k] + ad[2 * padded_k]
-    return float(linear + total(pairs) if network.has_pairs else linear)
+def _find_contexts(
+    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, first: int, count: int, parts: int
+) -> None:
+    """Of `count` requests, each of which has this many parts in its context."""
+    for context in range(count):
+        part = entries.requests[first + context].first_part
+        end = part + (parts if entries.requests[first + context].rows > 0 else 0)
+        scratch.spans[context, 0], scratch.spans[context, 1] = entries.part_starts[part], entries.part_starts[end]
+    _find_sides(network, scratch, entries.items, count, scratch.contexts)
+    for context in range(count):
+        layer = as_floats(scratch.contexts[context, network.sums_width :])
+        _add(layer, network.hidden.biases[0], layer)
+
+
+@inline
+def _products(network: PackedNetwork, one: Doubles, other: Doubles, factor: int) -> Vector:
+    """Some of the B of two parts together."""
+    own = load_double(one, network.padded_k + factor, None) + load_double(other, network.padded_k + factor, None)
+    return own + load_double(one, factor, None) * load_double(other, factor, None)
+
+
+@inline
+def _join_sides(network: PackedNetwork, one: WritableDoubles, other: WritableDoubles, both: WritableDoubles) -> None:
+    for factor in range(0, network.padded_k, PADDING):
+        store(both, factor, None, load_double(one, factor, None) + load_double(other, factor, None))
+        store(both, network.padded_k + factor, None, _products(network, one, other, factor))
+    both[2 * network.padded_k] = one[2 * network.padded_k] + other[2 * network.padded_k]
+    layer = network.sums_width
+    _add(as_floats(one[layer:]), as_floats(other[layer:]), as_floats(both[layer:]))
 
 
 @inline
@@ -212,15 +238,30 @@ def _activate(one: Floats, other: Floats, width: int, values: WritableFloats) ->
         store(values, at, None, positive_part(load(one, at, None) + load(other, at, None)))
 
 
-@kernel
+@inline
+def _begin_row(network: PackedNetwork, context: WritableDoubles, ad: WritableDoubles, values: WritableFloats) -> float:
+    """φ without the net. Leaves in `values` the row's products, or else what the first layer gives."""
+    padded_k, pairs = network.padded_k, splat_double(0.0)
+    for factor in range(0, padded_k, PADDING):
+        products = _products(network, context, ad, factor)
+        pairs = pairs + products
+        if network.takes_products:
+            store(values, factor, None, products)
+    layer = as_floats(context[network.sums_width :])
+    _activate(as_floats(ad[network.sums_width :]), layer, len(layer), values)
+    linear = network.weights.w0 + context[2 * padded_k] + ad[2 * padded_k]
+    return float(linear + total(pairs) if network.has_pairs else linear)
+
+
+@subroutine
 def _add_net(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins: WritableDoubles) -> None:
-    """`scratch.values` has the products, or else what the first layer gave."""
+    """For the rows that were begun in `scratch.values`."""
     hidden, values, next_values = network.hidden, scratch.values, scratch.next_values
     for layer in range(0 if network.takes_products else 1, len(hidden.biases)):
         runs = scratch.runs[: hidden.widths[layer] // PADDING]
         for run in range(len(runs)):
             runs[run] = run * PADDING
-        multiply(hidden, layer, values, rows, runs, next_values, scratch.live)
+        multiply(hidden, layer, values, rows, runs, next_values, 0, scratch.live)
         values, next_values = next_values, values
         for row in range(rows):
             _activate(values[row], hidden.biases[layer], hidden.widths[layer + 1], values[row])
@@ -232,92 +273,100 @@ def _add_net(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins
 
 
 @inline
-def _finish_candidates(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins: WritableDoubles) -> None:
-    _multiply_vectors(network, scratch, rows, scratch.values)
-    for row in range(0 if network.takes_products else rows):
-        context = scratch.context_layer[scratch.contexts[row]]
-        _activate(scratch.values[row], context, len(context), scratch.values[row])
+def _copy_side(side: Doubles, copy: WritableDoubles) -> None:
+    for at in range(len(copy)):
+        copy[at] = side[at]
+
+
+@subroutine
+def _score_block(
+    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, rows: int, margins: WritableDoubles
+) -> None:
+    """The first `scratch.rows`."""
+    starts, width = entries.part_starts, scratch.ads.shape[1]
+    for are_fills in range(2):
+        count = 0
+        for row in range(rows):
+            index = scratch.rows[row, 1]
+            part, span = entries.parts[index], scratch.spans[count]
+            span[are_fills], span[1 - are_fills] = starts[index + are_fills], starts[index + 1] - part.fill_count
+            count += part.fill_count > 0 if are_fills else not part.is_summed
+        _find_sides(network, scratch, entries.items, count, scratch.fills if are_fills else scratch.ads)
+    ads = fills = 0
+    for row in range(rows):
+        context, part = scratch.contexts[scratch.rows[row, 0]], entries.parts[scratch.rows[row, 1]]
+        coming = scratch.rows[min(row + _ADS_AHEAD, rows - 1), 1]
+        if entries.parts[coming].is_summed:
+            prefetch_part(network.weights, entries, coming, width)
+        if part.fill_count:
+            _join_sides(network, context, scratch.fills[fills], scratch.filled_contexts[part.fill_slot])
+            fills += 1
+        ad = kept = entries.ad_sums[part.sums_at : part.sums_at + width]
+        if not part.is_summed:
+            ad, ads = scratch.ads[ads], ads + 1
+            if part.sums_at:
+                _copy_side(ad, kept)
+        context = scratch.filled_contexts[part.fill_slot] if part.fill_slot else context
+        margins[row] = _begin_row(network, context, ad, scratch.values[row])
     _add_net(network, scratch, rows, margins)
 
 
 @kernel
 def find_margins(
-    network: PackedNetwork, scratch: NetworkScratch, entries: Entries, requests: int, margins: WritableDoubles
+    network: NetworkAddress, scratch: ScratchAddress, entries: Entries, requests: int, margins: WritableDoubles
 ) -> int:
     """Write every request's margins, one after another, and return how many there are."""
-    starts, items, done = entries.part_starts, entries.items, 0
+    done = 0
     for first in range(0, requests, BLOCK_ROWS):
-        count = min(BLOCK_ROWS, requests - first)
-        _prepare_contexts(network, scratch, entries, first, count, 1)
-        rows = 0
+        count, rows = min(BLOCK_ROWS, requests - first), 0
+        _find_contexts(network, scratch, entries, first, count, 1)
         for context in range(count):
-            first_part, end = entries.requests[first + context].first_part, end_of_parts(entries, first + context)
-            fetched = starts[min(first_part + 1, end)]
-            for part in range(first_part + 1, end):
-                ahead = min(starts[part + 1] + _ENTRIES_AHEAD, starts[end])
-                prefetch_weights(network.weights, items, fetched, ahead)
-                fetched = ahead
-                _pool(network, scratch, items[starts[part] : starts[part + 1]], scratch.vectors[rows], scratch.sums)
-                margins[done + rows] = _join_sums(
-                    network, scratch.context_sums[context], scratch.sums, scratch.values[rows]
-                )
-                scratch.contexts[rows] = context
-                rows += 1
+            for part in range(entries.requests[first + context].first_part + 1, end_of_parts(entries, first + context)):
+                scratch.rows[rows, 0], scratch.rows[rows, 1], rows = context, part, rows + 1
                 if rows == BLOCK_ROWS:
-                    _finish_candidates(network, scratch, rows, margins[done:])
+                    _score_block(network, scratch, entries, rows, margins[done:])
                     done, rows = done + rows, 0
-        _finish_candidates(network, scratch, rows, margins[done:])
+        _score_block(network, scratch, entries, rows, margins[done:])
         done += rows
     return done
 
 
 @kernel
-def sum_ads(
-    network: PackedNetwork,
-    scratch: NetworkScratch,
-    entries: Entries,
-    sums: WritableDoubleMatrix,
-    first_layer: WritableFloatMatrix,
-) -> None:
-    """Write each ad's sums, and its W e_a."""
-    for first in range(0, len(sums), BLOCK_ROWS):
-        rows = min(BLOCK_ROWS, len(sums) - first)
+def sum_ads(network: NetworkAddress, scratch: ScratchAddress, entries: Entries, sides: WritableDoubleMatrix) -> None:
+    """Write each ad's side."""
+    for first in range(0, len(sides), BLOCK_ROWS):
+        rows = min(BLOCK_ROWS, len(sides) - first)
         for row in range(rows):
-            items = entries.items[entries.part_starts[first + row + 1] : entries.part_starts[first + row + 2]]
-            _pool(network, scratch, items, scratch.vectors[row], sums[first + row])
-        _multiply_vectors(network, scratch, rows, scratch.values)
+            part = first + row + 1
+            scratch.spans[row, 0], scratch.spans[row, 1] = entries.part_starts[part], entries.part_starts[part + 1]
+        _find_sides(network, scratch, entries.items, rows, scratch.ads)
         for row in range(rows):
-            for at in range(0, first_layer.shape[1], PADDING):
-                store(first_layer[first + row], at, None, load(scratch.values[row], at, None))
+            _copy_side(scratch.ads[row], sides[first + row])
 
 
 @kernel
 def find_ad_margins(
-    network: PackedNetwork,
-    scratch: NetworkScratch,
+    network: NetworkAddress,
+    scratch: ScratchAddress,
     entries: Entries,
     counts: Ints,
-    ad_sums: DoubleMatrix,
-    sides_as_floats: FloatMatrix,
+    sides: DoubleMatrix,
     ads: Ints,
     margins: WritableDoubles,
 ) -> None:
-    """A known ad's row of `ad_sums` has its sums, and then the bytes of its W e_a."""
-    end, ad_bytes = 0, 8 * ad_sums.shape[1]
+    end, ad_bytes = 0, 8 * sides.shape[1]
     for request in range(len(counts)):
         context, start, end = request % BLOCK_ROWS, end, end + max(counts[request], 0)
         if context == 0:
-            _prepare_contexts(network, scratch, entries, request, min(BLOCK_ROWS, len(counts) - request), 2)
-        sums, first_layer = scratch.context_sums[context], scratch.context_layer[context]
+            _find_contexts(network, scratch, entries, request, min(BLOCK_ROWS, len(counts) - request), 2)
         for first in range(start, end if entries.requests[request].rows > 0 else start, BLOCK_ROWS):
             rows = min(BLOCK_ROWS, end - first)
             for row in range(rows):
                 ad, coming = ads[first + row], ads[min(first + row + _ADS_AHEAD, end - 1)]
                 for offset in range(0, ad_bytes, 64):
-                    prefetch(ad_sums, coming * ad_bytes + offset)
-                if ad == ABSENT:
-                    continue
-                margins[first + row] = _join_sums(network, sums, ad_sums[ad], scratch.values[row])
-                if not network.takes_products:
-                    _activate(sides_as_floats[ad, 2 * len(sums) :], first_layer, len(first_layer), scratch.values[row])
+                    prefetch(sides, coming * ad_bytes + offset)
+                if ad != ABSENT:
+                    margins[first + row] = _begin_row(
+                        network, scratch.contexts[context], sides[ad], scratch.values[row]
+                    )
             _add_net(network, scratch, rows, margins[first:])

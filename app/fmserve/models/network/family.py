@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fmserve.errors import ModelError
 from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_X
+from fmserve.kernels.by_address import by_address
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.simd import REGISTER_FLOATS
 from fmserve.models.family import AdMargins, AdScoring, Margins, MarginTerms, check_weights
@@ -76,6 +77,10 @@ class NetworkFamily:
     def row_work(self) -> int:
         return len(self._arrays["layers"]) * _SLOW_CORE_REGISTER_FLOATS // REGISTER_FLOATS
 
+    @property
+    def ad_width(self) -> int:
+        return equation.side_width(self._packed)
+
     def check(self, field_count: int) -> None:
         V, pooling, widths = self._arrays["V"], self._arrays["pooling"], self._arrays["widths"].tolist()
         check_weights(self._w0, self._arrays["w"], V)
@@ -116,27 +121,27 @@ class NetworkFamily:
             FmWeights(network.w0 + last_b.item(), network.w, network.V, False),
             network.pooling,
             padded(k),
+            2 * padded(k) + 8,
             network.has_pairs,
             network.net_input == "products",
             pack_layers(hidden),
             read_only(last_layer, np.float32),
         )
 
+    def _addresses(self) -> tuple[equation.PackedNetwork, equation.NetworkScratch]:
+        """The first two arguments of every kernel, with new scratch space."""
+        scratch = equation.new_scratch(self._packed)
+        return by_address(self._packed, equation.NETWORK_ADDRESS), by_address(scratch, equation.SCRATCH_ADDRESS)
+
     def new_margins(self) -> Margins:
-        return partial(equation.find_margins, self._packed, equation.new_scratch(self._packed))
+        return partial(equation.find_margins, *self._addresses())
 
     def sum_ads(self, entries: Entries, count: int) -> NDArray[np.float64]:
-        packed = self._packed
-        sums = np.zeros((count, equation.sums_width(packed)))
-        first_layer = np.zeros((count, 0 if packed.takes_products else packed.hidden.widths[1]), np.float32)
-        equation.sum_ads(packed, equation.new_scratch(packed), entries, sums, first_layer)
-        return np.hstack([sums.view(np.uint8), first_layer.view(np.uint8)]).view(np.float64)
+        equation.sum_ads(*self._addresses(), entries, sides := np.empty((count, self.ad_width)))
+        return sides
 
     def new_ad_margins(self) -> AdMargins:
-        packed, scratch = self._packed, equation.new_scratch(self._packed)
-        return lambda entries, counts, ad_sums, ads, margins: equation.find_ad_margins(
-            packed, scratch, entries, counts, ad_sums, ad_sums.view(np.float32), ads, margins
-        )
+        return partial(equation.find_ad_margins, *self._addresses())
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         network, fields = self.network, np.unique(entries["field"])

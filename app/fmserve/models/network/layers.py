@@ -18,11 +18,12 @@ from fmserve.kernels.compiling import (
     Floats,
     Ints,
     Longs,
+    WritableIntMatrix,
     WritableInts,
     array_type,
     inline,
-    kernel,
     read_only,
+    subroutine,
 )
 from fmserve.kernels.simd import REGISTER_FLOATS, multiply_add, nonzero_bits, store, vector_makers
 from fmserve.models.network.reference import Layer
@@ -37,7 +38,6 @@ splat, load = vector_makers(np.float32, PADDING)
 unsigned = cast(Callable[[int], int], np.uint32)  # Numba tests any other index for being negative.
 
 WritableFloatMatrix = Annotated[NDArray[np.float32], array_type(np.float32, 2, writable=True)]
-WritableIntMatrix = Annotated[NDArray[np.int32], array_type(np.int32, 2, writable=True)]
 
 
 class PackedLayers(NamedTuple):
@@ -134,7 +134,7 @@ def _list_live_inputs(x: FloatMatrix, first_row: int, end_row: int, runs: Ints, 
     live[len(live) - 1] = count
 
 
-@kernel
+@subroutine
 def multiply(
     layers: PackedLayers,
     layer: int,
@@ -142,11 +142,13 @@ def multiply(
     rows: int,
     runs: Ints,
     y: WritableFloatMatrix,
+    y_start: int,
     live: WritableIntMatrix,
 ) -> None:
     """y = W x, for the first rows of x. Both have room for whole tiles, and `live` is scratch with a row for each.
 
-    `runs` has the start of each run of PADDING inputs that may not be zero, in rising order.
+    `runs` has the start of each run of PADDING inputs that may not be zero, in rising order. The outputs go to the
+    columns from `y_start` on.
     """
     inputs, outputs, tiles = layers.widths[layer], layers.widths[layer + 1], -(-rows // TILE_ROWS)
     for tile in range(tiles):
@@ -157,7 +159,7 @@ def multiply(
         for tile in range(tiles):
             row, listed = tile * TILE_ROWS, live[tile, : live[tile, live.shape[1] - 1]]
             if is_whole:
-                _multiply_tile(panel, listed, x, row, rows - row, y, output)
+                _multiply_tile(panel, listed, x, row, rows - row, y, y_start + output)
             else:
-                _multiply_narrow_tile(panel, listed, x, row, rows - row, y, output)
+                _multiply_narrow_tile(panel, listed, x, row, rows - row, y, y_start + output)
         output += _PANEL if is_whole else _NARROW_PANEL

@@ -118,15 +118,6 @@ def without_lowest_bit(word: np.uint64) -> np.uint64:
     return word & (word - _ONE)
 
 
-@inline
-def count_bits(word: np.uint64) -> int:
-    """The compiler knows this loop, and puts one instruction in its place."""
-    count = 0
-    while word:
-        word, count = without_lowest_bit(word), count + 1
-    return count
-
-
 @kernel
 def _fill_by_word(
     order: Ints,

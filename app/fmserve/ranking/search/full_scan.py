@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
-from fmserve.features.entries import ENTRY, REQUEST, Entries, record
+from fmserve.features.entries import ENTRY, PART, REQUEST, Entries, record
 from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.kernels.compiling import Arrays, Ints, Layout, Longs, array_type, kernel
 from fmserve.kernels.hash_table import ABSENT
@@ -35,7 +35,9 @@ class _ScannedAds(KnownAds):
         self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         starts = context.part_starts[:3].copy()
-        context = Entries(context.items[: starts[-1]].copy(), starts, context.requests[:1].copy())
+        context = context._replace(
+            items=context.items[: starts[-1]].copy(), part_starts=starts, requests=context.requests[:1].copy()
+        )
         left, word = np.empty_like(qualifying.bitmap), 0
         while word < len(left):
             yield
@@ -126,7 +128,8 @@ class CandidateAds(_ScannedAds):
 
 
 def _new_auction(entry_count: int) -> Entries:
-    return Entries(np.zeros(entry_count, ENTRY), np.zeros(_MOST_ADS_A_SLICE + 2, np.int32), np.zeros(1, REQUEST))
+    starts, parts = np.zeros(_MOST_ADS_A_SLICE + 2, np.int32), np.zeros(_MOST_ADS_A_SLICE + 1, PART)
+    return Entries(np.zeros(entry_count, ENTRY), starts, np.zeros(1, REQUEST), parts, np.empty(0))
 
 
 @kernel

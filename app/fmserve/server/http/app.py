@@ -11,11 +11,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fmserve.errors import RequestError
 from fmserve.server.http.console import console_routes
 from fmserve.server.http.model_info import example_request
+from fmserve.server.http.protocols.endpoints import HttpProtocol
 from fmserve.server.http.protocols.inference.routes import INFER_PATH, example_inference
-from fmserve.server.http.protocols.json_routes import inquiry_routes
 from fmserve.server.http.protocols.registry import PROTOCOLS, protocol_of
 from fmserve.server.http.replies import HttpError
-from fmserve.server.http.route_job import RouteJob, to_response
+from fmserve.server.http.route_job import answer_as_job, to_response
 from fmserve.server.http.routes.admin import admin_routes
 from fmserve.server.http.routes.api_page import api_page_routes
 from fmserve.server.http.routes.status import status_routes
@@ -40,10 +40,9 @@ def create_app(
     )
     for protocol in PROTOCOLS:
         for endpoint in protocol.endpoints:
-            app.post(endpoint.path, **endpoint.documentation)(_through_batcher(batcher, endpoint.codec))
+            app.post(endpoint.path, **endpoint.documentation)(_through_batcher(batcher, endpoint.codec, protocol))
         if protocol.routes is not None:
             app.include_router(protocol.routes(state))
-    app.include_router(inquiry_routes(inquiries))
     app.include_router(admin_routes(state, inquiries, ask_reload))
     app.include_router(status_routes(state))
     app.include_router(console_routes())
@@ -64,12 +63,13 @@ def create_app(
     return _counted(app, state)
 
 
-def _through_batcher(batcher: Batcher, codec: Codec) -> Callable[[Request], Awaitable[Response]]:
-    """For an endpoint's URLs that the fast path does not know, such as those with a query."""
+def _through_batcher(
+    batcher: Batcher, codec: Codec[Any, Any], protocol: HttpProtocol
+) -> Callable[[Request], Awaitable[Response]]:
+    """For an endpoint's URLs that a connection does not know, such as those with a query."""
 
     async def answer(request: Request) -> Response:
-        batcher.submit(job := RouteJob(request), codec)
-        return await job.response()
+        return await answer_as_job(request, codec, lambda job: batcher.submit([job]), protocol.refusal)
 
     return answer
 

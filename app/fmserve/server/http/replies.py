@@ -1,31 +1,14 @@
-"""What every route shares: the form of a job, of a reply and of an error."""
-
-from collections.abc import Mapping
+"""What every route shares: the form of a reply and of an error."""
 
 import msgspec
 
 from fmserve.errors import RequestError
-from fmserve.serving.jobs import Job
+from fmserve.serving.jobs import Reply
 
 encode = msgspec.json.Encoder().encode
 JSON = b"content-type: application/json\r\n"
+JSON_LENGTH_HEADER = b"inference-header-content-length"  # Of a body in which binary data follows the JSON.
 _ERROR_HEADERS = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\n"}
-
-
-class Reply(msgspec.Struct, gc=False):
-    status: int
-    content: bytes
-    headers: bytes = JSON  # Whole lines, the content type among them.
-
-
-def catalog_headers(version: str) -> bytes:
-    return b"%sx-catalog-version: %s\r\n" % (JSON, version.encode())
-
-
-class HttpJob(Job):
-    headers: Mapping[bytes, bytes]  # Names are in lower case.
-    model: str | None = None  # These two are from the path, if its endpoint has them there.
-    version: str | None = None
 
 
 class HttpError(RequestError):

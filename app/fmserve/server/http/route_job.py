@@ -1,11 +1,15 @@
-"""A job that a FastAPI route hands to the batcher or to a background thread, and waits for."""
+"""How a FastAPI route hands a job to the batcher or to a background thread, and waits for its reply."""
 
 import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
 
 from fastapi import Request, Response
 
 from fmserve.errors import RequestError
-from fmserve.server.http.replies import HttpJob, Reply
+from fmserve.server.http.replies import JSON_LENGTH_HEADER
+from fmserve.serving.jobs import Codec, Job, Reply
 
 # A caller who sent one of these would otherwise be answered by another model than the one that they meant.
 _NOT_IN_A_URL = {
@@ -16,28 +20,33 @@ _NOT_IN_A_URL = {
 }
 
 
-class RouteJob(HttpJob):
-    def __init__(self, request: Request) -> None:
-        for key, cause in _NOT_IN_A_URL.items():
-            is_allowed = key in ("model", "unit") and request.method == "GET"  # Such a request has no body.
-            if key in request.query_params and not is_allowed:
-                raise RequestError(cause, ["query", key], "query")
-        super().__init__()
-        exchange: HttpJob = request.state.exchange  # The connection has read all of it.
-        self.body, self.headers, self.deadline = exchange.body, exchange.headers, exchange.deadline
-        self.model, self.version = request.path_params.get("model"), request.path_params.get("version")
-        self._refusal = request.state.exchange.refusal
-        self._reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+class _WaitingRoute:
+    is_gone = False
 
-    def respond(self, reply: Reply) -> None:
-        if not self._reply.cancelled():
-            self._reply.set_result(reply)
+    def __init__(self) -> None:
+        self.outcome: asyncio.Future[Reply | RequestError] = asyncio.get_running_loop().create_future()
+
+    def respond(self, reply: Reply | RequestError) -> None:
+        if not self.outcome.cancelled():
+            self.outcome.set_result(reply)
 
     def refuse(self, error: RequestError) -> None:
-        self.respond(self._refusal(error))
+        self.respond(error)
 
-    async def response(self) -> Response:
-        return to_response(await self._reply)
+
+async def answer_as_job(
+    request: Request, codec: Codec[Any, Any], submit: Callable[[Job], None], refusal: Callable[[RequestError], Reply]
+) -> Response:
+    for key, cause in _NOT_IN_A_URL.items():
+        is_allowed = key in ("model", "unit") and request.method == "GET"  # Such a request has no body.
+        if key in request.query_params and not is_allowed:
+            raise RequestError(cause, ["query", key], "query")
+    exchange, caller = request.state.exchange, _WaitingRoute()  # The connection has read all of it.
+    model, version = request.path_params.get("model"), request.path_params.get("version")
+    json_length = exchange.head.headers.get(JSON_LENGTH_HEADER)
+    submit(Job(caller, codec, exchange.body, monotonic(), exchange.deadline, model, version, json_length))
+    outcome = await caller.outcome
+    return to_response(outcome if isinstance(outcome, Reply) else refusal(outcome))
 
 
 def to_response(reply: Reply) -> Response:

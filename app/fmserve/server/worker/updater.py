@@ -13,8 +13,8 @@ from fmserve.registry.selection import FileKey
 from fmserve.server.messages import Applied, Channel, Reload, Reloaded, Unmapped, Update
 from fmserve.server.worker.mapped_files import MappedFiles, unmap
 from fmserve.serving.background_thread import BackgroundThread
-from fmserve.serving.batcher import CAPACITY, Batcher, warm
-from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.batcher import Batcher
+from fmserve.serving.data_plane import DataPlane, warm
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.state import WorkerState
@@ -73,8 +73,11 @@ class Updater:
             or unavailable != data_plane.routing.unavailable
         ):
             routing = Routing(self._routes(status.routes), unavailable)
-            data_plane = DataPlane(routing, CAPACITY, self._state.counters.on_loop) if routing.routes else None
+            batch_rows, counters = self._state.settings.batch_rows, self._state.counters.on_loop
+            data_plane = DataPlane(routing, batch_rows, counters) if routing.routes else None
+        replaced = self._state.data_plane  # Freeing its memory takes milliseconds, so it is done in this thread.
         asyncio.run_coroutine_threadsafe(self._swap(data_plane, status), self._loop).result()
+        del replaced
         in_use = {
             key
             for _, side in self._deployments

@@ -15,7 +15,6 @@ from fmserve.catalog.catalog import Catalog
 from fmserve.kernels.decimals import encode_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
 from fmserve.serving.counters import LOG_TOO_SLOW, Counters
-from fmserve.serving.deployment import Deployment
 from fmserve.serving.prediction_log.writer import Chunk, Writer
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, ScoringRequest, VersionedRequest
 from fmserve.serving.settings import Settings
@@ -47,7 +46,7 @@ class Recorder:
         self._ads_in_file: dict[str, NDArray[np.bool_]] = {}  # By the catalog's version.
         self._tick()
 
-    def __call__(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
+    def __call__(self, request: ScoringRequest, results: Sequence[Scores]) -> None:
         if self._share < 1 and not is_sampled(str(request.id), self._share):
             return
         if self._is_behind:
@@ -56,8 +55,8 @@ class Recorder:
         if len(results) == 1:
             self._add_prediction(request, results)
         else:  # A model that the live catalog does not suit may be served with an older one.
-            for catalog in dict.fromkeys(scores.catalog for _, scores in results):
-                self._add_prediction(request, [result for result in results if result[1].catalog == catalog])
+            for catalog in dict.fromkeys(scores.catalog for scores in results):
+                self._add_prediction(request, [scores for scores in results if scores.catalog is catalog])
         self._records += 1
         if len(self._lines) >= self._chunk_bytes:
             self._flush()
@@ -68,18 +67,18 @@ class Recorder:
         self._end_file()
         self._writer.close()
 
-    def _add_prediction(self, request: ScoringRequest, results: Sequence[tuple[Deployment, Scores]]) -> None:
-        deployment, first = results[0]
+    def _add_prediction(self, request: ScoringRequest, results: Sequence[Scores]) -> None:
+        first = results[0]
         unit = None if request.unit is None or request.unit == "" else str(request.unit)
-        line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for _, scores in results], unit)
+        line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for scores in results], unit)
         if isinstance(request, RankRequest):
             line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
         elif isinstance(request, PredictRequest):
             line.features, line.candidates = request.features or _ABSENT, request.candidates or _ABSENT
             line.ads = request.ads or _ABSENT
-        if first.ad_numbers is not None and deployment.catalog is not None:
-            line.catalog = first.catalog
-            self._add_new_ads(deployment.catalog, first.ad_numbers)
+        if first.ad_numbers is not None and first.catalog is not None:
+            line.catalog = first.catalog.version
+            self._add_new_ads(first.catalog, first.ad_numbers)
         self._add(line)
 
     def _add(self, line: Prediction | CatalogAds) -> None:

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from fmserve.features.entries import Entries
 from fmserve.kernels.compiling import Arrays, Layout
+from fmserve.models.fm.equation import LINEAR, PAIRS, VECTOR
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.link import Link
 from fmserve.ranking.filter.bitmaps import QualifyingAds
 from fmserve.ranking.filter.value_index import ValueIndex
 from fmserve.ranking.search.fm.blocks import BLOCKS_LAYOUT, Blocks, build_blocks
 from fmserve.ranking.search.fm.search import Ads, new_scratch, search_slice
-from fmserve.ranking.search.fm.sums import LINEAR, PAIRS, VECTOR, find_ad_margins, sum_ads
+from fmserve.ranking.search.fm.sums import find_ad_margins, sum_ads
 from fmserve.ranking.search.known_ads import EncodedAds, KnownAds
 
 _NO_ADS = np.zeros(1, np.int32)

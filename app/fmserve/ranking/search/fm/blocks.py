@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.kernels.compiling import DoubleMatrix, Layout, array_type
-from fmserve.ranking.search.fm.sums import LINEAR, PAIRS, SQUARES, VECTOR
+from fmserve.models.fm.equation import LINEAR, PAIRS, SQUARES, VECTOR
 
 BLOCK = 256
 COARSE_MAX = 127

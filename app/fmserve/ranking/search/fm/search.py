@@ -22,11 +22,11 @@ from fmserve.kernels.compiling import (
     inline,
     kernel,
 )
-from fmserve.kernels.intrinsics import prefetch, trailing_zeros
-from fmserve.models.fm.equation import FmWeights, dot, margin
+from fmserve.kernels.intrinsics import count_bits, prefetch, trailing_zeros
+from fmserve.models.fm.equation import LINEAR, PAIRS, SQUARES, VECTOR, FmWeights, ad_margin, dot, margin
 from fmserve.models.link import Link, probability
 from fmserve.ranking.filter.bitmaps import QualifyingAds, qualifying_word
-from fmserve.ranking.filter.value_index import WORD_BITS, ValueIndex, count_bits, without_lowest_bit
+from fmserve.ranking.filter.value_index import WORD_BITS, ValueIndex, without_lowest_bit
 from fmserve.ranking.search.fm.blocks import (
     BID,
     BLOCK,
@@ -43,7 +43,7 @@ from fmserve.ranking.search.fm.blocks import (
     UNROLL,
     Blocks,
 )
-from fmserve.ranking.search.fm.sums import LINEAR, PAIRS, SQUARES, VECTOR, ad_margin, prefetch_sums
+from fmserve.ranking.search.fm.sums import prefetch_sums
 from fmserve.ranking.search.top_heap import Heap, keep_if_better
 
 _BLOCK_WORDS = BLOCK // WORD_BITS

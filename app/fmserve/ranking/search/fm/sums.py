@@ -1,13 +1,11 @@
-"""The sums of a context or of an ad, and the margin of the two together."""
+"""The sums of a catalog's ads, and their margins beside a context."""
 
 from fmserve.features.entries import Entries
-from fmserve.kernels.compiling import DoubleMatrix, Doubles, Ints, WritableDoubleMatrix, WritableDoubles, inline, kernel
+from fmserve.kernels.compiling import DoubleMatrix, Ints, WritableDoubleMatrix, WritableDoubles, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.kernels.intrinsics import prefetch
-from fmserve.models.fm.equation import FmWeights, dot, margin, prefetch_weights, sum_part
+from fmserve.models.fm.equation import FmWeights, ad_margin, prefetch_weights, sum_part
 
-# The sums of one part of a row are L, P and N, then s.
-LINEAR, PAIRS, SQUARES, VECTOR = range(4)
 _ADS_AHEAD = 16
 
 
@@ -15,7 +13,7 @@ _ADS_AHEAD = 16
 def _write_sums(weights: FmWeights, entries: Entries, part: int, end_part: int, sums: WritableDoubles) -> None:
     start, end = entries.part_starts[part], entries.part_starts[end_part]
     prefetch_weights(weights, entries.items, start, end)
-    sums[LINEAR], sums[PAIRS], sums[SQUARES] = sum_part(weights, entries.items, start, end, sums[VECTOR:])
+    sum_part(weights, entries.items, start, end, sums)
 
 
 @inline
@@ -24,12 +22,6 @@ def prefetch_sums(ad_sums: DoubleMatrix, ad: int) -> None:
     for offset in range(0, size, 64):
         prefetch(ad_sums, size * ad + offset)
     prefetch(ad_sums, size * ad + size - 1)
-
-
-@inline
-def ad_margin(weights: FmWeights, context: Doubles, sums: Doubles) -> float:
-    pairs = context[PAIRS] + sums[PAIRS] + dot(context[VECTOR:], sums[VECTOR:])
-    return margin(weights, context[LINEAR] + sums[LINEAR], pairs, context[SQUARES] + sums[SQUARES])
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""What a protocol provides. `protocols.py` registers each one."""
+"""What a protocol provides. `registry.py` registers each one."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter
 
 from fmserve.errors import RequestError
-from fmserve.server.http.replies import Reply
-from fmserve.serving.jobs import Codec
+from fmserve.serving.jobs import Codec, Reply
 from fmserve.serving.state import WorkerState
 
 
@@ -16,7 +15,7 @@ class Endpoint(NamedTuple):
     """A path whose POST requests go to the batcher."""
 
     path: str  # It may hold `{model}` and `{version}`, which the job is given. The metrics' ROUTES must list it.
-    codec: Codec
+    codec: Codec[Any, Any]
     documentation: Mapping[str, Any] = {}  # Options of FastAPI's `add_api_route`, for /docs.
 
     def url_pattern(self) -> re.Pattern[bytes]:

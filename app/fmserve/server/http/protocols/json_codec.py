@@ -1,42 +1,34 @@
-"""The JSON codec. msgspec checks a body's syntax and its top level, and leaves the rows as bytes.
-
-An auction's `candidates` are most of its body, and the encoder checks their syntax as it reads them. So a large body is
-first only skimmed: msgspec sees it with a stand-in in their place.
-"""
+"""The JSON codec. msgspec checks a body's top level, and the rows stay as bytes for the encoder."""
 
 import re
-import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec import Raw
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.errors import RequestError
-from fmserve.features.json.tokens import BACKSLASH
+from fmserve.features.encoder import NOTHING_IGNORED, Ignored
+from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.kernels.decimals import Numbers, encode_json
-from fmserve.server.http.replies import HttpJob, Reply, catalog_headers
-from fmserve.serving.jobs import Codec
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores, SkimmedRequest
+from fmserve.server.http.replies import JSON
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.jobs import Codec, Job, Reply
+from fmserve.serving.requests import PredictRequest, RankRequest, RowAnswer, RowRequest, Scores, detached
 
 Body = TypeVar("Body", bound=msgspec.Struct)
 _NULL, _ABSENT = Raw(b"null"), Raw()
-# No caller can know it, so where it is decoded proves where the text that it replaced was.
-STAND_IN_TEXT = secrets.token_hex(12)
-STAND_IN = msgspec.json.encode(STAND_IN_TEXT)
-_RAW_STAND_IN = Raw(STAND_IN)
-_SKIMMED_BYTES = 2048  # msgspec scans a smaller body about as fast as it can be cut.
-_CANDIDATES = re.compile(rb'"candidates": ?(?=[\[{])')
-_ENDINGS = {ord("["): b"}]", ord("{"): b"]}"}  # Of rows, and of columns.
 _GZIP = b"\x1f\x8b"
-_decode_skimmed = msgspec.json.Decoder(SkimmedRequest).decode
+_ROWS = EnvelopeCutter(b"features", b"candidates")
+_decode_envelope = msgspec.json.Decoder(PredictRequest).decode
 
 
 class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
     p_click: Numbers
-    ignored: Sequence[str | int] = ()
+    ignored: Ignored = NOTHING_IGNORED
     unknown_ads: Sequence[Raw] = ()
 
 
@@ -46,7 +38,7 @@ class _RankingBody(msgspec.Struct, omit_defaults=True, gc=False):
     p_click: Numbers
     bid: Sequence[float] | None = None
     value: Sequence[float] | None = None
-    ignored: Sequence[str | int] = ()
+    ignored: Ignored = NOTHING_IGNORED
 
 
 def read_body(body: bytes, body_type: type[Body]) -> Body:
@@ -70,33 +62,36 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 
-def is_utf8(text: bytes) -> bool:
+def each_job(read: Callable[[Job], Body]) -> Callable[[Sequence[Job], bool], list[Body | RequestError]]:
+    """A codec's `decode`, from a function that reads one job or raises its fault."""
+    return lambda jobs, _: [request_or_fault(read, job) for job in jobs]
+
+
+def request_or_fault(read: Callable[[Job], Body], job: Job) -> Body | RequestError:
     try:
-        return text.isascii() or bool(text.decode())
-    except UnicodeDecodeError:
-        return False
+        return read(job)
+    except RequestError as error:
+        return detached(error)
 
 
-def _skim_predict(job: HttpJob) -> PredictRequest | None:
-    """Guess that `candidates` ends where the body's last list of objects, or object of lists, does."""
-    body = job.body
-    if len(body) < _SKIMMED_BYTES or not (key := _CANDIDATES.search(body)):
-        return None
-    start = key.end()
-    end = body.rfind(_ENDINGS[body[start]], start) + 2
-    if end < start or body.find(BACKSLASH, start, end) >= 0 or not is_utf8(body):
-        return None
-    try:
-        request = _decode_skimmed(body[:start] + STAND_IN + body[end:])
-        if request.candidates != _RAW_STAND_IN:
-            return None
-        request.candidates = Raw(memoryview(body)[start:end])
-        return _checked(request)
-    except (msgspec.DecodeError, RecursionError, RequestError):
-        return None
+def _read_predicts(jobs: Sequence[Job], _is_on_loop: bool) -> list[PredictRequest | RequestError]:
+    """msgspec sees only the envelopes, unless one has a fault. Then it reads that whole body, to say where."""
+    requests: list[PredictRequest | RequestError] = []
+    for job, (envelope, spans) in zip(jobs, _ROWS.cut([job.body for job in jobs]), strict=True):
+        features, features_end, candidates, candidates_end = spans
+        try:
+            request = _decode_envelope(envelope)
+            if features:
+                request.features = Raw(job.body[features:features_end])
+            if candidates:
+                request.candidates = Raw(job.body[candidates:candidates_end])
+            requests.append(_checked(request))
+        except (msgspec.DecodeError, RecursionError, RequestError):
+            requests.append(request_or_fault(read_predict, job))
+    return requests
 
 
-def _read_predict(job: HttpJob) -> PredictRequest:
+def read_predict(job: Job) -> PredictRequest:
     return _checked(read_body(job.body, PredictRequest))
 
 
@@ -122,7 +117,7 @@ def _checked(request: PredictRequest) -> PredictRequest:
     return request
 
 
-def _read_rank(job: HttpJob) -> RankRequest:
+def _read_rank(job: Job) -> RankRequest:
     request = read_body(job.body, RankRequest)
     if request.exclude == _NULL:
         request.exclude = _ABSENT
@@ -135,14 +130,10 @@ def _read_rank(job: HttpJob) -> RankRequest:
 
 def _write_scores(request: PredictRequest, answers: Sequence[Scores]) -> Reply:
     if request.models:
-        return _reply({"models": {scores.name: _scores_body(scores) for scores in answers}}, _catalogs(answers))
-    return _reply(_scores_body(answers[0]), answers[0].catalog)
-
-
-def _catalogs(answers: Sequence[Scores]) -> str | None:
-    """One version as a rule. But a model that the live catalog does not suit may be served with an earlier one."""
-    versions = [scores.catalog for scores in answers]
-    return versions[0] if len(set(versions)) == 1 else ", ".join(map(str, versions))
+        content = encode_json({"models": {scores.name: _scores_body(scores) for scores in answers}})
+    else:
+        content = encode_json(_scores_body(answers[0]))
+    return Reply(200, content, JSON if answers[0].catalog is None else _headers(*[one.catalog for one in answers]))
 
 
 def _scores_body(scores: Scores) -> _ScoresBody:
@@ -151,14 +142,23 @@ def _scores_body(scores: Scores) -> _ScoresBody:
 
 def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
     (best,) = answers
-    return _reply(_RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored), best.catalog)
+    body = _RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored)
+    return Reply(200, encode_json(body), _headers(best.catalog))
 
 
-def _reply(body: object, catalog: str | None) -> Reply:
-    if catalog is None:
-        return Reply(200, encode_json(body))
-    return Reply(200, encode_json(body), catalog_headers(catalog))
+def _write_row_answer(_: RowRequest, answer: RowAnswer) -> Reply:
+    return Reply(200, answer.json, _headers(answer.catalog))
 
 
-PREDICT = Codec(_read_predict, _write_scores, skim=_skim_predict)
-RANK = Codec(_read_rank, _write_ranking, is_search=True)
+def _headers(*catalogs: Catalog | None) -> bytes:
+    """One version as a rule. But a model that the live catalog does not suit is served with an earlier one."""
+    versions = [catalog.version for catalog in catalogs if catalog is not None]
+    named = versions[0] if len(set(versions)) == 1 else ", ".join(versions)
+    return b"%sx-catalog-version: %s\r\n" % (JSON, named.encode()) if named else JSON
+
+
+_read_rows = each_job(lambda job: read_body(job.body, RowRequest))
+PREDICT = Codec(_read_predicts, DataPlane.predict, _write_scores, check_syntax=read_predict, is_batched=True)
+RANK = Codec(each_job(_read_rank), DataPlane.rank, _write_ranking)
+EXPLAIN = Codec(_read_rows, DataPlane.explain, _write_row_answer)
+EMBED = Codec(_read_rows, DataPlane.embed, _write_row_answer)

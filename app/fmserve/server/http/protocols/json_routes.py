@@ -1,27 +1,16 @@
 """The routes of fmserve's own JSON protocol that take rows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Request, Response
-from msgspec import Raw
 
-from fmserve.catalog.ad_fields import find_ad
-from fmserve.errors import UnavailableError
-from fmserve.models.embeddings import Embedding, embed
-from fmserve.models.explanation import Explanation, explain_as_json
-from fmserve.models.model import Model
-from fmserve.models.row_entries import KnownAd
+from fmserve.models.embeddings import Embedding
+from fmserve.models.explanation import Explanation
 from fmserve.server.http import schemas
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
-from fmserve.server.http.protocols.json_codec import PREDICT, RANK, read_body
-from fmserve.server.http.replies import Reply, catalog_headers, encode, refusal
-from fmserve.server.http.route_job import RouteJob
-from fmserve.serving.background_thread import BackgroundThread
-from fmserve.serving.jobs import Job
+from fmserve.server.http.protocols.json_codec import EMBED, EXPLAIN, PREDICT, RANK
+from fmserve.server.http.replies import refusal
 from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
-from fmserve.serving.routing import Routing
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     404: {"model": schemas.Refusal, "description": "No model has that name"},
@@ -80,36 +69,12 @@ _EMBED = _documentation(
 
 JSON_PROTOCOL = HttpProtocol(
     prefix="/",
-    endpoints=[Endpoint("/predict", PREDICT, _PREDICT), Endpoint("/rank", RANK, _RANK)],
+    endpoints=[
+        Endpoint("/predict", PREDICT, _PREDICT),
+        Endpoint("/rank", RANK, _RANK),
+        Endpoint("/explain", EXPLAIN, _EXPLAIN),
+        Endpoint("/embed", EMBED, _EMBED),
+    ],
     refusal=refusal,
     probes=["/health/live", "/health/ready"],
 )
-
-
-def inquiry_routes(inquiries: BackgroundThread) -> APIRouter:
-    router = APIRouter()
-
-    async def inquire(request: Request, answer: Callable[[Model, Raw, KnownAd | None], object]) -> Response:
-        def work(routing: Routing, job: Job) -> Reply:
-            row = read_body(job.body, RowRequest)
-            (side,) = routing.deal(row)
-            model, catalog = side.deployment.model, side.deployment.catalog
-            if row.ad is None:
-                return Reply(200, encode(answer(model, row.features, None)))
-            if catalog is None:
-                raise UnavailableError("there is no catalog to take `ad` from")
-            found = answer(model, row.features, find_ad(catalog, model, row.ad))
-            return Reply(200, encode(found), catalog_headers(catalog.version))
-
-        inquiries.submit(job := RouteJob(request), work)
-        return await job.response()
-
-    @router.post("/explain", **_EXPLAIN)
-    async def explain_score(request: Request) -> Response:
-        return await inquire(request, explain_as_json)
-
-    @router.post("/embed", **_EMBED)
-    async def embed_row(request: Request) -> Response:
-        return await inquire(request, embed)
-
-    return router

@@ -1,6 +1,7 @@
 """The routes that need the admin token."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -9,13 +10,13 @@ from fastapi.security import HTTPBearer
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
-from fmserve.server.http.replies import Reply, encode
-from fmserve.server.http.route_job import RouteJob
+from fmserve.server.http.replies import JSON, encode, refusal
+from fmserve.server.http.route_job import answer_as_job
 from fmserve.server.http.routes.trial_queries import UnitQuery, asked_for
 from fmserve.server.http.transport.tokens import bears_token
 from fmserve.serving.background_thread import BackgroundThread
-from fmserve.serving.jobs import Job
-from fmserve.serving.routing import Routing
+from fmserve.serving.data_plane import DataPlane, one_by_one
+from fmserve.serving.jobs import Codec, Reply
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
 
@@ -36,7 +37,7 @@ def admin_routes(
     async def require_admin(request: Request) -> None:
         if not (token := state.settings.admin_token):
             raise HTTPException(403, "admin routes are off, because FMSERVE_ADMIN_TOKEN is not set")
-        if not bears_token(request.state.exchange.headers, token):
+        if not bears_token(request.state.exchange.head.headers, token):
             raise HTTPException(401, "send the admin token as `Authorization: Bearer …`")
 
     async def open_model(request: Request, model: ModelName = None, unit: UnitQuery = None) -> bool:
@@ -85,16 +86,20 @@ def admin_routes(
     ) -> Response:
         """A feature's nearest neighbours in V. The demo's need no token."""
 
-        def find(routing: Routing, _: Job) -> Reply:
-            deployment = asked_for(routing.route(model), unit)
+        def find(data_plane: DataPlane, feature: str) -> Neighbours:
+            deployment = asked_for(data_plane.routing.route(model), unit)
             if demo_only and not deployment.model.demo:
                 raise UnavailableError("the model changed during this request")
             try:
-                return Reply(200, encode(similar(deployment.model, feature, field, top, by)))
+                return similar(deployment.model, feature, field, top, by)
             except RequestError as error:
                 raise RequestError(error.cause, ["query", *error.place], "query") from None
 
-        inquiries.submit(job := RouteJob(request), find)
-        return await job.response()
+        codec = Codec[str, Neighbours](
+            decode=lambda *_: [feature],
+            ask=lambda data_plane, features: one_by_one(features, partial(find, data_plane)),
+            encode=lambda _, found: Reply(200, encode(found), JSON),
+        )
+        return await answer_as_job(request, codec, inquiries.submit, refusal)
 
     return router

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import socket
 from collections import deque
 from functools import partial
 from time import monotonic
@@ -12,10 +13,11 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
-from fmserve.server.http.replies import HttpError, Reply
-from fmserve.server.http.transport.exchange import Exchange
-from fmserve.server.http.transport.head import Head
+from fmserve.server.http.protocols.registry import protocol_of
+from fmserve.server.http.replies import JSON_LENGTH_HEADER, HttpError
+from fmserve.server.http.transport.head import Exchange, Head
 from fmserve.server.http.transport.headers import (
+    DEADLINE_HEADER,
     body_too_large,
     decompress,
     read_budget,
@@ -23,7 +25,8 @@ from fmserve.server.http.transport.headers import (
     time_in_kernel,
 )
 from fmserve.server.http.transport.reader import RequestReader
-from fmserve.server.http.transport.worker_resources import WorkerResources
+from fmserve.server.http.transport.worker_resources import MAX_HELD_BYTES, SMALL_BYTES, WorkerResources
+from fmserve.serving.jobs import OVERLOADED, Job, Reply
 
 _REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
@@ -32,8 +35,12 @@ _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than 
 
 
 class Connection(asyncio.Protocol):
-    def __init__(self, shared: WorkerResources) -> None:
-        self._shared = shared
+    """It is the Caller of its current request's job."""
+
+    def __init__(self, shared: WorkerResources, accepted: socket.socket) -> None:
+        self._shared, self._socket = shared, accepted
+        self.unread = b""  # What it has handed to the Arrivals. Before all else, the parser must be given this.
+        self.is_gone = False
         self._reader: RequestReader | None = RequestReader(self)  # None once no more requests will be read.
         self._incoming: Exchange | None = None  # While its body is still coming.
         self._current: Exchange | None = None  # Being answered.
@@ -52,14 +59,18 @@ class Connection(asyncio.Protocol):
         self._shared.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
-        if self._reader is not None:
-            try:
-                self._reader.feed(data)
-            except HttpError as error:
-                self._refuse_and_close(error)
+        reader = self._reader
+        is_busy = self._current is not None or self.unread or self._pipelined or self._flow.write_paused
+        if is_busy or reader is None or reader.is_in_request or len(data) > SMALL_BYTES:
+            self.unread += data
+            self.parse_unread()
+        else:
+            self.unread = data
+            self._shared.arrivals.add(self)
 
     def eof_received(self) -> bool:
         """A caller may close its own half and still wait for its replies."""
+        self.parse_unread()
         self._caller_has_finished = True
         self._stop_reading()
         return self._current is not None or bool(self._pipelined)
@@ -68,8 +79,10 @@ class Connection(asyncio.Protocol):
         self._shared.connections.discard(self)
         self._stop_reading()
         self._drop_pipelined()
-        if self._current is not None:
-            self._current.disconnected = True
+        self.is_gone, self.unread = True, b""
+        if (
+            self._current is not None and self._current.head.codec is None
+        ):  # A job holds its bytes until it is answered.
             self._release(self._current)
             self._current = None
         self.resume_writing()
@@ -85,14 +98,34 @@ class Connection(asyncio.Protocol):
         self._unsent_bytes = 0
         self._start_next()
 
+    # What the Arrivals call.
+
+    def parse_unread(self) -> None:
+        data, self.unread = self.unread, b""
+        if data and self._reader is not None:
+            try:
+                self._reader.feed(data)
+            except HttpError as error:
+                self._refuse_and_close(error)
+
+    def begin(self, exchange: Exchange) -> bool:
+        if self._shared.held_bytes > MAX_HELD_BYTES // 2:
+            self.parse_unread()
+            return False
+        self._shared.held_bytes += exchange.held_bytes
+        self._current, self.unread = exchange, b""
+        return True
+
+    def seconds_in_kernel(self) -> float:
+        return time_in_kernel(self._socket)
+
     # What the reader calls.
 
     def head(self, head: Head, began_at: float) -> None:
-        self._incoming = exchange = Exchange(self, head, began_at)
+        self._incoming = exchange = Exchange(head, began_at, head.keep_alive)
         if self._shared.token_check is not None:
             self._shared.token_check.check(head)
-        if not head.is_plain:
-            self._read_rare_headers(exchange)
+        self._read_headers(exchange)
 
     def hold(self, size: int) -> None:
         self._shared.hold(cast(Exchange, self._incoming), size)
@@ -101,21 +134,23 @@ class Connection(asyncio.Protocol):
         exchange, self._incoming = cast(Exchange, self._incoming), None
         exchange.body = body
         if exchange.budget < math.inf:
-            waited = time_in_kernel(self._transport.get_extra_info("socket"))
-            exchange.deadline = min(exchange.began_at, monotonic() - waited) + exchange.budget
+            exchange.deadline = min(exchange.began_at, monotonic() - self.seconds_in_kernel()) + exchange.budget
         self._queue(exchange)
 
     def skipped(self, error: RequestError) -> None:
         exchange, self._incoming = cast(Exchange, self._incoming), None
         exchange.error = error.with_traceback(None)
-        exchange.keep_alive &= b"expect" not in exchange.headers  # Such a caller may or may not send its body now.
+        exchange.keep_alive &= b"expect" not in exchange.head.headers  # Such a caller may yet send its body.
         self._release(exchange)
         self._queue(exchange)
 
-    # What an exchange calls.
+    # What the batcher calls.
 
-    def finish(self, exchange: Exchange, reply: Reply) -> None:
-        if exchange is not self._current or self._transport.is_closing():
+    def respond(self, reply: Reply) -> None:
+        if (exchange := self._current) is None:
+            return
+        if self._transport.is_closing():
+            self._release(exchange)
             return
         keep_alive = exchange.keep_alive and not self._is_retired
         headers = reply.headers if keep_alive else reply.headers + b"connection: close\r\n"
@@ -124,15 +159,19 @@ class Connection(asyncio.Protocol):
         self._end(keep_alive)
         shared.state.count_request(exchange.head.route, status, self.active_at - exchange.began_at)
 
-    def finish_shed(self, exchange: Exchange, reply: Reply) -> None:
-        """A caller who is shed only now and then is told at once."""
-        now, last_shed_at = monotonic(), self._shed_at
-        self._shed_at = now
-        if now - last_shed_at > _SHED_AGAIN_SECONDS:
-            self.finish(exchange, reply)
-        else:
-            self._release(exchange)
-            self._shared.delayed_refusals.add(partial(self.finish, exchange, reply), exchange.deadline)
+    def refuse(self, error: RequestError) -> None:
+        if (exchange := self._current) is None:
+            return
+        reply = protocol_of(exchange.head.path).refusal(error)
+        if error is OVERLOADED:
+            last_shed_at, self._shed_at = self._shed_at, monotonic()
+            if (
+                self._shed_at - last_shed_at <= _SHED_AGAIN_SECONDS
+            ):  # One who is shed only now and then is told at once.
+                self._release(exchange)
+                self._shared.delayed_refusals.add(partial(self.respond, reply), exchange.deadline)
+                return
+        self.respond(Reply(reply.status, b"", reply.headers) if exchange.head.method == b"HEAD" else reply)
 
     # What the server calls.
 
@@ -142,6 +181,7 @@ class Connection(asyncio.Protocol):
 
     def shutdown(self) -> None:
         self.retire()
+        self.parse_unread()
         if self._is_idle():
             self._transport.close()
         elif self._incoming is None:
@@ -149,7 +189,7 @@ class Connection(asyncio.Protocol):
 
     def make_room(self, now: float) -> None:
         self.retire()
-        if self._current is None and now - self.active_at > _FIRST_REQUEST_SECONDS:
+        if self._current is None and not self.unread and now - self.active_at > _FIRST_REQUEST_SECONDS:
             self._transport.abort()
 
     def close_if_stale(self, now: float) -> None:
@@ -157,7 +197,7 @@ class Connection(asyncio.Protocol):
         if self._flow.write_paused or self._transport.is_closing() or (reader is None and self._is_idle()):
             if now - self.active_at > settings.request_seconds:
                 self._transport.abort()
-        elif self._current is not None or self._pipelined:
+        elif self._current is not None or self._pipelined or self.unread:
             return
         elif reader is not None and reader.is_in_request:
             if now - max(reader.began_at, self.active_at) > settings.request_seconds:
@@ -169,12 +209,12 @@ class Connection(asyncio.Protocol):
     def _is_idle(self) -> bool:
         return self._current is None and self._incoming is None and not self._pipelined
 
-    def _read_rare_headers(self, exchange: Exchange) -> None:
-        headers = exchange.headers
+    def _read_headers(self, exchange: Exchange) -> None:
+        headers = exchange.head.headers
         if int(headers.get(b"content-length", 0)) > MAX_BODY_BYTES:
             raise body_too_large()
-        if b"x-deadline-ms" in headers:
-            exchange.budget = read_budget(headers[b"x-deadline-ms"])
+        if DEADLINE_HEADER in headers:
+            exchange.budget = read_budget(headers[DEADLINE_HEADER])
         if b"content-encoding" in headers or b"transfer-encoding" in headers:
             exchange.compression = read_compression(headers)
         if b"expect" in headers and self._current is None and not self._pipelined:
@@ -186,7 +226,9 @@ class Connection(asyncio.Protocol):
         else:
             self._transport.pause_reading()
             self._pipelined.append(exchange)
-            head_bytes = len(exchange.head.url) + sum(map(len, [*exchange.headers, *exchange.headers.values()]))
+            head_bytes = len(exchange.head.url) + sum(
+                len(name + value) for name, value in exchange.head.headers.items()
+            )
             try:
                 self._shared.hold(exchange, _BYTES_A_PIPELINED_REQUEST + head_bytes)
             except RequestError as error:
@@ -201,23 +243,27 @@ class Connection(asyncio.Protocol):
             self._start(exchange)
 
     def _start(self, exchange: Exchange) -> None:
-        self._current = exchange
+        self._current, head = exchange, exchange.head
         if exchange.error is not None:
-            exchange.refuse(exchange.error)
+            self.refuse(exchange.error)
         elif exchange.compression is not None and exchange.body:
             self._shared.run(self._decompress_and_start(exchange, exchange.compression))
-        elif exchange.head.codec is not None:
-            self._shared.batcher.submit(exchange, exchange.head.codec)
+        elif head.codec is not None:
+            target = head.model, head.version, head.headers.get(JSON_LENGTH_HEADER)
+            self._shared.batcher.submit([Job(self, head.codec, exchange.body, monotonic(), exchange.deadline, *target)])
         else:
             exchange.keep_alive &= not self._is_retired
-            self._shared.ask_fastapi(exchange, self._transport, self._flow, lambda: self._end(exchange.keep_alive))
+            try:
+                self._shared.ask_fastapi(exchange, self._transport, self._flow, lambda: self._end(exchange.keep_alive))
+            except HttpError as error:
+                self.refuse(error)
 
     async def _decompress_and_start(self, exchange: Exchange, compression: bytes) -> None:
         body = bytearray()
         try:
             for piece in decompress(exchange.body, compression):
-                if exchange.disconnected:
-                    return
+                if self.is_gone:
+                    break
                 if len(body) + len(piece) > MAX_BODY_BYTES:
                     raise body_too_large()
                 self._shared.hold(exchange, len(piece))
@@ -225,7 +271,9 @@ class Connection(asyncio.Protocol):
                 await asyncio.sleep(0)
         except RequestError as error:
             exchange.error = error.with_traceback(None)
-        if not exchange.disconnected:
+        if self.is_gone:
+            self._release(exchange)
+        else:
             exchange.body, exchange.compression = bytes(body), None
             self._start(exchange)
 
@@ -245,7 +293,7 @@ class Connection(asyncio.Protocol):
         if self._reader is None:
             return
         if not self._reader.is_skipping:  # Or else it has its reply already.
-            exchange = self._incoming or Exchange(self, Head(b"", b"", {}, keep_alive=False), monotonic())
+            exchange = self._incoming or Exchange(Head(b"", b"", {}, keep_alive=False), monotonic(), False)
             exchange.error, exchange.keep_alive = error.with_traceback(None), False
             self._pipelined.append(exchange)
         self._stop_reading()

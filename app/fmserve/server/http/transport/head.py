@@ -1,9 +1,12 @@
-"""A request's line and headers, and the shortcut for a caller who sends the same ones again and again."""
+"""A request's line and headers, and what a connection knows of it until it is answered."""
 
-import re
-from typing import NamedTuple, Self
+import math
+from functools import lru_cache
+from typing import Any
 
-from fmserve.features.limits import MAX_BODY_BYTES
+from msgspec import Struct
+
+from fmserve.errors import RequestError
 from fmserve.server.http.protocols.registry import PROTOCOLS
 from fmserve.server.http.transport.headers import Headers
 from fmserve.serving.counters import OTHER_ROUTE, ROUTES
@@ -14,8 +17,6 @@ _ENDPOINTS = [
     for protocol in PROTOCOLS
     for endpoint in protocol.endpoints
 ]
-_RARE_HEADERS = frozenset([b"x-deadline-ms", b"expect", b"content-encoding", b"transfer-encoding"])
-_LENGTH = re.compile(rb"\r\ncontent-length: (\d+)\r\n", re.IGNORECASE)
 
 
 class Head:
@@ -23,19 +24,14 @@ class Head:
 
     def __init__(self, method: bytes, url: bytes, headers: Headers, keep_alive: bool) -> None:
         self.method, self.url, self.headers, self.keep_alive = method, url, headers, keep_alive
-        self.is_plain = _RARE_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= MAX_BODY_BYTES
-        self.codec: Codec | None = None
+        self.codec: Codec[Any, Any] | None = None
         self.model: str | None = None  # These two are from the path, if its endpoint has them there.
         self.version: str | None = None
         for pattern, route, codec in _ENDPOINTS:
             if method == b"POST" and (match := pattern.fullmatch(url)):
                 names = {key: name.decode() for key, name in match.groupdict().items()}
-                self.route, self.codec, self.model, self.version = (
-                    route,
-                    codec,
-                    names.get("model"),
-                    names.get("version"),
-                )
+                self.route, self.codec = route, codec
+                self.model, self.version = names.get("model"), names.get("version")
                 break
         else:
             self.route = ROUTES.index(self.path) if self.path in ROUTES else OTHER_ROUTE
@@ -45,29 +41,21 @@ class Head:
         return self.url.partition(b"?")[0].decode("latin-1")
 
 
-class UsualHead(NamedTuple):
-    """The bytes of a head that the parser has accepted, on either side of the body's length.
+@lru_cache(256)
+def plain_head(url: bytes) -> Head:
+    """For all the plain requests to one URL. What matters of their headers is in their jobs."""
+    return Head(b"POST", url, {}, keep_alive=True)
 
-    Parsing a head costs more than scoring an impression, and with another length these bytes mean just the same.
-    """
 
-    before_length: bytes
-    after_length: bytes
+class Exchange(Struct, gc=False):
+    """One request, from its head until its reply has been written."""
+
     head: Head
-
-    @classmethod
-    def learn(cls, data: bytes, head: Head) -> Self | None:
-        """If `data`, which the parser has read whole and whose last head was `head`, is exactly one request."""
-        end = data.find(b"\r\n\r\n") + 4
-        length = _LENGTH.search(data, 0, end)
-        if length is None or end + int(length[1]) != len(data) or not head.keep_alive:
-            return None
-        return cls(data[: length.start(1)], data[length.end(1) : end], head)
-
-    def body_of(self, data: bytes) -> bytes | None:
-        """None unless `data` is exactly one request with this head."""
-        before, after, _ = self
-        if not data.startswith(before):
-            return None
-        start = data.find(b"\r", len(before)) + len(after)
-        return data[start:] if data[len(before) : start] == b"%d%s" % (len(data) - start, after) else None
+    began_at: float
+    keep_alive: bool
+    held_bytes: int = 0  # Its part of the worker's budget of memory.
+    deadline: float = math.inf
+    budget: float = math.inf  # X-Deadline-Ms, in seconds. It and the rest are only for what the parser reads.
+    body: bytes = b""
+    compression: bytes | None = None
+    error: RequestError | None = None  # Found while it was read.

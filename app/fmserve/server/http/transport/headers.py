@@ -13,10 +13,13 @@ from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.server.http.replies import HttpError
 
 Headers = Mapping[bytes, bytes]
+MAX_HEAD_BYTES, MAX_HEADERS = 64 << 10, 200
+DEADLINE_HEADER = b"x-deadline-ms"
 _ZLIB_WINDOWS = {b"gzip": 16 + zlib.MAX_WBITS, b"x-gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
-_STEP_BYTES = 128 << 10
+_STEP_BYTES, _COMPRESSED_STEP_BYTES = 128 << 10, 32 << 10
+_MOST_GZIP_MEMBERS = 1000
 # TCP_INFO counts in the kernel's ticks, which is also the resolution of CLOCK_MONOTONIC_COARSE, clock number 6.
-_KERNEL_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0
+KERNEL_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0
 
 
 def join_repeated(lines: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
@@ -39,12 +42,12 @@ def read_budget(header: bytes) -> float:
 
 def time_in_kernel(connection: socket.socket) -> float:
     """At least how long the last bytes read had waited in the socket, where no clock of ours could see them."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or connection.fileno() < 0:
         return 0.0
     (last_data_received_ms,) = struct.unpack_from(
         "I", connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56), 52
     )
-    return max(float(last_data_received_ms) / 1000 - _KERNEL_TICK, 0.0)
+    return max(float(last_data_received_ms) / 1000 - KERNEL_TICK, 0.0)
 
 
 def body_too_large() -> TooLargeError:
@@ -67,18 +70,21 @@ def read_compression(headers: Headers) -> bytes | None:
 
 
 def decompress(body: bytes, compression: bytes) -> Iterator[bytes]:
-    """In pieces that each take about a millisecond at most."""
-    stream = zlib.decompressobj(_ZLIB_WINDOWS[compression])
+    """In pieces that each take about a millisecond at most. Gzip may have several members, one after another."""
+    at = 0
     try:
-        for start in range(0, len(body), _STEP_BYTES):
-            piece = stream.decompress(body[start : start + _STEP_BYTES], _STEP_BYTES)
-            while len(piece) == _STEP_BYTES and not stream.eof:
+        for _ in range(1 if compression == b"deflate" else _MOST_GZIP_MEMBERS):
+            stream = zlib.decompressobj(_ZLIB_WINDOWS[compression])
+            while not stream.eof:
+                piece = stream.decompress(data := body[at : at + _COMPRESSED_STEP_BYTES], _STEP_BYTES)
+                if not (data or piece or stream.eof):
+                    raise zlib.error("it is cut short")
+                at += len(data) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
                 yield piece
-                piece = stream.decompress(stream.unconsumed_tail, _STEP_BYTES)
-            yield piece
-            if stream.unused_data:
-                raise zlib.error("more follows its end")
-        if not stream.eof:
-            raise zlib.error("it is cut short")
+            if at == len(body):
+                return
+        if compression != b"deflate":
+            raise TooLargeError(f"the body is past the limit of {_MOST_GZIP_MEMBERS:,} gzip members")
+        raise zlib.error("more follows its end")
     except zlib.error as error:
         raise HttpError(400, f"the body is not valid {compression.decode()}: {error}") from None

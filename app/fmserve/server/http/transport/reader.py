@@ -1,4 +1,4 @@
-"""Turns one connection's bytes into whole requests, within the limits on their size."""
+"""Turns one connection's bytes into whole requests, within the limits on their size. httptools parses them."""
 
 from collections.abc import Sequence
 from time import monotonic
@@ -10,13 +10,10 @@ from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.logger import logger
 from fmserve.server.http.replies import HttpError
-from fmserve.server.http.transport.head import Head, UsualHead
-from fmserve.server.http.transport.headers import body_too_large, join_repeated
+from fmserve.server.http.transport.head import Head
+from fmserve.server.http.transport.headers import MAX_HEAD_BYTES, MAX_HEADERS, body_too_large, join_repeated
 
-MAX_HEAD_BYTES = 64 << 10
-MAX_HEADERS = 200
 _LEAST_PIECE_BYTES = 1024
-_MOST_HEADS_LEARNT = 8  # A caller whose every head differs is not worth more tries.
 
 
 class Receiver(Protocol):
@@ -47,16 +44,9 @@ class RequestReader:
         self._body_bytes = 0
         self._head_bytes = 0  # Received since the last piece of a body.
         self._without_upgrade = b""
-        self._last_head: Head | None = None
-        self._usual: UsualHead | None = None
-        self._heads_to_learn = _MOST_HEADS_LEARNT
 
     def feed(self, data: bytes) -> None:
         """After it has raised HttpError, nothing more can be read."""
-        is_at_start = not self.is_in_request
-        if is_at_start and self._usual is not None and (body := self._usual.body_of(data)) is not None:
-            self._take_usual(self._usual, body)
-            return
         while data:
             self._head_bytes += len(data)
             try:
@@ -75,9 +65,6 @@ class RequestReader:
                 raise HttpError(400, f"the request is not valid HTTP: {error}") from None
         if self.is_in_request and (self._head_bytes > MAX_HEAD_BYTES or len(self._lines) > MAX_HEADERS):
             raise _head_too_large()
-        if is_at_start and not self.is_in_request and self._heads_to_learn and self._last_head is not None:
-            self._heads_to_learn -= 1
-            self._usual = UsualHead.learn(data, self._last_head) or self._usual
 
     def stop(self) -> None:
         """The receiver gets no more, even of the bytes being fed."""
@@ -107,9 +94,10 @@ class RequestReader:
         if len(headers := dict(lines)) < len(lines):
             headers = join_repeated(lines)
         keep_alive = parser.should_keep_alive() and (b"connection" not in headers or parser.get_http_version() == "1.1")
-        self._last_head = Head(parser.get_method(), self._url, headers, keep_alive)
+        if parser.get_http_version() == "1.0":  # Its caller would take `100 Continue` for the reply.
+            headers.pop(b"expect", None)
         try:
-            self._receiver.head(self._last_head, self.began_at)
+            self._receiver.head(Head(parser.get_method(), self._url, headers, keep_alive), self.began_at)
         except RequestError as error:
             self._skip(error)
 
@@ -136,15 +124,6 @@ class RequestReader:
             body, self._pieces = b"".join(self._pieces), []
             self._receiver.body(body)
         self.is_in_request, self.is_skipping, self._body_bytes, self._head_bytes = False, self._is_stopped, 0, 0
-
-    def _take_usual(self, usual: UsualHead, body: bytes) -> None:
-        try:
-            self._receiver.head(usual.head, monotonic())
-            self._receiver.hold(len(body))
-        except RequestError as error:
-            self._receiver.skipped(error)
-        else:
-            self._receiver.body(body)
 
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)

@@ -100,7 +100,7 @@ class Acceptor:
 
     async def _open(self, accepted: socket.socket) -> None:
         try:
-            await self._shared.loop.connect_accepted_socket(partial(Connection, self._shared), accepted)
+            await self._shared.loop.connect_accepted_socket(partial(Connection, self._shared, accepted), accepted)
         except OSError:  # Its caller has gone already.
             accepted.close()
         finally:

@@ -25,10 +25,12 @@ class TokenCheck:
         self._tokens = settings.token, settings.admin_token
         self._usual_header = f"Bearer {settings.token}".encode()
 
+    def is_usual(self, authorization: bytes) -> bool:
+        return compare_digest(authorization, self._usual_header)
+
     def check(self, head: Head) -> None:
         if not (
-            compare_digest(head.headers.get(b"authorization", b""), self._usual_header)
-            or any(bears_token(head.headers, token) for token in self._tokens if token)
+            any(bears_token(head.headers, token) for token in self._tokens if token)
             or head.path in _OPEN_PATHS
             or head.path.startswith(_OPEN_FOLDERS)
         ):

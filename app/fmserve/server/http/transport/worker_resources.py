@@ -15,7 +15,8 @@ from uvicorn.server import ServerState
 
 from fmserve.errors import UnavailableError
 from fmserve.server.http.replies import HttpError
-from fmserve.server.http.transport.exchange import Exchange
+from fmserve.server.http.transport.arrivals import Arrivals
+from fmserve.server.http.transport.head import Exchange
 from fmserve.server.http.transport.shed_backoff import ShedBackoff
 from fmserve.server.http.transport.tokens import TokenCheck
 from fmserve.serving.batcher import Batcher
@@ -24,7 +25,7 @@ from fmserve.serving.state import WorkerState
 
 # A worker holds this much of unanswered requests and untaken replies. Past half of it, only small ones are let in.
 MAX_HELD_BYTES = 256 << 20
-_SMALL_BYTES = 64 << 10
+SMALL_BYTES = 64 << 10
 
 
 class WorkerResources:
@@ -33,6 +34,7 @@ class WorkerResources:
         self.connections: set[Any] = server_state.connections
         self.loop = asyncio.get_running_loop()
         self.token_check = TokenCheck(state.settings) if state.settings.token else None
+        self.arrivals = Arrivals(batcher, self.token_check)
         self.delayed_refusals = ShedBackoff(batcher)
         self.held_bytes = 0
         self.update_date()
@@ -44,7 +46,7 @@ class WorkerResources:
         exchange.held_bytes += size
         self.held_bytes += size
         if self.held_bytes > MAX_HELD_BYTES // 2 and (
-            exchange.held_bytes > _SMALL_BYTES or self.held_bytes > MAX_HELD_BYTES
+            exchange.held_bytes > SMALL_BYTES or self.held_bytes > MAX_HELD_BYTES
         ):
             self.state.counters.on_loop.shed[MEMORY] += 1
             raise UnavailableError("the server is overloaded: it holds too many bytes of requests")
@@ -57,13 +59,12 @@ class WorkerResources:
     def ask_fastapi(
         self, exchange: Exchange, transport: asyncio.Transport, flow: FlowControl, when_written: Callable[[], None]
     ) -> None:
-        """uvicorn runs the application, and writes its reply."""
+        """uvicorn runs the application, and writes its reply. Raises HttpError for a URL that is not valid."""
         try:
             url = httptools.parse_url(exchange.head.url)
             path = unquote((url.path or b"/").decode("ascii"))
         except (httptools.HttpParserInvalidURLError, UnicodeDecodeError):
-            exchange.refuse(HttpError(400, "the URL is not valid"))
-            return
+            raise HttpError(400, "the URL is not valid") from None
         scope: Any = {
             "type": "http",
             "asgi": {"version": "3.0"},
@@ -72,7 +73,7 @@ class WorkerResources:
             "method": exchange.head.method.decode(),
             "path": path,
             "query_string": url.query or b"",
-            "headers": list(exchange.headers.items()),
+            "headers": list(exchange.head.headers.items()),
             "state": {"exchange": exchange},
         }
         cycle = RequestResponseCycle(

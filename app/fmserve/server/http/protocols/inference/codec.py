@@ -1,26 +1,30 @@
 """An inference request as a PredictRequest, and its scores or its fault in the protocol's own form."""
 
 from collections.abc import Sequence
-from typing import Literal
+from contextlib import suppress
+from functools import partial
 
 import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
 from fmserve.errors import RequestError, quote
+from fmserve.features.encoder import CapacityError, ignored_names
+from fmserve.features.json.envelopes import EnvelopeCutter
+from fmserve.features.json.python_rows import without_python_words
 from fmserve.kernels.decimals import Numbers, encode_json
 from fmserve.server.http.protocols.inference.tensors import Input, read_tensors
 from fmserve.server.http.protocols.inference.transcribing import transcribe
-from fmserve.server.http.protocols.json_codec import STAND_IN, STAND_IN_TEXT, is_utf8, read_body
-from fmserve.server.http.replies import HttpJob, Reply, error_reply
-from fmserve.serving.jobs import Codec
+from fmserve.server.http.protocols.json_codec import read_body, request_or_fault
+from fmserve.server.http.replies import JSON, JSON_LENGTH_HEADER, error_reply
+from fmserve.serving.data_plane import DataPlane
+from fmserve.serving.jobs import Codec, Job, Reply
 from fmserve.serving.requests import Scores, Unit, VersionedRequest
 
 OUTPUT = "p_click"
-_INPUTS = b'"inputs":['
-_JSON_LENGTH = b"inference-header-content-length"
-_BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + _JSON_LENGTH + b": %d\r\n"
-_MOST_BYTES_ON_LOOP = 16 << 10  # `read_any_form` takes up to 0.3 µs a byte.
+_INPUTS = EnvelopeCutter(b"inputs")
+_BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + JSON_LENGTH_HEADER + b": %d\r\n"
+_MOST_BYTES_ON_LOOP = 16 << 10  # `read_tensors` takes up to 0.3 µs a byte.
 
 
 class _Parameters(Struct, gc=False):
@@ -28,8 +32,10 @@ class _Parameters(Struct, gc=False):
     binary_data_output: bool = False
 
 
-class _OutputParameters(Struct, forbid_unknown_fields=True, gc=False):
+class _OutputParameters(Struct, gc=False):
     binary_data: bool | None = None
+    classification: int | None = None  # These two would ask Triton for another kind of reply.
+    shared_memory_region: str | None = None
 
 
 class _RequestedOutput(Struct, forbid_unknown_fields=True, gc=False):
@@ -38,14 +44,13 @@ class _RequestedOutput(Struct, forbid_unknown_fields=True, gc=False):
 
 
 class _Envelope(Struct, forbid_unknown_fields=True, gc=False):
-    inputs: Literal[STAND_IN_TEXT]  # type: ignore[valid-type]
     id: str | None = None
     parameters: _Parameters | None = None
     outputs: list[_RequestedOutput] | None = None
     model_name: str | None = None  # KServe's client adds it. The path decides.
 
 
-class _Body(_Envelope):
+class _Body(_Envelope, kw_only=True):
     inputs: list[Input]
 
 
@@ -72,55 +77,55 @@ class InferRequest(VersionedRequest):
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def read_usual_form(body: bytes, json_length: int) -> tuple[_Envelope, bytes, bytes] | None:
-    """What `read_any_form` gives, or None if the body is not in the form that clients write, or has any fault."""
-    start = body.find(_INPUTS, 0, json_length) + len(_INPUTS) - 1
-    if start < len(_INPUTS) or (found := transcribe(body, start, json_length)) is None:
-        return None
-    end, features, candidates = found
-    rest = body[:start] + STAND_IN + body[end:json_length]
-    if end > json_length or not (is_utf8(rest) and is_utf8(features) and is_utf8(candidates)):
-        return None
-    try:
-        return _decode_envelope(rest), features, candidates
-    except (msgspec.DecodeError, RecursionError):
-        return None
+def _read_requests(jobs: Sequence[Job], is_on_loop: bool) -> list[InferRequest | RequestError]:
+    envelopes = _INPUTS.cut([job.body[: _json_length(job) or 0] for job in jobs])
+    return [
+        request_or_fault(partial(_read_request, envelope, inputs, is_on_loop), job)
+        for job, (envelope, (inputs, _)) in zip(jobs, envelopes, strict=True)
+    ]
 
 
-def read_any_form(body: bytes, json_length: int) -> tuple[_Envelope, bytes, bytes]:
-    envelope = read_body(body[:json_length], _Body)
-    return envelope, *read_tensors(envelope.inputs, memoryview(body)[json_length:])
-
-
-def _json_length(job: HttpJob) -> int:
-    if (header := job.headers.get(_JSON_LENGTH)) is None:
-        return len(job.body)
-    if not (header.strip().isdigit() and len(header) < 20 and int(header) <= len(job.body)):
+def _read_request(envelope: bytes, inputs_start: int, is_on_loop: bool, job: Job) -> InferRequest:
+    if (json_length := _json_length(job)) is None:
         raise RequestError(
             f"Inference-Header-Content-Length must be a count of bytes, up to the body's {len(job.body):,}"
         )
-    return int(header)
+    if inputs_start and (rows := transcribe(job.body, inputs_start, json_length)):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return _request_of(job, _decode_envelope(envelope), *rows)
+    if is_on_loop and len(job.body) > _MOST_BYTES_ON_LOOP:
+        raise CapacityError("too much work for the event loop")
+    body = _read_json(job)
+    return _request_of(job, body, *read_tensors(body.inputs, memoryview(job.body)[json_length:]))
 
 
-def _read_usual_request(job: HttpJob) -> InferRequest | None:
-    found = read_usual_form(job.body, _json_length(job))
-    return _request_of(job, *found) if found else None
+def _read_json(job: Job) -> _Body:
+    """Triton's client writes a missing number as Python does, as NaN."""
+    return read_body(without_python_words(job.body[: _json_length(job)]), _Body)
 
 
-def _read_any_request(job: HttpJob) -> InferRequest:
-    return _request_of(job, *read_any_form(job.body, _json_length(job)))
+def _json_length(job: Job) -> int | None:
+    """None if its header is not valid."""
+    if (header := job.json_length) is None:
+        return len(job.body)
+    return int(header) if header.strip().isdigit() and len(header) < 20 and int(header) <= len(job.body) else None
 
 
-def _request_of(job: HttpJob, envelope: _Envelope, features: bytes, candidates: bytes) -> InferRequest:
-    job.body_bytes = max(job.body_bytes, len(features) + len(candidates))  # Scratch space is sized by it.
+def _request_of(job: Job, envelope: _Envelope, features: bytes, candidates: bytes) -> InferRequest:
     request = InferRequest(Raw(features), Raw(candidates), model=job.model, version=job.version, id=envelope.id)
     if envelope.parameters is not None:
         request.unit, request.wants_binary = envelope.parameters.unit, envelope.parameters.binary_data_output
     for output in envelope.outputs or ():
         if output.name != OUTPUT:
             raise RequestError(f"the only output is {OUTPUT!r}, not {quote(output.name)}")
-        if output.parameters is not None and output.parameters.binary_data is not None:
-            request.wants_binary = output.parameters.binary_data
+        parameters = output.parameters or _OutputParameters()
+        if parameters.classification or parameters.shared_memory_region:
+            name = "classification" if parameters.classification else "shared_memory_region"
+            raise RequestError(
+                f"the output parameter {name!r} is not served. Leave it out, to get the scores in the reply"
+            )
+        if parameters.binary_data is not None:
+            request.wants_binary = parameters.binary_data
     if request.id is not None:
         request.check_id()
     return request
@@ -129,11 +134,11 @@ def _request_of(job: HttpJob, envelope: _Envelope, features: bytes, candidates: 
 def _write_response(request: InferRequest, answers: Sequence[Scores]) -> Reply:
     (scores,) = answers
     output = _Output(OUTPUT, "FP64", (len(scores.p_click),))
-    parameters = {"ignored": ",".join(map(str, scores.ignored))} if scores.ignored else None
+    parameters = {"ignored": ",".join(map(str, ignored_names(scores.ignored)))} if scores.ignored else None
     response = _Response(scores.name, scores.version, (output,), request.id, parameters)
     if not request.wants_binary:
         output.data = scores.p_click
-        return Reply(200, encode_json(response))
+        return Reply(200, encode_json(response), JSON)
     data = np.asarray(scores.p_click, np.float64).tobytes()
     output.parameters = {"binary_data_size": len(data)}
     head = encode_json(response)
@@ -154,4 +159,4 @@ def refusal(error: RequestError) -> Reply:
     return error_reply(400 if error.status == 422 else error.status, {"error": message})
 
 
-INFER = Codec(_read_any_request, _write_response, skim=_read_usual_request, most_bytes_on_loop=_MOST_BYTES_ON_LOOP)
+INFER = Codec(_read_requests, DataPlane.predict, _write_response, check_syntax=_read_json, is_batched=True)

@@ -1,9 +1,10 @@
 """From input tensors to a request's `features` and its `candidates` as columns, both in JSON.
 
-This reader takes every valid form, and names every fault. `transcribing.py` is a shortcut for the usual form.
+This reader takes every valid form, and names every fault. `transcribing.py` does the same for nearly all valid ones,
+without a Python object for each value.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -21,6 +22,8 @@ DATATYPES: dict[str, np.dtype[Any]] = {
     **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
+# MLServer's names for how a tensor is to be decoded. With any other, its values are not the field's.
+PLAIN_CONTENT_TYPES = ("np", "str", "datetime")
 LENGTH_BYTES = 4  # Before each string of a binary tensor.
 _NUMBERS_A_STEP = 2048  # A step holds the GIL, and so the event loop, for up to a millisecond.
 
@@ -30,6 +33,7 @@ _JSON_TYPES: dict[str, Any] = {"O": str, "b": bool, "i": int, "u": int, "f": flo
 
 class InputParameters(Struct):
     binary_data_size: _Dimension | None = None
+    content_type: str | None = None
 
 
 class Input(Struct, forbid_unknown_fields=True):
@@ -44,28 +48,45 @@ def read_tensors(inputs: Sequence[Input], binary: memoryview) -> tuple[bytes, by
     """`binary` is what follows the request's JSON. Without a tensor of several rows, `candidates` is empty."""
     if not inputs:
         raise RequestError("give at least one input", ["inputs"])
-    shared: dict[str, Any] = {}
-    columns: dict[str, Sequence[Any]] = {}
+    rows_of: dict[str, Sequence[Any]] = {}  # Of two inputs with one name, the last counts.
     for tensor in inputs:
         try:
-            rows, binary = _read_rows(tensor, binary)
-            if len(rows) != 1 and columns and len(rows) != (expected := len(next(iter(columns.values())))):
-                raise RequestError(f"its shape must start with 1 or, like an earlier input's, with {expected:,}")
+            rows_of[tensor.name], binary = _read_rows(tensor, binary)
         except RequestError as error:
             raise type(error)(f"input {quote(tensor.name)}: {error.cause}") from None
-        if len(rows) == 1:
-            shared[tensor.name] = rows[0]
-        else:
-            columns[tensor.name] = rows
+    shared = {name: rows[0] for name, rows in rows_of.items() if len(rows) == 1}
+    columns = {name: rows for name, rows in rows_of.items() if len(rows) != 1}
+    _check_shapes({tensor.name: tensor.shape for tensor in inputs}, columns)
     if binary:
         raise RequestError(f"{len(binary):,} bytes follow the last input's binary data")
     return msgspec.json.encode(shared), msgspec.json.encode(columns) if columns else b""
+
+
+def _check_shapes(shapes: Mapping[str, list[int]], columns: Mapping[str, Sequence[Any]]) -> None:
+    count = len(next(iter(columns.values()), ()))
+    for name, rows in columns.items():
+        if len(rows) != count:
+            raise RequestError(
+                f"input {quote(name)}: its shape must start with 1 or, like an earlier input's, with {count:,}"
+            )
+    first, *others = shapes.values()
+    if others and len(first) == 2 and first[0] == 1 < first[1] and all(shape == first for shape in others):
+        raise RequestError(
+            f"every input has the shape {first}, which would give one score, for a row with {first[1]:,} values of "
+            f"each field. To score {first[1]:,} candidates, send the shape [{first[1]}], with no batch dimension. "
+            "If one row is meant, fill one of its lists up with a missing value"
+        )
 
 
 def _read_rows(tensor: Input, binary: memoryview) -> tuple[Sequence[Any], memoryview]:
     """Also returns the rest of `binary`."""
     if tensor.datatype not in DATATYPES:
         raise RequestError(f"the datatype is one of {', '.join(DATATYPES)}, not {quote(tensor.datatype)}")
+    if tensor.parameters and tensor.parameters.content_type not in (None, *PLAIN_CONTENT_TYPES):
+        raise RequestError(
+            f"the content_type {quote(str(tensor.parameters.content_type))} is not decoded here. Send the values "
+            "themselves, and lists as the shape [rows, values]"
+        )
     if len(tensor.shape) > 2:
         raise RequestError(f"the shape is [rows] or [rows, values], and this one has {len(tensor.shape):,} dimensions")
     count, width = (*tensor.shape, 1, 1)[:2]

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
+from fmserve.serving.backlog import Backlog
 from fmserve.serving.counters import Counters
-from fmserve.serving.jobs import Backlog, Job
+from fmserve.serving.jobs import Job
 
 MAX_WAIT = 0.01
 
 
-class Waiting(Job):
+class Waiting:
     is_shed = False
 
     def refuse(self, error):
@@ -23,15 +24,14 @@ def serve(arrivals, seconds_each, callers_return_until=0.0):
     while coming or backlog:
         now = now if backlog else max(now, coming[-1])
         while coming and coming[-1] <= now:
-            jobs.append(job := Waiting())
-            job.queued_at = coming.pop()
+            jobs.append(job := Job(Waiting(), None, b"", coming.pop(), np.inf))
             backlog.add(job)
         backlog.shed(now)
         waits.append(now - backlog.take().queued_at)
         now += seconds_each
         if now < callers_return_until:
             coming.append(now)
-    return waits, [job.queued_at for job in jobs if job.is_shed]
+    return waits, [job.queued_at for job in jobs if job.caller.is_shed]
 
 
 @pytest.mark.parametrize("seconds_each", [0.0001, 0.001, 0.02])

@@ -1,0 +1,83 @@
+"""A candidate that was seen lately must get just what it would get if it were new."""
+
+import json
+import random
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from fmserve import Model
+from fmserve.features.json.encoder import JsonRows
+from fmserve.models.scorer import Scorer
+from tests.families import random_ffm, random_network
+from tests.models.test_scorer import CAPACITY, comparable
+
+WITH_MISSING_ROWS = [f"f{field}={value}" for field in range(70) for value in ("v1", "v2", "", "(rare)")]
+
+
+@cache
+def models():
+    weights = np.random.default_rng(0).normal(0, 0.1, (len(WITH_MISSING_ROWS), 4))
+    fms = [Model.build(0, weights[:rows, 0], weights[:rows, 1:], WITH_MISSING_ROWS[:rows]) for rows in (20, 280)]
+    return [*fms, random_network(), random_network(net_input="products"), random_ffm()]
+
+
+def scorer_of(model, recent_ad_bytes):
+    tally, capacity = model.new_tally(), CAPACITY._replace(recent_ad_bytes=recent_ad_bytes)
+    return Scorer(model.family, model.link_function, model.vocabulary, capacity, tally), tally
+
+
+def recalled(scorer):
+    """How many parts of the last batch were."""
+    space = scorer._encoder.workspace
+    return int(space.parts[: space.cursor[0]["parts"]]["is_summed"].sum())
+
+
+def request(features, candidates):
+    return JsonRows(Raw(json.dumps(features)), Raw(json.dumps(candidates)))
+
+
+def random_row(chance, names):
+    values = ["v1", "v2", "v3", "é/new", None, ["v1", "v2"], {"inner": 1}]
+    row = {name: chance.choice(values) for name in chance.sample(names, chance.randrange(len(names) + 1))}
+    return row if chance.random() < 0.9 else [[f"{name}=v1", 0.5] for name in row]
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 4), st.sampled_from([1 << 13, 1 << 20]), st.randoms(use_true_random=True))
+def test_scores_faults_ignored_names_and_tallies_are_the_same(index, memory, chance):
+    """The smaller memory fills up many times. A context may give an ad's field, and so have a fault."""
+    (scorer, tally), (forgetful, expected_tally) = (scorer_of(models()[index], size) for size in (memory, 0))
+    ads, total = [random_row(chance, ["f2", "f3", "f4", "other", "more"]) for _ in range(20)], 0
+    for _ in range(12):
+        contexts = [random_row(chance, ["f0", "f1", *["f2"] * (chance.random() < 0.1)]) for _ in range(4)]
+        batch = [request(context, chance.choices(ads, k=chance.randrange(12))) for context in contexts]
+        assert [*map(comparable, scorer.score(batch, 1000))] == [*map(comparable, forgetful.score(batch, 1000))]
+        total += recalled(scorer)
+    assert (tally.values.tolist(), tally.scores.tolist()) == (
+        expected_tally.values.tolist(),
+        expected_tally.scores.tolist(),
+    )
+    assert total > 0
+
+
+@pytest.mark.parametrize("index", range(5))
+def test_a_candidate_s_score_does_not_depend_on_which_fields_its_neighbours_lack(index):
+    model, chance = models()[index], random.Random(0)
+    rows = [{f"f{field}": "v1" for field in range(1, 9) if chance.random() < 0.5} for _ in range(300)]
+    assert model.predict({"f0": "v2"}, rows).tolist() == [model.predict({"f0": "v2"}, [row])[0] for row in rows]
+
+
+def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():
+    scorer, _ = scorer_of(models()[0], 1 << 20)
+    state = scorer._encoder.workspace.recent_ads.state[0]
+    for first in range(0, 2000, 100):
+        scorer.score([request({}, [{"f1": ad} for ad in range(first, first + 100)])], 1)
+    assert (state["ads"], state["tried"]) == (0, 0)
+    for _ in range(110):
+        scorer.score([request({}, [{"f1": ad} for ad in range(100)])], 1)
+    assert recalled(scorer) >= 95
