@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError
+from fmserve.features.text.json_strings import next_unquotable
 from fmserve.features.text.texts import Texts
 from fmserve.kernels.compiling import (
     Bytes,
@@ -27,7 +28,7 @@ from fmserve.kernels.compiling import (
     subroutine,
 )
 from fmserve.kernels.hash_table import hash_of, same_text, word_of
-from fmserve.kernels.intrinsics import byte_at, store_word, trailing_zeros, unquotable_bits, word_at
+from fmserve.kernels.intrinsics import byte_at, store_word, word_at
 from fmserve.tables.arrow import TEXT, Array, from_texts
 from fmserve.tables.cell_text import text_of_number, text_of_values
 
@@ -35,7 +36,7 @@ OBJECT, LIST, NULL = b"{[n"  # The first byte of each of these kinds of value.
 _END_OBJECT, _END_LIST, _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _RETURN, _NEWLINE = b'}]"\\,: \t\r\n'
 _TRUE, _FALSE, _MINUS, _POINT, _ZERO, _NINE = b"tf-.09"
 _BRACKET_BIT = 0x20  # A square bracket and a curly one differ in this bit alone.
-_PADDING = np.zeros(32, np.uint8)  # Ends every scan, and lets a kernel read 16 bytes at a time.
+_PADDING = np.zeros(64, np.uint8)  # Ends every scan, and lets a kernel read 32 bytes at a time.
 _MALFORMED, _TOO_MANY_KEYS = -1, -2
 _RARE_SPELLINGS = json.JSONDecoder(parse_int=text_of_number, parse_float=text_of_number, parse_constant=text_of_number)
 
@@ -194,11 +195,7 @@ def _skip_space(text: Bytes, at: int) -> int:
 def _skip_string(text: Bytes, at: int) -> int:
     """From after its opening quote to after its closing one."""
     while True:
-        special = unquotable_bits(text, at)
-        if not special:
-            at += 16
-            continue
-        at += trailing_zeros(special)
+        at = next_unquotable(text, at)
         if byte_at(text, at) != _BACKSLASH:
             return at + 1 if byte_at(text, at) == _QUOTE else _MALFORMED
         at += 2
@@ -351,9 +348,7 @@ def _is_plain_number(text: Bytes, start: int, end: int) -> bool:
 @inline
 def _has_escape(text: Bytes, at: int) -> bool:
     """From after a string's opening quote."""
-    while not unquotable_bits(text, at):
-        at += 16
-    return byte_at(text, at + trailing_zeros(unquotable_bits(text, at))) != _QUOTE
+    return byte_at(text, next_unquotable(text, at)) != _QUOTE
 
 
 @kernel
