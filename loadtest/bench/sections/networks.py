@@ -26,7 +26,7 @@ MOSEC_ONNX, MOSEC_SPLIT, MOSEC_NUMPY = "mosec and ONNX Runtime", "mosec and the 
 # The least rates against the bare forward pass.
 GOALS = {"deepfm-256-128": {OURS: 2.5, RECURRING: 4, BY_IDS: 4}, "deepfm-400-400-400": {OURS: 1.5}}
 
-Rates = Mapping[str, list[float]]  # Auctions a second, in each round.
+Rates = Mapping[str, list[float]]  # Auctions a second of CPU time, in each round.
 
 
 def measure(rig: Rig) -> Iterator[str]:
@@ -91,7 +91,7 @@ def _rates(rig: Rig, served: Served, ours: Mapping[str, tuple[Server, Workload]]
 
 
 def _rate(rig: Rig, server: Server, workload: Workload) -> float:
-    return rig.generators.flat_out(server, workload, rig.seconds).rate
+    return 1e6 / rig.generators.flat_out(server, workload, rig.seconds).cpu_microseconds
 
 
 def _bare_graphs(rig: Rig, network: DeepFm, weights: Path, auctions: Workload) -> Callable[[], dict[str, float]]:

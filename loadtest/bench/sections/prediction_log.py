@@ -20,13 +20,13 @@ def measure(rig: Rig) -> Iterator[str]:
             rig.warm_up(servers[name], workload)
         rounds = rig.interleaved(servers, lambda name: rig.generators.flat_out(servers[name], workload, rig.seconds))
         dropped = sum(server.get("/model")["log"]["dropped"] for name, server in servers.items() if SHARES[name])
-    rates = {name: [run.rate for run in runs] for name, runs in rounds.items()}
-    rows = [[name, spread(rates[name]), spread(run.cpu_microseconds for run in rounds[name])] for name in rounds]
+    costs = {name: [run.cpu_microseconds for run in runs] for name, runs in rounds.items()}
+    rows = [[name, spread(run.rate for run in rounds[name]), spread(costs[name])] for name in rounds]
     yield table(["Logging", "Auctions a second", "CPU µs an auction"], rows)
     yield verdicts(
         [
-            Target("logging every auction against none", ratios(rates["every auction"], rates["no log"]), "≥", 0.7),
-            Target("logging a tenth against none", ratios(rates["a tenth"], rates["no log"]), "≥", 0.95),
+            Target("logging every auction against none", ratios(costs["no log"], costs["every auction"]), "≥", 0.7),
+            Target("logging a tenth against none", ratios(costs["no log"], costs["a tenth"]), "≥", 0.95),
             Target("records dropped", [dropped], "≤", 0, ""),
         ]
     )
