@@ -12,6 +12,7 @@ from fmserve.loop.join import log_files, steps
 from fmserve.loop.join.report import report_lines
 from fmserve.prediction_files import zstd
 from tests.prediction_logs import prediction, write_log
+from tests.tables.reading import read
 
 TWO = {"p_click": [0.1, 0.2], "features": {"city": "Oslo"}, "candidates": [{"ad": "a"}, {"ad": "b"}]}
 
@@ -232,6 +233,13 @@ def test_a_field_is_null_unless_it_was_sent_with_a_value(run):
     assert [row["a"] for row in rows] == ["7.0", "7", "", None, None]
 
 
+def test_a_huge_value_leaves_the_joined_log_readable(run, tmp_path):
+    huge = "é" * (3 << 20)
+    run([prediction("x", unit=huge, features={"a": huge, "b": [huge, "c"]})], "id,click\nx,1\n")
+    (row,) = read(tmp_path / "joined.parquet")
+    assert (row["_unit"], row["a"], row["b"]) == (huge[:100_000], huge[:100_000], [huge[:100_000], "c"])
+
+
 def test_a_frame_that_expands_without_end_is_refused_early(run, tmp_path, monkeypatch):
     monkeypatch.setattr(log_files, "_LONGEST_LINE_BYTES", 8 << 20)
     write_log(tmp_path / "log", []).write_bytes(zstd.compress(bytes(32 << 20)))
@@ -252,6 +260,15 @@ def test_long_ids_that_went_through_a_float_are_refused(run):
     assert len(run(lines, "id,click\n" + "".join(f"{id_},0\n" for id_ in ids))[1]) == 40
     with pytest.raises(InputError, match="went through a floating-point number"):
         run(lines, "id,click\n" + "".join(f"{float(id_):.0f},0\n" for id_ in ids))
+
+
+def test_long_ids_of_a_quiet_hour_are_not_taken_for_rounded_ones(run):
+    busy, quiet = (
+        [1723858944000012288 + (n << 22) + count for n in numbers]
+        for numbers, count in ((range(200), 1), (range(200, 240), 0))
+    )
+    _, rows = run([prediction(str(id_)) for id_ in busy + quiet], "id,click\n" + "".join(f"{id_},0\n" for id_ in quiet))
+    assert len(rows) == 40
 
 
 def test_positions_of_which_none_is_0_get_a_note(run):

@@ -112,7 +112,7 @@ def test_only_the_files_that_the_hours_need_are_read(tmp_path, monkeypatch, is_c
     os.utime(old, (START, START + HOUR))
     _, rows = join(tmp_path, start=at(4), end=at(5), wait="30m")
     assert sorted(rows) == sorted(row for row, time in truth.items() if 4 <= (time - START) / HOUR < 5)
-    assert all(2.2 < (file.time_bounds()[0] - START) / HOUR < 5.7 for file in read)
+    assert all(2.2 < (file.time_bounds[0] - START) / HOUR < 5.7 for file in read)
 
 
 def test_a_copied_file_that_spans_many_hours_is_read(tmp_path):

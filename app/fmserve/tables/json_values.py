@@ -28,7 +28,7 @@ from fmserve.kernels.compiling import (
     subroutine,
 )
 from fmserve.kernels.hash_table import hash_of, same_text, word_of
-from fmserve.kernels.intrinsics import byte_at, store_word, word_at
+from fmserve.kernels.intrinsics import byte_at, prefetch, store_word, word_at
 from fmserve.tables.arrow import TEXT, Array, from_texts
 from fmserve.tables.cell_text import text_of_number, text_of_values
 
@@ -38,6 +38,7 @@ _TRUE, _FALSE, _MINUS, _POINT, _ZERO, _NINE = b"tf-.09"
 _BRACKET_BIT = 0x20  # A square bracket and a curly one differ in this bit alone.
 _PADDING = np.zeros(64, np.uint8)  # Ends every scan, and lets a kernel read 32 bytes at a time.
 _MALFORMED, _TOO_MANY_KEYS = -1, -2
+_PREFETCH_AHEAD = 16
 _RARE_SPELLINGS = json.JSONDecoder(parse_int=text_of_number, parse_float=text_of_number, parse_constant=text_of_number)
 
 
@@ -356,6 +357,8 @@ def _copy_cells(
     text: Bytes, starts: Ints, ends: Ints, data: WritableBytes, offsets: WritableLongs, is_rare: WritableBytes
 ) -> None:
     for index in range(len(starts)):
+        # A column's values are a row apart, too far for the processor to foresee.
+        prefetch(text, starts[min(index + _PREFETCH_AHEAD, len(starts) - 1)] + 0)
         start, end = starts[index] + 0, ends[index] + 0
         first, rare = byte_at(text, start), False
         if start == end or first == NULL:

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 
 from fmserve.errors import InputError, quote
-from fmserve.loop.join.events import EventFile
+from fmserve.features.text.rounded_ids import rounded_id_error, rounded_ids
+from fmserve.loop.join.events import SAMPLE_IDS, EventFile
 from fmserve.loop.join.impressions import Findings
+from fmserve.loop.join.matcher import Matcher
 from fmserve.loop.join.options import JoinOptions, format_time
 from fmserve.loop.join.prediction_log import RequestsDeletedError
 from fmserve.prediction_files import Deletion
 from fmserve.tables import Table
 
 _FEWEST_POSITIONS = 20  # With fewer, chance may explain that none is 0.
+# A float spoils all of a column's long ids. A single odd one is some caller's own, and must not stop the loop.
+_MOST_ROUNDED_SHARE = 0.1
 
 
 def refuse_ambiguous(findings: Findings, events: tuple[int, int], most_share: float) -> None:
@@ -76,3 +80,15 @@ def compare_ids(of_event: str | None, of_request: str | None) -> list[str]:
     if of_event is None or of_request is None:
         return []
     return [f"Many outcomes match no request. One has the id {quote(of_event)}, and the log has {quote(of_request)}."]
+
+
+def refuse_rounded_ids(files: Sequence[EventFile], matcher: Matcher) -> None:
+    logged_ids = matcher.logged_ids(SAMPLE_IDS)
+    for file in files:
+        known = logged_ids
+        if rounded_ids(file.ids, known):
+            # Ids that end in a counter look rounded in a quiet hour, so the judge must be the ids of the same hour.
+            known = matcher.logged_ids_between(min(file.ids), max(file.ids)) or known
+        for ids, rounded in ((file.ids, rounded_ids(file.ids, known)), (file.ads, rounded_ids(file.ads))):
+            if len(rounded) > _MOST_ROUNDED_SHARE * len(set(ids)):
+                raise rounded_id_error(file.place, rounded[0])

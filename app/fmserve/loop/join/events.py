@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, listed, quote
-from fmserve.features.text.rounded_ids import rounded_id_error, rounded_ids
 from fmserve.features.text.spellings import is_missing_number
 from fmserve.features.text.values import parse_numbers
 from fmserve.files import Progress
@@ -28,8 +27,6 @@ from fmserve.tables.sources import Location
 
 NO_CANDIDATE = -1
 SAMPLE_IDS = 200
-# A float spoils all of a column's long ids. A single odd one is some caller's own, and must not stop the loop.
-_MOST_ROUNDED_SHARE = 0.1
 _CLOCK_SLACK_SECONDS = 60
 
 
@@ -39,11 +36,6 @@ class EventFile:
     ids: list[str]  # These two are samples.
     ads: list[str]
     has_only_clicks: bool = True
-
-    def refuse_rounded_ids(self, logged_ids: Sequence[str]) -> None:
-        for ids, known in ((self.ids, logged_ids), (self.ads, ())):
-            if len(rounded := rounded_ids(ids, known)) > _MOST_ROUNDED_SHARE * len(set(ids)):
-                raise rounded_id_error(self.place, rounded[0])
 
 
 @dataclass

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fmserve.click_logs.columns import ID, TIME
@@ -19,6 +20,7 @@ from fmserve.tables.nesting import SparseColumn
 
 _CODED_TEXT = pa.dictionary(pa.int32(), TEXT)
 _FEWEST_ROWS_A_GROUP = 16_384
+_MOST_CHARACTERS = 100_000
 _MOST_NAMES_LEFT_OUT = 100_000
 
 
@@ -47,7 +49,15 @@ def save_part(rows: JoinedRows, scratch: Path) -> Part:
 
 
 def _coded(cells: Array) -> Array:
-    return cells.dictionary_encode() if cells.type == TEXT else cells
+    if cells.type == TEXT_LIST:
+        return pa.LargeListArray.from_arrays(cells.offsets, _cut(cells.values), mask=cells.is_null())
+    return _cut(cells).dictionary_encode() if cells.type == TEXT else cells
+
+
+def _cut(texts: Array) -> Array:
+    """A request may hold a longer value than a table's reader takes. No model knows such a value, whole or cut."""
+    is_too_long = (pc.max(pc.binary_length(texts)).as_py() or 0) > _MOST_CHARACTERS
+    return pc.utf8_slice_codeunits(texts, 0, _MOST_CHARACTERS) if is_too_long else texts
 
 
 class JoinedLog:

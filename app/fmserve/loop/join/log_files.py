@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -54,6 +54,7 @@ class LogFile:
     def name(self) -> str:
         return self.place.rpartition("/")[2]
 
+    @cached_property
     def time_bounds(self) -> tuple[float, float]:
         """Its records are between these times. They are infinite where its name and its age do not tell."""
         if (begun_at := time_in_name(self.name)) is None:
@@ -110,7 +111,7 @@ def list_log(location: str, since: float, scratch: Path) -> tuple[list[LogFile],
         files, deletions = _list_folder(Path(location))
     # A file that was copied twice is read once. The larger copy is the later one.
     largest = {finished_name(file.name): file for file in sorted(files, key=lambda file: file.size)}
-    return sorted(largest.values(), key=lambda file: (file.time_bounds()[0], finished_name(file.name))), deletions
+    return sorted(largest.values(), key=lambda file: (file.time_bounds[0], finished_name(file.name))), deletions
 
 
 def _list_folder(folder: Path) -> tuple[list[LogFile], list[Deletion]]:

@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmserve.loop.join.threads import THREADS
+from fmserve.threads import usable_cores
 
 _MEMORY = "700MB"
+_MOST_THREADS = 4  # Each needs a part of that memory.
 _ROWS_AT_ONCE = 1 << 17
 _MOST_RUNS = 1 << 20
 
@@ -50,7 +51,7 @@ class WindowTotals(NamedTuple):
 def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
     settings: dict[str, Any] = {
         "memory_limit": _MEMORY,
-        "threads": THREADS,
+        "threads": min(usable_cores(), _MOST_THREADS),
         "temp_directory": str(scratch / "duckdb"),
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
@@ -116,6 +117,11 @@ class Matcher:
 
     def logged_ids(self, count: int) -> list[str]:
         return self._column(f"SELECT key FROM requests LIMIT {count:d}")
+
+    def logged_ids_between(self, first: str, last: str) -> list[str]:
+        """A fair sample of them."""
+        query = "SELECT key FROM ids WHERE key BETWEEN ? AND ? ORDER BY hash(key) LIMIT 1000"
+        return [key for (key,) in self._database.execute(query, [first, last]).fetchall()]
 
     def reused_ids(self) -> list[str]:
         query = f"FROM ids SEMI JOIN events USING (key) WHERE is_reused AND {self._is_in_window}"

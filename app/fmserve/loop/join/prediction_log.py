@@ -7,7 +7,6 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -24,9 +23,9 @@ from fmserve.files import Progress
 from fmserve.loop.join.ids import one_spelling
 from fmserve.loop.join.log_files import DamagedFileError, LogFile, list_log
 from fmserve.loop.join.predictions import LoggedCatalog, Predictions
-from fmserve.loop.join.threads import in_order
 from fmserve.prediction_files import CatalogAds
 from fmserve.tables.arrow import TEXT, Array, from_texts, to_texts
+from fmserve.threads import map_in_threads
 
 # Requests from this long before the window are read too. They show which events and retries belong to an earlier one.
 LOOK_BACK_SECONDS = 3600
@@ -80,9 +79,9 @@ class PredictionLog:
         """The window's ends are in seconds, and may be infinite."""
         self._model, self._window, self._since = model, window, window[0] - LOOK_BACK_SECONDS
         files, self.deletions = list_log(location, self._since, scratch)
-        files = [file for file in files if file.time_bounds()[1] >= self._since]
-        self._earlier = [file for file in files if -math.inf < file.time_bounds()[0] < self._since]
-        self._later = deque(file for file in files if not -math.inf < file.time_bounds()[0] < self._since)
+        files = [file for file in files if file.time_bounds[1] >= self._since]
+        self._earlier = [file for file in files if -math.inf < file.time_bounds[0] < self._since]
+        self._later = deque(file for file in files if not -math.inf < file.time_bounds[0] < self._since)
         self._blocks: list[_Block] = []
         self._line_count = 0
         self.models: set[str] = set()
@@ -92,16 +91,16 @@ class PredictionLog:
     @property
     def scanned_until(self) -> float:
         """Every request before this time has been scanned. It is infinite once the whole log has."""
-        return self._later[0].time_bounds()[0] if self._later else math.inf
+        return self._later[0].time_bounds[0] if self._later else math.inf
 
-    def scan(self, until: float, threads: Executor, progress: Progress) -> Iterator[pa.Table]:
+    def scan(self, until: float, progress: Progress) -> Iterator[pa.Table]:
         """The model's requests in the files not yet scanned that begin by this time: key, number, time and content."""
         yield from self._scan_earlier_files()
         files = []
         while self._later and self.scanned_until <= until:
             files.append(self._later.popleft())
         done, total = 0, sum(file.size for file in files)
-        for file, blocks in zip(files, in_order(threads, self._scan_file, files), strict=True):
+        for file, blocks in zip(files, map_in_threads(self._scan_file, files), strict=True):
             yield from self._number(file, blocks)
             progress(done := done + file.size, total)
         progress(1, 1)
@@ -110,7 +109,7 @@ class PredictionLog:
         """A copied file's age does not tell when it ends. So go back as far as twice the longest file that is seen."""
         longest = None
         while self._earlier:
-            begun_at = (file := self._earlier.pop()).time_bounds()[0]
+            begun_at = (file := self._earlier.pop()).time_bounds[0]
             if longest is not None and begun_at + max(2 * longest, _USUAL_FILE_SECONDS) < self._since:
                 self._earlier.clear()
                 return
@@ -131,7 +130,7 @@ class PredictionLog:
             return []
         except DamagedFileError:
             start, end = self._window
-            begun_at = file.time_bounds()[0]
+            begun_at = file.time_bounds[0]
             has_window = any((pc.max(block.requests["time"]).as_py() or 0) / 1e6 >= start for block in blocks)
             if has_window or begun_at == -math.inf or start - _USUAL_FILE_SECONDS < begun_at < end:
                 raise

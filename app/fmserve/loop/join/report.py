@@ -22,7 +22,7 @@ _MEANINGS = {
     "impressions sent as pairs": "impression(s) sent as [feature, x] pairs, which have no columns",
     "deleted requests": "request(s) whose file was deleted during the join",
     "repeated requests": "request(s) that came again, of which the last counts",
-    "repeated outcomes": "further outcome(s) of an impression, such as a line that came twice",
+    "repeated outcomes": "further outcome(s) of an impression, such as its click or a repeated line",
 }
 
 

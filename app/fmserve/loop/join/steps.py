@@ -12,7 +12,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +26,7 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.files import Progress, Stage, save_atomically, unwatched
 from fmserve.loop.join import checks
 from fmserve.loop.join.coverage import count_events, find_gaps
-from fmserve.loop.join.events import SAMPLE_IDS, EventReader, open_event_files
+from fmserve.loop.join.events import EventReader, open_event_files
 from fmserve.loop.join.impressions import Events, Findings, ImpressionFinder
 from fmserve.loop.join.joined_log import JoinedLog, Part, save_part
 from fmserve.loop.join.joined_rows import FieldRules, joined_rows
@@ -36,11 +35,11 @@ from fmserve.loop.join.options import DEFAULT_LABEL, JoinOptions, microseconds
 from fmserve.loop.join.prediction_log import LOOK_BACK_SECONDS, Lines, PredictionLog
 from fmserve.loop.join.predictions import Predictions
 from fmserve.loop.join.report import JoinReport
-from fmserve.loop.join.threads import THREADS, in_order
 from fmserve.loop.trial_statistics import TrialStatistics, statistics_rows
 from fmserve.tables import Table
 from fmserve.tables.arrow import TEXT
 from fmserve.tables.sources import Location
+from fmserve.threads import map_in_threads
 
 _BYTES_AT_ONCE = 12 << 20  # Of the log's lines.
 _LOOK_AHEAD_SECONDS = 600  # How far past the wait the log is read at first, to find both kinds of event there.
@@ -91,9 +90,7 @@ def _started(log_dir: Location, options: JoinOptions, stage: Stage) -> Iterator[
     try:
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fmserve-join-")))
-            database, threads = stack.enter_context(open_database(scratch)), ThreadPoolExecutor(THREADS)
-            stack.callback(threads.shutdown, cancel_futures=True)
-            join = _Join(str(log_dir), options, stage, scratch, database, threads)
+            join = _Join(str(log_dir), options, stage, scratch, stack.enter_context(open_database(scratch)))
             with closing(join.log):
                 yield join
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
@@ -124,15 +121,8 @@ class _Join:
         stage: Stage,
         scratch: Path,
         database: duckdb.DuckDBPyConnection,
-        threads: ThreadPoolExecutor,
     ) -> None:
-        self._log_dir, self._options, self._stage, self._database, self._threads = (
-            log_dir,
-            options,
-            stage,
-            database,
-            threads,
-        )
+        self._log_dir, self._options, self._stage, self._database = log_dir, options, stage, database
         self.start = -math.inf if options.start is None else options.start
         self.end = math.inf if options.end is None else options.end
         self.scratch, self.reader, self.matcher = scratch, EventReader(options.columns), Matcher(database)
@@ -141,7 +131,7 @@ class _Join:
 
     def match(self, until: float) -> int | None:
         with self._stage("Reading the log") as progress:
-            self.matcher.add_requests(self.log.scan(until, self._threads, progress))
+            self.matcher.add_requests(self.log.scan(until, progress))
         return self.matcher.match()
 
     def match_until_closed(self) -> float | None:
@@ -209,9 +199,7 @@ class _Join:
                 f"{self._log_dir} holds no score of the model {quote(name)}. "
                 f"Choose one of {listed(sorted(models))} with --name"
             )
-        logged_ids = self.matcher.logged_ids(SAMPLE_IDS)
-        for file in self.reader.files:
-            file.refuse_rounded_ids(logged_ids)
+        checks.refuse_rounded_ids(self.reader.files, self.matcher)
 
     def _note_reused_ids(self, totals: WindowTotals) -> None:
         for is_shown, count in zip((True, False), totals.of_reused_ids, strict=True):
@@ -243,9 +231,7 @@ class _Join:
         batches = (_Batch(self.log.take(numbers), events) for numbers, events in _by_size(self.matcher.events(), sizes))
         done = 0
         with self._stage("Joining") as progress:
-            for batch in in_order(
-                self._threads, lambda batch: self._join_batch(batch, rules, has_only_clicks), batches
-            ):
+            for batch in map_in_threads(lambda batch: self._join_batch(batch, rules, has_only_clicks), batches):
                 joined.add(batch.part, batch.left_out)
                 self._findings.add(batch.findings)
                 self._given_twice |= batch.given_twice
