@@ -52,6 +52,10 @@ class RequestError(FmserveError):
         self.place = tuple(place)
         self.kind = kind
 
+    def of_model(self, name: str) -> "RequestError":
+        """For a request that names several models: the same fault, and which of them found it."""
+        return type(self)(f"{self.cause} (model {name!r})", self.place, self.kind)
+
 
 class NotFoundError(RequestError):
     """A request names a model that the server does not have."""

@@ -6,7 +6,7 @@ import msgspec
 
 from fmserve import Catalog
 from fmserve.ranking.ad_table import AdTable, build_table
-from fmserve.ranking.ranker import Ranker
+from fmserve.ranking.ranker import Ranker, rank
 from fmserve.serving.data_plane import CAPACITY
 from fmserve.serving.requests import PredictRequest, RankRequest
 
@@ -20,8 +20,11 @@ def ranker_of(model, catalog):
 
 
 def start(ranker, **body):
-    request = msgspec.json.decode(json.dumps(body), type=RankRequest)
-    return ranker.rank(request.features, request.top, request.by == "value", request.exclude, request.where)
+    return (yield from start_together([ranker], **body))[0]
+
+
+def start_together(rankers, **body):
+    return rank(dict(zip("abc", rankers, strict=False)), msgspec.json.decode(json.dumps(body), type=RankRequest))
 
 
 def finish(search):

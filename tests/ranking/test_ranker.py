@@ -9,7 +9,7 @@ from fmserve import Model
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features.encoder import ignored_names
 from tests import families, plain
-from tests.ranking.rankers import finish, make_ranker, score, start, take_turns
+from tests.ranking.rankers import finish, make_ranker, score, start, start_together, take_turns
 
 SETTINGS = [
     {"link": link, "normalize": normalize, "negative_rate": rate, "k": k}
@@ -150,6 +150,43 @@ def test_any_filter_gives_what_scoring_every_ad_would_while_searches_take_turns(
         values = np.array(p) * ([ad["bid"] for ad in ads] if search["by"] == "value" else 1)
         best = [ad for ad in np.argsort(-values, kind="stable").tolist() if ad in qualifying][: search["top"]]
         assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+
+
+def opposite_of(model):
+    """It likes best the ads that the model likes least, so that neither's best ads are the product's."""
+    return Model.build(0, -model.w, model.V, model.vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("count", "make_others", "is_behind"),
+    [
+        (1, lambda _: [plain.make_model(1)], False),
+        (4000, lambda _: [plain.make_model(1, link="probit", normalize=True, negative_rate=0.05, scale=3)], False),
+        (3000, lambda first: [opposite_of(first)], False),
+        (700, lambda _: [plain.make_model(1), plain.make_model(2, k=0)], False),
+        (700, lambda _: [families.random_network()], False),
+        (2049, lambda _: [plain.make_model(1)], True),
+    ],
+)
+def test_several_models_rank_as_the_product_of_all_their_scores_would(count, make_others, is_behind, monkeypatch):
+    monkeypatch.setattr("fmserve.ranking.search.product._FIRST_ROOM", 32)
+    first, draw = plain.make_model(0), random.Random(count)
+    ads = [ad | {"f1": f"v{draw.randrange(7)}"} for ad in draw_targeted_ads(draw, count)]
+    ads[0] |= {"geo.country": [1], "is_video": True, "标签": ["x"], "campaign": 1}
+    # A catalog that is behind has other ads, in another order and with other values.
+    theirs = [ad | {"slot": 7, "size": "old"} for ad in draw.sample(ads, count - 200)] if is_behind else ads
+    rankers = [make_ranker(first, ads), *(make_ranker(model, theirs) for model in make_others(first))]
+    ids, drawn = [ad["id"] for ad in ads], [draw_search(draw, ads) for _ in range(12)]
+    searches = [start_together(rankers, **search) for search, _ in drawn]
+    found = take_turns(searches, lambda: score(rankers[0], {"features": {"age": 99}, "ads": ids[:2]}))
+    for (search, qualifying), rankings in zip(drawn, found, strict=True):
+        p = np.array([score(one, {"features": search["features"], "ads": ids})[0][0] for one in rankers], float)
+        values = p.prod(axis=0) * ([ad["bid"] for ad in ads] if search["by"] == "value" else 1)
+        best = [ad for ad in np.argsort(-values, kind="stable").tolist() if ad in qualifying and values[ad] >= 0]
+        best = best[: search["top"]]
+        for ranking, ranker, its_p in zip(rankings, rankers, p, strict=True):
+            assert (ranking.ads, ranking.value) == ([ids[ad] for ad in best], values[best].tolist())
+            assert (ranking.p_click, ranker.catalog.ids.some(ranking.ad_numbers)) == (its_p[best].tolist(), ranking.ads)
 
 
 @pytest.mark.parametrize(

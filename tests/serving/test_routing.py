@@ -135,3 +135,24 @@ def test_models_that_are_served_with_different_catalogs_each_name_their_own():
     ):
         headers = ask(state, FORMS["ads"] | {"models": names}).reply.headers
         assert f"x-catalog-version: {', '.join(versions)}\r\n" in headers.decode()
+
+
+def test_several_models_rank_by_the_product_of_their_scores_each_on_its_side_of_a_trial():
+    state, body = serving(Route(LIVE, TRIAL, 0.5, "salt"), OTHER), {"features": ROW, "models": ["default", "cvr"]}
+    for unit in range(4):
+        models = {"default": CHALLENGER if unit_position(unit, "salt") < 0.5 else CLICK, "cvr": CVR}
+        p = {name: [plain.score(model, ROW | {"slot": slot}) for slot in (7, 0)] for name, model in models.items()}
+        values = [click * cvr * bid for click, cvr, bid in zip(*p.values(), (2, 3), strict=True)]
+        best = values.index(max(values))
+        assert ask(state, body | {"unit": unit, "by": "value", "top": 1}, RANK).json == {
+            "ads": ["ab"[best]],
+            "value": [pytest.approx(values[best])],
+            "bid": [2 + best],
+            "models": {
+                name: {"version": model.version, "p_click": [pytest.approx(p[name][best])]}
+                for name, model in models.items()
+            },
+        }
+    assert ask(state, body | {"exclude": ["a"]}, RANK).json.keys() == {"ads", "value", "models"}
+    assert ask(state, body | {"model": "cvr"}, RANK).reply.status == 422
+    assert ask(state, body | {"models": ["default", "none"]}, RANK).reply.status == 404

@@ -45,7 +45,8 @@ class Column(NamedTuple):
         else:
             cells = self.values.some(range(self.values.count))
             pieces = Column.of_cells({code: _values_in_cell(cell, separator) for code, cell in enumerate(cells)})
-            items, starts = spans(np.searchsorted(pieces.ads, np.arange(len(cells) + 1)), self.codes)
+            firsts = np.searchsorted(pieces.ads, np.arange(len(cells) + 1))
+            items, starts = spans(firsts[self.codes], firsts[self.codes + 1])
             ads = np.repeat(self.ads, np.diff(starts))
             column = Column(pieces.values, pieces.codes[items], ads, self.is_list or separator is not None)
         if (is_value := np.diff(column.values.offsets) > 0).all():
@@ -85,7 +86,8 @@ class AdColumns:
     def single(self, name: str) -> Column:
         """A column in which each ad must have one item."""
         column = self.columns.get(name) or Column.of_cells({})
-        if (wrong := np.flatnonzero(np.bincount(column.ads, minlength=self.count) != 1)).size:
+        if not np.array_equal(column.ads, np.arange(self.count, dtype=np.int32)):
+            wrong = np.flatnonzero(np.bincount(column.ads, minlength=self.count) != 1)
             raise InputError(f"{self.place(int(wrong[0]))} needs one value for {quote(name)}")
         return column
 
@@ -93,7 +95,7 @@ class AdColumns:
         values, codes, *_ = self.single(self.id_column)
         if np.array_equal(codes, np.arange(values.count)):
             return values
-        places, offsets = spans(values.offsets, codes)
+        places, offsets = spans(values.offsets[codes], values.offsets[codes + 1])
         return Texts(values.data[places], offsets)
 
     def records(self) -> list[AdRecord]:
@@ -115,8 +117,7 @@ class AdColumns:
         if b"total" in ids.data.tobytes().lower():
             is_called_total[:] = ["total" in text.lower() for text in ids.some(range(self.count))]
         for name, column in self.columns.items():
-            numbers = parse_numbers(column.values)
-            if name == self.id_column or not (numbers > 0).any():
+            if name == self.id_column or not ((numbers := parse_numbers(column.values)) > 0).any():
                 continue
             numbers = numbers[column.codes]
             item = np.nanargmax(numbers)
@@ -139,11 +140,10 @@ def columns_of_records(records: Iterable[AdRecord]) -> dict[str, Column]:
     return {name: Column.of_cells(of_ads) for name, of_ads in cells.items()}
 
 
-def spans(starts: NDArray[np.integer], chosen: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The indices in each chosen span, `starts[i]` to `starts[i + 1]`, one after another, and where each's start."""
-    sizes = np.diff(starts)[chosen]
-    new_starts = np.append(0, sizes.cumsum())
-    return np.repeat(starts[chosen] - new_starts[:-1], sizes) + np.arange(new_starts[-1]), new_starts
+def spans(starts: NDArray[np.integer], ends: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The indices in each of these spans, one span after another, and where each span's start among those."""
+    offsets = np.append(0, (ends - starts).cumsum())
+    return np.repeat(starts - offsets[:-1], ends - starts) + np.arange(offsets[-1]), offsets
 
 
 def _values_in_cell(cell: str, separator: str | None) -> list[str]:
@@ -155,5 +155,5 @@ def _values_in_cell(cell: str, separator: str | None) -> list[str]:
 
 def _may_be_padded(texts: Texts) -> NDArray[np.bool_]:
     """Whether each starts or ends with a byte of a space, a tab or a no-break space."""
-    is_space = np.append(np.isin(np.arange(256), list(b" \t\xc2\xa0"))[texts.data], False)
-    return np.asarray(is_space[texts.offsets[:-1]] | is_space[texts.offsets[1:] - 1])
+    is_space, data = np.isin(np.arange(256), list(b" \t\xc2\xa0")), np.append(texts.data, np.uint8(0))
+    return np.asarray(is_space[data[texts.offsets[:-1]]] | is_space[data[texts.offsets[1:] - 1]])

@@ -11,22 +11,25 @@ from fmserve.features.text.texts import Texts
 from fmserve.kernels.compiling import Bytes, Ints, Longs, WritableBytes, WritableLongs, inline, kernel
 
 _QUOTE, _COMMA, _CLOSE_LIST = b'",]'
+_ADS_AT_ONCE = 4096  # Their text stays in the processor's cache while each column is added.
 _NEEDS_ESCAPE = np.array([byte < 32 or byte in b'"\\' for byte in range(256)])
 
 
 def write_ads(columns: Mapping[str, Column], count: int) -> Texts:
     """A comma follows each object. Every ad must have an item in some column."""
     members = []
-    for name, (values, codes, ads, is_list) in columns.items():
-        opening = np.frombuffer(msgspec.json.encode(name) + (b":[" if is_list else b":"), np.uint8)
-        members.append(partial(_write_member, opening, is_list, *_escaped(values), codes, ads))
+    for name, column in columns.items():
+        opening = np.frombuffer(msgspec.json.encode(name) + (b":[" if column.is_list else b":"), np.uint8)
+        members.append((partial(_write_member, opening, column.is_list, *_escaped(column.values)), column))
     sizes = np.zeros(count, np.int64)
-    for write in members:
-        write(sizes, np.empty(0, np.uint8))
+    for write, column in members:
+        write(column.codes, column.ads, sizes, np.empty(0, np.uint8))
     offsets = np.append(0, (sizes + len("{}")).cumsum())
     text, ends = np.empty(offsets[-1], np.uint8), offsets[:-1] + 1
-    for write in members:
-        write(ends, text)
+    for first in range(0, count, _ADS_AT_ONCE):
+        for write, column in members:
+            start, end = column.ads.searchsorted(np.array([first, first + _ADS_AT_ONCE], np.int32))
+            write(column.codes[start:end], column.ads[start:end], ends, text)
     text[offsets[:-1]], text[ends - 1], text[ends] = b"{},"
     return Texts(text, offsets)
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, Self
 
 import msgspec
@@ -78,12 +79,13 @@ class Catalog:
     def of_columns(cls, ads: AdColumns) -> Self:
         _check_size(ads.count, len(ads.columns))
         ids, bids = ads.ids(), _read_bids(ads)
-        index = _index_ids(ids, ads.place)
         columns = {name: column.cleaned(ads.separators.get(name)) for name, column in ads.columns.items()}
-        values = values_of_columns([*columns.values()], ads.count)
+        with ThreadPoolExecutor(1) as thread:
+            written = thread.submit(write_ads, columns, ads.count)
+            index, values = _index_ids(ids, ads.place), values_of_columns([*columns.values()], ads.count)
         if (long := np.flatnonzero(np.diff(values.starts) > MAX_ROW_ENTRIES)).size:
             raise InputError(f"{ads.place(int(long[0]))}: more than the limit of {MAX_ROW_ENTRIES:,} values in an ad")
-        catalog = cls.assemble(ids, write_ads(columns, ads.count), bids, values, [*columns], ads, index)
+        catalog = cls.assemble(ids, written.result(), bids, values, [*columns], ads, index)
         catalog.source = ads
         return catalog
 

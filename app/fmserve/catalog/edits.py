@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fmserve.catalog.ad_columns import AdColumns, Column, columns_of_records
 from fmserve.catalog.ad_records import AdRecord, values_in
 from fmserve.catalog.catalog import Catalog
-from fmserve.catalog.value_codes import AdValues, joined_keys
+from fmserve.catalog.value_codes import AdValues, chosen_keys, joined_keys
 from fmserve.errors import InputError, listed, quote
 from fmserve.features.text.texts import Texts
 from fmserve.kernels.hash_table import ABSENT, Keys
@@ -43,8 +43,12 @@ def with_ads(catalog: Catalog, changed: Catalog) -> Catalog:
     order = np.append(np.arange(len(catalog)), theirs[is_new])  # Among the ads of both, one after the other.
     order[found[~is_new]] = theirs[~is_new]
     columns = list(dict.fromkeys(catalog.all_columns() + changed.all_columns()))
-    keys, (_, first_key) = joined_keys([_keys_of(source, columns) for source in sources])
-    indices = (catalog.codes, catalog.code_starts), (changed.codes + first_key, changed.code_starts)
+    fields, values = [*map(catalog.vocabulary.names.find, changed.columns())], catalog.vocabulary.values
+    codes = np.array([values.find(text, fields[field]) for field, text, _ in changed.vocabulary.categories()], np.int32)
+    is_new_value = codes == ABSENT
+    codes[is_new_value] = catalog.code_count + np.arange(np.count_nonzero(is_new_value))
+    keys, _ = joined_keys([_keys_of(catalog, columns), chosen_keys(_keys_of(changed, columns), is_new_value)])
+    indices = (catalog.codes, catalog.code_starts), (codes[changed.codes], changed.code_starts)
     return Catalog.assemble(
         Texts(*_take(order, *((source.ids.data, source.ids.offsets) for source in sources))),
         Texts(*_take(order, *((source.ads.data, source.ads.offsets) for source in sources))),

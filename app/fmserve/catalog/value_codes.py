@@ -1,6 +1,7 @@
 """A catalog's own vocabulary, which gives each of its ads' distinct values a *code*."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,25 +16,36 @@ from fmserve.kernels.hash_table import Keys, build_hash_table, number_distinct
 
 
 class AdValues(NamedTuple):
-    """Ad i has the values `keys[indices[starts[i]:starts[i + 1]]]`. A key's group is its column. Keys may repeat."""
+    """Ad i has the values `keys[indices[starts[i]:starts[i + 1]]]`. A key's group is its column. No key repeats."""
 
     keys: Keys
-    indices: NDArray[np.integer]
+    indices: NDArray[np.int32]
     starts: NDArray[np.int64]
 
 
 def values_of_columns(columns: Sequence[Column], count: int) -> AdValues:
-    sizes = sum((np.bincount(column.ads, minlength=count) for column in columns), np.zeros(count, np.int64))
-    starts = np.append(0, sizes.cumsum())
-    keys, first_keys = joined_keys([keys_of(canonical(column.values), at) for at, column in enumerate(columns)])
+    sizes, keys, codes = np.zeros(count, np.int64), [], []
+    for group, column in enumerate(columns):
+        _append_to_ads(column.codes, column.ads, sizes, np.empty(0, np.int32), 0)
+        own, own_codes = keys_of(canonical(column.values), group), column.codes
+        if not np.array_equal(own.text, column.values.data):  # Then 7.0 and 7 may have become one value.
+            numbers, first = number_distinct(own)
+            own, own_codes = chosen_keys(own, first), numbers[own_codes]
+        keys.append(own)
+        codes.append(own_codes)
+    (all_keys, first_keys), starts = joined_keys(keys), np.append(0, sizes.cumsum())
     indices, ends = np.empty(starts[-1], np.int32), starts[:-1].copy()
-    for column, first_key in zip(columns, first_keys, strict=True):
-        _append_to_ads(column.codes + np.int32(first_key), column.ads, ends, indices)
-    return AdValues(keys, indices, starts)
+    for column, own_codes, first_key in zip(columns, codes, first_keys, strict=True):
+        _append_to_ads(own_codes, column.ads, ends, indices, first_key)
+    return AdValues(all_keys, indices, starts)
 
 
 def keys_of(texts: Texts, group: int) -> Keys:
     return Keys(texts.data, texts.offsets[:-1], texts.offsets[1:], np.full(texts.count, group, np.int32))
+
+
+def chosen_keys(keys: Keys, chosen: NDArray[np.bool_ | np.intp]) -> Keys:
+    return Keys(keys.text, keys.starts[chosen], keys.ends[chosen], keys.groups[chosen])
 
 
 def joined_keys(some: Sequence[Keys]) -> tuple[Keys, list[int]]:
@@ -48,20 +60,22 @@ def joined_keys(some: Sequence[Keys]) -> tuple[Keys, list[int]]:
 
 def number_values(values: AdValues, columns: Sequence[str]) -> tuple[Vocabulary, int, NDArray[np.int32]]:
     """A vocabulary of the keys that some ad has, its size, and the code for each of `values.indices`."""
-    distinct, first = number_distinct(values.keys)
-    is_used_key, is_used = np.zeros(len(distinct), bool), np.zeros(len(first), bool)
-    is_used_key[values.indices] = True
-    is_used[distinct[is_used_key]] = True
-    (text, starts, ends, groups), first = values.keys, first[is_used]
-    used = np.flatnonzero(np.bincount(groups[first]))
-    fields = np.searchsorted(used, groups[first]).astype(np.int32)
-    table = build_hash_table(Keys(text, starts[first], ends[first], fields))
-    names = from_fields([Categories(columns[field], Texts.of([]), 0) for field in used.tolist()])
-    return names._replace(values=table), len(first), (np.cumsum(is_used, dtype=np.int32) - 1)[distinct][values.indices]
+    is_used = np.zeros(len(values.keys.starts), bool)
+    is_used[values.indices] = True
+    keys, codes = values.keys, values.indices
+    if not is_used.all():
+        keys = chosen_keys(keys, is_used)
+        codes = (np.cumsum(is_used, dtype=np.int32) - 1)[codes]
+    has_value = np.bincount(keys.groups, minlength=len(columns)) > 0
+    table = build_hash_table(keys._replace(groups=(np.cumsum(has_value, dtype=np.int32) - 1)[keys.groups]))
+    names = from_fields([Categories(name, Texts.of([]), 0) for name in compress(columns, has_value)])
+    return names._replace(values=table), len(keys.starts), codes
 
 
 @kernel
-def _append_to_ads(items: Ints, ads: Ints, ends: WritableLongs, all_items: WritableInts) -> None:
+def _append_to_ads(codes: Ints, ads: Ints, ends: WritableLongs, indices: WritableInts, first_key: int) -> None:
+    """With no `indices` it only counts each ad's items."""
     for at in range(len(ads)):
-        all_items[ends[ads[at]]] = items[at]
+        if len(indices):
+            indices[ends[ads[at]]] = first_key + codes[at]
         ends[ads[at]] += 1

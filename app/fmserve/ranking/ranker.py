@@ -1,7 +1,7 @@
 """Scores and ranks a catalog's ads for requests. It knows no transport."""
 
-from collections.abc import Generator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Generator, Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -22,10 +22,12 @@ from fmserve.models.model import Model
 from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
 from fmserve.ranking.ad_table import AdTable
 from fmserve.ranking.filter.where import AdFilter, list_error
-from fmserve.ranking.search.top_heap import NO_AD, new_heap, sort_worst
+from fmserve.ranking.search.full_scan import ads_a_slice, copy_of_context
+from fmserve.ranking.search.product import ModelQuery, same_ads, score_ads, search_product
+from fmserve.ranking.search.top_heap import NO_AD, NO_BIDS, new_heap, sort_worst
 
-_ADS_SORTED_A_STEP = 100
-_NO_ADS, _NO_BIDS = np.zeros(1, np.int32), np.empty(0)
+_ADS_SORTED_A_STEP, _MOST_SCORED_A_STEP = 100, 1000
+_NO_ADS, _NO_SCORES = np.zeros(1, np.int32), np.empty(0)
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 # As the Scorer's, then the ids that the catalog lacks, then each ad's place in it, which is ABSENT for those.
@@ -37,23 +39,35 @@ class ListedAds(JsonRequest, Protocol):
     def ads(self) -> Raw: ...
 
 
+class RankQuery(Protocol):
+    features: Raw
+    top: int
+    by: Literal["p_click", "value"]
+    exclude: Raw
+    where: Raw
+
+
 class Ranking(NamedTuple):
-    ads: list[str]
+    """The best ads, as one model sees them."""
+
     p_click: list[float]
     ignored: Ignored
-    ad_numbers: NDArray[np.int32]
-    bid: list[float] | None  # These two come from a search by value.
-    value: list[float] | None
+    ad_numbers: NDArray[np.int32]  # In its own catalog.
+    ads: list[str]
+    bid: list[float] | None  # Only in a search by value.
+    value: list[float] | None  # What they were ranked by, unless that is just `p_click`.
 
 
 class Ranker:
     """For one thread at a time. Its searches may be interleaved with each other and with scoring."""
 
     def __init__(self, model: Model, catalog: Catalog, table: AdTable, capacity: Capacity, tally: Tally) -> None:
-        self._catalog, self._link, self._tally, self._most_ads = catalog, model.link_function, tally, capacity.parts
+        self.catalog, self._link, self._tally, self._most_ads = catalog, model.link_function, tally, capacity.parts
         self._known_ads, self._filter = table.new_known_ads(model), AdFilter(catalog, table.index, table.spellings)
         self._is_paused = np.zeros(len(catalog) + 1, bool)  # The last is for ABSENT.
         self._is_paused[catalog.paused_ads] = True
+        ads_a_step = min(ads_a_slice(model.family), _MOST_SCORED_A_STEP)
+        self._of_queries = catalog, table.index, self._known_ads, self._link, ads_a_step
         self._encoder = context_encoder(model, table.fields, capacity)
         # Columns kept for `where` alone are normal. But if the model has none of them, all ads score alike.
         self._all_ignored = [] if len(table.fields) else catalog.columns()
@@ -62,8 +76,8 @@ class Ranker:
         """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
         text, counts = join_pieces([request.ads for request in requests])
         ads = np.zeros(len(text) // 2, np.int32)
-        taken = find_ads(np.frombuffer(text, np.uint8), counts, most_rows, self._catalog.index, ads, np.empty_like(ads))
-        if len(self._catalog.paused_ads):  # Such an ad is unknown.
+        taken = find_ads(np.frombuffer(text, np.uint8), counts, most_rows, self.catalog.index, ads, np.empty_like(ads))
+        if len(self.catalog.paused_ads):  # Such an ad is unknown.
             ads[self._is_paused[ads]] = ABSENT
         sizes, rows = [], 0
         for count in counts[:taken].tolist():
@@ -94,35 +108,58 @@ class Ranker:
                 outcomes.append((kept_runs(scores[start:end], 1), self._ignored(outcome[1]), (), ads[start:end]))
         return outcomes
 
-    def rank(self, features: Raw, top: int, by_value: bool, exclude: Raw, where: Raw) -> Generator[None, None, Ranking]:
-        """Pauses after each fraction of a millisecond, so that its caller can serve others."""
-        catalog, encoder = self._catalog, self._encoder
-        if by_value and len(catalog.bids) < len(catalog):
-            raise RequestError("the catalog has no bids. Publish it with --bid", ["by"])
-        qualifying = yield from self._filter.qualifying(where, exclude)
+    def query(self, features: Raw, exclude: Raw, where: Raw) -> Generator[None, None, tuple[ModelQuery, Ignored]]:
+        """Its context is the encoder's, and so must be used or copied before the next pause."""
+        qualifying, encoder = (yield from self._filter.qualifying(where, exclude)), self._encoder
         (outcome,) = encoder.encode([JsonRows(features)], 1)
         if isinstance(outcome, RequestError):
             raise outcome
-        link_and_count(self._link, encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, np.empty(0))
-        heap = new_heap(min(top, len(catalog)))
-        yield from self._known_ads.search(encoder.entries, qualifying, catalog.bids if by_value else _NO_BIDS, heap)
-
-        ids: list[str] = []
-        for first in reversed(range(0, len(heap), _ADS_SORTED_A_STEP)):
-            if len(heap) > _ADS_SORTED_A_STEP:
-                yield
-            unsorted = heap[: first + _ADS_SORTED_A_STEP]
-            sort_worst(unsorted, first)
-            ids += catalog.ids.some([ad for ad in reversed(unsorted["ad"][first:].tolist()) if ad != NO_AD])
-        best = heap[: len(ids)]
-        ads = best["ad"].astype(np.int32)
-        bid, value = (catalog.bids[ads].tolist(), best["value"].tolist()) if by_value else (None, None)
-        return Ranking(ids[::-1], best["p"].tolist(), self._ignored(outcome[1]), ads, bid, value)
+        link_and_count(self._link, encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, _NO_SCORES)
+        return ModelQuery(*self._of_queries, encoder.entries, qualifying), self._ignored(outcome[1])
 
     def _ignored(self, in_request: Ignored) -> Ignored:
         if not self._all_ignored:
             return in_request
         return Raw(msgspec.json.encode(list(dict.fromkeys([*ignored_names(in_request), *self._all_ignored]))))
+
+
+def rank(rankers: Mapping[str, Ranker], request: RankQuery) -> Generator[None, None, list[Ranking]]:
+    """By the product of these models' scores. Pauses after each fraction of a millisecond, so others can be served."""
+    catalog, by_value, are_several = next(iter(rankers.values())).catalog, request.by == "value", len(rankers) > 1
+    if by_value and len(catalog.bids) < len(catalog):
+        raise RequestError("the catalog has no bids. Publish it with --bid", ["by"])
+    queries, ignored = [], []
+    for name, ranker in rankers.items():
+        filters = (request.exclude, request.where) if ranker.catalog.version == catalog.version else (Raw(), Raw())
+        try:
+            query, its_ignored = yield from ranker.query(request.features, *filters)
+        except RequestError as error:
+            raise (error.of_model(name) if are_several else error) from None
+        queries.append(query._replace(context=copy_of_context(query.context)) if are_several else query)
+        ignored.append(its_ignored)
+    heap, bids = new_heap(min(request.top, len(catalog))), catalog.bids if by_value else NO_BIDS
+    if are_several:
+        yield from search_product(queries, bids, heap)
+    else:
+        yield from query.known_ads.search(query.context, query.qualifying, bids, heap)
+
+    ids: list[str] = []
+    for first in reversed(range(0, len(heap), _ADS_SORTED_A_STEP)):
+        if len(heap) > _ADS_SORTED_A_STEP:
+            yield
+        unsorted = heap[: first + _ADS_SORTED_A_STEP]
+        sort_worst(unsorted, first)
+        ids += catalog.ids.some([ad for ad in reversed(unsorted["ad"][first:].tolist()) if ad != NO_AD])
+    best, ids = heap[: len(ids)], ids[::-1]
+    ads = best["ad"].astype(np.int32)
+    bid, value = bids[ads].tolist() if by_value else None, best["value"].tolist() if by_value or are_several else None
+    if not are_several:
+        return [Ranking(best["p"].tolist(), ignored[0], ads, ids, bid, value)]
+    rankings = []
+    for query, its_ignored in zip(queries, ignored, strict=True):
+        own = yield from same_ads(ads, catalog, query.catalog)
+        rankings.append(Ranking((yield from score_ads(query, own)).tolist(), its_ignored, own, ids, bid, value))
+    return rankings
 
 
 def _unknown(p: Sequence[float | None], ids: Raw) -> list[Raw]:

@@ -1,13 +1,14 @@
 """What a new catalog is held against: every model that gets traffic, and the live catalog."""
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
 from fmserve.catalog.ad_columns import AdColumns, AdLocator
 from fmserve.catalog.catalog import Catalog
-from fmserve.catalog.compatibility import encode_for_model, why_unsuited
+from fmserve.catalog.compatibility import count_unseen, why_unsuited
 from fmserve.errors import InputError, ModelError, listed, quote
 from fmserve.features.text.bracketed_lists import items_in_brackets
 from fmserve.features.text.rounded_ids import rounded_id_error, rounded_ids
@@ -29,12 +30,23 @@ class CatalogMatch(NamedTuple):
     live_models: dict[str, Model]
 
 
-def check_fit(catalog: Catalog, store: Store, snapshot: Snapshot, place: AdLocator) -> CatalogMatch:
-    """Raises InputError if the ads do not suit one of the live or trial versions."""
+def read_models(store: Store, snapshot: Snapshot) -> list[Future[Model]]:
+    """Start reading the live and trial versions on another core."""
+    thread = ThreadPoolExecutor(1)
+    models = [
+        thread.submit(load_unless_cleared, Model, store.of("models", name), release)
+        for name, release, _ in _models_with_traffic(snapshot)
+    ]
+    thread.shutdown(wait=False)
+    return models
+
+
+def check_fit(catalog: Catalog, models: list[Future[Model]], snapshot: Snapshot, place: AdLocator) -> CatalogMatch:
+    """Raises InputError if the ads do not suit one of the models that `read_models` gave."""
     notes, unchecked, live_models = [], None, dict[str, Model]()
-    for name, release, title in _models_with_traffic(snapshot):
+    for (name, release, title), reading in zip(_models_with_traffic(snapshot), models, strict=True):
         try:
-            model = load_unless_cleared(Model, store.of("models", name), release)
+            model = reading.result()
         except (DamagedError, ModelError) as error:
             unchecked = f"{title}, {release.version}, cannot be read to check the ads against it ({error})"
             continue
@@ -105,10 +117,7 @@ def _models_with_traffic(snapshot: Snapshot) -> Iterator[tuple[str, Release, str
 
 
 def _use_of_columns(catalog: Catalog, model: Model, place: AdLocator) -> str:
-    unseen = np.zeros(len(model.vocabulary.fields), np.int64)
-    for run, encoder in encode_for_model(catalog, model, place):
-        entries = encoder.workspace.entries[: encoder.workspace.part_starts[run.stop - run.start + 1]]
-        np.add.at(unseen, entries["field"][entries["unseen"]], 1)
+    unseen = count_unseen(catalog, model, place)
     used = [column for column in catalog.columns() if model.vocabulary.names.find(column) != ABSENT]
     others = [column for column in catalog.columns() if column not in used]
     note = f"uses these columns: {listed(used, 50) or 'none'}. It does not use: {listed(others, 50) or 'none'}."

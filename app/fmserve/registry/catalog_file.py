@@ -12,6 +12,7 @@ from fmserve.errors import InputError
 from fmserve.files import Progress
 from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import TEXT, Array, flatten, to_texts
+from fmserve.threads import map_in_threads
 
 _Items = tuple[Array, NDArray[np.int32], bool]  # A batch's texts in one column, each one's ad, and whether in lists.
 
@@ -49,7 +50,7 @@ def read_ads(
         batch = bisect_right(firsts, ad) - 1
         return f"{origins[batch][0]} {origins[batch][1][ad - firsts[batch]]}"
 
-    columns = {name: _column(items.pop(name)) for name in table.columns}
+    columns = dict(zip(table.columns, map_in_threads(_column, map(items.pop, table.columns)), strict=True))
     return AdColumns(columns, firsts[-1], place, id_column, bid_column, separators, has_header, demo).checked()
 
 

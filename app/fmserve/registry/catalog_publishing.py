@@ -49,7 +49,7 @@ def store_catalog(
     """Raises InputError if servers would refuse it. `built` is the catalog of just these ads, if the caller has it."""
 
     def publish(snapshot: Snapshot) -> Published:
-        live, release = None, snapshot.catalogs.live
+        models, live, release = checks.read_models(catalogs, snapshot), None, snapshot.catalogs.live
         try:
             live = load_unless_cleared(Catalog, catalogs, release) if release and not release.demo else None
         except (DamagedError, ModelError) as error:  # Publishing is how such a catalog is mended.
@@ -57,7 +57,7 @@ def store_catalog(
         checks.refuse_rounded_ids(ads, live)
         whole, notes = _carried_over(ads, live) if live else (ads, [])
         catalog = built if built and whole is ads else Catalog.of_columns(whole)
-        match = checks.check_fit(catalog, catalogs, snapshot, ads.place)
+        match = checks.check_fit(catalog, models, snapshot, ads.place)
         paused = Texts.of(keep_ads_paused(catalogs, warn))
         objection = match.unchecked or (checks.why_held_back(catalog, live, paused) if live else None)
         notes += [*match.notes, *checks.describe_unsplit_lists(whole), *_describe_paused(catalog, paused)]
@@ -78,12 +78,12 @@ def store_changes(changes: AdColumns, catalogs: Store, warn: Warn) -> Published:
     def update(snapshot: Snapshot) -> Published:
         if (release := snapshot.catalogs.live) is None:
             raise StoreError(f"{catalogs.name} has no live catalog to edit. Publish a whole one first")
-        live = load_unless_cleared(Catalog, catalogs, release)
+        models, live = checks.read_models(catalogs, snapshot), load_unless_cleared(Catalog, catalogs, release)
         checks.refuse_rounded_ids(changes, live)
         if live.id_column is None and len(live):
             live = with_named_columns(live, changes)
         changed = completed(changes, live)
-        match = checks.check_fit(changed, catalogs, snapshot, changes.place)
+        match = checks.check_fit(changed, models, snapshot, changes.place)
         if match.unchecked:
             raise StoreError(
                 f"{match.unchecked}. Nothing was changed. Mend or roll back that model; --remove needs none"

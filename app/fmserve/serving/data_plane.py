@@ -89,8 +89,7 @@ class DataPlane:
                 if index not in several:
                     answers.append((index, (result,) if isinstance(result, Scores) else result))
                 elif isinstance(result, RequestError):
-                    cause = f"{result.cause} (model {predictor.deployment.name!r})"
-                    answers.append((index, type(result)(cause, result.place, result.kind)))
+                    answers.append((index, result.of_model(predictor.deployment.name)))
                 else:
                     predictors, scores = several[index]
                     scores.append(result)
@@ -104,8 +103,9 @@ class DataPlane:
 
     def rank(self, requests: Sequence[RankRequest | RequestError]) -> Steps[Sequence[Scores]]:
         def search(request: RankRequest) -> Generator[None, None, Sequence[Scores]]:
-            (side,) = self.routing.deal(request)
-            return [(yield from self._predictor(side, request).rank(request))]
+            if not request.models and (named := self._by_name.get(request.model)):
+                return Predictor.rank([named], request)
+            return Predictor.rank([self._predictor(side, request) for side in self.routing.deal(request)], request)
 
         return one_by_one(requests, search)
 
@@ -166,7 +166,7 @@ def warm(deployment: Deployment) -> None:
     for request in (PredictRequest(Raw(b"{}")), PredictRequest(ads=Raw(b"[0]"))):
         predictor.predict([request])
     with suppress(RequestError):  # As when there is no catalog.
-        next(predictor.rank(RankRequest(Raw(b"{}"))), None)
+        next(Predictor.rank([predictor], RankRequest(Raw(b"{}"))), None)
 
 
 def _rows_within(work: int, deployment: Deployment) -> int:

@@ -12,7 +12,7 @@ from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.models.row_entries import KnownAd, RowReader
 from fmserve.models.scorer import Scored, Scorer
-from fmserve.ranking.ranker import Ranker, ScoredAds
+from fmserve.ranking.ranker import Ranker, ScoredAds, rank
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import PredictRequest, RankRequest, RowAnswer, RowRequest, Scores
 from fmserve.serving.routing import Side
@@ -58,17 +58,20 @@ class Predictor:
         self._observer.predicted(self.deployment, results)
         return results
 
-    def rank(self, request: RankRequest) -> Generator[None, None, Scores]:
-        """It pauses often, so that its caller can serve others."""
-        if self._ranker is None or (catalog := self.deployment.catalog) is None:
+    @staticmethod
+    def rank(predictors: Sequence["Predictor"], request: RankRequest) -> Generator[None, None, list[Scores]]:
+        """By the product of their scores. It pauses often, so that its caller can serve others."""
+        rankers = {one._name: one._ranker for one in predictors if one._ranker}
+        if len(rankers) < len(predictors):
             raise UnavailableError(_NO_CATALOG)
-        if min(request.top, len(catalog)) > MAX_CANDIDATES:
+        if request.top > MAX_CANDIDATES and len(rankers[predictors[0]._name].catalog) > MAX_CANDIDATES:
             raise TooLargeError(f"more than the limit of {MAX_CANDIDATES:,} ads", ["top"])
-        by_value = request.by == "value"
-        found = yield from self._ranker.rank(request.features, request.top, by_value, request.exclude, request.where)
-        result = Scores(self._name, self._version, self._trial, catalog, **found._asdict())
-        self._observer.ranked(self.deployment, result)
-        return result
+        results = []
+        for one, (p_click, ignored, *found) in zip(predictors, (yield from rank(rankers, request)), strict=True):
+            source: tuple[Any, ...] = one._name, one._version, one._trial, one.deployment.catalog, p_click, ignored, ()
+            results.append(Scores(*source + tuple(found)))
+            one._observer.ranked(one.deployment, results[-1])
+        return results
 
     def inspect(self, request: RowRequest, inspect: Inspect) -> RowAnswer:
         if request.ad is None:

@@ -50,7 +50,7 @@ Where = Annotated[
 Name = Annotated[str | None, Meta(description="The model to score with. Without it, `default`.")]
 ModelNames = Annotated[
     Annotated[list[str], Meta(min_length=1, max_length=MAX_MODELS)] | None,
-    Meta(description="Several models, each of which scores the whole request."),
+    Meta(description="Several models, each of which scores the whole request. /rank ranks by their product."),
 ]
 Unit = Annotated[str | int | None, Meta(description="What a trial keeps together, such as the user.")]
 RequestId = Annotated[str | int | None, Meta(description="What the prediction log knows this request by.")]
@@ -102,6 +102,7 @@ class RankRequest(ScoringRequest, kw_only=False):
     by: Annotated[Literal["p_click", "value"], Meta(description="`value` is p_click × bid.")] = "p_click"
     exclude: AdIds = Raw()
     where: Where = Raw()
+    models: ModelNames = None
 
 
 class TrialSide(Struct, frozen=True, gc=False):
@@ -122,8 +123,8 @@ class Scores(Struct, gc=False):
     unknown_ads: Sequence[Raw] = ()
     ad_numbers: NDArray[np.int32] | None = None  # Each ad's place in the catalog, or ABSENT for an unknown id.
     ads: Sequence[str] = ()  # Those that a search found.
-    bid: Sequence[float] | None = None  # These two come from a search by value.
-    value: Sequence[float] | None = None
+    bid: Sequence[float] | None = None  # From a search by value.
+    value: Sequence[float] | None = None  # From that, or from a search by several models.
 
 
 class RowAnswer(Struct, gc=False):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fmserve.errors import NotFoundError, UnavailableError, listed, quote
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.requests import PredictRequest, Request, TrialSide, Unit
+from fmserve.serving.requests import PredictRequest, RankRequest, Request, TrialSide, Unit
 from fmserve.store import DEFAULT_NAME
 
 
@@ -73,7 +73,7 @@ class Routing:
 
     def deal(self, request: Request) -> list[Side]:
         """A side of each model that the request names. Deal once, since chance decides for one that has no unit."""
-        if isinstance(request, PredictRequest) and request.models:
+        if isinstance(request, PredictRequest | RankRequest) and request.models:
             return [self._named(name, "models").deal(request.unit) for name in request.models]
         if isinstance(request, PredictRequest) and request.version is not None:
             return [self.route(request.model).side_of(request.version)]

@@ -24,20 +24,28 @@ _MOST_ADS_A_SLICE = 256
 _KEPT_ENTRY = record(x="f8", row="i4", field="i4")
 
 
+def ads_a_slice(family: Family) -> int:
+    return max(int(_SLICE_SECONDS * WORK_A_SECOND / max(family.row_work, 1)), 1)
+
+
+def copy_of_context(context: Entries) -> Entries:
+    """The first request's, which outlasts the encoder's next batch."""
+    starts = context.part_starts[:3].copy()
+    return context._replace(
+        items=context.items[: starts[-1]].copy(), part_starts=starts, requests=context.requests[:1].copy()
+    )
+
+
 class _ScannedAds(KnownAds):
     def __init__(self, family: Family, link: Link, index: ValueIndex) -> None:
         self._link, self._index = link, index
-        ads_a_slice = int(_SLICE_SECONDS * WORK_A_SECOND / max(family.row_work, 1))
-        self._ads = np.empty(min(max(ads_a_slice, 1), _MOST_ADS_A_SLICE), np.int32)
+        self._ads = np.empty(min(ads_a_slice(family), _MOST_ADS_A_SLICE), np.int32)
         self._margins = np.empty(len(self._ads))
 
     def search(
         self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
-        starts = context.part_starts[:3].copy()
-        context = context._replace(
-            items=context.items[: starts[-1]].copy(), part_starts=starts, requests=context.requests[:1].copy()
-        )
+        context = copy_of_context(context)
         left, word = np.empty_like(qualifying.bitmap), 0
         while word < len(left):
             yield

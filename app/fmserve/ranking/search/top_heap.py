@@ -13,11 +13,16 @@ from fmserve.models.link import Link, probability
 KEPT = np.dtype([("value", "f8"), ("ad", "i8"), ("p", "f8")])
 Heap = Annotated[NDArray[np.void], array_type(KEPT, writable=True)]
 NO_AD = -1
+NO_BIDS = np.empty(0)
 _NOTHING = np.array([(-math.inf, NO_AD, 0.0)], KEPT)
 
 
-def new_heap(size: int) -> NDArray[np.void]:
-    return _NOTHING.repeat(size)
+def new_heap(size: int, floor: float = -math.inf) -> NDArray[np.void]:
+    """It takes only the ads whose value is above the floor."""
+    heap = _NOTHING.repeat(size)
+    if floor > -math.inf:
+        heap["value"] = floor
+    return heap
 
 
 @inline
@@ -39,9 +44,8 @@ def _replace_root(heap: Heap, value: float, ad: int, p: float) -> None:
 
 
 @inline
-def keep_if_better(heap: Heap, link: Link, bids: Doubles, ad: int, phi: float) -> bool:
-    """Without `bids`, an ad's value is its probability."""
-    p = probability(link, phi)
+def keep_if_better(heap: Heap, bids: Doubles, ad: int, p: float) -> bool:
+    """Without `bids`, an ad's value is its probability. NaN is never kept."""
     value = p * bids[ad] if len(bids) else p
     is_better = _is_worse(heap[0].value, heap[0].ad, value, ad)
     if is_better:
@@ -52,7 +56,13 @@ def keep_if_better(heap: Heap, link: Link, bids: Doubles, ad: int, phi: float) -
 @kernel
 def keep_best(heap: Heap, link: Link, bids: Doubles, ads: Ints, margins: Doubles) -> None:
     for at in range(len(ads)):
-        keep_if_better(heap, link, bids, ads[at], margins[at])
+        keep_if_better(heap, bids, ads[at], probability(link, margins[at]))
+
+
+@kernel
+def keep_scored(heap: Heap, bids: Doubles, ads: Ints, p: Doubles) -> None:
+    for at in range(len(ads)):
+        keep_if_better(heap, bids, ads[at], p[at])
 
 
 @kernel

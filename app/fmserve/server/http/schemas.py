@@ -29,6 +29,12 @@ class RankReply(BaseModel):
     ignored: IgnoredNames = []
 
 
+class ModelsRankReply(ModelsReply):
+    ads: list[str]
+    value: list[float] = Field(description="The product of the models' p_click, and of the bid in a ranking by value.")
+    bid: list[float] = Field([], description="Only in a ranking by value.")
+
+
 class ReloadReply(BaseModel):
     version: str | None = Field(default=None, description="Of the default model.")
     catalog: str | None = None

@@ -15,7 +15,7 @@ from fmserve.models.link import Link
 from fmserve.ranking.filter.bitmaps import QualifyingAds
 from fmserve.ranking.filter.value_index import ValueIndex
 from fmserve.ranking.search.fm.blocks import BLOCKS_LAYOUT, Blocks, build_blocks
-from fmserve.ranking.search.fm.search import Ads, new_scratch, search_slice
+from fmserve.ranking.search.fm.search import Ads, new_search, search_slice
 from fmserve.ranking.search.fm.sums import find_ad_margins, sum_ads
 from fmserve.ranking.search.known_ads import EncodedAds, KnownAds
 
@@ -43,7 +43,7 @@ class FmAds(KnownAds):
         ad_sums, blocks = arrays["ad_sums"], Blocks._make(arrays[name] for name in Blocks._fields)
         self._block_count, self._context = len(blocks.bounds), np.empty(ad_sums.shape[1])
         self._find_margins = partial(find_ad_margins, family.weights, ad_sums, self._context)
-        self._search = partial(search_slice, family.weights, link, Ads(ad_sums, index, blocks), new_scratch(blocks))
+        self._search = partial(search_slice, new_search(family.weights, link, Ads(ad_sums, index, blocks)))
 
     def find_margins(
         self, entries: Entries, counts: NDArray[np.int32], ads: NDArray[np.int32], margins: NDArray[np.float64]

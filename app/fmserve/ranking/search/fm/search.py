@@ -6,11 +6,12 @@ the most that rounding can have cost. Whatever survives is scored in float64, by
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.kernels.by_address import address_type, by_address
 from fmserve.kernels.compiling import (
     DoubleMatrix,
     Doubles,
@@ -74,7 +75,22 @@ class SearchScratch(NamedTuple):
     survivors: WritableInts
 
 
-def new_scratch(blocks: Blocks) -> SearchScratch:
+class _Search(NamedTuple):
+    weights: FmWeights
+    link: Link
+    ads: Ads
+    scratch: SearchScratch
+
+
+_SEARCH_ADDRESS = address_type(_Search)
+
+
+def new_search(weights: FmWeights, link: Link, ads: Ads) -> _Search:
+    """All that stays the same from one call of `search_slice` to the next."""
+    return by_address(_Search(weights, link, ads, _new_scratch(ads.blocks)), _SEARCH_ADDRESS)
+
+
+def _new_scratch(blocks: Blocks) -> SearchScratch:
     direction, dots = np.zeros(blocks.coarse_by_ad.shape[2], np.float32), np.empty(BLOCK, np.float32)
     words, survivors = np.empty(_BLOCK_WORDS, np.uint64), np.empty(BLOCK + _SURVIVORS_AT_ONCE, np.int32)
     return SearchScratch(direction, dots, np.empty(BLOCK), words, survivors)
@@ -185,16 +201,14 @@ def _score_survivors(
         prefetch(bids, 8 * survivors[at] if len(bids) else 0)
     kept = 0
     for at in range(len(survivors)):
-        kept += keep_if_better(heap, link, bids, survivors[at], ad_margin(weights, context, ads.ad_sums[survivors[at]]))
+        p = probability(link, ad_margin(weights, context, ads.ad_sums[survivors[at]]))
+        kept += keep_if_better(heap, bids, survivors[at], p)
     return len(survivors) * (_WORK_A_SURVIVOR + len(context)) + kept * _WORK_A_KEPT_AD
 
 
 @kernel
 def search_slice(
-    weights: FmWeights,
-    link: Link,
-    ads: Ads,
-    scratch: SearchScratch,
+    search: Annotated[_Search, _SEARCH_ADDRESS],
     context: Doubles,
     qualifying: QualifyingAds,
     bids: Doubles,
@@ -202,6 +216,7 @@ def search_slice(
     next_block: int,
 ) -> int:
     """Search from a block for a short while, and return the block to go on from. With `bids`, it ranks by value."""
+    weights, link, ads, scratch = search.weights, search.link, search.ads, search.scratch
     s_c, by_value = context[VECTOR:], len(bids) > 0
     norm = math.sqrt(dot(s_c, s_c)) + 1e-150
     spread = 0.0

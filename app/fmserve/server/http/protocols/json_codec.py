@@ -109,12 +109,16 @@ def _checked(request: PredictRequest) -> PredictRequest:
     elif not (request.features or request.candidates):
         raise RequestError("give `features`, `candidates`, or both", (), "missing")
     if request.models:
-        if request.model:
-            raise RequestError("give `model` or `models`, not both", ["models"])
-        request.models = list(dict.fromkeys(request.models))
+        _check_models(request)
     if request.id is not None:
         request.check_id()
     return request
+
+
+def _check_models(request: PredictRequest | RankRequest) -> None:
+    if request.model:
+        raise RequestError("give `model` or `models`, not both", ["models"])
+    request.models = list(dict.fromkeys(request.models or ()))
 
 
 def _read_rank(job: Job) -> RankRequest:
@@ -123,6 +127,8 @@ def _read_rank(job: Job) -> RankRequest:
         request.exclude = _ABSENT
     if request.where == _NULL:
         request.where = _ABSENT
+    if request.models:
+        _check_models(request)
     if request.id is not None:
         request.check_id()
     return request
@@ -140,8 +146,12 @@ def _scores_body(scores: Scores) -> _ScoresBody:
     return _ScoresBody(scores.version, scores.p_click, scores.ignored, scores.unknown_ads)
 
 
-def _write_ranking(_: RankRequest, answers: Sequence[Scores]) -> Reply:
-    (best,) = answers
+def _write_ranking(request: RankRequest, answers: Sequence[Scores]) -> Reply:
+    best = answers[0]
+    if request.models:
+        ranked = {"ads": best.ads, "value": best.p_click if best.value is None else best.value}
+        bids, models = {} if best.bid is None else {"bid": best.bid}, {one.name: _scores_body(one) for one in answers}
+        return Reply(200, encode_json(ranked | bids | {"models": models}), _headers(*[one.catalog for one in answers]))
     body = _RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored)
     return Reply(200, encode_json(body), _headers(best.catalog))
 

@@ -54,7 +54,7 @@ _PREDICT = _documentation(
 _RANK = _documentation(
     "rank",
     RankRequest,
-    schemas.RankReply,
+    schemas.RankReply | schemas.ModelsRankReply,
     "The exact best ads of the whole catalog, best first. Equal ads keep the catalog's order.",
 )
 _EXPLAIN = _documentation(
