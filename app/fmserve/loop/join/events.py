@@ -76,14 +76,14 @@ class EventReader:
             )
         )
         if found.id is None:
-            table.require(self.columns.id or "id", "the request's id (--id)")
+            raise _lack(table, self.columns.id or "id", "the request's id (--id)")
         return found
 
     def require_named_columns(self, tables: Sequence[Table]) -> None:
         """A file of clicks needs only the id, so a name is wrong only if no file has it."""
         for option, name in self.columns._asdict().items():
             if name and tables and not any(_column_named(table, name) for table in tables):
-                tables[0].require(name, f"--{option}")
+                raise _lack(tables[0], name, f"--{option}")
 
     def _events(self, rows: TableRows, columns: EventColumns, is_shown: bool, clicked: NDArray[np.bool_]) -> pa.Table:
         ids, ads, candidates = (_cells(rows, column) for column in columns)
@@ -140,6 +140,12 @@ def _column_named(table: Table, name: str) -> str | None:
     if len(alike) > 1 and name not in alike:
         raise InputError(f"{table.path}: letter case leaves it unclear which of {listed(alike)} is {quote(name)}")
     return name if name in alike else next(iter(alike), None)
+
+
+def _lack(table: Table, name: str, purpose: str) -> InputError:
+    """A table's own message would advise `--columns`, which `join` does not have."""
+    hint = " Its first line must be a header that names them." if table.header_hint else ""
+    return InputError(f"{table.path} has no column {quote(name)} for {purpose}, only {listed(table.columns)}.{hint}")
 
 
 def _cells(rows: TableRows, column: str | None) -> Array:
