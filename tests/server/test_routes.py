@@ -240,6 +240,17 @@ def test_an_ad_to_explain_must_exist_and_be_the_only_source_of_its_fields(server
     assert "the catalog's ads" in server.post("/explain", json={"features": {"slot": 7}, "ad": "ad1"}).text
 
 
+def test_a_dry_run_answers_as_predict_does_and_counts_nothing(server):
+    bodies = [GOOD, {"features": {"city": "nowhere"}, "ads": ["ad1", "gone"]}, {"candidates": [{}, {"price": "x"}]}, {}]
+    replies = [server.post("/predict", json=body) for body in bodies]
+    names = "fmserve_p_click_count", "fmserve_unseen_values_total", "fmserve_unknown_ads_total"
+    before = [*map(server.metric, names), server.metric("fmserve_requests_total", route="/predict")]
+    for body, reply in zip(bodies, replies, strict=True):
+        dry = server.post("/predict/dry-run", json=body)
+        assert (dry.status_code, dry.content) == (reply.status_code, reply.content)
+    assert [*map(server.metric, names), server.metric("fmserve_requests_total", route="/predict")] == before
+
+
 def test_explain_and_embed(server):
     assert [server.post("/explain", json=GOOD).json()["p_click"]] == GOOD_P
     assert server.post("/embed", json=GOOD).json()["vectors"][0] == MODEL.V[plain.ROW["city", "上海"]].tolist()

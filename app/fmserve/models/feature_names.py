@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, listed, quote
+from fmserve.features.vocabulary import MISSING_ROW
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.row_entries import RowReader
@@ -84,6 +85,8 @@ def _close_names(model: Model, features: FeatureNames, text: str) -> list[str]:
     """Names that hold `text`, then those that are spelt like it. If it gives a field, they are of that field."""
     field = model.vocabulary.names.find(text.partition("=")[0])
     indices = np.arange(len(features.rows)) if field == ABSENT else np.flatnonzero(features.fields == field)
+    # The missing row has many spellings, none of which is a value.
+    indices = indices[features.rows[indices] != model.vocabulary.fields[features.fields[indices], MISSING_ROW]]
     names = map(features.name, indices[:_MOST_NAMES_COMPARED].tolist())
     # Only values are compared, since a field's name would make all of its features look alike.
     by_value = {name.split("=", 1)[-1].casefold(): name for name in names}

@@ -103,7 +103,7 @@ class Metrics(Collector):
             ("fmserve_missing_values", "Rows that lack a field.", MISSING),
         ):
             by_field = {labels: values[slot, column] for slot, labels in status.field_labels.items()}
-            yield _counter(name, meaning, ["model", "field"], by_field)
+            yield _counter(name, meaning, ["model", "side", "field"], by_field)
 
     def _server(self) -> Iterator[Metric]:
         status, workers = self._status, self._status.workers

@@ -5,7 +5,7 @@ A new key needs a default, so that a command can still read the reply of an olde
 
 from pydantic import BaseModel, Field
 
-from fmserve.serving.status import ServerProblem, Workers
+from fmserve.serving.status import ServerProblem, StoredState, Workers
 
 
 class StoreInfo(BaseModel):
@@ -15,6 +15,7 @@ class StoreInfo(BaseModel):
     generation: int = Field(description="Of the last change that this server has read.")
     held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
     catalog_held: bool
+    catalogs: StoredState | None = Field(default=None, description="As a model's `stored`.")
     pinned: str | None
 
 
@@ -32,7 +33,7 @@ class CatalogInfo(BaseModel):
 
 class SideInfo(BaseModel):
     version: str
-    scores: int = Field(description="How many /predict has given on this server since the trial began here.")
+    scores: int = Field(description="How many /predict has given on this server since `counted_since`.")
     mean_p_click: float | None
     unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
 
@@ -44,6 +45,8 @@ class TrialInfo(BaseModel):
     live: SideInfo
     trial: SideInfo
     first_version: str | None = Field(default=None, description="The one that the trial began with, before `retrain`.")
+    counted_since: str | None = Field(default=None, description="When this server began to serve the trial.")
+    learnt_until: str | None = Field(default=None, description="As the model's, for the version on trial.")
 
 
 class LastRunInfo(BaseModel):
@@ -67,6 +70,7 @@ class NamedModelInfo(BaseModel):
     loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
     learnt_until: str | None = Field(default=None, description="The time up to which `wanted` has learnt the log.")
     last_run: LastRunInfo | None = None
+    stored: StoredState | None = Field(default=None, description="What a command would find, if the store takes any.")
     catalog: CatalogInfo | None = None
     trial: TrialInfo | None = None
     problems: list[ServerProblem]

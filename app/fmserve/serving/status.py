@@ -17,6 +17,20 @@ class ServerProblem:
     kind: ProblemKind
     message: str
     model: str | None = None  # Its name, unless the problem is the whole server's.
+    version: str | None = None  # That of the file at fault, if one is.
+    loaded: bool = False  # Whether this server has a sound copy of that file, so that only the store's is at fault.
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """A model's versions, or the catalog's, as the next command would find them in the store."""
+
+    live: str | None
+    previous: str | None  # The one that was live before it.
+    trial: str | None
+    held: bool
+    versions: tuple[str, ...]
+    damaged: tuple[str, ...]  # Those that this server has found to be so. No command makes one live.
 
 
 class DeploymentStatus(msgspec.Struct, frozen=True):
@@ -35,6 +49,7 @@ class TrialStatus(msgspec.Struct, frozen=True):
     salt: str
     # What the slots of the live side and of this one held when it began here.
     counted_before: tuple[ScoreTotal, ScoreTotal]
+    counted_since: float  # And when that was.
     first_version: str | None = None  # `retrain` gives the challenger later ones.
 
 
@@ -56,6 +71,8 @@ class ModelStatus(msgspec.Struct, frozen=True):
     loading: bool
     learnt_until: float | None = None
     last_run: LastRun | None = None
+    trial_learnt_until: float | None = None
+    stored: StoredState | None = None  # None while the store can take no command.
 
 
 @dataclass(frozen=True)
@@ -74,11 +91,12 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     routes: dict[str, RouteStatus] = {}
     models: dict[str, ModelStatus] = {}
     catalog_held: bool = False
+    stored_catalogs: StoredState | None = None
     problems: tuple[ServerProblem, ...] = ()
     workers: Workers = Workers()
     loaded: int = 0
     refused: int = 0
-    field_labels: dict[int, tuple[str, str]] = {}  # The model's name and the field, for each slot that is in use.
+    field_labels: dict[int, tuple[str, str, str]] = {}  # The model's name, side and field, for each slot in use.
 
     @property
     def reachable(self) -> bool:

@@ -57,6 +57,20 @@ def settle(server, store):
     wait_until(has_followed, "the server has followed the store")
 
 
+def start_trial(model, series, **facts):
+    put(model, series, activate=False, **facts)
+    series.start_trial(model.version, 0.5)
+    return model
+
+
+def wait_for_problems(server, *kinds):
+    def problems():
+        found = server.get("/model").json()["problems"]
+        return [problem["kind"] for problem in found] == list(kinds) and [*found, None]
+
+    return wait_until(problems, f"the problems are {kinds}")[0]
+
+
 def shown(p):
     return f"{float(p):#.3g}"
 
@@ -103,6 +117,11 @@ class Console:
         """Each row's label and first figure."""
         read = "rows => rows.map((row) => [row.cells[0].textContent, row.cells[1].textContent])"
         return [(label, number(figure)) for label, figure in self.at(selector).evaluate_all(read)]
+
+    def cells(self, selector):
+        return self.at(selector).evaluate_all(
+            "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
+        )
 
     def overflows(self):
         return self.page.evaluate("document.documentElement.scrollWidth > innerWidth")

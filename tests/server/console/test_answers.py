@@ -8,21 +8,26 @@ import pytest
 from playwright.sync_api import expect
 
 import fmserve
+from fmserve import Catalog
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Categories, from_fields
 from tests.families import random_ffm, random_network
 from tests.server.console.browser import (
+    CATALOG,
     CONTEXT,
     DISNEY,
     LOANS,
     LONG_ID,
     MARKUP,
     MARKUP_FIELD,
+    NAMES,
     TOKEN,
     make_demo,
+    make_live,
     make_model,
     shown,
 )
+from tests.support import call_fmserve
 
 PHONE = {"width": 360, "height": 560}
 CHANGED = "Changed since it was asked."
@@ -162,6 +167,57 @@ def test_whole_bodies_and_csv_are_scored(console, model):
     ]:
         console.score_text(text)
         expect(console.at("#json + .fault")).to_contain_text(fault)
+
+
+def test_a_body_that_predict_refuses_gets_that_error_and_nothing_is_counted(console, server):
+    scores = server.metric("fmserve_p_click_count")
+    for body in [
+        {"features": CONTEXT, "candidates": [DISNEY, {"age": "old"}]},
+        {"features": CONTEXT, "candidate": [DISNEY]},
+        {"feature": CONTEXT, "ads": ["disney"]},
+        {"features": CONTEXT, "id": "x" * 300},
+        {"features": CONTEXT, "unit": 1.5},
+    ]:
+        detail = server.post("/predict", json=body).json()["detail"]
+        console.score_text(json.dumps(body))
+        expect(console.at("#explanation, .fault")).to_contain_text(
+            [detail if isinstance(detail, str) else detail[0]["msg"]]
+        )
+        expect(console.at("dd.score")).to_have_count(0)
+    console.score_text(json.dumps({"features": CONTEXT, "candidates": [DISNEY, LOANS]}))
+    expect(console.at("dd.score")).to_be_visible()
+    assert server.metric("fmserve_p_click_count") == scores
+
+
+def test_a_best_ad_is_tried_beside_the_pasted_rows(console, model):
+    console.score_text(text := "city,ad,size\nBeijing,disney,small\nShanghai,disney,large")
+    console.at("#candidate").select_option(index=1)
+    console.at("#rank").click()
+    expect(console.at("#ranking .stale")).to_have_count(0)
+    console.at(".ads").get_by_role("button", name="loans").click()
+    console.expect_score(model, {"city": "Shanghai"} | LOANS)
+    expect(console.at("#json")).to_have_value(text)
+    expect(console.at("#candidate option:checked")).to_have_text("2 of 2, with the ad loans")
+    console.at("#candidate").select_option(index=1)
+    console.expect_score(model, {"city": "Shanghai", "ad": "disney", "size": "large"})
+
+
+def test_long_names_are_shown_whole(server, store, serve, visit):
+    ads = [{"ad": f"campaign-2027-spring-sale-{number}-banner-300x250", "bid": 1} for number in range(8)]
+    model = make_demo(names=[*NAMES, *(f"ad={ad['ad']}" for ad in ads)])
+    serve(model), serve(model, name := "conversions-of-the-spring-campaign-in-the-north-of-the-country")
+    make_live(Catalog.of_records(ads, "ad", "bid"), store, server, "catalogs")
+    console = visit(server.url)
+    console.at("#rank-by").select_option("value")
+    console.at("#among").select_option("ad")
+    expect(console.at(".ads td:nth-child(5)")).to_have_count(8)
+    expect(console.at(".features")).to_contain_text("campaign")
+    is_cut = "(cells) => cells.filter((cell) => cell.scrollWidth > cell.clientWidth).map((cell) => cell.textContent)"
+    for width in (1200, 360):
+        console.page.set_viewport_size({"width": width, "height": 800})
+        assert (console.at("tbody th, tbody th button").evaluate_all(is_cut), console.overflows()) == ([], False)
+    call_fmserve("retire", name, "--delete", "--store", store)
+    make_live(CATALOG, store, server, "catalogs")
 
 
 def test_a_body_may_be_pasted_into_a_field_and_an_edit_keeps_its_other_candidates(console, model):

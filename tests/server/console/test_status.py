@@ -2,15 +2,18 @@
 
 import json
 import re
-import shlex
+import shutil
 import signal
-import subprocess
+import time
+from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
-from fmserve import Catalog, publish
+from fmserve import Catalog
 from fmserve.store import open_store
+from fmserve.store.learning import LastRun
 from tests.server.console.browser import (
     ADS,
     CATALOG,
@@ -20,11 +23,13 @@ from tests.server.console.browser import (
     make_model,
     settle,
     shown,
+    start_trial,
+    wait_for_problems,
 )
-from tests.server.console.nginx import behind_nginx
+from tests.server.console.commands import run_offered, try_all_offered
 from tests.server.stores import put, put_live
-from tests.servers import Server
-from tests.support import FMSERVE, free_port, wait_until
+from tests.servers import ADMIN, Server
+from tests.support import call_fmserve, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -34,24 +39,41 @@ def server(page, store):
 
 
 @pytest.fixture
-def run_shown(server, store, tmp_path):
-    """Runs a command from the page in a shell, in another folder than the server's."""
+def follow(server, store):
+    """Has the server look at all that is in the store now, and then the console at the server."""
 
-    def run(console, command):
-        script = f'fmserve() {{ {shlex.join(FMSERVE)} "$@"; }}; {command.text_content()}'
-        subprocess.run(["sh", "-c", script], cwd=tmp_path, check=True, timeout=240)
-        settle(server, store)
+    def follow(console):
+        server.post("/admin/reload", headers=ADMIN)
         console.poll()
 
-    return run
+    return follow
 
 
-def wait_for_problems(server, *kinds):
-    def problems():
-        found = server.get("/model").json()["problems"]
-        return [problem["kind"] for problem in found] == list(kinds) and [*found, None]
+@pytest.fixture
+def cvr(server, store):
+    """The series of a second model, which is gone after the test."""
+    with open_store(str(store), "models", "cvr") as series:
+        yield series
+        series.retire(delete=True)
+    settle(server, store)
 
-    return wait_until(problems, f"the problems are {kinds}")[0]
+
+@contextmanager
+def stopped(server):
+    """So that it cannot copy a file while that is whole, or see a store that is half restored."""
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def damage(model, store):
+    """Returns the path of a sound file."""
+    (file,) = store.rglob(f"{model.version}.fm")
+    (sound := store.parent / file.name).write_bytes(file.read_bytes())
+    file.write_bytes(file.read_bytes()[:-8] + b"damaged!")
+    return sound
 
 
 def test_traffic_is_the_difference_between_scrapes(server, serve, visit):
@@ -110,38 +132,41 @@ def test_a_model_that_suits_neither_the_catalog_nor_the_callers_is_no_green_stat
     expect(console.at("#notices")).to_be_empty()
 
 
-def test_each_hold_is_named_with_the_command_that_ends_it(server, store, serve, visit, run_shown):
-    for seed in (4, 5):
-        serve(make_model(seed=seed))
+def test_each_hold_is_named_with_the_command_that_ends_it_whatever_else_is_shown(
+    server, store, serve, visit, follow, cvr
+):
+    back = serve(make_model(seed=4))
+    serve(make_model(seed=5))
     make_live(Catalog.of_records(ADS[:2], "ad", "bid"), store, server, "catalogs")
+    serve(make_model(["city=Lima", "job=student"]), "cvr")
     console = visit(server.url)
-    with open_store(str(store), "catalogs") as catalogs:
-        catalogs.rollback()
-        settle(server, store)
-        console.poll()
-        expect(console.at("#notices strong")).to_have_text(["A rollback holds the catalog."])
-        catalogs.of("models").rollback()
-    settle(server, store)
+    console.expect_state("Serving", "All ads score alike with cvr.")
+    cvr.of("catalogs").rollback()
+    cvr.of("models").rollback()
+    follow(console)
+    console.expect_state("Serving, held", "A rollback holds the model.", "A rollback holds the catalog.")
+    for _ in range(10):
+        server.post("/predict", json={})
     console.poll()
-    console.expect_state("Serving, held", "A rollback holds the model.")
-    run_shown(console, console.at("#notices .command").last)
-    expect(console.at("#notices strong")).to_have_text(["A rollback holds the model."])
-    run_shown(console, console.at("#notices .command"))
+    console.expect_state("Requests fail, held")
+    assert try_all_offered(console, store) == [
+        f"To end the hold and keep this version: fmserve activate {version}"
+        for version in (back.version, f"{CATALOG.version} --catalog")
+    ]
+    run_offered(console, CATALOG.version)
+    run_offered(console, back.version)
+    serve(make_model())
+    console.poll()
     console.expect_state("Serving")
-    assert server.get("/model").json()["catalog"]["version"] == CATALOG.version
 
 
-def test_named_models_and_both_sides_of_a_trial(server, store, serve, visit, run_shown):
+def test_named_models_and_both_sides_of_a_trial(server, serve, visit, follow, cvr):
     default, live = serve(make_demo()), serve(make_model(seed=2), "cvr")
-    challenger = make_demo(seed=3, k=2)
-    with open_store(str(store), "models", "cvr") as cvr:
-        console = visit(server.url)
-        console.score_text(json.dumps({"features": CONTEXT, "model": "cvr"}))
-        console.expect_score(live, CONTEXT)
-        put(challenger, cvr, activate=False)
-        cvr.start_trial(challenger.version, 0.5)
-    settle(server, store)
-    console.poll()
+    console = visit(server.url)
+    console.score_text(json.dumps({"features": CONTEXT, "model": "cvr"}))
+    console.expect_score(live, CONTEXT)
+    challenger = start_trial(make_demo(seed=3, k=2), cvr)
+    follow(console)
     p = {model.version: shown(model.predict(CONTEXT)[0]) for model in (live, challenger)}
     expect(console.at("dd.other-score")).to_have_text(p[challenger.version])
     for _ in range(12):
@@ -152,8 +177,7 @@ def test_named_models_and_both_sides_of_a_trial(server, store, serve, visit, run
 
     dealt = [server.predict(features=CONTEXT, model="cvr", unit=unit)["version"] for unit in range(60)]
     console.poll()
-    cells = "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent))"
-    assert sorted(console.at(".versions tbody tr").evaluate_all(cells)) == [
+    assert sorted(cells[:3] + cells[5:] for cells in console.cells(".versions tbody tr")) == [
         ["cvrlive", live.version, "fm", "50%", str(dealt.count(live.version)), p[live.version]],
         ["cvrtrial", challenger.version, "fm", "50%", str(dealt.count(challenger.version)), p[challenger.version]],
         ["default", default.version, "fm", "100%", "–", "–"],
@@ -165,20 +189,173 @@ def test_named_models_and_both_sides_of_a_trial(server, store, serve, visit, run
     expect(console.at("#mean-score")).to_have_text(p[challenger.version])
     expect(console.at("#neighbours .note")).to_contain_text(challenger.version)
 
-    run_shown(console, console.at("#trials .command", has_text="activate"))
+    run_offered(console, "activate")
+    follow(console)
     expect(console.at("#choice option:checked")).to_have_text(f"cvr: {challenger.version}")
     expect(console.at("dd.other-score, #trials .command")).to_have_count(0)
-    with open_store(str(store), "models", "cvr") as cvr:
-        cvr.retire()
-    settle(server, store)
-    console.poll()
-    console.expect_score(default, CONTEXT)
-    expect(console.at("#explanation")).to_contain_text("The body names the model cvr, but default scored it.")
+    cvr.retire()
+    follow(console)
+    expect(console.at("#explanation")).to_contain_text("there is no model 'cvr'")
     expect(console.at("#models")).to_be_hidden()
+
+
+def test_a_body_goes_to_the_side_that_its_unit_gets(server, serve, visit, follow, cvr):
+    models = {model.version: model for model in (serve(make_model(), "cvr"), start_trial(make_model(seed=1), cvr))}
+    follow(console := visit(server.url))
+    unit_of = {server.predict(features=CONTEXT, model="cvr", unit=unit)["version"]: unit for unit in range(30)}
+    for version in [*models][::-1] * 2:
+        console.score_text(json.dumps({"features": CONTEXT, "model": "cvr", "unit": unit_of[version]}))
+        console.expect_score(models[version], CONTEXT)
+    console.at("dd.other-score + dd button").click()
+    expect(console.at("#explanation")).to_contain_text(f"The body’s unit gets {version}, but")
+
+
+def test_each_side_has_its_own_counts_which_outlast_a_publish(server, serve, visit, follow, cvr):
+    serve(make_model(), "cvr")
+    start_trial(make_model(["city=Shanghai", "job=nurse", "ad=disney"]), cvr)
+    follow(console := visit(server.url))
+    trial = server.get("/model").json()["models"]["cvr"]["trial"]
+    for side in ("live", "live", "trial"):
+        server.predict(features={"city": "Lima", "job": "student"}, model="cvr", unit=trial[side]["unit"])
+    console.poll()
+    for side, unseen in (("live", "2 in city"), ("trial", "1 in city, 1 in job")):
+        console.at("#choice").select_option(f"cvr {side}")
+        expect(console.at("#unseen-values")).to_have_text(f"Unseen values in 4 s: {unseen}.")
+
+    caption = f"on this server since {trial['counted_since'].replace('T', ' ').replace('Z', ' UTC')}"
+    put(newer := make_model(seed=17), cvr)
+    follow(console)
+    assert [(cells[1], cells[6]) for cells in console.cells(".versions tr:has(.flag)")] == [
+        (newer.version, "2"),
+        (trial["version"], "1"),
+    ]
+    expect(console.at("#trials")).to_contain_text(caption)
+
+
+def test_the_focus_stays_while_a_trials_figures_change(server, serve, visit, follow, cvr):
+    serve(make_model(), "cvr")
+    start_trial(make_model(seed=1), cvr)
+    follow(console := visit(server.url))
+    (button := console.at(".versions tr:has(.flag.trial) button")).focus()
+    for unit in range(30):
+        server.predict(features=CONTEXT, model="cvr", unit=unit)
+    console.poll()
+    expect(button).to_be_focused()
+    console.page.keyboard.press("Enter")
+    expect(console.at(".chosen:has(.flag.trial) button")).to_be_focused()
+
+    console.at("#rank").click()
+    (ad := console.at(".ads").get_by_role("button", name="loans")).focus()
+    newer = start_trial(make_model(seed=2), cvr)
+    follow(console)
+    expect(console.at("#ranking .note")).to_contain_text(newer.version)
+    expect(ad).to_be_focused()
+
+
+def test_how_far_each_version_has_learnt_and_the_paused_ads(server, store, serve, visit, follow, cvr):
+    serve(make_demo())
+    console, now = visit(server.url), time.time()
+    expect(console.at("#learnt, #last-run, #paused")).to_have_text(["–", "", ""])
+    put(make_model(), cvr, learnt_until=now - 3 * 3600)
+    start_trial(make_model(seed=1), cvr, learnt_until=now - 5 * 3600)
+    cvr.record(lambda state: replace(state, last_run=LastRun(now - 600, 2.04, pending_since=1_700_000_000)))
+    call_fmserve("catalog", "--remove", "loans", "--store", store)
+    follow(console)
+    expect(console.at("#ranking .note")).to_contain_text("without 1 paused ad")
+    expect(console.at(".ads tbody tr")).to_have_count(2)
+    rows = sorted(cells[:1] + cells[3:5] for cells in console.cells(".versions tbody tr"))
+    assert rows == [["cvrlive", "3 h ago", "2.04"], ["cvrtrial", "5 h ago", "–"], ["default", "–", "–"]]
+    console.at("#choice").select_option("cvr live")
+    facts = ["3 h ago", "calibration 2.04 at the last run, 10 min ago", "1 of them paused"]
+    expect(console.at("#learnt, #last-run, #paused")).to_have_text(facts)
+    console.expect_state("Serving, with problems", "The impressions since 2023-11-14 22:13:20 UTC are suspect")
+    call_fmserve("catalog", "--resume", "loans", "--store", store)
+
+
+def test_only_commands_that_work_are_offered_for_a_damaged_file(server, store, serve, visit, follow, cvr):
+    first, console = serve(make_model(seed=6), "cvr"), visit(server.url)
+    trial = start_trial(make_model(seed=7), cvr)
+    follow(console)
+    repair = "To repair it: fmserve publish MODEL{} --name cvr MODEL is the file of {}.".format
+    promote = f"To promote {trial.version}: fmserve activate {trial.version} --name cvr"
+    stop = "To end the trial: fmserve trial --stop --name cvr"
+
+    sound = damage(first, store)
+    follow(console)
+    assert try_all_offered(console, store, MODEL=sound) == [repair("", first.version), promote, stop]
+    run_offered(console, "publish", MODEL=sound)
+    sound = damage(trial, store)
+    follow(console)
+    assert try_all_offered(console, store, MODEL=sound) == [repair(" --no-activate", trial.version), stop, stop]
+    run_offered(console, "publish", MODEL=sound)
+
+    with stopped(server):
+        put(second := make_model(seed=8), cvr)
+        sound = damage(second, store)
+    follow(console)
+    back = f"To go back to {first.version}: fmserve rollback --name cvr"
+    also = f"It also ends the trial of {trial.version}, and holds the model there."
+    offered = try_all_offered(console, store, MODEL=sound)
+    assert offered == [repair("", second.version), f"{back} {also}", promote, stop]
+    damage(first, store)
+    wait_until(lambda: console.poll() or not console.at(".command", has_text="rollback").count(), "it is not offered")
+
+
+def test_the_commands_for_a_store_that_was_restored_from_a_backup(server, store, serve, visit, follow, cvr, tmp_path):
+    old, trial = serve(make_model(seed=10), "cvr"), start_trial(make_model(seed=11), cvr)
+    shutil.copytree(store, tmp_path / "backup")
+    new, console = serve(make_model(seed=12), "cvr"), visit(server.url)
+    start_trial(make_model(seed=13), cvr)
+    follow(console)
+
+    def restore():
+        with stopped(server):
+            shutil.copytree(tmp_path / "backup", store, dirs_exist_ok=True)
+        follow(console)
+        console.expect_state("Serving, with problems", "The store is behind this server.")
+
+    restore()
+    new.save(file := tmp_path / "new.fm")
+    also = f"--name cvr It also ends the trial of {trial.version}."
+    assert try_all_offered(console, store, MODEL=file) == [
+        f"To publish this server’s version again: fmserve publish MODEL --name cvr MODEL is the file of {new.version}.",
+        f"To go back to the store’s version: fmserve activate {old.version} {also}",
+        "To end the trial: fmserve trial --stop --name cvr",
+    ]
+    cvr.activate(trial.version)
+    follow(console)
+    restore()
+    mend = f"To give the store this server’s version: fmserve activate {trial.version} --name cvr"
+    assert try_all_offered(console, store)[0] == mend
+    run_offered(console, trial.version)
+    follow(console)
+    console.expect_state("Serving")
+
+
+def test_a_problem_says_what_is_served_by_name(server, store, serve, visit, follow, cvr):
+    default, other = serve(make_model(seed=14)), serve(make_model(seed=15), "cvr")
+    console = visit(server.url)
+    damage(default, store)
+    follow(console)
+    expect(console.at("#notices strong")).to_have_text([f"The store’s copy of version {default.version} is damaged."])
+    console.expect_state("Serving, with problems", f"Still serving {default.version} as 'default'.")
+
+    cvr.of("models").retire(delete=True)
+    follow(console)
+    with stopped(server):
+        put_live(lost := make_model(seed=16), store)
+        sound = damage(lost, store)
+    follow(console)
+    console.expect_state("Serving, with problems", f"serving {other.version} as 'cvr'. Serving nothing as 'default'.")
+    expect(console.at("#notices strong, #model-title")).to_have_text(["The model default is not served.", "Model cvr"])
+    run_offered(console, "fmserve", MODEL=sound)
+    follow(console)
+    console.expect_state("Serving")
 
 
 def test_the_prediction_logs_state(server, serve, visit):
     serve(make_model())
+    assert server.post("/predict/dry-run", json={"features": CONTEXT, "id": "not logged"}).status_code == 200
     for number in range(3):
         server.predict(features=CONTEXT, id=number)
     wait_until(lambda: server.get("/model").json()["log"]["written"] == 3, "the records are written")
@@ -186,21 +363,19 @@ def test_the_prediction_logs_state(server, serve, visit):
     expect(console.at("#log, #log-state")).to_contain_text(["3 written", "0 dropped. Keeps 100% in /"])
 
 
-def test_a_damaged_file_and_a_garbled_index_leave_the_old_model_serving(server, store, serve, visit, run_shown):
-    good, damaged = serve(make_model()), make_model(seed=9)
-    console = visit(server.url)
-    server.process.send_signal(signal.SIGSTOP)  # Or it could copy the file while that is whole.
-    try:
-        put_live(damaged, store)
-        (file,) = store.rglob(f"{damaged.version}.fm")
-        file.write_bytes(file.read_bytes()[:-8] + b"damaged!")
-    finally:
-        server.process.send_signal(signal.SIGCONT)
+def test_a_damaged_file_and_a_garbled_index_leave_the_old_model_serving(server, store, serve, visit, follow):
+    good, console = serve(make_model()), visit(server.url)
+    with stopped(server):
+        put_live(damaged := make_model(seed=9), store)
+        damage(damaged, store)
     problem = wait_for_problems(server, "model")
     console.poll()
     console.expect_state("Serving, with problems", problem["message"], f"Still serving {good.version}.")
-    expect(console.at("#notices strong, #version")).to_have_text(["The live model could not be loaded.", good.version])
-    run_shown(console, console.at("#notices .command"))
+    expect(console.at("#notices strong, #version")).to_have_text(
+        ["The live version could not be loaded.", good.version]
+    )
+    run_offered(console, "rollback")
+    follow(console)
     console.expect_state("Serving, held")
 
     serve(good)
@@ -214,43 +389,3 @@ def test_a_damaged_file_and_a_garbled_index_leave_the_old_model_serving(server, 
     for path, content in indexes.items():
         path.write_bytes(content)
     wait_for_problems(server)
-
-
-def test_from_before_the_first_model_through_a_restart_to_an_outage_of_redis(redis_server, tmp_path, visit):
-    settings = {"port": free_port(), "admin_token": ""}
-    with behind_nginx(f"http://127.0.0.1:{settings['port']}", "/ctr/", tmp_path) as url:
-        with Server(redis_server.url, ready=False, **settings) as server:
-            wait_for_problems(server, "empty")
-            console = visit(url, "?real-clock")
-            console.expect_state("No model", "has no live model", "fmserve publish MODEL --store STORE (STORE is redis")
-            assert "hunter2" not in console.page.content()
-            expect(console.at("#bench")).to_be_hidden()
-
-            publish(model := make_model(None, rows=50), redis_server.url)
-            expect(console.at("#shape, #log")).to_have_text(["no vocabulary, k = 4", "off"])
-            visit(url)
-            console.score()
-            console.expect_score(model, row := [[0, 1], [49, 0.5]])
-            expect(console.at("#rank")).to_be_disabled()
-            expect(console.at("#ranking")).to_contain_text("There is no catalog to rank.")
-            console.find("7")
-            expect(console.at("#neighbours")).to_contain_text("admin routes are off")
-            expect(console.at("#token")).to_be_hidden()
-
-        console.poll()
-        console.expect_state("No answer", "The server does not answer (HTTP 502).")
-        expect(console.at("#explanation")).to_contain_text("This is from before the server stopped answering.")
-        console.score()
-        expect(console.at("#explanation")).to_have_text("The server does not answer (HTTP 502).")
-
-        with Server(redis_server.url, **settings) as server:
-            console.poll()
-            console.expect_state("Serving")
-            console.expect_score(model, row)
-            expect(console.at("body")).not_to_contain_text("does not answer")
-
-            redis_server.stop()
-            problem = wait_for_problems(server, "unreachable")
-            console.poll()
-            expect(console.at("#notices strong")).to_have_text(["The store cannot be reached."])
-            console.expect_state("Serving, with problems", problem["message"], f"Still serving {model.version}.")

@@ -18,6 +18,7 @@ from fmserve.server.http.replies import HttpError
 from fmserve.server.http.route_job import answer_as_job, to_response
 from fmserve.server.http.routes.admin import admin_routes
 from fmserve.server.http.routes.api_page import api_page_routes
+from fmserve.server.http.routes.dry_run import dry_run_routes
 from fmserve.server.http.routes.status import status_routes
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
@@ -43,6 +44,7 @@ def create_app(
             app.post(endpoint.path, **endpoint.documentation)(_through_batcher(batcher, endpoint.codec, protocol))
         if protocol.routes is not None:
             app.include_router(protocol.routes(state))
+    app.include_router(dry_run_routes(inquiries))
     app.include_router(admin_routes(state, inquiries, ask_reload))
     app.include_router(status_routes(state))
     app.include_router(console_routes())
@@ -85,6 +87,7 @@ def _with_examples(schema: dict[str, Any], state: WorkerState) -> dict[str, Any]
         context = {name: value for name, value in context.items() if name not in of_ads}
     bodies = {
         "/predict": example,
+        "/predict/dry-run": example,
         "/rank": {"features": context, "top": 10},
         "/explain": {"features": row},
         "/embed": {"features": row},

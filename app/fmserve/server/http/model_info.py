@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
-from fmserve.features.vocabulary import FieldKind
+from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, FieldKind
 from fmserve.models.family import unnamed_feature
 from fmserve.models.link import LinkName
 from fmserve.models.model import Model
@@ -49,9 +49,8 @@ def describe(model: Model) -> ModelInfo:
 def _new_description(model: Model) -> ModelInfo:
     fields = [FieldInfo(name=name, kind=kind) for name, kind in model.fields(_MOST_FIELDS)]
     if model.demo:
-        for field, value, _ in model.vocabulary.categories():
-            if field < len(fields):
-                fields[field].values = [*(fields[field].values or ()), value]
+        for field, values in zip(fields, _values(model), strict=False):
+            field.values = values or None
     click_rate = model.about.get("click_rate")  # A model that was built in Python can have anything there.
     return ModelInfo(
         version=model.version,
@@ -68,6 +67,17 @@ def _new_description(model: Model) -> ModelInfo:
         fields=fields,
         example=example_request(model),
     )
+
+
+def _values(model: Model) -> list[list[str]]:
+    """Each field's categories, or the numbers at which its buckets begin. Spellings of "missing" are no values."""
+    vocabulary = model.vocabulary
+    spans = vocabulary.fields[:, [FIRST_EDGE, END_EDGE]].tolist()
+    values = [[f"{edge:.15g}" for edge in vocabulary.edges[first:end].tolist()] for first, end in spans]
+    for field, value, row in vocabulary.categories():
+        if row != vocabulary.fields[field, MISSING_ROW]:
+            values[field].append(value)
+    return values
 
 
 def example_request(model: Model) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from fmserve.models.model import Model
 from fmserve.ranking.ad_table import build_table
 from fmserve.registry.selection import FileKey, Need
 from fmserve.server.supervisor.cache import Cache
-from fmserve.store import Release, Store
+from fmserve.store import DamagedError, Release, Store
 
 
 class Copy(NamedTuple):
@@ -32,6 +32,7 @@ class FileFault(NamedTuple):
     cause: str
     is_unreachable: bool = False
     is_final: bool = False  # Another try would fail alike.
+    is_damaged: bool = False  # The stored bytes are not those that were published.
 
 
 class AbandonedError(FmserveError):
@@ -68,6 +69,8 @@ class Copier:
         what = f"the table of catalog {key.catalog}" if is_table else f"{kind} {key.version}"
         try:
             return step()
+        except DamagedError as error:
+            return FileFault(str(error), is_damaged=True)
         except StoreError as error:
             return FileFault(str(error), is_unreachable=isinstance(error, StoreUnreachableError))
         except OSError as error:

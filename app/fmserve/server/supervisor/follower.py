@@ -20,7 +20,7 @@ from fmserve.server.supervisor.route_table import RouteTable
 from fmserve.serving.counters import SharedCounters
 from fmserve.serving.settings import Settings
 from fmserve.serving.status import ModelStatus, ServerProblem, Status
-from fmserve.store import DEFAULT_NAME, Snapshot, State, Store, open_store
+from fmserve.store import DEFAULT_NAME, Series, Snapshot, State, Store, open_store
 
 _MODEL_SUFFIXES = (".fm", ".safetensors")
 _MEMORY_NAME = "memory.json"
@@ -51,6 +51,7 @@ class Follower:
         self._intent, self._last = self._remembered.intent, self._remembered.last
         self._store_problems: list[ServerProblem] = []
         self._watched: set[FileKey] = set()  # The files that the store, as last read, asks for.
+        self._seen: Snapshot | None = None  # The store as last read, while it can take a command.
         self._why_stale: str | None = None
         self._stale_asked_at = -math.inf
         self._served: dict[str, list[FileKey]] = {}
@@ -77,7 +78,10 @@ class Follower:
         if time.monotonic() >= self.next_read_at:
             self._read_store()
         plan, self._needs = choose(self._intent, self._pin, self._last, self._loader.states())
-        self._loader.load(self._needs, self._watched, is_serving=self.status.ready, in_haste=self.is_reloading)
+        watched = self._watched
+        if self._faults:  # Someone may be about to roll back, and should know whether that file is sound.
+            watched = watched | {need.key for need in self._needs if need.urgency is Urgency.STANDBY and need.release}
+        self._loader.load(self._needs, watched, is_serving=self.status.ready, in_haste=self.is_reloading)
         self.is_reloading &= self._loader.is_busy
         self._last = {name: choice for name, choice in (self._last | plan).items() if name in self._intent.models}
         self._routes.update(plan, self._intent)
@@ -111,13 +115,13 @@ class Follower:
             if now >= self._stale_asked_at + _STALENESS_SECONDS or self.is_reloading:
                 self._why_stale, self._stale_asked_at = store.why_stale(), now
         except StoreError as error:
-            self._store_problems, self._watched = [problems.of_failure(error)], set()
+            self._store_problems, self._watched, self._seen = [problems.of_failure(error)], set(), None
             self.next_read_at = time.monotonic() + store.poll_seconds  # A timeout must leave time for other work.
             return
         if any(problem.kind == "unreachable" for problem in self._store_problems):
             self._loader.ask_again()
         self._intent = follow(self._intent, seen, is_starting=not self.status.loaded)
-        self._watched = wanted_files(seen, self._pin)
+        self._watched, self._seen = wanted_files(seen, self._pin), None if self._why_stale else seen
         self._store_problems = list(problems.of_snapshot(store, seen, self._intent, self._pin))
         if self._why_stale:
             self._store_problems.append(ServerProblem("behind", self._why_stale))
@@ -127,14 +131,23 @@ class Follower:
         needs = [need for need in self._needs if need.urgency is not Urgency.STANDBY]
         needed, awaited = {need.key for need in needs}, self._loader.awaited()
         faults = {key: fault for key, fault in self._loader.faults().items() if key in needed}
-        found = [*self._store_problems, *problems.of_files(needs, faults, self._intent)]
+        found = [*self._store_problems, *problems.of_files(needs, faults, self._intent, self.files)]
+        damaged, seen = {key.version for key, fault in self._loader.faults().items() if fault.is_damaged}, self._seen
         served = {name: [pair.key for pair in choice if pair] for name, choice in plan.items()}
         loading = {need.name for need in needs if need.key in awaited}
         models = {}
         for name, state in self._intent.models.items():
-            live, _, pin = wanted(name, state, self._pin)
-            version, learnt_until = (live.version, live.learnt_until) if live else (None, None)
-            models[name] = ModelStatus(version, pin, state.held, name in loading, learnt_until, state.last_run)
+            live, trial, pin = wanted(name, state, self._pin)
+            models[name] = ModelStatus(
+                wanted=live.version if live else None,
+                pinned=pin,
+                held=state.held,
+                loading=name in loading,
+                learnt_until=live.learnt_until if live else None,
+                last_run=state.last_run,
+                trial_learnt_until=trial.learnt_until if trial else None,
+                stored=problems.stored_state(seen.state(Series("models", name)), damaged) if seen else None,
+            )
         # A file that could not be reached will come. One that was refused may never, and must not keep the rest out.
         is_cut_short = not self._is_restart and any(fault.is_unreachable for fault in faults.values())
         self.status = Status(
@@ -144,6 +157,7 @@ class Follower:
             routes=self._routes.by_name,
             models=models,
             catalog_held=self._intent.catalogs.held,
+            stored_catalogs=problems.stored_state(seen.catalogs, damaged) if seen else None,
             problems=tuple(dict.fromkeys(problems.with_what_is_served(problem, plan) for problem in found)),
             loaded=was.loaded + sum(keys != self._served.get(name) for name, keys in served.items()),
             refused=was.refused + sum(not fault.is_unreachable for _, fault in faults.items() - self._faults.items()),

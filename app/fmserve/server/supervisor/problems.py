@@ -1,12 +1,13 @@
 """Words for what keeps a server from serving what its store's users asked for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from fmserve.errors import StoreError, StoreUnreachableError, quote
 from fmserve.registry.selection import FileKey, Need, ServingPlan, is_lost, wanted
 from fmserve.server.supervisor.copier import FileFault
-from fmserve.serving.status import ProblemKind, ServerProblem
-from fmserve.store import DEFAULT_NAME, Snapshot, Store
+from fmserve.serving.status import ProblemKind, ServerProblem, StoredState
+from fmserve.store import DEFAULT_NAME, Snapshot, State, Store
 
 
 def of_failure(error: StoreError) -> ServerProblem:
@@ -40,7 +41,9 @@ def of_snapshot(store: Store, seen: Snapshot, intent: Snapshot, pin: str | None)
         yield ServerProblem("empty", f"{store.name} has no live model")
 
 
-def of_files(needs: Sequence[Need], faults: Mapping[FileKey, FileFault], intent: Snapshot) -> Iterator[ServerProblem]:
+def of_files(
+    needs: Sequence[Need], faults: Mapping[FileKey, FileFault], intent: Snapshot, loaded: Collection[FileKey]
+) -> Iterator[ServerProblem]:
     for need in needs:
         if (fault := faults.get(need.key)) is None:
             continue
@@ -49,28 +52,53 @@ def of_files(needs: Sequence[Need], faults: Mapping[FileKey, FileFault], intent:
         if trial and trial.version == need.key.model:
             kind = "trial"
         name = need.name if need.key.model else None
-        yield ServerProblem("unreachable" if fault.is_unreachable else kind, fault.cause, name)
+        if fault.is_unreachable:
+            yield ServerProblem("unreachable", fault.cause, name)
+        else:
+            yield ServerProblem(kind, fault.cause, name, need.release and need.release.version, need.key in loaded)
+
+
+def stored_state(state: State, damaged: Collection[str | None]) -> StoredState:
+    versions = tuple(release.version for release in state.releases)
+    return StoredState(
+        live=state.live.version if state.live else None,
+        previous=state.history[1] if state.live and len(state.history) > 1 else None,
+        trial=state.trial.version if state.trial else None,
+        held=state.held,
+        versions=versions,
+        damaged=tuple(version for version in versions if version in damaged),
+    )
 
 
 def with_what_is_served(problem: ServerProblem, plan: ServingPlan) -> ServerProblem:
-    if problem.model is None:
-        versions = [choice.live.model.version + _called(name, " as") for name, choice in plan.items()]
-        served = f"Still serving {', '.join(versions)}" if plan else "Serving nothing"
+    """The default model goes without its name only where no other could be meant."""
+    is_alone = {*plan, problem.model} <= {DEFAULT_NAME, None}
+
+    def as_name(name: str) -> str:
+        return "" if is_alone else f" as {quote(name)}"
+
+    everything = ", ".join(choice.live.model.version + as_name(name) for name, choice in plan.items())
+    if not plan:
+        served = "Serving nothing"
+    elif problem.model is None:
+        served = f"Still serving {everything}"
         catalogs = {choice.live.catalog.version for choice in plan.values() if choice.live.catalog}
-        if plan and problem.kind == "catalog":
+        if problem.kind == "catalog":
             served += f" with catalog {' or '.join(sorted(catalogs))}" if catalogs else " without a catalog"
     elif choice := plan.get(problem.model):
-        (model, catalog, _), as_name = choice.live, _called(problem.model, " as")
-        served = f"Still serving {model.version}{as_name}"
+        live, catalog = choice.live.model.version + as_name(problem.model), choice.live.catalog
+        served = f"Still serving {live}"
         if problem.kind == "catalog":
             rest = f"with catalog {catalog.version}" if catalog else "without a catalog, so `ads` and /rank get 503"
-            served = f"Serving {model.version}{as_name} {rest}"
-        elif problem.kind == "trial" and not choice.trial:
-            served = f"The trial does not run here, and {model.version} gets all traffic"
+            served = f"Serving {live} {rest}"
+        elif problem.kind == "trial" and choice.trial:
+            served += f", and {choice.trial.model.version} on trial"
+        elif problem.kind == "trial":
+            served = f"The trial does not run here, and {live} gets all traffic"
     else:
-        served = f"Serving nothing{_called(problem.model, ' as')}"
-    return ServerProblem(problem.kind, f"{problem.message.rstrip('.')}. {served}", problem.model)
+        served = f"Still serving {everything}. Serving nothing{as_name(problem.model)}"
+    return replace(problem, message=f"{problem.message.rstrip('.')}. {served}")
 
 
-def _called(name: str, word: str = "") -> str:
-    return "" if name == DEFAULT_NAME else f"{word} {quote(name)}"
+def _called(name: str) -> str:
+    return "" if name == DEFAULT_NAME else f" {quote(name)}"

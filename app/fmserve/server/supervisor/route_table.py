@@ -1,5 +1,6 @@
 """A ServingPlan as workers are told it: with each trial's share, and the slots in which the metrics count."""
 
+import time
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -16,10 +17,10 @@ _LONGEST_LABEL = 100
 class RouteTable:
     def __init__(self, counters: SharedCounters, file_of: Callable[[FileKey], BinaryIO]) -> None:
         self.by_name: dict[str, RouteStatus] = {}
-        self.field_labels: dict[int, tuple[str, str]] = {}
+        self.field_labels: dict[int, tuple[str, str, str]] = {}
         self._counters, self._file_of = counters, file_of
         self._side_slots: Slots[tuple[str, str]] = Slots(DEPLOYMENT_SLOTS)
-        self._field_slots: Slots[tuple[str, str]] = Slots(FIELD_SLOTS)
+        self._field_slots: Slots[tuple[str, str, str]] = Slots(FIELD_SLOTS)
         self._fields: dict[str, list[str]] = {}  # Of each served version.
 
     def update(self, plan: ServingPlan, intent: Snapshot) -> None:
@@ -30,17 +31,19 @@ class RouteTable:
             if choice.trial and (terms := intent.models[name].trial):
                 challenger, was = deployments[name, "trial"], self.by_name.get(name)
                 if was and was.trial and was.trial.salt == terms.salt:
-                    before = was.trial.counted_before
+                    before, since = was.trial.counted_before, was.trial.counted_since
                 else:
                     before = self._counters.score_total(live.slot), self._counters.score_total(challenger.slot)
-                trial = TrialStatus(challenger, terms.share, terms.salt, before, (*terms.earlier, terms.version)[0])
+                    since = time.time()
+                first_version = (*terms.earlier, terms.version)[0]
+                trial = TrialStatus(challenger, terms.share, terms.salt, before, since, first_version)
             routes[name] = RouteStatus(live, trial)
         self.by_name = routes
 
     def _deployments(self, pairs: dict[tuple[str, str], Pair]) -> dict[tuple[str, str], DeploymentStatus]:
         self._fields = {pair.model.version: self._fields_of(pair.model.version) for pair in pairs.values()}
         labels = {
-            (name, side): [(name, field) for field in self._fields[pair.model.version]]
+            (name, side): [(name, side, field) for field in self._fields[pair.model.version]]
             for (name, side), pair in pairs.items()
         }
         field_slots = self._field_slots.assign(dict.fromkeys(label for some in labels.values() for label in some))

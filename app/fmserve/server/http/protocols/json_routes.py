@@ -45,7 +45,7 @@ def _documentation(name: str, body: type[msgspec.Struct], reply: object, descrip
     }
 
 
-_PREDICT = _documentation(
+PREDICT_DOCUMENTATION = _documentation(
     "predict",
     PredictRequest,
     schemas.PredictReply | schemas.ModelsReply,
@@ -70,7 +70,7 @@ _EMBED = _documentation(
 JSON_PROTOCOL = HttpProtocol(
     prefix="/",
     endpoints=[
-        Endpoint("/predict", PREDICT, _PREDICT),
+        Endpoint("/predict", PREDICT, PREDICT_DOCUMENTATION),
         Endpoint("/rank", RANK, _RANK),
         Endpoint("/explain", EXPLAIN, _EXPLAIN),
         Endpoint("/embed", EMBED, _EMBED),

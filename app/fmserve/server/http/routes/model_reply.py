@@ -60,6 +60,7 @@ def server_info(state: WorkerState) -> ServerInfo:
             generation=status.generation,
             held=status.catalog_held or any(model.held for model in status.models.values()),
             catalog_held=status.catalog_held,
+            catalogs=status.stored_catalogs,
             pinned=state.settings.pin,
         ),
         workers=status.workers,
@@ -90,6 +91,7 @@ def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
         loading=asked.loading,
         learnt_until=_time_if_any(asked.learnt_until),
         last_run=_last_run_info(asked.last_run) if asked.last_run else None,
+        stored=asked.stored,
         problems=problems,
     )
     if state.data_plane and (route := state.data_plane.routing.routes.get(name)):
@@ -97,7 +99,7 @@ def _named_model_info(state: WorkerState, name: str) -> NamedModelInfo:
         info.version, info.family, info.family_title = model.version, model.family.name, model.family.title
         info.age_seconds = _age(status.live.published_at)
         info.catalog = _catalog_info(route.live, status.live)
-        info.trial = _trial_info(route, status.trial, state.counters)
+        info.trial = _trial_info(route, status.trial, asked.trial_learnt_until, state.counters)
     return info
 
 
@@ -110,7 +112,9 @@ def _time_if_any(seconds: float | None) -> str | None:
     return None if seconds is None else format_time(seconds)
 
 
-def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounters) -> TrialInfo | None:
+def _trial_info(
+    route: Route, status: TrialStatus | None, learnt_until: float | None, counters: SharedCounters
+) -> TrialInfo | None:
     if route.trial is None or status is None:
         return None
     live_before, trial_before = status.counted_before
@@ -122,6 +126,8 @@ def _trial_info(route: Route, status: TrialStatus | None, counters: SharedCounte
         live=_side_info(route.live, live_before, counters, live_unit),
         trial=_side_info(route.trial, trial_before, counters, trial_unit),
         first_version=status.first_version,
+        counted_since=format_time(status.counted_since),
+        learnt_until=_time_if_any(learnt_until),
     )
 
 

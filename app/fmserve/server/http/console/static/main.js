@@ -74,6 +74,11 @@ onSubmit(byId("enter"), () => {
   look({ isPoll: false });
 });
 
+// The header stays in view and may wrap. Whatever is scrolled to, as by Tab, must end up below it.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.scrollPaddingTop = `${target.offsetHeight + 8}px`;
+}).observe(byId("top"));
+
 for (;;) {
   await look({ isPoll: true });
   await new Promise((resume) => setTimeout(resume, POLL_MS));

@@ -3,7 +3,7 @@
 // An answer or an error holds only for the question that was asked and for what was served then. If the question
 // changes, it is marked until it is asked again. If what is served changes, it is asked again at once.
 
-import { byId, element, onClick, setChildren, withProperties } from "../display/dom.js";
+import { byId, element, keepingFocus, onClick, setChildren, withProperties } from "../display/dom.js";
 import { listed } from "../display/format.js";
 import { writeJson } from "../data/json.js";
 
@@ -15,7 +15,8 @@ let served = null; // The chosen version as /model describes it, or null while t
 function describeServed() {
   if (!served) return null;
   const { version: live, trial } = served.models[served.name];
-  return [served.name, served.version, served.catalog?.version, live, trial?.version].join();
+  const { name, version, catalog } = served;
+  return [name, version, catalog?.version, catalog?.paused_version, live, trial?.version, trial?.share].join();
 }
 
 export function followServed(model) {
@@ -122,7 +123,7 @@ export class Answer {
   #show(shown, content) {
     this.#shown = shown;
     this.#node.ariaBusy = "false";
-    this.#content.replaceChildren(...content.filter(Boolean));
+    keepingFocus(this.#content, () => this.#content.replaceChildren(...content.filter(Boolean)));
     this.mark();
   }
 

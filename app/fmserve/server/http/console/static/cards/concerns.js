@@ -1,20 +1,20 @@
 // All that an operator should know of, as one list. The state in the header is the gravest of them.
 
-import { command } from "../display/commands.js";
-import { counted, listed, share, whole } from "../display/format.js";
+import { Commands, publishFirst, tryDemo } from "../display/commands.js";
+import { counted, listed, moment, share, whole } from "../display/format.js";
 
 // Failures are a concern from this many, and this share of the requests. The console's own stay below that.
 const LEAST_FAILURES = 10;
 const LEAST_FAILED_SHARE = 0.1;
 
+const TONES = ["bad", "warn", "info"];
+const HELD = "What is published is stored, and does not go live.";
 const PROBLEM_TITLES = {
   unreachable: "The store cannot be reached.",
   index: "The store’s index cannot be read.",
   behind: "The store is behind this server.",
   empty: "The store lacks what should be served.",
-  model: "The live model could not be loaded.",
   catalog: "The live catalog could not be used.",
-  trial: "The version on trial could not be loaded.",
   worker: "A worker is stuck.",
 };
 const STATUS_MEANINGS = {
@@ -29,6 +29,12 @@ const concern = (tone, state, title, ...text) => ({ tone, state, title, text });
 const problem = (title, ...text) => concern("warn", "Serving, with problems", title, ...text);
 const called = (name) => (name === "default" ? "the model" : `the model ${name}`);
 
+/** The header's `tone` and `state`. No hold is hidden by something graver, since it outlasts that. */
+export function overallState(concerns) {
+  const { tone, state, isHold } = concerns.find((concern) => concern.state) ?? { tone: "good", state: "Serving" };
+  return { tone, state: !isHold && concerns.some((concern) => concern.isHold) ? `${state}, held` : state };
+}
+
 /** Gravest first. Each has a `tone`, a `title`, a `text`, and the `state` that it puts the server in, if any. */
 export function concernsOf(info, isReady, recent) {
   const models = Object.entries(info.models);
@@ -36,13 +42,14 @@ export function concernsOf(info, isReady, recent) {
   return [
     failingRequests(recent),
     !isReady && concern("warn", "Not ready", "The server is not ready.", "It is still loading, or is shutting down."),
-    ...info.problems.map((found) => problem(PROBLEM_TITLES[found.kind], `${found.message}.`, ...wayOut(found, info))),
-    ...models.map(unusedCatalog),
+    ...info.problems.map((found) => problem(titleOf(found, info), `${found.message}.`, ...waysOut(found, info))),
+    ...models.map(pendingImpressions),
     recent.dropped > 0 &&
       problem(
         "The prediction log is losing records.",
         `Its disk is slow or full: ${whole(recent.dropped)} ${recent.during}.`,
       ),
+    ...unusedCatalogs(models),
     ...holds(info),
     ...models.map(pin),
     ...models.map(loading),
@@ -53,29 +60,39 @@ export function concernsOf(info, isReady, recent) {
         "A swap is under way.",
         `${counted(info.workers.behind, "worker")} may still give old answers.`,
       ),
-  ].filter(Boolean);
+  ]
+    .filter(Boolean)
+    .sort((one, other) => TONES.indexOf(one.tone) - TONES.indexOf(other.tone));
 }
 
-function wayOut({ kind, model: name }, { models, store }) {
-  if (!name || models[name]?.pinned) return [];
-  const offer = (purpose, words) => [` To ${purpose}: `, command(words, store, { name })];
-  if (kind === "model") return offer("go back to the version before", "rollback");
-  if (kind === "trial") return offer("end the trial", "trial --stop");
-  if (kind === "behind")
-    return offer("give the store this server’s version", `activate ${models[name].wanted ?? "VERSION"}`);
-  return [];
+function titleOf({ kind, model: name, version, loaded }, { models }) {
+  const ofName = name && name !== "default" ? ` of ${name}` : "";
+  if (loaded) return `The store’s copy of ${kind === "catalog" ? "" : "version "}${version}${ofName} is damaged.`;
+  if (kind === "trial") return `The version${ofName} on trial could not be loaded.`;
+  if (kind !== "model") return PROBLEM_TITLES[kind];
+  return models[name].version ? `The live version${ofName} could not be loaded.` : `The model ${name} is not served.`;
 }
 
-function nothingServed({ detail, problems, store }) {
-  const reason = detail ?? (problems.map(({ message }) => message).join("; ") || "no model is live");
-  const isEmpty = problems.some(({ kind }) => kind === "empty");
-  const advice = [
-    "\nA model shows here by itself after ",
-    command("publish MODEL", store),
-    " or ",
-    command("demo", store),
+function waysOut({ kind, model: name, version }, info) {
+  const model = info.models[name];
+  if (!model) return [];
+  const commands = Commands.ofModel(info, name);
+  if (kind === "trial") return [commands.repair(version), commands.stopTrial()];
+  if (kind === "model") return [commands.repair(version), !model.pinned && commands.rollBack()];
+  if (model.pinned || !["behind", "empty"].includes(kind)) return [];
+  return [
+    commands.activate("give the store this server’s version", model.wanted),
+    commands.publishAgain(model.wanted),
+    model.stored?.live !== model.wanted && commands.activate("go back to the store’s version", model.stored?.live),
   ];
-  return concern("bad", "No model", "Not scoring:", `${reason}.`, ...(isEmpty ? advice : []));
+}
+
+function nothingServed(info) {
+  const { detail, problems, store } = info;
+  const reason = detail ?? (problems.map(({ message }) => message).join("; ") || "no model is live");
+  const isEmpty = problems.some(({ kind, model }) => kind === "empty" && !model);
+  const offers = isEmpty ? [publishFirst(store), tryDemo(store)] : problems.flatMap((found) => waysOut(found, info));
+  return concern("bad", "No model", "Not scoring:", `${reason}.`, ...offers);
 }
 
 function failingRequests({ requests, failed, commonest, during }) {
@@ -85,39 +102,36 @@ function failingRequests({ requests, failed, commonest, during }) {
   return concern("bad", "Requests fail", "Requests are failing.", text);
 }
 
-function unusedCatalog([name, { catalog }]) {
-  if (!catalog || catalog.used) return null;
-  return problem(
-    "All ads score alike.",
-    `None of the catalog’s columns is a field of ${called(name)}: ${listed(catalog.other_columns)}.`,
+/** One model may well have no use for the ads' fields. A catalog that none can use is a mistake. */
+function unusedCatalogs(models) {
+  const isUsed = models.some(([, { catalog }]) => catalog?.used);
+  return models.map(([name, { catalog }]) => {
+    if (!catalog || catalog.used) return null;
+    const text = `None of the catalog’s columns is a field of ${called(name)}: ${listed(catalog.other_columns)}.`;
+    if (!isUsed) return problem("All ads score alike.", text);
+    return concern("info", null, `All ads score alike with ${name}.`, text);
+  });
+}
+
+function pendingImpressions([name, { last_run: run }]) {
+  return (
+    run?.pending_since &&
+    problem(
+      `Retraining of ${called(name)} waits for a person.`,
+      `The impressions since ${moment(run.pending_since)} are suspect, and have not been learnt. The output of ` +
+        "retrain says why. Repair the tracker’s files or, if the change is real, give that job --accept-shift.",
+    )
   );
 }
 
-function holds({ models, store, problems }) {
-  const hold = (what, version, series) =>
-    concern(
-      "warn",
-      "Serving, held",
-      `A rollback holds ${what}.`,
-      "What is published is stored, and does not go live. ",
-      ...(version
-        ? ["To end the hold and keep this version: ", command(`activate ${version}`, store, series)]
-        : [
-            "To end the hold: ",
-            command("activate VERSION", store, series),
-            ", with one of ",
-            command("versions", store, series),
-          ]),
-    );
-  // A catalog that is served is the store's live one only while all is well. So is a model that is not pinned.
-  const entries = Object.values(models);
-  const isSettled = !problems.length && !entries.some((model) => model.loading);
-  const catalog = isSettled && entries.find((model) => model.catalog)?.catalog.version;
+function holds(info) {
+  const hold = (what, commands) => ({
+    ...concern("warn", "Serving, held", `A rollback holds ${what}.`, HELD, commands.endHold()),
+    isHold: true,
+  });
   return [
-    ...Object.entries(models).map(
-      ([name, { held, wanted, pinned }]) => held && hold(called(name), !pinned && wanted, { name }),
-    ),
-    store.catalog_held && hold("the catalog", catalog, { catalog: true }),
+    ...Object.entries(info.models).map(([name, { held }]) => held && hold(called(name), Commands.ofModel(info, name))),
+    info.store.catalog_held && hold("the catalog", Commands.ofCatalog(info)),
   ];
 }
 

@@ -2,18 +2,19 @@
 
 import { markChangedQuestions } from "./answer.js";
 import { Body } from "../data/body.js";
-import { choose } from "./choice.js";
+import { followBody } from "./choice.js";
 import { byId, element, onClick, setChildren, setTexts, withProperties } from "../display/dom.js";
 import { shortened } from "../display/format.js";
 import { readValue, valueText } from "../data/json.js";
 import { recall, remember } from "../data/memory.js";
 
 const FEW_FIELDS = 12;
+const LONGEST_CHOICE = 60;
 const SHORT_NAME = 22; // A longer name goes above its input, not beside it.
 
 const [asJson, json, filter, candidate, adId] = ["as-json", "json", "field-filter", "candidate", "ad-id"].map(byId);
 let model = null;
-let draft = null; // The `text`, the `chosen` candidate, and whether it is shown `asJson`.
+let draft = null; // The `text`, the `chosen` candidate, any ad that is `tried` with it, and whether it is shown `asJson`.
 let body = null; // What the text says, unless it has a `fault`.
 let fault = null;
 let inputs = new Map();
@@ -36,8 +37,10 @@ export function readBody() {
 
 /** The input that an error of the text's, or of a request made from it, is about. */
 export function inputAt({ isTyped, place = [], status }) {
-  if (inJsonView()) return (isTyped || (status === 422 && ["features", "ad"].includes(place[0]))) && json;
-  return place[0] === "ad" ? adId : place[0] === "features" && inputs.get(place[1]);
+  const [key, step, nextStep] = place;
+  if (inJsonView()) return (isTyped || status === 422) && json;
+  if (key === "candidates") return step === body.chosen && inputs.get(nextStep);
+  return key === "ad" ? adId : key === "features" && inputs.get(step);
 }
 
 export function followModel(served) {
@@ -46,6 +49,7 @@ export function followModel(served) {
   if (before?.catalog?.version !== model.catalog?.version) catalogAd = null;
   if (draftName(before) !== draftName(model)) setDraft(recall(draftName(model)) ?? firstDraft());
   else draw();
+  if (body) followBody(body, model);
 }
 
 /** Only the demo's example has real values. Its ad comes from the catalog, as that of a ranking does. */
@@ -53,13 +57,13 @@ function firstDraft() {
   const { features, candidates = [] } = model.demo || !model.field_count ? model.example : {};
   const [id] = model.catalog ? Object.values(candidates[0] ?? {}) : [];
   const first = new Body(id ? { features, ads: [id] } : { features, candidates });
-  return { text: first.text, chosen: 0, asJson: false };
+  return { text: first.text, chosen: 0, tried: null, asJson: false };
 }
 
 function setDraft(changes) {
   draft = { ...draft, ...changes };
   try {
-    [body, fault] = [Body.read(draft.text, draft.chosen), null];
+    [body, fault] = [Body.read(draft), null];
   } catch (error) {
     [body, fault] = [null, Object.assign(error, { isTyped: true })];
   }
@@ -72,17 +76,17 @@ function edit(changes) {
   markChangedQuestions();
 }
 
-const editBody = ({ text, chosen }) => edit({ text, chosen });
+const editBody = ({ text, chosen }, changes) => edit({ text, chosen, ...changes });
 
-/** A body that names its model is scored by that one. */
 function editText(text, changes) {
-  edit({ text, ...changes });
-  const name = body?.others.model ?? body?.others.models?.[0];
-  if (name && name !== model.name) choose(name);
+  edit({ text, tried: null, ...changes });
+  if (body) followBody(body, model);
 }
 
+/** Several rows stay as they are, and the ad is only tried with the chosen one. */
 export function chooseAd(id) {
-  if (body) editBody(body.withAd(id, adFields()));
+  if (body?.choices.length > 1) edit({ tried: { id, fields: adFields() } });
+  else if (body) editBody(body.withAd(id, adFields()));
 }
 
 export function showAdFields(id, fields) {
@@ -91,13 +95,7 @@ export function showAdFields(id, fields) {
 }
 
 function draw() {
-  const choices = body?.choices ?? [];
-  setChildren(
-    candidate,
-    choices.map((text, index) => new Option(`${index + 1} of ${choices.length}: ${shortened(text)}`)),
-  );
-  candidate.hidden = choices.length < 2;
-  setValue(candidate, candidate.options[body?.chosen]?.value ?? "");
+  drawChoices(body?.choices ?? []);
   setValue(json, draft.text);
   asJson.checked = inJsonView();
   asJson.disabled = !fitsFields();
@@ -105,6 +103,15 @@ function draw() {
   json.hidden = !inJsonView();
   setTexts({ "form-hint": hint() });
   if (fitsFields()) drawFields();
+}
+
+function drawChoices(choices) {
+  const place = (index) => `${index + 1} of ${choices.length}`;
+  const option = (label, value) => new Option(shortened(label, LONGEST_CHOICE), value);
+  const tried = body && draft.tried?.id && option(`${place(body.chosen)}, with the ad ${draft.tried.id}`, "tried");
+  setChildren(candidate, [...choices.map((text, index) => option(`${place(index)}: ${text}`, index)), tried]);
+  candidate.hidden = choices.length < 2;
+  setValue(candidate, tried ? "tried" : String(body?.chosen));
 }
 
 function setValue(input, text) {
@@ -130,7 +137,7 @@ function drawFields() {
   }
   setValue(adId, valueText(body.ad));
   byId("ad-part").hidden = !model.catalog && !hasAd;
-  byId("edit-ad").hidden = !knownAdFields() || !adFields().length;
+  byId("edit-ad").hidden = !knownAdFields() || !adFields().length || body.ads.length > 1;
 }
 
 function layOut(others) {
@@ -194,13 +201,12 @@ byId("field-view").addEventListener("paste", (event) => {
   json.form.requestSubmit();
 });
 candidate.addEventListener("change", () => {
-  edit({ chosen: candidate.selectedIndex });
+  edit({ chosen: candidate.selectedIndex, tried: null });
   json.form.requestSubmit();
 });
 adId.addEventListener("input", () => chooseAd(adId.value));
 onClick(byId("edit-ad"), () => {
-  const used = Object.entries(knownAdFields()).filter(([name]) => adFields().includes(name));
-  editBody(body.withAdFields(Object.fromEntries(used)));
+  editBody(body.withAdFields(knownAdFields(), adFields()), { tried: null });
   inputs.get(adFields()[0])?.focus();
 });
 filter.addEventListener("input", applyFilter);
@@ -209,4 +215,4 @@ filter.addEventListener("keydown", (event) => {
   event.preventDefault();
   [...inputs.values()].find((input) => !input.parentElement.hidden)?.focus();
 });
-onClick(byId("clear"), () => edit({ text: "", chosen: 0 }));
+onClick(byId("clear"), () => editText("", { chosen: 0 }));

@@ -2,7 +2,7 @@
 
 import { Answer, markChangedQuestions } from "./answer.js";
 import { getSimilar, tokens } from "../data/api.js";
-import { byId, element, onClick, onSubmit, rowHeading, table, withProperties } from "../display/dom.js";
+import { byId, element, onClick, onSubmit, rowHeading, table } from "../display/dom.js";
 import { signed } from "../display/format.js";
 import { recall, remember } from "../data/memory.js";
 
@@ -64,10 +64,7 @@ async function neighbours(question) {
   const reply = await getSimilar({ ...question, top: TOP, ...choice.keys }).catch(askForToken);
   unlock.hidden = true;
   const rows = reply.neighbours.map(({ feature: name, angle, dot }) => {
-    const link = withProperties(
-      onClick(element("button.plain", name), () => findNamed(name)),
-      { title: name },
-    );
+    const link = onClick(element("button.plain", name), () => findNamed(name));
     return element(
       "tr",
       rowHeading(link),

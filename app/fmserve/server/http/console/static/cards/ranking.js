@@ -3,13 +3,14 @@
 import { Answer, warnings } from "./answer.js";
 import { post } from "../data/api.js";
 import { percent } from "../display/charts.js";
-import { command } from "../display/commands.js";
-import { byId, element, onClick, rowHeading, styled, table, withProperties } from "../display/dom.js";
-import { amount, probability } from "../display/format.js";
+import { publishCatalog } from "../display/commands.js";
+import { byId, element, onClick, rowHeading, styled, table } from "../display/dom.js";
+import { amount, counted, probability } from "../display/format.js";
 import { chooseAd, inputAt, readBody } from "./impression.js";
 import * as scoring from "./scoring.js";
 
 const TOP = 8;
+const SHORT_ID = 12; // Beside longer ones, the bars give up their room.
 
 const by = byId("rank-by");
 let model = null;
@@ -25,21 +26,21 @@ export function followModel(served, chosen) {
 export const answer = new Answer("ranking", {
   hint: () => "Press Rank ads to search the whole catalog for this impression.",
   whyNot() {
-    if (model.catalog) return null;
-    const isOneFile = !model.store.generation;
-    if (isOneFile || model.problems.length) return "There is no catalog to rank.";
-    return ["There is no catalog to rank. To publish one: ", command("catalog ADS --id COLUMN", model.store)];
+    return !model.catalog && ["There is no catalog to rank.", publishCatalog(model.store)];
   },
-  question: () => ({ features: readBody().context(model.catalog?.fields ?? []), by: by.value }),
+  question() {
+    const body = readBody();
+    return { features: body.context(model.catalog?.fields ?? []), by: by.value, options: body.options };
+  },
   reply: bestAds,
   inputAt,
 });
 
-async function bestAds({ features, by: order }) {
+async function bestAds({ features, by: order, options }) {
   const { keys } = choice;
   // Only /explain names the values that the model has not seen. A row that it cannot take is ranked all the same.
   const [reply, { unseen }] = await Promise.all([
-    post("rank", { features, top: TOP, by: order, ...keys }),
+    post("rank", { ...options, features, top: TOP, by: order, ...keys }),
     post("explain", { features, ...keys }).catch(() => ({})),
   ]);
   const sortedBy = reply.value ?? reply.p_click;
@@ -51,21 +52,19 @@ async function bestAds({ features, by: order }) {
     const bar = styled(element("i.bar.lifts"), { width: percent(sortedBy[index] / sortedBy[0] || 0) });
     return element(
       "tr",
-      rowHeading(
-        withProperties(
-          onClick(element("button.plain", ad), () => explainAd(ad)),
-          { title: ad },
-        ),
-      ),
+      rowHeading(onClick(element("button.plain", ad), () => explainAd(ad))),
       figures.map((figure) => element("td.number", figure)),
       element("td", element("div.track", bar)),
     );
   });
   const headings = { ad: "", p_click: ".number", ...(reply.value && { bid: ".number", value: ".number" }), "": "" };
-  const note = element("p.note", "From ", element("span.code", reply.version), ". Click an ad to explain its score.");
+  const paused = model.catalog?.paused > 0 && `, without ${counted(model.catalog.paused, "paused ad")}`;
+  const version = element("span.code", reply.version);
+  const note = element("p.note", "From ", version, paused, ". Click an ad to explain its score.");
+  const shape = reply.ads.some((ad) => ad.length > SHORT_ID) ? "ads.long-names" : "ads";
   return {
     source: reply,
-    content: [...warnings({ ...reply, unseen }), table("ads", headings, element("tbody", rows)), note],
+    content: [...warnings({ ...reply, unseen }), table(shape, headings, element("tbody", rows)), note],
   };
 }
 

@@ -1,7 +1,7 @@
 // The score of the form's impression, and its explanation.
 
 import { Answer, warnings } from "./answer.js";
-import { post } from "../data/api.js";
+import { post, postText } from "../data/api.js";
 import { choose } from "./choice.js";
 import { element, onClick, withProperties } from "../display/dom.js";
 import { decimal, listed, probability, times, whole } from "../display/format.js";
@@ -9,6 +9,8 @@ import { inputAt, readBody, showAdFields } from "./impression.js";
 import { valueText } from "../data/json.js";
 import { meanScore } from "./traffic.js";
 import { waterfall } from "../display/waterfall.js";
+
+const DRY_RUN = "predict/dry-run";
 
 let model = null;
 let choice = null;
@@ -20,26 +22,29 @@ export function followModel(served, chosen) {
 export const answer = new Answer("explanation", {
   hint: () => "Fill in some fields and press Score, to see what lifts the probability of a click and what lowers it.",
   question() {
-    const { row, ad, others } = readBody();
-    return { request: { features: row, ad }, others };
+    const body = readBody();
+    return { request: { features: body.row, ad: body.ad }, text: body.textToSend({}) };
   },
   reply: scoreAndExplain,
   inputAt,
 });
 
-/** /explain gives the score of /predict, and adds nothing to the metrics or to a trial's figures. */
+/** Neither route adds to the metrics or to a trial's figures. */
 async function explain({ features, ad }, keys) {
   try {
     return await post("explain", { features, ad, ...keys });
   } catch (error) {
     if (error.status !== 413) throw error;
-    const reply = await post("predict", { features, ads: ad === undefined ? undefined : [ad], ...keys });
+    const reply = await post(DRY_RUN, { features, ads: ad === undefined ? undefined : [ad], ...keys });
     return { ...reply, p_click: reply.p_click[0], whyUnexplained: error.message };
   }
 }
 
-async function scoreAndExplain({ request, others }) {
+async function scoreAndExplain({ request }) {
   const { keys, side, otherSide } = choice;
+  // Only one row is explained, but a caller would get no score if /predict refused any part of the body.
+  const body = readBody();
+  const predicted = await postText(DRY_RUN, body.textToSend(keys));
   const [reply, otherReply] = await Promise.all([
     explain(request, keys),
     otherSide && explain(request, otherSide.keys).catch((error) => ({ error })),
@@ -58,7 +63,7 @@ async function scoreAndExplain({ request, others }) {
   const causes = reply.whyUnexplained
     ? [element("p.notice.warn", `Not explained: ${reply.whyUnexplained}`)]
     : [waterfall(reply, model.family === "ffm" ? "field" : "row"), ...notes(reply, request)];
-  return { source: reply, content: [figures, ...warnings(reply), ...keyNotices(others), ...causes] };
+  return { source: reply, content: [figures, ...warnings(reply), otherVersionNotice(body, predicted, reply), ...causes] };
 }
 
 const figure = (title, value, ...under) => element("div", element("dt", title), value, element("dd.under", ...under));
@@ -80,15 +85,14 @@ function averageFigure(p) {
   );
 }
 
-/** A pasted body can hold keys that the page does not send. */
-function keyNotices({ model: name, ...others }) {
-  const unused = Object.keys(others).filter((key) => others[key] !== null);
-  return [
-    name &&
-      name !== model.name &&
-      element("p.notice.warn", `The body names the model ${valueText(name)}, but ${model.name} scored it.`),
-    unused.length > 0 && element("p.notice", `Not sent: ${listed(unused)}.`),
-  ];
+/** The user may have left the model that the body names, or the side that its unit gets. */
+function otherVersionNotice({ modelName, unit }, predicted, { version }) {
+  const dealt = predicted.models?.[modelName] ?? predicted;
+  const why =
+    modelName && modelName !== model.name
+      ? `The body names the model ${modelName}, but ${model.name} scored it.`
+      : unit && dealt.version !== version && `The body’s unit gets ${dealt.version}, but ${version} scored it.`;
+  return why && element("p.notice.warn", why);
 }
 
 function notes({ pairs, network, ad, margin }, { features }) {

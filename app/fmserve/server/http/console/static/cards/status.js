@@ -1,14 +1,16 @@
 // The state in the header, the notices under it, and the facts of what is served.
 
+import { learntUntil } from "./choice.js";
+import { overallState } from "./concerns.js";
 import { byId, element, setChildren, setTexts } from "../display/dom.js";
-import { clock, counted, duration, share, whole } from "../display/format.js";
+import { NO_FIGURE, ago, calibration, clock, counted, duration, moment, share, whole } from "../display/format.js";
 
 const FAMILIES = { fm: "FM", ffm: "Field-aware FM", network: "Network" };
 
 let heardAt = null;
 
 function showConcerns(concerns) {
-  const { tone, state } = concerns.find((concern) => concern.state) ?? { tone: "good", state: "Serving" };
+  const { tone, state } = overallState(concerns);
   setTexts({ state, heard: heardAt ? `as of ${clock(heardAt)}` : "" });
   byId("state").className = tone;
   document.title = `${state} · fmserve`;
@@ -48,6 +50,7 @@ function showFacts(model, scrape) {
     model.negative_rate < 1 && `negative rate ${model.negative_rate}`,
   ];
   setTexts({
+    "model-title": Object.keys(model.models).length > 1 ? `Model ${model.name}` : "Model",
     version: model.version,
     "scores-of": model.version,
     age: `${model.demo ? "demo, " : ""}published ${duration(model.age_seconds)} ago`,
@@ -57,6 +60,7 @@ function showFacts(model, scrape) {
     shape: `${fields}, ${model.factors ? `k = ${model.factors}` : "no interactions"}`,
     catalog: catalog ? counted(catalog.ads, "ad") + (catalog.has_bids ? " with bids" : "") : "none",
     "catalog-age": catalog ? `${catalog.version}, ${duration(catalog.age_seconds)} ago` : "",
+    paused: catalog?.paused ? `${whole(catalog.paused)} of them paused` : "",
     store: store.name,
     "store-state": store.reachable ? "reachable" : "not reachable",
     workers: workers.serving < workers.count ? `${workers.serving} of ${workers.count}` : String(workers.count),
@@ -67,4 +71,14 @@ function showFacts(model, scrape) {
       : "see serve --log-dir",
   });
   byId("age").title = model.published_at;
+  showLearning(model.models[model.name], model.version);
+}
+
+function showLearning(named, version) {
+  const [until, run] = [learntUntil(named, version), named.last_run];
+  setTexts({
+    learnt: until ? ago(until) : NO_FIGURE,
+    "learnt-at": until ? moment(until) : "see fmserve retrain",
+    "last-run": run ? `calibration ${calibration(run.calibration)} at the last run, ${ago(run.at)}` : "",
+  });
 }

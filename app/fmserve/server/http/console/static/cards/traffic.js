@@ -144,7 +144,7 @@ function showScores(some) {
   const [counts, during] = [sumOver(some), duringOf(some)];
   const scored = counts.total("fmserve_p_click_count", chosen);
   const unseen = counts
-    .select("fmserve_unseen_values_total", { model: chosen.model })
+    .select("fmserve_unseen_values_total", chosen)
     .sort((one, other) => other.value - one.value);
   const fields = listed(
     unseen.map(({ labels, value }) => `${whole(value)} in ${labels.field}`),

@@ -1,14 +1,16 @@
 // A row for each version that is served, once there are several models or a trial.
 
-import { choose, servedVersions } from "./choice.js";
-import { command } from "../display/commands.js";
-import { byId, element, onClick, rowHeading, setChildren, table } from "../display/dom.js";
-import { NO_FIGURE, probability, share, whole } from "../display/format.js";
+import { choose, learntUntil, servedVersions } from "./choice.js";
+import { Commands } from "../display/commands.js";
+import { byId, element, onClick, rowHeading, setChildren, table, withProperties } from "../display/dom.js";
+import { NO_FIGURE, ago, calibration, moment, probability, share, whole } from "../display/format.js";
 
 const HEADINGS = {
   model: "",
   version: "",
   family: ".wide",
+  "learnt up to": ".number.wide.of-retrain",
+  calibration: ".number.wide.of-retrain",
   traffic: ".number",
   scores: ".number.wide.of-trial",
   "mean score": ".number.of-trial",
@@ -17,7 +19,8 @@ const HEADINGS = {
 const rows = element("tbody");
 byId("versions").append(table("versions", HEADINGS, rows));
 
-export function showVersions({ models, store }, choice) {
+export function showVersions(info, choice) {
+  const { models } = info;
   const served = servedVersions(models);
   const unserved = Object.entries(models).filter(([, { version, wanted }]) => wanted && !version);
   byId("models").hidden = served.length + unserved.length < 2 && (choice?.name ?? "default") === "default";
@@ -27,35 +30,37 @@ export function showVersions({ models, store }, choice) {
   ]);
   const trials = Object.entries(models).filter(([, model]) => model.trial);
   byId("models").classList.toggle("without-trial", !trials.length);
+  const hasLearnt = Object.values(models).some((model) => model.learnt_until || model.last_run);
+  byId("models").classList.toggle("without-retrain", !hasLearnt);
   setChildren(
     byId("trials"),
-    trials.map(([name, { trial }]) => trialNote(name, trial, store)),
+    trials.map(([name, { trial }]) => trialNote(name, trial, Commands.ofModel(info, name))),
   );
 }
 
 function servedRow({ name, side, version, share: traffic, scores, mean_p_click: mean }, model, choice) {
   const isChosen = name === choice?.name && side === choice.side;
-  const link = onClick(element("button.plain", name), () => choose(name, side));
+  const link = onClick(withProperties(element("button.plain", name), { value: side }), () => choose(name, side));
+  const learnt = learntUntil(model, version);
   return element(
     isChosen ? "tr.chosen" : "tr",
     rowHeading(link, model.trial && element(`span.flag.${side}`, side)),
     element("td.code", version),
     element("td.wide", side === "trial" ? model.trial.family : model.family),
+    element("td.number.wide.of-retrain", learnt ? ago(learnt) : NO_FIGURE),
+    element("td.number.wide.of-retrain", calibration(side === "live" ? model.last_run?.calibration : null)),
     element("td.number", share(traffic)),
     element("td.number.wide.of-trial", model.trial ? whole(scores) : NO_FIGURE),
     element("td.number.of-trial", mean == null ? NO_FIGURE : probability(mean)),
   );
 }
 
-function trialNote(name, trial, store) {
-  const [promote, stop] = [`activate ${trial.version}`, "trial --stop"].map((words) => command(words, store, { name }));
-  const lines = [
-    `Counted on this server since the trial of ${trial.version} began.`,
-    ["To promote it: ", promote],
-    ["To end it: ", stop],
-  ];
+function trialNote(name, { version, first_version: first, counted_since: since }, commands) {
+  const began = first === version ? "" : ` The trial began with ${first}.`;
   return element(
     "div.note.trial-note",
-    lines.map((line) => element("p", line)),
+    element("p", `The scores of ${name} are counted on this server since ${moment(since)}, by side.${began}`),
+    commands.activate(`promote ${version}`, version),
+    commands.stopTrial(),
   );
 }

@@ -51,8 +51,10 @@ export async function getModel(query = {}) {
   }
 }
 
-export async function post(path, body) {
-  const reply = await call(path, { body: writeJson(body) });
+export const post = (path, body) => postText(path, writeJson(body));
+
+export async function postText(path, body) {
+  const reply = await call(path, { body });
   return { ...(await reply.json()), catalog: reply.headers.get("X-Catalog-Version") };
 }
 

@@ -3,17 +3,21 @@
 import { readCsv } from "./csv.js";
 import { isObject, readJson, valueText, writeJson } from "./json.js";
 
-const KEYS = ["features", "candidates", "ads", "model", "models", "unit", "id"];
-
 const isRow = (value) => isObject(value) || (Array.isArray(value) && value.every(Array.isArray));
 const isEmpty = (row) => Object.keys(row).length === 0;
 const isMissing = (value) => ["", "[]"].includes(valueText(value));
 const without = (row, names) =>
   Array.isArray(row) ? row : Object.fromEntries(Object.entries(row).filter(([name]) => !names.includes(name)));
 
-/** Never changed: an edit gives a new one. `chosen` is the place of the candidate or the ad that is explained. */
+/**
+ * Never changed: an edit gives a new one. `chosen` is the place of the candidate or the ad that is explained. `tried`
+ * is the `id` and the `fields` of a catalog's ad that stands in for that one's, and is no part of the text.
+ */
 export class Body {
-  constructor({ features, candidates, ads, ...others }, chosen = 0) {
+  #pasted;
+
+  constructor({ features, candidates, ads, ...others }, { chosen = 0, tried = null, pasted = null } = {}) {
+    this.#pasted = pasted;
     this.features = flattened(features ?? {}, "features");
     this.candidates = asRows(candidates ?? []).map((row, index) => flattened(row, `candidates[${index}]`));
     this.ads = ads ?? [];
@@ -21,16 +25,17 @@ export class Body {
     if (this.ads.length && this.candidates.length) throw new Error("Give ads or candidates, not both.");
     this.others = others;
     this.chosen = chosen < this.choices.length ? chosen : 0;
-    this.row = joined(this.features, this.candidates[this.chosen] ?? {});
-    this.ad = this.ads[this.chosen];
+    const row = joined(this.features, this.candidates[this.chosen] ?? {});
+    this.row = tried?.id ? without(row, tried.fields) : row;
+    this.ad = tried ? tried.id || undefined : this.ads[this.chosen];
   }
 
   /** `text` is a whole body, only its features, or CSV. */
-  static read(text, chosen) {
+  static read({ text, chosen, tried }) {
     if (!text.trim()) return new Body({});
     if (!/^\s*[[{]/.test(text)) {
       const rows = readCsv(text);
-      return new Body(rows.length > 1 ? { candidates: rows } : { features: rows[0] }, chosen);
+      return new Body(rows.length > 1 ? { candidates: rows } : { features: rows[0] }, { chosen, tried });
     }
     let json;
     try {
@@ -38,10 +43,34 @@ export class Body {
     } catch (error) {
       throw new Error(`This is not valid JSON: ${error.message}`);
     }
-    const hasOnlyRows = (json.candidates || json.ads) && Object.keys(json).every((key) => KEYS.includes(key));
-    if (!isRow(json.features) && !hasOnlyRows) return new Body({ features: json });
-    const { ad, ...body } = json; // As /explain takes it.
-    return new Body(ad == null ? body : { ads: [ad], ...body }, chosen);
+    const holdsRows = [json.features, json.candidates, json.ads].some((part) => isObject(part) || Array.isArray(part));
+    if (!holdsRows) return new Body({ features: json });
+    const { ad, ...body } = json;
+    const isForExplain = ad != null && !json.candidates && !json.ads;
+    if (isForExplain) return new Body({ ...body, ads: [ad] });
+    return new Body(json, { chosen, tried, pasted: text.trim() });
+  }
+
+  /** The model that it names, or the first of them. */
+  get modelName() {
+    return this.others.model || this.others.models?.[0] || null;
+  }
+
+  /** As text, or "" if it has none. */
+  get unit() {
+    return valueText(this.others.unit);
+  }
+
+  /** Its keys that neither hold rows nor say who is to answer, such as the `where` of a body for /rank. */
+  get options() {
+    return without(this.others, ["model", "models", "unit", "id"]);
+  }
+
+  /** All of it for the server to judge, letter for letter if it was pasted, with these keys where it has none. */
+  textToSend({ model, unit }) {
+    const lacking = writeJson({ model: this.modelName ? undefined : model, unit: this.unit ? undefined : unit });
+    const text = this.#pasted ?? this.text;
+    return lacking === "{}" ? text : `${text.slice(0, -1)}, ${lacking.slice(1)}`;
   }
 
   get text() {
@@ -67,20 +96,19 @@ export class Body {
     return this.#with({ features: without(this.features, [name]), candidates });
   }
 
-  /** With the catalog's ad of this id in place of the chosen one. An empty id takes a lone ad away. */
+  /** For a body of one row: with the catalog's ad of this id in place of its own. An empty id takes the ad away. */
   withAd(id, adFields) {
-    const ads = this.ads.length > 1 ? this.ads.with(this.chosen, id) : id ? [id] : [];
-    return this.#with({ features: this.context(adFields), candidates: [], ads });
+    return this.#with({ features: this.context(adFields), candidates: [], ads: id ? [id] : [] });
   }
 
-  /** With an ad's fields written out, so that they can be changed. */
-  withAdFields(fields) {
-    return this.#with({ features: { ...this.row, ...fields }, ads: [] });
+  /** For a body of at most one of `ads`: with an ad's values written out, so that they can be changed. */
+  withAdFields(values, adFields) {
+    return adFields.reduce((body, name) => body.withValue(name, values[name] ?? ""), this.#with({ ads: [] }));
   }
 
   #with(changes) {
     const { features, candidates, ads } = this;
-    return new Body({ features, candidates, ads, ...this.others, ...changes }, this.chosen);
+    return new Body({ features, candidates, ads, ...this.others, ...changes }, { chosen: this.chosen });
   }
 }
 

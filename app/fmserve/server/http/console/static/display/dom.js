@@ -26,14 +26,31 @@ export function setTexts(textsById) {
   }
 }
 
-/** Likewise for each child. */
+/** Likewise for each child, and for all that is in it. */
 export function setChildren(parent, children) {
-  const [old, wanted] = [[...parent.children], children.filter(Boolean)];
-  wanted.forEach((child, index) => {
-    if (!old[index]) parent.append(child);
-    else if (!child.isEqualNode(old[index])) old[index].replaceWith(child);
-  });
-  for (const child of old.slice(wanted.length)) child.remove();
+  keepingFocus(parent, () => updateChildren(parent, children.filter(Boolean)));
+}
+
+function updateChildren(parent, wanted) {
+  const old = [...parent.childNodes];
+  wanted.forEach((node, index) => (old[index] ? update(old[index], node) : parent.append(node)));
+  for (const node of old.slice(wanted.length)) node.remove();
+}
+
+/** A button is kept or replaced whole, since what it does goes with its text and its value. */
+function update(old, wanted) {
+  if (old.isEqualNode(wanted)) return;
+  if (old.nodeName === "BUTTON" || !old.cloneNode().isEqualNode(wanted.cloneNode())) old.replaceWith(wanted);
+  else updateChildren(old, [...wanted.childNodes]);
+}
+
+/** If `change` removes what has the focus, that goes to the equal button in `parent`, or else to the card. */
+export function keepingFocus(parent, change) {
+  const focused = parent.contains(document.activeElement) && document.activeElement;
+  change();
+  if (!focused || focused.isConnected) return;
+  const equal = [...parent.querySelectorAll("button")].find((button) => button.isEqualNode(focused));
+  (equal ?? withProperties(parent.closest(".card, main"), { tabIndex: -1 })).focus({ preventScroll: true });
 }
 
 export function onClick(button, act) {

@@ -21,7 +21,14 @@ export const decimal = (x) => withMinus(Math.abs(x) < 1e5 ? plain(x) : x.toExpon
 export const signed = (x) => (Math.abs(x) < 1e5 ? withMinus(withSign(x)) : (x > 0 ? "+" : "") + decimal(x));
 export const clock = (date) => date.toLocaleTimeString("en-GB", { timeStyle: "long" });
 
-export const shortened = (text) => (text.length > 60 ? `${text.slice(0, 59)}…` : text);
+/** A time as the server writes it, in UTC, and with its day. */
+export const moment = (time) => `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
+export const ago = (time) => `${duration(Math.max(0, Date.now() - Date.parse(time)) / 1000)} ago`;
+export const calibration = (ratio) => (ratio == null ? NO_FIGURE : ratio.toFixed(2));
+
+/** Long ids tend to share their start or their end, so both are kept. */
+export const shortened = (text, most) =>
+  text.length > most ? `${text.slice(0, most / 2)}…${text.slice(-most / 2)}` : text;
 
 export function latency(seconds) {
   return seconds < 1 ? `${twoDigits(seconds * 1000)} ms` : `${twoDigits(seconds)} s`;

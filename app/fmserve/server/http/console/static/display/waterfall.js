@@ -6,6 +6,7 @@ import { counted, decimal, shortened, signed } from "./format.js";
 
 const FIRST_SHOWN = { weight: 6, pair: 9 };
 const MORE_SHOWN = 50;
+const LONGEST_VALUES = 200;
 
 /** `numbered` is what a number stands for in a model without a vocabulary: "row" or "field". */
 export function waterfall(explanation, numbered) {
@@ -20,7 +21,7 @@ export function waterfall(explanation, numbered) {
   const terms = {
     weight: explanation.fields.map(({ field, weight, values }) => ({
       amount: weight,
-      label: () => [flag(field), named(field, shortened(values.join(", ")))],
+      label: () => [flag(field), named(field, shortened(values.join(", "), LONGEST_VALUES))],
     })),
     pair: explanation.pairs.map(({ fields: [one, other], values, interaction }) => ({
       amount: interaction,

@@ -1,0 +1,36 @@
+"""/predict for a person who tries a body out: the same reply, and no trace in the metrics, a trial or the log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fastapi import APIRouter, Request, Response
+
+from fmserve.errors import RequestError
+from fmserve.server.http.protocols.json_codec import PREDICT
+from fmserve.server.http.protocols.json_routes import PREDICT_DOCUMENTATION
+from fmserve.server.http.replies import refusal
+from fmserve.server.http.route_job import answer_as_job
+from fmserve.serving.background_thread import BackgroundThread
+from fmserve.serving.counters import Counters
+from fmserve.serving.data_plane import BackgroundDataPlane, DataPlane, Steps
+from fmserve.serving.requests import PredictRequest, Scores
+
+
+def _predict_uncounted(
+    data_plane: DataPlane, requests: Sequence[PredictRequest | RequestError]
+) -> Steps[Sequence[Scores]]:
+    for request in requests:
+        if isinstance(request, PredictRequest):
+            request.id = None  # Only a request that has one is logged.
+    return BackgroundDataPlane(data_plane.routing, Counters.unshared()).predict(requests)
+
+
+def dry_run_routes(inquiries: BackgroundThread) -> APIRouter:
+    router, codec = APIRouter(), replace(PREDICT, ask=_predict_uncounted)
+    about = {"name": "dry_run", "description": "What /predict would answer. Nothing is counted or logged."}
+
+    @router.post("/predict/dry-run", **PREDICT_DOCUMENTATION | about)
+    async def dry_run(request: Request) -> Response:
+        return await answer_as_job(request, codec, inquiries.submit, refusal)
+
+    return router
