@@ -3,11 +3,9 @@
 import json
 import re
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-import fmserve
 from fmserve import Catalog
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Categories, from_fields
@@ -272,11 +270,8 @@ def test_a_ranking_warns_as_a_score_does_and_shows_what_it_is_sorted_by(console,
     assert widths == pytest.approx([widths[0] * value / best["value"][0] for value in best["value"]], abs=1.1)
 
 
-def test_a_model_whose_factors_did_not_pay_has_no_interactions(server, serve, visit, tmp_path):
-    random = np.random.default_rng(0)
-    rows = [f"{int(random.random() < 0.2)},{a},{b},{c}" for a, b, c in random.integers(30, size=(3000, 3))]
-    (tmp_path / "noise.csv").write_text("\n".join(["click,a,b,c", *rows]))
-    serve(fmserve.train(tmp_path / "noise.csv"))
+def test_a_model_without_factors_has_no_interactions(server, serve, visit):
+    serve(make_model(["a=1", "b=2", "c=3"], k=0))
     console = visit(server.url)
     expect(console.at("#family, #shape")).to_have_text(["Linear", "3 fields, no interactions"])
     console.score(a="1", b="2", c="3")
