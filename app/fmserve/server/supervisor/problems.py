@@ -55,7 +55,8 @@ def of_files(
         if fault.is_unreachable:
             yield ServerProblem("unreachable", fault.cause, name)
         else:
-            yield ServerProblem(kind, fault.cause, name, need.release and need.release.version, need.key in loaded)
+            version = need.release.version if need.release else None
+            yield ServerProblem(kind, fault.cause, name, version, need.key in loaded)
 
 
 def stored_state(state: State, damaged: Collection[str | None]) -> StoredState:

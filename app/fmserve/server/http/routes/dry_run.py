@@ -27,9 +27,10 @@ def _predict_uncounted(
 
 def dry_run_routes(inquiries: BackgroundThread) -> APIRouter:
     router, codec = APIRouter(), replace(PREDICT, ask=_predict_uncounted)
-    about = {"name": "dry_run", "description": "What /predict would answer. Nothing is counted or logged."}
+    about = dict(PREDICT_DOCUMENTATION)
+    about.update(name="dry_run", description="What /predict would answer. Nothing is counted or logged.")
 
-    @router.post("/predict/dry-run", **PREDICT_DOCUMENTATION | about)
+    @router.post("/predict/dry-run", **about)
     async def dry_run(request: Request) -> Response:
         return await answer_as_job(request, codec, inquiries.submit, refusal)
 
