@@ -11,14 +11,14 @@ import numpy as np
 
 from fmserve.features.text.values import category_of_text
 from fmserve.features.vocabulary import RARE_ROW, Vocabulary
-from fmserve.features.workspace import PENDING, Workspace
+from fmserve.features.workspace import PENDING, RECENT_VALUE, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, SHORT, find, find_in, prefetch_bucket, prefetch_record, word_of
 from fmserve.kernels.intrinsics import prefetch
 
 LOOKUPS_AT_ONCE = 256  # Soon enough that the entries and their text are still in the processor's cache.
 _GROUP = 32
-_CACHE_LINE_BYTES = 64
+_CACHE_LINE_BYTES, _RECENT_BYTES = 64, RECENT_VALUE.itemsize
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -29,9 +29,9 @@ def _label(entry: Any) -> int:
 
 
 @inline
-def _recent_slot(entry: Any, workspace: Workspace) -> Any:
+def _recent_slot(entry: Any, workspace: Workspace) -> np.uint64:
     mixed = (entry.word ^ entry.word >> np.uint64(29)) + np.uint64(_label(entry))
-    return workspace.recent_values[mixed * _MIX >> np.uint64(50) & np.uint64(len(workspace.recent_values) - 1)]
+    return np.uint64(mixed * _MIX >> np.uint64(50) & np.uint64(len(workspace.recent_values) - 1))
 
 
 @inline
@@ -70,13 +70,16 @@ def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
 @inline
 def _find_recent(first: int, end: int, workspace: Workspace) -> int:
     """List the other entries in `workspace.pending`, and count them. A branch on a hit would be mispredicted."""
-    count = 0
-    for index in range(first, end):
-        entry = workspace.entries[index]
+    entries, count = workspace.entries[first:end], 0
+    for index in range(len(entries)):  # Each turn of the next loop waits for the last, so its reads could not overlap.
+        entries[index].bucket = _recent_slot(entries[index], workspace)
+        prefetch(workspace.recent_values, _RECENT_BYTES * entries[index].bucket)
+    for index in range(len(entries)):
+        entry = entries[index]
         if entry.row == PENDING:
-            recent = _recent_slot(entry, workspace)
+            recent = workspace.recent_values[np.uint64(entry.bucket)]
             is_missed = (recent.word != entry.word) | (recent.label != _label(entry))
-            entry.row, workspace.pending[count] = recent.row, index
+            entry.row, workspace.pending[np.uint64(count)] = recent.row, first + index
             count += is_missed
     return count
 
@@ -101,6 +104,6 @@ def look_up_from(text: WritableBytes, workspace: Workspace, first: int) -> int:
         for index in range(max(group - 2 * _GROUP, 0), min(group - _GROUP, count)):
             entry = entries[pending[index]]
             if _find_row(text, vocabulary, entry) and entry.length <= SHORT:
-                recent = _recent_slot(entry, workspace)
+                recent = workspace.recent_values[_recent_slot(entry, workspace)]
                 recent.word, recent.label, recent.row = entry.word, _label(entry), entry.row
     return end

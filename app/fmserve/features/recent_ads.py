@@ -1,6 +1,7 @@
 """The memory in which an encoder keeps the candidates that it has seen lately. `json/recall.py` uses it."""
 
 import mmap
+from contextlib import suppress
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class RecentAds(NamedTuple):
 def new_recent_ads(most_bytes: int) -> RecentAds:
     """Memory is used only as far as ads recur, and goes back to the system with these arrays."""
     slots = 1 << (most_bytes // _BYTES_A_SLOT).bit_length() >> 1
-    memory = np.frombuffer(mmap.mmap(-1, most_bytes, mmap.MAP_PRIVATE), np.uint8) if slots else np.empty(0, np.uint8)
+    memory = _reserve(most_bytes) if slots else np.empty(0, np.uint8)
     table, seen_once, ads = np.split(memory, np.cumsum([slots * RECENT_AD.itemsize, 4 * slots]))
     ads = ads[: len(ads) - len(ads) % KEPT_ENTRY.itemsize]
     return RecentAds(
@@ -54,3 +55,11 @@ def new_recent_ads(most_bytes: int) -> RecentAds:
         np.empty(MAX_CANDIDATES if slots else 0, UPCOMING),
         np.zeros(1, RECENT_STATE),
     )
+
+
+def _reserve(size: int) -> NDArray[np.uint8]:
+    """In small pages, finding an ad's addresses would take longer than scoring it."""
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Only Linux has huge pages, and it may be built without them.
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)

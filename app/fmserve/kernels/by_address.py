@@ -5,6 +5,7 @@ function inside the kernel takes them all as arguments. For a large tuple that c
 does, and much of the time to compile. Here they are written to memory once, and a kernel loads those that it uses.
 """
 
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from fmserve.kernels.compiling import numba_type
 
 Members = TypeVar("Members", bound=tuple[Any, ...])
 _WORD = ir.IntType(64)
+_dtype_of = cache(as_dtype)
 
 
 class _AddressType(types.Type):  # type: ignore[misc]
@@ -57,7 +59,7 @@ def _words(value: Any, of_type: Any) -> list[int]:
     if not isinstance(of_type, types.Array):
         return [int(np.float64(value).view(np.int64) if of_type == types.float64 else value)]
     is_laid_out = value.flags.c_contiguous and (value.flags.writeable or not of_type.mutable)
-    if not is_laid_out or value.ndim != of_type.ndim or value.dtype != as_dtype(of_type.dtype):
+    if not is_laid_out or value.ndim != of_type.ndim or value.dtype != _dtype_of(of_type.dtype):
         raise TypeError(f"expected {of_type}, not an array of {value.dtype} with the shape {value.shape}")
     return [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
 

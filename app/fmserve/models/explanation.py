@@ -71,7 +71,9 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
     if len(labels) > MAX_EXPLAINED_FIELDS:
         cause = f"more than the limit of {MAX_EXPLAINED_FIELDS} fields in an explanation"
         raise TooLargeError(cause, ["features"], "too_long")
-    terms = model.family.explain(entries.items, np.searchsorted(labels, entries.fields), entries.square_sum)
+    terms = model.family.explain(
+        entries.items, np.array(labels, np.int32).searchsorted(entries.fields), entries.square_sum
+    )
     margin = model.w0 + float(terms.weights.sum() + terms.pairs.sum()) + (terms.network or 0)
 
     if model.has_vocabulary:
@@ -83,7 +85,7 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
         values = [sent.get(name) or [text for text in given_by_ad.get(name, ()) if text] for name in labels]
     else:
         values = [_unnamed_values(model, entries, field) for field in labels]
-    weights, largest_first = terms.weights.tolist(), np.argsort(-np.abs(terms.weights), kind="stable").tolist()
+    weights, largest_first = terms.weights.tolist(), (-np.abs(terms.weights)).argsort(kind="stable").tolist()
     explanation = {
         "version": model.version,
         "p_click": reference_probability(model.link_function, margin),
@@ -115,7 +117,7 @@ def _pairs_as_json(pairs: NDArray[np.float64], labels: list[Any], summaries: lis
     places = pairs.reshape(-1).nonzero()[0]
     if not len(places):
         return Raw(b"[]")
-    places = places[np.argsort(-np.abs(pairs.take(places)))]
+    places = places[(-np.abs(pairs.take(places))).argsort()]
     lines, numbers = _encode_lines([*_PAIR_TEXTS, *labels, *summaries]), encode_json(pairs.take(places))
     text = np.frombuffer(b"".join([lines, numbers[1:-1], b",", bytes(32)]), np.uint8)
     # A field is named fewer than 2n times, and `_PAIR_TEXTS` take under 64 bytes.
@@ -130,6 +132,16 @@ def _after(text: Bytes, at: int, byte: int) -> int:
     return at + trailing_zeros(match_32_bytes(text, at, byte, byte)) + 1
 
 
+@inline
+def _copy_lines(text: Bytes, starts: Longs, first: int, one: int, other: int, out: WritableBytes, to: int) -> int:
+    """Two lines, with three of `_PAIR_TEXTS` around them."""
+    to = copy_text(text, starts[first], starts[first + 1] - 1, out, to)
+    to = copy_text(text, starts[one], starts[one + 1] - 1, out, to)
+    to = copy_text(text, starts[first + 1], starts[first + 2] - 1, out, to)
+    to = copy_text(text, starts[other], starts[other + 1] - 1, out, to)
+    return copy_text(text, starts[first + 2], starts[first + 3] - 1, out, to)
+
+
 @kernel
 def _write_pairs(text: Bytes, starts: WritableLongs, places: Longs, out: WritableBytes) -> int:
     """The text has a line for each of `_PAIR_TEXTS`, each field and each field's values, and then the interactions.
@@ -142,11 +154,9 @@ def _write_pairs(text: Bytes, starts: WritableLongs, places: Longs, out: Writabl
     out[0], to, number = _OPEN_LIST, 1, starts[len(starts) - 1]
     for index in range(len(places)):
         one, other = _PAIR_PARTS + places[index] // count, _PAIR_PARTS + places[index] % count
-        for line in (0, one, 1, other, 2):
-            to = copy_text(text, starts[line], starts[line + 1] - 1, out, to)
+        to = _copy_lines(text, starts, 0, one, other, out, to)
         following = _after(text, number, _COMMA)
         to, number = copy_text(text, number, following - 1, out, to), following
-        for line in (3, count + one, 4, count + other, 5):
-            to = copy_text(text, starts[line], starts[line + 1] - 1, out, to)
+        to = _copy_lines(text, starts, 3, count + one, count + other, out, to)
     out[to - 1] = _CLOSE_LIST
     return to

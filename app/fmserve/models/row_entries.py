@@ -74,8 +74,9 @@ class RowReader:
 
 def _row_entries(model: Model, encoder: JsonEncoder, features: msgspec.Raw, ignored: Ignored) -> RowEntries:
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]
-    unseen, sent, is_unseen = [], None, entries["unseen"]
-    for field, start, length in entries[is_unseen][["field", "start", "length"]].tolist() if is_unseen.any() else ():
+    unseen, sent = [], None
+    for index in entries["unseen"].nonzero()[0].tolist():
+        field, start, length = (int(entries[member][index]) for member in ("field", "start", "length"))
         name = model.vocabulary.field_name(field)
         if start < len(encoder.text) - SPARE:
             unseen.append((name, encoder.text[start : start + length].decode()))

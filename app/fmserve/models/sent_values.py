@@ -19,7 +19,10 @@ def values_as_sent(row: Raw, fields: Set[str]) -> dict[str, list[str]]:
     """The values that a valid row gives these fields, in order. A number or a boolean is its JSON."""
     values = defaultdict(list)
     for key, value in _given(row, fields):
-        for field, text, _ in ((key, value, False),) if isinstance(value, str) else flatten(key, value):
+        if isinstance(value, str) and value and key in fields:  # As most are.
+            values[key].append(value)
+            continue
+        for field, text, _ in flatten(key, value):
             if text and field in fields:
                 values[field].append(text)
     return values

@@ -21,6 +21,7 @@ from fmserve.kernels.compiling import (
     Doubles,
     FloatMatrix,
     Floats,
+    Longs,
     WritableDoubleMatrix,
     WritableDoubles,
     inline,
@@ -142,3 +143,26 @@ def find_margins(
                 margins[rows] = ad_margin(weights, scratch[part.fill_slot], own)
                 rows += 1
     return rows
+
+
+@kernel
+def find_terms(
+    weights: FmWeights,
+    entries: EntryArray,
+    groups: Longs,
+    q: float,
+    s: WritableDoubleMatrix,
+    linear: WritableDoubles,
+    pairs: WritableDoubleMatrix,
+) -> None:
+    """One row's terms of φ, by groups of its entries, which all have rows. The last three arrays start as zeros."""
+    for i in range(len(entries)):
+        row, x, group = entries[i].row, entries[i].x, groups[i]
+        linear[group] += math.sqrt(q) * weights.w[row] * x
+        for l in range(s.shape[1]):
+            vx = q * weights.V[row, l] * x
+            pairs[group, group] += s[group, l] * vx
+            s[group, l] += vx
+    for one in range(len(s)):
+        for other in range(one + 1, len(s)):
+            pairs[one, other] = dot(s[one], s[other])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.errors import ModelError
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
-from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, FmWeights, find_margins
+from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, FmWeights, find_margins, find_terms
 from fmserve.models.fm.reference import scale
 
 
@@ -49,16 +49,10 @@ class FactorizationMachine:
         return partial(find_margins, self.weights, np.empty((SCRATCH_ROWS, self.ad_width)))
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
-        _, w, V, normalize = self.weights
-        q, sizes = scale(square_sum, normalize), np.bincount(groups)
-        weights = np.sqrt(q) * sum_groups(w[entries["row"]] * entries["x"], groups, len(sizes))
-        vectors = q * (V[entries["row"]] * entries["x"][:, None])
-        sums = sum_groups(vectors, groups, len(sizes))
-        pairs = np.triu(sums @ sums.T, 1)
-        for group in np.flatnonzero(sizes > 1):
-            members = vectors[groups == group]
-            pairs[group, group] = np.sum(members[1:] * members.cumsum(axis=0)[:-1])
-        return MarginTerms(weights, pairs)
+        count, q = int(groups.max(initial=-1)) + 1, scale(square_sum, self.weights.normalize)
+        terms = MarginTerms(np.zeros(count), np.zeros((count, count)))
+        find_terms(self.weights, entries, groups, q, np.zeros((count, self.weights.V.shape[1])), *terms[:2])
+        return terms
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
         return sum_groups(self.weights.V[entries["row"]] * entries["x"][:, None], groups, count)

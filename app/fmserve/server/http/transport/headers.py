@@ -42,11 +42,13 @@ def read_budget(header: bytes) -> float:
 
 def time_in_kernel(connection: socket.socket) -> float:
     """At least how long the last bytes read had waited in the socket, where no clock of ours could see them."""
-    if sys.platform != "linux" or connection.fileno() < 0:
+    if sys.platform != "linux":
         return 0.0
-    (last_data_received_ms,) = struct.unpack_from(
-        "I", connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56), 52
-    )
+    try:
+        facts = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 56)
+    except OSError:  # It has just been closed.
+        return 0.0
+    (last_data_received_ms,) = struct.unpack_from("I", facts, 52)
     return max(float(last_data_received_ms) / 1000 - KERNEL_TICK, 0.0)
 
 
