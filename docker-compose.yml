@@ -1,6 +1,7 @@
 # docker compose up                                      the server and its Redis, waiting for a model
 # docker compose --profile demo up                       the same, and the demo model is published
 # docker compose --profile demo --profile loadtest up    and locust, at http://127.0.0.1:8089
+# FMSERVE_LOG_DIR=/predictions docker compose --profile retrain up    the server keeps a log, and learns it every hour
 name: fmserve
 
 x-locked-down: &locked-down
@@ -31,10 +32,11 @@ services:
     environment:
       FMSERVE_STORE: *store
       FMSERVE_WORKERS: ${FMSERVE_WORKERS:-1}
+      FMSERVE_LOG_DIR: ${FMSERVE_LOG_DIR:-}
       FMSERVE_TOKEN: ${FMSERVE_TOKEN:-}
       FMSERVE_ADMIN_TOKEN: ${FMSERVE_ADMIN_TOKEN:-}
     ports: ["${FMSERVE_HOST:-127.0.0.1}:${FMSERVE_PORT:-8000}:8000"]
-    volumes: ["cache:/cache"]
+    volumes: ["cache:/cache", "predictions:/predictions"]
     networks: [default, store]
     # It does not wait for Redis to be healthy: without Redis it serves the last good model in its cache.
     depends_on: [redis]
@@ -67,6 +69,29 @@ services:
     depends_on:
       redis: {condition: service_healthy}
 
+  retrain:
+    <<: *locked-down
+    profiles: [retrain]
+    build: {context: ., target: train}
+    # A run that exits with 1 needs a person, and says why in this service's log. The next one tries again.
+    entrypoint: [with-kernels, sh, -c]
+    command:
+      - |
+        : "$${FMSERVE_LOG_DIR:?set it to /predictions, so that the server keeps a log}"
+        while :; do
+          fmserve retrain "$$FMSERVE_LOG_DIR" --shown /events/shown --clicks /events/clicks --wait "$$RETRAIN_WAIT"
+          sleep 3600
+        done
+    environment:
+      FMSERVE_STORE: *store
+      FMSERVE_LOG_DIR: ${FMSERVE_LOG_DIR:-}
+      RETRAIN_WAIT: ${RETRAIN_WAIT:-1h}
+    volumes: ["retrain-cache:/cache", "predictions:/predictions:ro", "${EVENTS_DIR:-./events}:/events:ro"]
+    networks: [store]
+    depends_on:
+      redis: {condition: service_healthy}
+    restart: unless-stopped
+
   locust:
     <<: *locust
     command: [--master, --host, "http://fmserve:8000"]
@@ -82,4 +107,6 @@ networks:
 
 volumes:
   cache:
+  predictions:
   redis:
+  retrain-cache:

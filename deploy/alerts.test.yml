@@ -152,6 +152,38 @@ tests:
           - {labels: '{alertname="FmserveCatalogUnsuited"}', value: 1}
           - {labels: '{alertname="FmserveTrialScoresDiffer"}', value: 1}
 
+  - name: an hourly job that has stopped, one that waits for a person, and one that is healthy, held or never ran
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'fmserve_model_age_seconds{job="fmserve", instance="a", model="stopped"}', values: 10500+60x20}
+      - {series: 'fmserve_retrain_pending{job="fmserve", instance="a", model="stopped"}', values: 0x20}
+      - {series: 'fmserve_model_age_seconds{job="fmserve", instance="a", model="waiting"}', values: 10500+60x20}
+      - {series: 'fmserve_retrain_pending{job="fmserve", instance="a", model="waiting"}', values: 0x10 1x10}
+      - {series: 'fmserve_model_age_seconds{job="fmserve", instance="a", model="healthy"}', values: 3000+60x20}
+      - {series: 'fmserve_retrain_pending{job="fmserve", instance="a", model="healthy"}', values: 0x20}
+      - {series: 'fmserve_model_age_seconds{job="fmserve", instance="a", model="held"}', values: 10500+60x20}
+      - {series: 'fmserve_retrain_pending{job="fmserve", instance="a", model="held"}', values: 0x20}
+      - {series: 'fmserve_store_held{job="fmserve", instance="a", model="held"}', values: 1x20}
+      - {series: 'fmserve_model_age_seconds{job="fmserve", instance="a", model="imported"}', values: 10500+60x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="FmserveRetrainStalled", model="stopped"}', value: 1}
+          - {labels: '{alertname="FmserveRetrainPending", model="waiting"}', value: 1}
+
+  - name: a container that ran out of memory, beside another service's
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'kube_pod_container_status_restarts_total{pod="fmserve-1", container="fmserve"}', values: 0x5 1x30}
+      - {series: 'kube_pod_container_status_restarts_total{pod="other-1", container="other"}', values: 0+1x35}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: [{labels: '{alertname="FmserveRestarted"}', value: 1}]}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
+
   - name: a prediction log on a full disk
     interval: 1m
     input_series:

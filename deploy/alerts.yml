@@ -51,6 +51,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} replaced a worker. Look at its log and its memory limit."
 
+      # Kubernetes kills the whole container when memory runs out, so no supervisor is left to count it.
+      # This series comes from kube-state-metrics.
+      - alert: FmserveRestarted
+        expr: increase(kube_pod_container_status_restarts_total{container="fmserve"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The container of {{ $labels.pod }} was restarted. kubectl describe pod says whether it ran out of memory."
+
   # While these fire, the last good model is still served.
   - name: fmserve-store
     rules:
@@ -110,6 +118,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Replicas that are not pinned serve {{ $value }} different versions of {{ $labels.model }}."
+
+  # These watch only the models that `fmserve retrain` has run for.
+  - name: fmserve-retrain
+    rules:
+      - alert: FmserveRetrainPending
+        expr: max by (job, model) (fmserve_retrain_pending) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The clicks of {{ $labels.model }} have changed suddenly, or part of its prediction log is missing, so it has
+            stopped learning. Repair the files, or run fmserve retrain with --accept-shift.
+
+      - alert: FmserveRetrainStalled
+        expr: >-
+          max by (job, model) (
+          (fmserve_model_age_seconds and fmserve_retrain_pending == 0)
+          unless (fmserve_pinned == 1 or fmserve_store_held == 1)
+          ) > 3 * 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Nothing has been published for {{ $labels.model }} in {{ $value | humanizeDuration }}. Look at the output of
+            fmserve retrain, and at whether the tracker's files still arrive.
 
   - name: fmserve-scores
     rules:

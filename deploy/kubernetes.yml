@@ -51,6 +51,12 @@ spec:
             - name: FMSERVE_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: fmserve, key: admin-token, optional: true}
+            # s3://BUCKET/PREFIX. With it, the pods keep the prediction log that the CronJob below learns from.
+            - name: FMSERVE_LOG_DIR
+              valueFrom:
+                secretKeyRef: {name: fmserve, key: log-dir, optional: true}
+          envFrom:
+            - secretRef: {name: fmserve-aws, optional: true}
           resources:
             # A core for each worker. There is no CPU limit, because throttling stalls requests for tens of ms.
             requests: {cpu: "2", memory: 2Gi}
@@ -94,3 +100,60 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app: fmserve}
+---
+# The hourly loop. Leave it out if your models come from elsewhere.
+apiVersion: batch/v1
+kind: CronJob
+metadata:
+  name: fmserve-retrain
+spec:
+  schedule: "15 * * * *"
+  concurrencyPolicy: Forbid  # Overlapping runs would do no harm, but one of them would work in vain.
+  startingDeadlineSeconds: 3000
+  jobTemplate:
+    spec:
+      backoffLimit: 0  # A run that exits with 1 needs a person, and the next hour's tries again anyway.
+      activeDeadlineSeconds: 10800
+      template:
+        metadata:
+          labels: {app: retrain-fmserve}  # The Service must not take this pod for a server.
+        spec:
+          restartPolicy: Never
+          automountServiceAccountToken: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 10001
+            runAsGroup: 10001
+            fsGroup: 10001
+            seccompProfile: {type: RuntimeDefault}
+          containers:
+            - name: retrain
+              image: fmserve-train:0.3.0
+              args: [retrain, $(FMSERVE_LOG_DIR), --shown, $(SHOWN), --clicks, $(CLICKS), --wait, 1h]
+              env:
+                - name: FMSERVE_STORE
+                  valueFrom:
+                    secretKeyRef: {name: fmserve, key: store}
+                - name: FMSERVE_LOG_DIR
+                  valueFrom:
+                    secretKeyRef: {name: fmserve, key: log-dir}
+                - name: SHOWN
+                  valueFrom:
+                    secretKeyRef: {name: fmserve, key: shown}
+                - name: CLICKS
+                  valueFrom:
+                    secretKeyRef: {name: fmserve, key: clicks}
+              envFrom:
+                - secretRef: {name: fmserve-aws, optional: true}
+              resources:
+                requests: {cpu: "2", memory: 4Gi}
+                limits: {memory: 4Gi}
+              securityContext:
+                readOnlyRootFilesystem: true
+                allowPrivilegeEscalation: false
+                capabilities: {drop: [ALL]}
+              volumeMounts:
+                - {name: cache, mountPath: /cache}
+          volumes:
+            - name: cache
+              emptyDir: {}

@@ -1,5 +1,6 @@
 import re
 import subprocess
+from dataclasses import replace
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -7,6 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from fmserve.catalog.catalog import Catalog
 from fmserve.models.model import Model
 from fmserve.registry.catalog_publishing import publish_catalog
+from fmserve.store import open_store
+from fmserve.store.learning import LastRun
 from tests.server.stores import put_live
 from tests.servers import Server
 from tests.support import ROOT, need_program
@@ -31,6 +34,8 @@ def test_every_alert_is_tested_and_documented():
 def test_every_series_that_a_rule_selects_is_exported(tmp_path):
     publish_catalog(Catalog.of_records([{"id": "x", "price": "dear"}], "id"), tmp_path)
     put_live(Model.build(0, [1, 1], [[0], [0]], ["ad=a", "price"]), tmp_path)
+    with open_store(str(tmp_path)) as store:
+        store.record(lambda state: replace(state, last_run=LastRun(1.0)))
     with Server(tmp_path) as server:
         families = text_string_to_metric_families(server.get("/metrics").text)
     samples = [sample for family in families for sample in family.samples]

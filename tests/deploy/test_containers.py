@@ -8,8 +8,10 @@ import subprocess
 import sys
 
 import pytest
+import typer
 import yaml
 
+from fmserve.cli.main import app
 from fmserve.server.http.transport.server import FINISH_SECONDS
 from fmserve.server.ports import listen
 from fmserve.serving.settings import Settings
@@ -33,7 +35,7 @@ def test_the_build_context_holds_just_what_is_copied():
 
 
 def test_the_modules_that_the_build_compiles_exist():
-    modules = re.search(r'"import (fmserve.*?);', DOCKERFILE)[1].split(", ")
+    modules = ", ".join(re.findall(r'"import (fmserve.*?)[;"]', DOCKERFILE)).split(", ")
     assert all((ROOT / "app" / f"{module.replace('.', '/')}.py").is_file() for module in modules)
 
 
@@ -63,6 +65,22 @@ def test_each_token_reaches_the_server_and_its_load_test(token):
     assert {services[name]["environment"].get(token) for name in ("fmserve", "locust-worker")} == {f"${{{token}:-}}"}
     deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
     assert token in [variable["name"] for variable in deployment["spec"]["template"]["spec"]["containers"][0]["env"]]
+
+
+def test_the_hourly_jobs_give_retrain_what_it_needs_in_an_image_that_has_the_extra():
+    service = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]["retrain"]
+    assert f"COPY --from=build-{service['build']['target']}" in DOCKERFILE
+    *_, job = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
+    (container,) = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    assert set(re.findall(r"\$\((\w+)\)", str(container["args"]))) <= {variable["name"] for variable in container["env"]}
+
+    script = 'fmserve() { echo "$@"; return 1; }; sleep() { exit 0; }\n' + service["command"][0].replace("$$", "$")
+    environment = {"FMSERVE_LOG_DIR": "/predictions", "RETRAIN_WAIT": "1h"}
+    in_compose = subprocess.check_output(["/bin/sh", "-c", script], env=environment, text=True).split()
+    for name, *arguments in (container["args"], in_compose):
+        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+        assert (name, len(given["shown"]), len(given["clicks"]), given["wait"]) == ("retrain", 1, 1, "1h")
+    assert "keeps a log" in subprocess.run(["/bin/sh", "-c", script], env={}, capture_output=True, text=True).stderr
 
 
 def test_a_pod_is_given_time_to_drain():
