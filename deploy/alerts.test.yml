@@ -196,6 +196,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="FmservePredictionLogLosing"}', value: 1}
 
+  - name: a prediction log that is too small, and one that S3 refuses for a moment and then for long
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'fmserve_log_young_files_deleted_total{job="fmserve"}', values: 0x30 1x30}
+      - {series: 'fmserve_log_upload_failures_total{job="fmserve"}', values: 0x10 3x20 4+1x29}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 14m, exp_samples: []}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {labels: '{alertname="FmservePredictionLogTooSmall"}', value: 1}
+          - {labels: '{alertname="FmservePredictionLogNotUploaded"}', value: 1}
+
   - name: scores that triple or halve, and a field that is recoded or dropped
     interval: 1m
     input_series:

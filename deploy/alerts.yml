@@ -178,6 +178,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} drops records of its prediction log. Its disk is too slow, or full."
 
+      - alert: FmservePredictionLogTooSmall
+        expr: increase(fmserve_log_young_files_deleted_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.instance }} deletes files of its prediction log that are younger than a day, and may not have been
+            learnt. Raise FMSERVE_LOG_MAX_MB, or lower FMSERVE_LOG_SHARE.
+
+      - alert: FmservePredictionLogNotUploaded
+        expr: increase(fmserve_log_upload_failures_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot upload its prediction log to S3. Its own log says why."
+
       # These two compare the last minutes with earlier hours, so they clear by themselves once the change is old.
       - alert: FmserveScoresShifted
         expr: >-

@@ -18,7 +18,7 @@ spec:
         prometheus.io/port: "8000"
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 30
+      terminationGracePeriodSeconds: 40  # To drain, and then to upload the last of the prediction log.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

@@ -9,12 +9,13 @@ fmserve.publish(model, "model_store")
 import importlib
 from typing import TYPE_CHECKING
 
-from fmserve.errors import FmserveError
+from fmserve.errors import FmserveError, NeedsPersonError
 
 if TYPE_CHECKING:
     from fmserve.api.catalog import Catalog
     from fmserve.api.joining import join
     from fmserve.api.model import Model
+    from fmserve.api.retraining import retrain
     from fmserve.api.stores import activate, clear_catalog, paused_ads, remove_ads, resume_ads, rollback, update_catalog
     from fmserve.api.training import evaluate, train
     from fmserve.registry.catalog_publishing import publish_catalog
@@ -24,6 +25,7 @@ __all__ = [
     "Catalog",
     "FmserveError",
     "Model",
+    "NeedsPersonError",
     "NotActivatedError",
     "activate",
     "clear_catalog",
@@ -34,6 +36,7 @@ __all__ = [
     "publish_catalog",
     "remove_ads",
     "resume_ads",
+    "retrain",
     "rollback",
     "train",
     "update_catalog",
@@ -43,6 +46,7 @@ _NAMES_BY_MODULE = {
     "fmserve.api.catalog": ("Catalog",),
     "fmserve.api.joining": ("join",),
     "fmserve.api.model": ("Model",),
+    "fmserve.api.retraining": ("retrain",),
     "fmserve.api.stores": (
         "activate",
         "clear_catalog",

@@ -36,6 +36,17 @@ class StoreUnreachableError(StoreError):
     """A store did not answer, or did not let us in."""
 
 
+class NeedsPersonError(FmserveError):
+    """`retrain` has done what it safely can. `report` is what it would have returned."""
+
+    def __init__(self, message: str, report: dict[str, Any]) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[type["NeedsPersonError"], tuple[str, dict[str, Any]]]:
+        return type(self), (str(self), self.report)
+
+
 class IgnoredWarning(UserWarning):
     """Rows hold fields or row numbers that the model lacks."""
 

@@ -10,7 +10,7 @@ import re
 import secrets
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, TypeAlias, cast
 
@@ -38,6 +38,10 @@ _PARTIAL_FILES = ".*." + "[0-9a-f]" * 8 + ".partial"
 
 def unwatched(done: int, total: int) -> None:
     """The progress of a job that nobody watches."""
+
+
+def unwatched_stage(title: str) -> AbstractContextManager[Progress]:
+    return nullcontext(unwatched)
 
 
 def is_bookkeeping(name: str) -> bool:

@@ -72,7 +72,9 @@ def test_the_hourly_jobs_give_retrain_what_it_needs_in_an_image_that_has_the_ext
     assert f"COPY --from=build-{service['build']['target']}" in DOCKERFILE
     *_, job = yaml.safe_load_all((ROOT / "deploy/kubernetes.yml").read_text())
     (container,) = job["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
-    assert set(re.findall(r"\$\((\w+)\)", str(container["args"]))) <= {variable["name"] for variable in container["env"]}
+    assert set(re.findall(r"\$\((\w+)\)", str(container["args"]))) <= {
+        variable["name"] for variable in container["env"]
+    }
 
     script = 'fmserve() { echo "$@"; return 1; }; sleep() { exit 0; }\n' + service["command"][0].replace("$$", "$")
     environment = {"FMSERVE_LOG_DIR": "/predictions", "RETRAIN_WAIT": "1h"}

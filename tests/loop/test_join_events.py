@@ -12,9 +12,9 @@ import pytest
 import fmserve
 from fmserve.errors import InputError
 from fmserve.loop.join import log_files, matcher, steps
-from fmserve.loop.join.options import format_time
 from fmserve.loop.join.prediction_log import PredictionLog, RequestsDeletedError
 from fmserve.prediction_files import LAST_DELETION
+from fmserve.store.learning import format_time
 from fmserve.training import demo_traffic
 from fmserve.training.demo_traffic import SentAuction
 from tests.cli.commands import printed_by

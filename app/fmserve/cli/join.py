@@ -10,9 +10,10 @@ from fmserve.api.joining import join_options, run_join
 from fmserve.cli.arguments import NameOption, check_output
 from fmserve.cli.terminal import print_table, progress_bar, say
 from fmserve.errors import InputError
-from fmserve.loop.join.options import EventColumns, format_time
+from fmserve.loop.join.options import EventColumns
 from fmserve.loop.join.report import JoinReport, report_lines
 from fmserve.store import DEFAULT_NAME
+from fmserve.store.learning import format_time
 
 if TYPE_CHECKING:
     from fmserve.loop.trial_statistics import Contrast

@@ -15,6 +15,7 @@ from fmserve.cli import (
     join,
     model,
     publish,
+    retrain,
     score,
     serve,
     store,
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command()(demo.demo)
 app.command("demo-traffic")(demo_traffic.demo_traffic)
+app.command()(retrain.retrain)
 app.command()(join.join)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

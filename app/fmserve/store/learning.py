@@ -51,8 +51,11 @@ class LastRun:
     runs_since_longer_window: int = 0
 
 
-def format_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
+def format_time(seconds: float, *, exact: bool = False) -> str:
+    """To the second, unless it must be exact, as for the next `--from`."""
+    return (
+        datetime.fromtimestamp(seconds, UTC).isoformat(timespec="auto" if exact else "seconds").replace("+00:00", "Z")
+    )
 
 
 def with_stretches(stretches: Iterable[Stretch], more: Iterable[Stretch]) -> tuple[Stretch, ...]:

@@ -7,9 +7,10 @@ from fmserve.features.text.rounded_ids import rounded_id_error, rounded_ids
 from fmserve.loop.join.events import SAMPLE_IDS, EventFile
 from fmserve.loop.join.impressions import Findings
 from fmserve.loop.join.matcher import Matcher
-from fmserve.loop.join.options import JoinOptions, format_time
+from fmserve.loop.join.options import JoinOptions
 from fmserve.loop.join.prediction_log import RequestsDeletedError
 from fmserve.prediction_files import Deletion
+from fmserve.store.learning import format_time
 from fmserve.tables import Table
 
 _FEWEST_POSITIONS = 20  # With fewer, chance may explain that none is 0.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fmserve.errors import InputError, quote
 from fmserve.store import DEFAULT_NAME
+from fmserve.store.learning import format_time
 
 DEFAULT_LABEL = "click"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -54,13 +55,6 @@ def parse_time(time: str | datetime, option: str) -> float:
     except ValueError:
         raise InputError(f"{option} takes a time such as 2027-01-31T09:00Z, not {quote(str(time))}") from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def format_time(seconds: float, *, exact: bool = False) -> str:
-    """To the second, unless it must be exact, as for the next `--from`."""
-    return (
-        datetime.fromtimestamp(seconds, UTC).isoformat(timespec="auto" if exact else "seconds").replace("+00:00", "Z")
-    )
 
 
 def microseconds(seconds: float) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fmserve.errors import listed
-from fmserve.loop.join.options import format_time
+from fmserve.store.learning import format_time
 
 if TYPE_CHECKING:
     from fmserve.loop.join.coverage import EventCount, LogGap

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from fmserve.click_logs.columns import JOIN_COLUMNS
 from fmserve.errors import InputError, listed, quote
-from fmserve.files import Progress, Stage, save_atomically, unwatched
+from fmserve.files import Stage, save_atomically, unwatched_stage
 from fmserve.loop.join import checks
 from fmserve.loop.join.coverage import count_events, find_gaps
 from fmserve.loop.join.events import EventReader, open_event_files
@@ -47,17 +47,13 @@ _NEVER = 10**12  # In seconds. Later than any request.
 _MANY_UNMATCHED_SHARE = 0.2
 
 
-def _unwatched(title: str) -> AbstractContextManager[Progress]:
-    return nullcontext(unwatched)
-
-
 def join_events(
     log_dir: Location,
     shown: Sequence[Location],
     clicks: Sequence[Location],
     output: Path,
     options: JoinOptions,
-    stage: Stage = _unwatched,
+    stage: Stage = unwatched_stage,
 ) -> JoinReport:
     """A row of `shown` is an impression, and a row of `clicks` marks one as clicked. The events tell what is closed."""
     with _started(log_dir, options, stage) as join:
@@ -73,7 +69,7 @@ def join_events(
 
 
 def join_outcomes(
-    log_dir: Location, outcomes: Sequence[Table], output: Path, options: JoinOptions, stage: Stage = _unwatched
+    log_dir: Location, outcomes: Sequence[Table], output: Path, options: JoinOptions, stage: Stage = unwatched_stage
 ) -> JoinReport:
     """Each outcome is an impression with its label. This machine's clock tells what is closed."""
     closed_until = time.time() - options.wait_seconds
