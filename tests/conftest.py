@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 # These go first, so that no worker is left alone with one of them at the end.
 LONG_FILES = [
+    "tests/loop/retrain/test_two_days.py",
     "tests/test_loop.py",
     "tests/server/test_swapping.py",
     "tests/server/test_workers.py",

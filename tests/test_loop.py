@@ -94,10 +94,10 @@ def test_the_joined_log_scores_as_the_server_did_across_swaps_and_a_trial(tmp_pa
         assert [p for _, p in own] == pytest.approx([logged for logged, _ in own], abs=1e-9, rel=0)
 
 
-def test_the_manual_goes_round_the_loop_twice(tmp_path):
+def test_the_manuals_commands_run(tmp_path):
     port = free_port()
     script = "\n".join(blocks(ROOT / "docs/loop.md", "sh")).replace("127.0.0.1:8000", f"127.0.0.1:{port}")
-    script = script.replace("demo-traffic", f"demo-traffic --url http://127.0.0.1:{port} --auctions 4000")
+    script = script.replace("demo-traffic", f"demo-traffic --url http://127.0.0.1:{port} --auctions 6000")
     command = f'set -e; fmserve() {{ {shlex.quote(sys.executable)} -m fmserve "$@"; }}\n{script}'
     settings = {"FMSERVE_PORT": str(port), "FMSERVE_CACHE_DIR": str(tmp_path / "cache")}
     with (tmp_path / "printed").open("w") as printed:
@@ -110,10 +110,10 @@ def test_the_manual_goes_round_the_loop_twice(tmp_path):
             os.killpg(shell.pid, signal.SIGKILL)  # The page leaves its server running.
     output = (tmp_path / "printed").read_text()
     assert status == 0, output
-    first, second = (fmserve.Model.load(tmp_path / f"round-{number}.fm") for number in (1, 2))
-    assert f"The trial of {second.version}" in output
-    assert "weather" not in [field.name for field in first.fields()]
-    rain, sun = second.predict({"occupation": "student", "ad": "disney"}, [{"weather": "rain"}, {"weather": "sun"}])
-    assert rain > 1.5 * sun
     with open_store(str(tmp_path / "model_store")) as store:
-        assert (store.state().live.version, store.state().held) == (first.version, True)
+        state = store.state()
+    challenger, (promoted,) = fmserve.Model.load(tmp_path / "next.fm"), state.rolled_back
+    assert f"The trial of {challenger.version}" in output
+    assert (state.get(promoted).parent, state.held, len(state.history)) == (challenger.version, True, 3)
+    rain, sun = challenger.predict({"occupation": "student", "ad": "disney"}, [{"weather": "rain"}, {"weather": "sun"}])
+    assert rain > 1.5 * sun

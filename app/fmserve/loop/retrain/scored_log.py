@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fmserve.click_logs.outcome_reader import OutcomeReader
 from fmserve.click_logs.outcomes import Outcomes
-from fmserve.evaluation.log_scorer import LogScorer
+from fmserve.evaluation.log_scorer import LogScorer, scored_batches
 from fmserve.evaluation.metrics import Probabilities
 from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Progress
@@ -35,11 +35,11 @@ class ScoredLog:
     def read(cls, path: Path, model: Model, label: str, progress: Progress | None = None) -> Self:
         table = open_joined(path)
         ids, units, labels = RowIdReader(table), UnitLimit(table), OutcomeReader(label)
-        scorer, p = LogScorer(model, table), GrowingArray(np.float64)
-        for batch in table.batches(progress):
+        p = GrowingArray(np.float64)
+        for batch, (scores,) in scored_batches(table, [LogScorer(model, table)], progress):
             for reader in (ids, units, labels):
                 reader.read(batch)
-            p.add(scorer.score(batch))
+            p.add(scores)
         row_ids = ids.finish()
         assert row_ids
         return cls(path, row_ids.times / 1e6, units.limited(labels.finish(), row_ids.times), p.vector())
