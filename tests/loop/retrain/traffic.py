@@ -100,9 +100,9 @@ class Platform:
             for id_, time, unit, ad, site in zip(*columns, strict=True)
         ]
         lines[0]["features"] |= junk or {}
-        write_predictions(self.folder / "log/prompt", lines[::2])
+        write_predictions(self.folder / "log/prompt", lines[::2], 600)
         waiting = self._unshipped + lines[1::2]  # The second replica's files come a quarter of an hour late.
-        write_predictions(self.folder / "log/late", [line for line in waiting if line["time"] < end - 900])
+        write_predictions(self.folder / "log/late", [line for line in waiting if line["time"] < end - 900], 600)
         self._unshipped = [line for line in waiting if line["time"] >= end - 900]
 
         clicked = hour.is_clicked
