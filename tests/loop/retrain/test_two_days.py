@@ -2,7 +2,7 @@
 
 The run of hour h comes at its end, and with a wait of half an hour learns from h - 0.5 to h + 0.5. The click rate moves
 by up to 9% an hour. The incidents that stop the learning for hours come near its peaks and troughs, since elsewhere the
-swing alone would put any model that stands still 10% off. test_stretches.py has them on the steepest slope.
+swing alone would put any model that stands still 10% off. test_stretches.py has them on the steepest slope, with noise.
 """
 
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ import fmserve
 from fmserve.store import State, open_store
 from tests.loop.retrain.traffic import AD_RATES, HOUR, START, Hour, Platform, first_model, swing
 
-SEED, IMPRESSIONS, LOG_SHARE = 0, 4000, 0.6
+SEED, IMPRESSIONS, LOG_SHARE = 0, 3500, 0.6
 SHORT_OUTAGE, LONG_OUTAGE = (1.8, 1.8 + 1 / 3), (5, 7)
 BOT_HOUR, BOT_AD, JUNK_HOUR = 10, 0, 12
 ROLLBACK, RESUMED = 17, 18  # The person acts after the run of that hour.
@@ -101,6 +101,7 @@ def test_the_daily_swing_stops_nothing_and_is_followed(clean):
 def test_no_incident_moves_the_mean_score_by_a_tenth_or_the_bots_ad_by_a_fifth(clean, troubled):
     for number in range(ACCEPTED):
         calm, scores = clean[1][number].scores, troubled[1][number].scores
+        print(number, f"{scores.mean() / calm.mean():.3f} {scores[BOT_AD].mean() / calm[BOT_AD].mean():.3f}")
         assert scores.mean() == pytest.approx(calm.mean(), rel=0.1), number
         assert scores[BOT_AD].mean() == pytest.approx(calm[BOT_AD].mean(), rel=0.2), number
 
@@ -142,4 +143,4 @@ def test_a_lasting_shift_waits_until_it_is_accepted_and_is_then_followed(trouble
     assert {run.after.live.version for run in runs[41:ACCEPTED]} == {runs[41].after.live.version}
     assert hours([runs[ACCEPTED - 1].after.last_run.pending_since]) == pytest.approx([SHIFT], abs=0.12)
     truth = [SHIFT_FACTOR * AD_RATES.mean() * swing(number * HOUR) for number in range(ACCEPTED, 48)]
-    assert [run.scores.mean() for run in runs[ACCEPTED:]] == pytest.approx(truth, rel=0.15)
+    assert [run.scores.mean() for run in runs[ACCEPTED:]] == pytest.approx(truth, rel=0.1)

@@ -49,14 +49,18 @@ class Hour:
         times = np.sort(random.integers(number * HOUR * 1000, (number + 1) * HOUR * 1000, count)) / 1000
         ads, sites = random.integers(len(AD_RATES), size=count), random.integers(len(SITE_FACTORS), size=count)
         units = np.where(random.random(count) < 0.3, "anonymous", random.integers(count, size=count).astype(str))
+        is_logged, luck = random.random(count) < log_share, random.random(count)
+        # Each ad's draws are spread evenly, so that a few thousand rows have as little noise as a real hour's millions.
+        for rows in (np.flatnonzero(is_logged & (ads == ad)) for ad in range(len(AD_RATES))):
+            luck[rows] = (random.random() + np.arange(len(rows)) * (5**0.5 - 1) / 2) % 1
         return cls(
             np.array([f"{number}-{row}" for row in range(count)]),
             times,
             units,
             ads,
             sites,
-            random.random(count) < log_share,
-            random.random(count),
+            is_logged,
+            luck,
             AD_RATES[ads] * SITE_FACTORS[sites] * swing(times),
             np.minimum(random.exponential(240, count), 1200),
         )

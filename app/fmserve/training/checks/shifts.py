@@ -9,7 +9,8 @@ from fmserve.errors import InputError
 
 DEFAULT_MAX_SHIFT = 1.3
 _REMEDY = "Look for an outage of the tracker. If the change is real, give --accept-shift"
-_STANDARD_ERRORS = 2
+# In standard errors. The first keeps a job that runs every hour from false alarms, and the second allows for a drift.
+_FROM_EXPECTED, _PAST_THE_LIMIT = 3.5, 1.5
 
 
 def shift_limit(max_shift: float, accept_shift: bool) -> float:
@@ -30,9 +31,12 @@ def is_shifted(observed: float, expected: float, limit: float, expected_from: fl
     """
     if not differ_by_more(observed, expected, limit):
         return False
+
+    def errors_from(mean: float) -> float:
+        return abs(observed - mean) / math.sqrt(max(mean, 1) + mean**2 / max(expected_from, 1))
+
     bound = expected * limit if observed > expected else expected / limit
-    variance = max(bound, 1) + bound**2 / max(expected_from, 1)
-    return abs(observed - bound) > _STANDARD_ERRORS * math.sqrt(variance)
+    return errors_from(expected) > _FROM_EXPECTED and errors_from(bound) > _PAST_THE_LIMIT
 
 
 def how_to_accept(limit: float) -> str:
