@@ -101,7 +101,6 @@ def test_the_daily_swing_stops_nothing_and_is_followed(clean):
 def test_no_incident_moves_the_mean_score_by_a_tenth_or_the_bots_ad_by_a_fifth(clean, troubled):
     for number in range(ACCEPTED):
         calm, scores = clean[1][number].scores, troubled[1][number].scores
-        print(number, f"{scores.mean() / calm.mean():.3f} {scores[BOT_AD].mean() / calm[BOT_AD].mean():.3f}")
         assert scores.mean() == pytest.approx(calm.mean(), rel=0.1), number
         assert scores[BOT_AD].mean() == pytest.approx(calm[BOT_AD].mean(), rel=0.2), number
 
