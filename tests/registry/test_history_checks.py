@@ -17,9 +17,11 @@ def hour(number, factor=1.0, rows=3000):
     random = np.random.default_rng(number)
     ads = random.integers(8, size=rows)
     times = (number * 3600 + np.sort(random.uniform(0, 3600, rows))) * 1e6
-    columns = {"_id": [f"{number}-{row}" for row in range(rows)], "_p_click": RATES[ads], "ad": ads}
+    columns = {"_id": [f"{number}-{row}" for row in range(rows)], "_p_click": RATES[ads]}
     clicks = random.random(rows) < factor * RATES[ads]
-    return pa.table({**columns, "_time": pa.array(times.astype(int), pa.timestamp("us", "UTC")), "click": clicks})
+    return pa.table(
+        {**columns, "_time": pa.array(times.astype(int), pa.timestamp("us", "UTC")), "click": clicks, "ad": ads}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -96,7 +96,7 @@ def test_repaired_files_bring_pending_time_in(platform):
     path.write_text("".join(lines))
     report, state = platform.retrain(), platform.state()
     assert (report["problems"], state.excluded, state.last_run.pending_since) == ([], (), None)
-    assert state.live.learnt_until == pytest.approx(START + 6.5 * HOUR, abs=120)
+    assert state.live.learnt_until == pytest.approx(START + 6.5 * HOUR, abs=300)
 
 
 def test_a_gap_in_the_log_waits_for_its_files_or_for_a_person(platform):

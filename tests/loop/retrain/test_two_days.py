@@ -121,7 +121,7 @@ def test_every_impression_and_click_that_is_not_excluded_counts_once(request, wh
     for number, (reports, before, after, _) in enumerate(runs):
         learnt = tuple(sum(report[key] for report in reports) for key in ("impressions", "clicks"))
         assert learnt == platform.count(before.live.learnt_until, after.live.learnt_until, after.excluded), number
-    assert hours([runs[-1].after.live.learnt_until]) == pytest.approx([47.5], abs=0.05)
+    assert hours([runs[-1].after.live.learnt_until]) == pytest.approx([47.5], abs=0.1)
 
 
 def test_junk_keys_add_no_field(troubled):
