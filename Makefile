@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test test-pythons loadtest bench examples
+.PHONY: run test test-pythons loadtest bench examples spark
 
 # Only a folder is ever given the demo: an empty Redis may be a real store that awaits its first model.
 run: $(VENV)/.train
@@ -30,12 +30,20 @@ bench: $(VENV)/.dev
 
 examples: $(VENV)/.dev
 	@scripts/get-programs "$(BIN)" go javac gson
-	"$(BIN)/pytest" examples $(ARGS)
+	"$(BIN)/pytest" examples/test_callers.py $(ARGS)
 
-# Triton's and KServe's clients have an environment of their own, since KServe pins a server's worth of packages.
+# docs/spark.md, on a local Spark that listens only on loopback.
+spark: $(VENV)/.dev .venv-spark/installed
+	@scripts/get-programs "$(BIN)" javac
+	"$(BIN)/pytest" examples/test_spark.py $(ARGS)
+
+# Triton's and KServe's clients have an environment of their own, since KServe pins a server's worth of packages. So
+# has Spark, which fmserve must not need.
 .venv-clients/installed: tests/clients/requirements.txt
-	$(PYTHON) -m venv --clear .venv-clients
-	.venv-clients/bin/pip install --quiet --no-compile --requirement $<
+.venv-spark/installed: examples/spark/requirements.txt
+.venv-clients/installed .venv-spark/installed:
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
 	@touch "$@"
 
 $(VENV)/.train $(VENV)/.dev: $(VENV)/.%: pyproject.toml

@@ -18,6 +18,7 @@ from loadtest.bench.rig import SERVERS, Choices, Rig
 from loadtest.bench.sections import (
     batching,
     habits,
+    hashing,
     latency,
     loop,
     models,
@@ -43,13 +44,14 @@ SECTIONS = {
     "swap": ("Swapping a model under load", swap.measure),
     "ranking": ("Ranking", ranking.measure),
     "networks": ("Networks and field-aware models", networks.measure),
+    "hashing": ("Hashed features", hashing.measure),
     "paths": ("The other paths", paths.measure),
     "logging": ("The prediction log", prediction_log.measure),
     "join": ("Joining", loop.measure_join),
 }
 LISTS = {
     "servers": (SERVERS, "those of `peers` and `latency`. mosec-N has batches of any N"),
-    "forms": ((*FORMS, peers.ENCODINGS), "those of `peers`"),
+    "forms": ((*FORMS, peers.ENCODINGS), "those of `peers` and `hashing`"),
     "habits": (HABITS, "those of `habits`"),
     "networks": (networks.CHOICES, "the models of `networks`, and a server for a generic processor"),
     "paths": (paths.PATHS, "those of `paths`"),

@@ -1,4 +1,4 @@
-"""A made-up DeepFM and a field-aware model on a Market's fields, with their right answers in float64 NumPy."""
+"""Made-up networks and a field-aware model on a Market's fields, with their right answers in float64 NumPy."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.importers.networks import on_whole_vectors
 from fmserve.models.model import Model
 from fmserve.models.network.builder import network_model
-from fmserve.models.network.reference import Layer, Network, Pooling
+from fmserve.models.network.reference import Cross, Layer, Network, Pooling
 from loadtest.bench.forms import AUCTIONS_OF_UNIQUE_ADS, CANDIDATES, RECURRING_ADS, pick_candidates
 from loadtest.bench.workloads import CHECKED_REQUESTS, Floats, Market, Rows, Workload, encode
 
@@ -63,41 +64,98 @@ def _gather(table: NDArray[np.float32], rows: Rows) -> Floats:
     return found
 
 
-class DeepFm(Served):
-    """Each unit is standardised on a sample of rows, as BatchNorm leaves it, so none is dead or always on."""
+def _standardised(h: Floats, width: int, random: np.random.Generator, spread: float = 1) -> tuple[Layer, Floats]:
+    """A layer, and its outputs for these inputs. They have a mean of 0, as after BatchNorm, so no unit is dead."""
+    W = random.standard_normal((width, h.shape[1]))
+    W *= spread / (h @ W.T).std(axis=0)[:, None]
+    b = -(h @ W.T).mean(axis=0)
+    return (W.astype(np.float32), b.astype(np.float32)), h @ W.T + b
 
-    def __init__(self, market: Market, hidden: Sequence[int]) -> None:
-        super().__init__("-".join(["deepfm", *map(str, hidden)]), market)
-        self.hidden, self.layers, random = hidden, list[Layer](), np.random.default_rng(0)
-        h = _gather(market.V, market.draw(slice(None), 2_000)).reshape(2_000, -1)
-        for width in (*hidden, 1):
-            W = random.standard_normal((width, h.shape[1]))
-            z = h @ W.T
-            self.layers.append(
-                ((W / z.std(axis=0)[:, None]).astype(np.float32), (-z.mean(axis=0) / z.std(axis=0)).astype(np.float32))
-            )
-            h = np.maximum((z - z.mean(axis=0)) / z.std(axis=0), 0)
+
+def _dense_layers(h: Floats, hidden: Sequence[int], random: np.random.Generator) -> list[Layer]:
+    layers = []
+    for width in (*hidden, 1):
+        layer, z = _standardised(h, width, random)
+        layers.append(layer)
+        h = np.maximum(z, 0)
+    return layers
+
+
+def _output(layers: Sequence[Layer], h: Floats) -> Floats:
+    for W, b in layers[:-1]:
+        h = np.maximum(h @ W.T + b, 0)
+    W, b = layers[-1]
+    return (h @ W.T + b)[:, 0]
+
+
+class ServedNetwork(Served):
+    title: str
+    timed_layers: list[Layer]  # Those that are set against the core's peak, each of which feeds the next.
+
+    def vectors(self, rows: Rows) -> Floats:
+        return _gather(self.market.V, rows).reshape(len(rows), -1)
+
+    def summed(self) -> NDArray[np.int32]:
+        return np.array([[Pooling.SUM, -1]] * len(self.market.fields), np.int32)
+
+    def save_layers(self, path: Path, layers: Sequence[Layer], cross_layers: int = 0, is_stacked: bool = False) -> None:
+        arrays = {
+            f"{name}{index}": array
+            for index, layer in enumerate(layers)
+            for name, array in zip("Wb", layer, strict=True)
+        }
+        self.market.save_for_peers(path, layers=len(layers), cross_layers=cross_layers, is_stacked=is_stacked, **arrays)
+
+
+class DeepFm(ServedNetwork):
+    def __init__(self, name: str, market: Market, hidden: Sequence[int]) -> None:
+        super().__init__(name, market)
+        self.layers = _dense_layers(self.vectors(market.draw(slice(None), 2_000)), hidden, np.random.default_rng(0))
+        self.title, self.timed_layers = f"DeepFM {', '.join(map(str, hidden))}", self.layers[:-1]
 
     def model(self) -> Model:
         market = self.market
-        pooling = np.array([[Pooling.SUM, -1]] * len(market.fields), np.int32)
-        network = Network(market.w0, market.w, market.V, pooling, True, "vectors", self.layers)
+        network = Network(market.w0, market.w, market.V, self.summed(), True, "vectors", self.layers)
         return network_model(Model, network, market.vocabulary())
 
     def save_for_peers(self, path: Path) -> None:
-        arrays = {
-            f"{name}{index}": array
-            for index, layer in enumerate(self.layers)
-            for name, array in zip("Wb", layer, strict=True)
-        }
-        self.market.save_for_peers(path, layers=len(self.layers), **arrays)
+        self.save_layers(path, self.layers)
 
     def margins(self, rows: Rows) -> Floats:
-        h = _gather(self.market.V, rows).reshape(len(rows), -1)
-        for W, b in self.layers[:-1]:
-            h = np.maximum(h @ W.T + b, 0)
-        W, b = self.layers[-1]
-        return self.market.w0 + self.market.side(rows)[1] + (h @ W.T + b)[:, 0]
+        return self.market.w0 + self.market.side(rows)[1] + _output(self.layers, self.vectors(rows))
+
+
+class DcnV2(ServedNetwork):
+    """Three matrix cross layers, which is FuxiCTR's default, with dense layers beside them or stacked on them."""
+
+    def __init__(self, name: str, market: Market, hidden: Sequence[int], is_stacked: bool = False) -> None:
+        super().__init__(name, market)
+        self.crossing, self.is_stacked, random = list[Layer](), is_stacked, np.random.default_rng(0)
+        x = x0 = self.vectors(market.draw(slice(None), 2_000))
+        for _ in range(3):
+            layer, z = _standardised(x, x.shape[1], random, 0.5)
+            self.crossing.append(layer)
+            x = x + x0 * z
+        self.head = _dense_layers(x, hidden if is_stacked else (), random)
+        self.beside = [] if is_stacked else _dense_layers(x0, hidden, random)
+        self.title = f"DCN-v2, {'stacked' if is_stacked else 'parallel'}, {', '.join(map(str, hidden))}"
+        self.timed_layers = self.crossing + (self.beside or self.head)[:-1]
+
+    def model(self) -> Model:
+        market, widths = self.market, [self.market.shape.factors] * len(self.market.fields)
+        cross = Cross("matrix", widths, self.crossing, self.head)
+        dense = on_whole_vectors(self.beside, widths, market.shape.factors)
+        network = Network(0.0, np.zeros_like(market.w), market.V, self.summed(), False, "vectors", dense, cross)
+        return network_model(Model, network, market.vocabulary())
+
+    def save_for_peers(self, path: Path) -> None:
+        self.save_layers(path, self.crossing + self.head + self.beside, len(self.crossing), self.is_stacked)
+
+    def margins(self, rows: Rows) -> Floats:
+        x = x0 = self.vectors(rows)
+        for W, b in self.crossing:
+            x = x + x0 * (x @ W.T + b)
+        return _output(self.head, x) + (_output(self.beside, x0) if self.beside else 0)
 
 
 class FieldAware(Served):

@@ -28,7 +28,7 @@ def nested(depth):
 
 def test_keys_make_the_path_and_lists_add_nothing_to_it():
     found = list(flatten("top", {"a": [{"b": True}, 7], "b": {}}))
-    assert found == [("top.a.b", "true", True), ("top.a", "7", True), ("top.b", "", False)]
+    assert found == [("top.a.b", "true", True), ("top.a", "7", True), ("top.b", None, False)]
 
 
 @settings(max_examples=100)

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
     @property
     def check(self):
-        return next(self.path.parent.glob("input.*")), self.path.parent / "expected.txt"
+        return next((GOLDEN / self.folder).glob("input.*")), GOLDEN / self.folder / "expected.txt"
 
     def __str__(self):
         return f"{self.folder}/{self.file}"
@@ -53,6 +53,8 @@ class Case(NamedTuple):
     def requests(self):
         """Read here without the importers' own parsers, so that a fault in those cannot cancel out."""
         lines = self.check[0].read_text(encoding="utf-8").splitlines()
+        if self.check[0].suffix == ".jsonl":
+            return list(map(json.loads, lines))
         if lines[0][0].isalpha():
             cells = csv.DictReader(lines)
             return [
@@ -72,9 +74,34 @@ class Case(NamedTuple):
         return rows
 
 
+def _case_of_raw_rows(folder, told):
+    trainer = folder.partition("-")[0]
+    if trainer == "sklearn":
+        categories, numbers = [*told["categorical"], "ad", "city", "größe"], told["numeric"]
+        options = ImportOptions(
+            hasher=trainer, alternate_sign=told["alternate_sign"], fields=categories, numeric=numbers
+        )
+        return Case("npz", folder, "model.npz", options, 1e-6)
+    if trainer == "spark":
+        return Case(trainer, folder, "model", ImportOptions(numeric=["price", "seen"], doubles=["floor"]), 1e-6)
+    if trainer == "fuxictr":
+        scales = [f"{name}={own['center']},{own['scale']}" for name, own in told["normalizers"].items()]
+        return Case(trainer, folder, "", ImportOptions(scales=scales), 2e-6)
+    options = ImportOptions(
+        GOLDEN / folder / "vocabulary.tsv",
+        field_sizes=told.get("field_sizes"),
+        fields=told["fields"],
+        pools=[f"{name}={how}" for name, how in told.get("pool", {}).items()],
+        numeric=told.get("numeric", ()),
+    )
+    return Case(trainer, folder, "model.safetensors", options, 2e-6)
+
+
 def _cases():
     for folder in sorted(path.name for path in GOLDEN.iterdir()):
-        if folder.startswith("libfm"):
+        if (GOLDEN / folder / "options.json").exists():
+            yield _case_of_raw_rows(folder, json.loads((GOLDEN / folder / "options.json").read_text()))
+        elif folder.startswith("libfm"):
             yield Case("libfm", folder, "model.txt", ImportOptions(link="probit" if "als" in folder else "logistic"))
         elif folder.startswith("xlearn"):
             options = ImportOptions(normalize="nonorm" not in folder)
@@ -93,7 +120,7 @@ def _cases():
             sizes, kind = json.loads((GOLDEN / folder / "field_dims.json").read_text()), folder.removeprefix("torchfm-")
             options = ImportOptions(field_sizes=sizes, kind=kind if kind in ("deepfm", "wd") else None)
             yield Case("torchfm", folder, "model.safetensors", options, 2e-6)
-        elif folder.startswith("deepctr"):
+        elif folder.startswith("deepctr-deepfm"):
             columns = json.loads((GOLDEN / folder / "columns.json").read_text())
             options = ImportOptions(
                 kind="deepfm",
@@ -112,6 +139,7 @@ SPARK, TORCHFM = CASES["spark-fm/model"], CASES["torchfm-fm/model.safetensors"]
 FASTFM = CASES["fastfm-als/params.npz"]
 LIBFFM, XLEARN_FFM_TEXT = CASES["libffm-k4/model.bin"], CASES["xlearn-ffm/model.txt"]
 DEEPFM, DEEPCTR = CASES["torchfm-deepfm/model.safetensors"], CASES["deepctr-deepfm-mixed/model.safetensors"]
+RAW_CASES = [case for case in CASES.values() if case.check[0].suffix == ".jsonl"]
 TEXT_FILES = [LIBFM, XLEARN_TEXT, ALPHAFM_TEXT, XLEARN_FFM_TEXT]
 BINARY_FILES = [XLEARN_BINARY, ALPHAFM_BINARY, TORCHFM, FASTFM, LIBFFM, CASES["xlearn-ffm/model.bin"], DEEPCTR]
 

@@ -12,6 +12,7 @@ from tests.importers.golden import (
     CASES,
     DEEPCTR,
     DEEPFM,
+    GOLDEN,
     LIBFFM,
     TORCHFM,
     XLEARN_FFM_TEXT,
@@ -21,6 +22,7 @@ from tests.importers.golden import (
 )
 
 NFM, TORCH_FFM = CASES["torchfm-nfm/model.safetensors"], CASES["torchfm-ffm/model.safetensors"]
+DCN, TORCH_DCN = CASES["deepctr-dcn-matrix/model.safetensors"], CASES["torchfm-dcn/model.safetensors"]
 PLAIN_DEEPCTR = CASES["deepctr-deepfm/model.safetensors"]
 
 
@@ -61,7 +63,9 @@ def test_deepfm_is_never_told_from_wide_and_deep_by_guessing(case):
         (DEEPFM, {"kind": "fm"}, "holds 'mlp.mlp.0.bias', .* which torchfm's FactorizationMachineModel does not"),
         (DEEPFM, {"kind": "fnn"}, "holds 'linear.bias', 'linear.fc.weight'"),
         (DEEPFM, {"kind": "nfm"}, r"expected mlp.mlp.0.weight to have the shape \[any, 5\]"),
-        (DEEPFM, {"kind": "dcn"}, "--kind for torchfm is one of fm, deepfm"),
+        (DEEPFM, {"kind": "pnn"}, "--kind for torchfm is one of fm, deepfm"),
+        (DCN, {"kind": "deepfm"}, "--kind for this file is dcn"),
+        (TORCH_DCN, {"field_sizes": [100, 60], "fields": []}, "gives 2 fields, but the model's shapes are those of 6"),
         (DEEPFM, {"field_sizes": [200, 95]}, "gives 2 fields, but the model's shapes are those of 6"),
         (TORCH_FFM, {"field_sizes": [200, 95]}, "gives 2 fields, but the model's shapes are those of 6"),
         (DEEPFM, {"fields": ["a"]}, "--fields gives 1 names"),
@@ -91,12 +95,22 @@ def test_options_that_do_not_fit_the_file_are_refused(case, options, message):
         (DEEPFM, replacing("mlp.mlp.4.bias", lambda b: b + np.inf), "inf in mlp.mlp.4.bias"),
         (TORCH_FFM, without("ffm.embeddings.3."), "holds 'ffm.embeddings.4.weight'"),
         (DEEPCTR, replacing("dnn.activation_layers.0.weight", lambda _: [0.25]), "'dnn.activation_layers.0.weight'"),
+        (DCN, replacing("crossnet.kernels", lambda W: W[:, :, :5]), "to hold vectors or square matrices"),
+        (DCN, replacing("crossnet.bias", lambda b: b * np.nan), "nan in crossnet.bias"),
+        (DCN, without("dnn."), "dnn_linear.weight to have the shape [1, 27]"),
+        (TORCH_DCN, without("cn.b.1"), "lacks cn.b.1"),
+        (TORCH_DCN, without("cn.w.1.", "cn.b.1"), "holds 'cn.b.2', 'cn.w.2.weight'"),
+        (DEEPFM, replacing("cin.fc.weight", lambda _: [1.0]), "this is torchfm's xDeepFM, which is not served"),
         (DEEPCTR, without("dnn.bn.1."), "lacks dnn.bn.1.weight"),
         (DEEPCTR, replacing("dnn.linears.0.weight", lambda W: np.hstack([W, W[:, :6]])), "share an embedding_name"),
     ],
 )
 def test_a_mismatched_state_dict_is_refused_by_name(case, change, message, tmp_path):
     assert message in case.refusal(changed(case, tmp_path, change))
+
+
+def test_dcnmix_is_refused_by_its_name():
+    assert "DeepCTR's DCNMix, which is not served" in DCN.refusal(GOLDEN / "deepctr-dcnmix/model.safetensors")
 
 
 def test_weights_that_could_overflow_are_refused(tmp_path):

@@ -12,10 +12,10 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from fmserve import Model
+from fmserve import Catalog, Model, publish_catalog
 from fmserve.registry.publishing import publish
 from tests.cli.commands import run
-from tests.importers.golden import CASES, LIBFM
+from tests.importers.golden import CASES, LIBFM, RAW_CASES
 from tests.server.stores import put_live
 from tests.servers import Server
 from tests.support import need_shared
@@ -64,9 +64,9 @@ def test_golden_models_match_their_trainers(case, server, store):
 
 
 @pytest.mark.parametrize(
-    "case", [case for name, case in CASES.items() if re.search("ffm|torchfm|deepctr", name)], ids=str
+    "case", [case for name, case in CASES.items() if re.search("ffm|torchfm|deepctr|fuxictr|hashed", name)], ids=str
 )
-def test_networks_and_field_aware_models_match_however_a_row_is_split(case, server, store):
+def test_models_that_keep_fields_apart_match_however_a_row_is_split(case, server, store):
     serve(case.model(), server, store)
     random, bodies = np.random.default_rng(0), []
     for row in case.requests():
@@ -75,6 +75,24 @@ def test_networks_and_field_aware_models_match_however_a_row_is_split(case, serv
             (shared if random.random() < 0.5 else own).append(item)
         bodies.append({"features": type(row)(shared), "candidates": [type(row)(own)]})
     np.testing.assert_allclose(scores(server, bodies), case.expected(), rtol=0, atol=case.tolerance)
+
+
+@pytest.mark.parametrize("case", RAW_CASES, ids=str)
+def test_raw_rows_match_by_catalog_id_and_as_a_table(case, server, store, tmp_path):
+    model, rows = Model(case.model().container), case.requests()
+    np.testing.assert_allclose(model.score(case.check[0]), case.expected(), rtol=0, atol=case.tolerance)
+    serve(model, server, store)
+    for is_file, of_ads in enumerate([{"ad", "tags", "price", "floor"}, {"ad", "tags", "city", "mobile"}]):
+        ads = [{"id": id_, **{name: row[name] for name in of_ads & row.keys()}} for id_, row in enumerate(rows)]
+        if is_file:
+            (tmp_path / "ads.jsonl").write_text("\n".join(map(json.dumps, ads)))
+            run("catalog", tmp_path / "ads.jsonl", "--id", "id", "--store", store)
+        else:
+            publish_catalog(Catalog.of_records(ads, "id"), store)
+        server.reload()
+        contexts = [{name: row[name] for name in row.keys() - of_ads} for row in rows]
+        bodies = [{"features": context, "ads": [id_]} for id_, context in enumerate(contexts)]
+        np.testing.assert_allclose(scores(server, bodies), case.expected(), rtol=0, atol=case.tolerance)
 
 
 def one_by_one(server, rows):

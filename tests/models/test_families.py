@@ -20,6 +20,14 @@ NETWORKS = st.builds(
     hidden=st.sampled_from([(), (1,), (17, 3), (64,), (81, 130, 7)]),
     pairs=st.booleans(),
     net_input=st.sampled_from(["vectors", "products"]),
+    kept=st.sampled_from([0, 0, 2, -2]),
+) | st.builds(
+    cache(random_network),
+    k=st.sampled_from([1, 5, 16, 19]),
+    hidden=st.sampled_from([(), (17, 3)]),
+    cross=st.tuples(
+        st.sampled_from(["vector", "matrix"]), st.integers(1, 4), st.sampled_from([(), (), (5,), (130, 7)])
+    ),
 )
 FFMS = st.builds(
     cache(random_ffm), fields=st.sampled_from([2, 5, 8]), k=st.sampled_from([1, 3, 4, 6]), normalize=st.booleans()
@@ -71,7 +79,7 @@ def whole_rows(requests):
     return [joined([request[0], candidate]) for request in requests for candidate in request[1:]]
 
 
-@settings(max_examples=100)
+@settings(max_examples=150)
 @given(NETWORKS, BATCHES, SEEDS)
 def test_a_network_s_kernel_equals_its_reference(model, counts, seed):
     requests = random_requests(model, counts, seed)

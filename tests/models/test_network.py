@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from tests.families import random_ffm, random_network
 
 RANDOM = np.random.default_rng(0)
 FM = fmserve.Model.build(1, np.ones(5), RANDOM.normal(size=(5, 2)), ["ad=a", "ad=b", "ad=", "tag=x", "price"])
+DCN = partial(random_network, cross=("matrix", 2, ()))
 TABLE = pd.DataFrame({"price": [2, None, 0.5], "tag": [["x", "x"], [], ["y"]], "ad": ["b", None, "c"]})
 LAYERS = [(RANDOM.normal(size=(6, 6)), RANDOM.normal(size=6)), (RANDOM.normal(size=(6, 1)), [0.5])]
 
@@ -76,7 +78,10 @@ def test_a_model_without_a_vector_for_each_field_says_so():
         (random_network, "layers", lambda layers: layers[:-1], "do not lead from"),
         (random_network, "layers", lambda layers: layers * 1.01, "probe rows score"),
         (random_network, "pooling", lambda pooling: pooling[1:], "each of its 6 fields"),
-        (random_network, "pooling", lambda pooling: pooling + 1, "is pooled"),
+        (random_network, "pooling", lambda pooling: pooling + 2, "is pooled"),
+        (DCN, "layers", lambda layers: layers[:-1], "do not lead from"),
+        (DCN, "layers", lambda layers: np.append(layers[:-1], np.float32("inf")), "cross layers hold NaN"),
+        (DCN, "layers", lambda layers: layers * 1e15, "cross layers are so large"),
         (random_ffm, "field_numbers", lambda numbers: numbers + 2, "needs a number below 5"),
         (random_ffm, "field_numbers", lambda numbers: numbers[:0], "needs a number"),
         (random_ffm, "V", lambda V: V[:, :0], "has 0 fields"),
@@ -90,6 +95,12 @@ def test_a_file_with_a_right_checksum_and_wrong_arrays_is_refused(make, name, ch
         pack("model", read_facts(container.facts, dict), arrays).write(file)
     with pytest.raises(ModelError, match=message):
         fmserve.Model.load(tmp_path / "model.fm")
+
+
+@pytest.mark.parametrize("cross", [("vector", 40, ()), ("vector", 6, (9,)), ("matrix", 6, ()), ("matrix", 6, (9, 5))])
+def test_a_number_that_takes_cross_layers_past_float32_still_gives_a_probability(cross):
+    p = random_network(cross=cross).predict(candidates=[{"f0": "v1", "n0": x} for x in (1e9, -1e9, 1e6)])
+    assert ((p >= 0) & (p <= 1)).all()
 
 
 def test_serving_an_fm_loads_no_other_family():

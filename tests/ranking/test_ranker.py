@@ -9,6 +9,7 @@ from fmserve import Model
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features.encoder import ignored_names
 from tests import families, plain
+from tests.families import hashed_p_click, hashed_rows, random_hashed
 from tests.ranking.rankers import finish, make_ranker, score, start, start_together, take_turns
 
 SETTINGS = [
@@ -194,6 +195,8 @@ def test_several_models_rank_as_the_product_of_all_their_scores_would(count, mak
     [
         families.random_network,
         partial(families.random_network, net_input="products", numbers=0, pairs=False),
+        partial(families.random_network, cross=("vector", 2, (5,))),
+        partial(families.random_network, cross=("matrix", 2, ())),
         families.random_ffm,
         partial(families.random_ffm, normalize=True),
     ],
@@ -215,6 +218,28 @@ def test_every_family_scores_ads_as_written_out_and_ranks_them_exactly(make_mode
         assert p[:50] == pytest.approx(model.predict(features, written[:50]), abs=1e-6)
         best = sorted(range(1, 400, 2), key=lambda ad: -p[ad] * ads[ad]["bid"])[:30]
         assert (ranking.ads, ranking.p_click) == ([ids[ad] for ad in best], [p[ad] for ad in best])
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_hashed_model_ranks_exactly_whichever_ads_collide_with_the_context(size):
+    model, own = random_hashed(size), ("f2", "f3", "f4", "n1")
+    rows = [{name: row[name] for name in own} for row in hashed_rows(1500)]
+    bids = np.random.default_rng(0).uniform(1, 2, len(rows))
+    ranker = make_ranker(model, [{"id": ad, "bid": bids[ad], "odd": ad % 2, **row} for ad, row in enumerate(rows)])
+    contexts = [{name: row[name] for name in row.keys() - own} for row in hashed_rows(12, seed=1)]
+    searches = [start(ranker, features=context, top=20, by="value", where={"odd": [1]}) for context in contexts]
+    for context, ranking in zip(contexts, take_turns(searches), strict=True):
+        expected = hashed_p_click(model, [context | row for row in rows])
+        assert ranking.value == pytest.approx(np.sort((expected * bids)[1::2])[:-21:-1], abs=1e-9)
+        ((p, *_),) = score(ranker, {"features": context, "ads": list(range(100))})
+        assert list(p) == pytest.approx(expected[:100], abs=1e-9)
+
+
+def test_a_column_of_nothing_but_empty_strings_is_one_of_a_hashed_model_s_values():
+    model = random_hashed(100)
+    ranker = make_ranker(model, [{"id": "a", "f0": "", "f1": None}], None)
+    (p, *_), error = score(ranker, {"features": {"f1": "x"}, "ads": ["a"]}, {"features": {"f0": "x"}, "ads": ["a"]})
+    assert list(p) == pytest.approx(hashed_p_click(model, [{"f0": "", "f1": "x"}])) and "in both" in str(error)
 
 
 def test_a_family_that_scores_every_ad_ranks_only_up_to_its_limit(monkeypatch):

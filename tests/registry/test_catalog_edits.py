@@ -74,7 +74,11 @@ def test_any_run_of_updates_leaves_the_ads_that_a_dict_would(tmp_path):
     for _ in range(25):
         update = []
         for ad in draw.sample("abcdefgh", draw.choice([1, 3])):
-            cells = {"bid": str(draw.randrange(1, 9)), "slot": draw.choice("07"), "geo": draw.choice(["US", 'C"A', ""])}
+            cells = {
+                "bid": str(draw.randrange(1, 9)),
+                "slot": draw.choice("07"),
+                "geo": draw.choice(["US", 'C"A', None]),
+            }
             update.append({"id": ad, **dict(draw.sample(list(cells.items()), 1) if ad in expected else cells)})
             expected[ad] = {name: cell for name, cell in (expected.get(ad, {}) | update[-1]).items() if cell}
         update_catalog(changes(*update), tmp_path)
@@ -335,7 +339,7 @@ def test_the_commands_edit_a_served_catalog_of_format_1(tmp_path, capsys):
         assert rank()["ads"] == [second]
 
 
-def test_where_and_models_both_get_a_value_as_plain_text_however_either_side_spells_it(tmp_path):
+def test_where_finds_a_value_however_either_side_spells_it_and_models_get_it_as_given(tmp_path):
     cells = [
         " US",
         "US",
@@ -357,7 +361,7 @@ def test_where_and_models_both_get_a_value_as_plain_text_however_either_side_spe
         ([cells[6], "unheard of"], "g"),
     ]:
         assert found(tmp_path, geo=values) == expected
-    assert (live_ads(tmp_path)["a"]["geo"], live_ads(tmp_path)["g"]["geo"]) == (["US"], ["S\u00e3o Paulo"])
+    assert (live_ads(tmp_path)["a"]["geo"], live_ads(tmp_path)["g"]["geo"]) == ([" US"], [cells[6]])
 
 
 def test_a_list_may_stand_in_brackets(tmp_path):

@@ -5,4 +5,8 @@ from fmserve.tables import open_table
 
 def read(source, *arguments, **options):
     table = open_table(source, *arguments, **options)
-    return [row for batch in table.batches() for row in batch.records(table.columns)]
+    rows = []
+    for batch in table.batches():
+        columns = [batch.column(name).to_pylist() for name in table.columns]
+        rows += [dict(zip(table.columns, cells, strict=True)) for cells in zip(*columns, strict=True)]
+    return rows

@@ -1,7 +1,7 @@
 """Ads as a user gave them, a column at a time. Each distinct text of a column is held, and worked on, only once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -14,6 +14,7 @@ from fmserve.features.text.bracketed_lists import items_in_brackets
 from fmserve.features.text.spellings import plain_text
 from fmserve.features.text.texts import Texts
 from fmserve.features.text.values import parse_numbers
+from fmserve.kernels.hash_table import ABSENT
 
 AdLocator = Callable[[int], str]  # Says where an ad came from, for messages.
 Separators = Mapping[str, str]  # For each column whose cells hold several values, what stands between them.
@@ -22,21 +23,34 @@ Separators = Mapping[str, str]  # For each column whose cells hold several value
 class Column(NamedTuple):
     """Item i gives `values[codes[i]]` to the ad `ads[i]`, in the order of the ads.
 
-    An ad without an item does not name the column. One whose item is the empty text leaves it empty.
+    An ad without an item does not name the column. One whose item is the empty text leaves it empty, unless
+    the item has the code `empty_string`: that is a "" from JSON or Parquet, which is a value to a hashed model.
     """
 
     values: Texts
     codes: NDArray[np.int32]
     ads: NDArray[np.int32]
     is_list: bool = False
+    empty_string: int = ABSENT
 
     @classmethod
     def of_cells(cls, cells: Mapping[int, str | list[str]]) -> Self:
         """From the cell of each ad that has one."""
-        lists, codes = [[cell] if isinstance(cell, str) else cell or [""] for cell in cells.values()], dict[str, int]()
+        lists: list[Sequence[str | None]] = [
+            [cell] if isinstance(cell, str) else cell or [None] for cell in cells.values()
+        ]
+        codes: dict[str | None, int] = {}
         items = np.array([codes.setdefault(value, len(codes)) for values in lists for value in values], np.int32)
         ads = np.repeat(np.fromiter(cells, np.int32), np.fromiter(map(len, lists), np.int64))
-        return cls(Texts.of(codes), items, ads, any(isinstance(cell, list) for cell in cells.values()))
+        is_list = any(cell and isinstance(cell, list) for cell in cells.values())
+        return cls(Texts.of(value or "" for value in codes), items, ads, is_list, codes.get("", ABSENT))
+
+    def as_given(self) -> "Column":
+        """What models read, so that an ad scores as it does in a request. A cell of only spaces is left empty."""
+        is_value = np.diff(self.values.offsets) > 0
+        for code in np.flatnonzero(_may_be_padded(self.values) & is_value).tolist():
+            is_value[code] = bool(plain_text(self.values.at(code)))
+        return self._with_only(is_value | (np.arange(len(is_value)) == self.empty_string))
 
     def cleaned(self, separator: str | None) -> "Column":
         """With its cells split at the separator, each value as plain text, and no empty item."""
@@ -49,10 +63,13 @@ class Column(NamedTuple):
             items, starts = spans(firsts[self.codes], firsts[self.codes + 1])
             ads = np.repeat(self.ads, np.diff(starts))
             column = Column(pieces.values, pieces.codes[items], ads, self.is_list or separator is not None)
-        if (is_value := np.diff(column.values.offsets) > 0).all():
-            return column
-        kept = is_value[column.codes]
-        return column._replace(codes=column.codes[kept], ads=column.ads[kept])
+        return column._with_only(np.diff(column.values.offsets) > 0)
+
+    def _with_only(self, is_value: NDArray[np.bool_]) -> "Column":
+        if is_value.all():
+            return self
+        kept = is_value[self.codes]
+        return self._replace(codes=self.codes[kept], ads=self.ads[kept])
 
 
 @dataclass(frozen=True)
@@ -100,12 +117,12 @@ class AdColumns:
 
     def records(self) -> list[AdRecord]:
         records: list[AdRecord] = [{} for _ in range(self.count)]
-        for name, (values, codes, ads, is_list) in self.columns.items():
-            texts, cells = values.some(range(values.count)), defaultdict(list)
+        for name, (values, codes, ads, is_list, empty_string) in self.columns.items():
+            texts, cells = values.some(range(values.count)), defaultdict[int, list[str]](list)
             for ad, code in zip(ads.tolist(), codes.tolist(), strict=True):
-                cells[ad].append(texts[code])
+                cells[ad] += [texts[code]] if texts[code] or code == empty_string else []
             for ad, cell in cells.items():
-                records[ad][name] = cell if is_list else cell[0]
+                records[ad][name] = cell if is_list or not cell else cell[0]
         return records
 
     def _refuse_totals(self, ids: Texts) -> None:

@@ -10,6 +10,7 @@ from fmserve.features.json.python_rows import to_json
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.features.text.values import number_category
 
+# An empty list leaves a column empty. So does "", except to the models that take it as a value.
 AdRecord = dict[str, str | list[str]]
 
 _decode = msgspec.json.Decoder(float_hook=number_category).decode
@@ -24,16 +25,20 @@ def record_of(ad: object, place: str) -> AdRecord:
         try:
             plain = value if type(value) is str else _decode(to_json(value))
             for path, text, is_listed in flatten(str(name), plain, MAX_DEPTH):
-                cell = values_in(text) if is_listed else text
+                cell = [] if text is None else [text] if is_listed else text
                 earlier = record.get(path)
                 if isinstance(earlier, list):
-                    earlier += values_in(cell)
+                    earlier += _as_list(cell)
                 else:
-                    record[path] = cell if earlier is None else values_in(earlier) + values_in(cell)
+                    record[path] = cell if earlier is None else [earlier, *_as_list(cell)]
         except (InputError, RequestError, msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"{place}, field {name!r}: {error}") from None
     return record
 
 
+def _as_list(cell: str | list[str]) -> list[str]:
+    return [cell] if isinstance(cell, str) else cell
+
+
 def values_in(cell: str | list[str]) -> list[str]:
-    return [value for value in ([cell] if isinstance(cell, str) else cell) if value]
+    return [value for value in _as_list(cell) if value]

@@ -1,6 +1,7 @@
 """The ads that can be scored by id or ranked: one immutable file, which depends on no model."""
 
 import copy
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, Self
@@ -53,6 +54,7 @@ class _CatalogFacts(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tr
     # Formats 1 and 2 do not say which columns these are.
     id_column: str | None = None
     bid_column: str | None = None
+    empty_string_columns: tuple[str, ...] = ()  # Those of `empty_columns` in which some ad has "".
 
 
 class Catalog:
@@ -72,6 +74,8 @@ class Catalog:
         self.bids, self.codes, self.code_starts = arrays["bids"], arrays["codes"], arrays["code_starts"]
         self.vocabulary = Vocabulary.of_arrays(arrays)
         self.id_column, self.bid_column = facts.id_column, facts.bid_column
+        self.empty_string_columns = facts.empty_string_columns
+        self.keeps_empty_strings = container.format >= 3  # Before that, "" in an ad's JSON is an empty cell.
         # Format 2 paused ads by taking them out, and listed their ids here.
         self.removed = Texts(arrays["paused_text"], arrays["paused_offsets"]) if facts.has_paused else _NO_TEXTS
 
@@ -80,8 +84,9 @@ class Catalog:
         _check_size(ads.count, len(ads.columns))
         ids, bids = ads.ids(), _read_bids(ads)
         columns = {name: column.cleaned(ads.separators.get(name)) for name, column in ads.columns.items()}
+        given = {name: columns[name] if name in ads.separators else own.as_given() for name, own in ads.columns.items()}
         with ThreadPoolExecutor(1) as thread:
-            written = thread.submit(write_ads, columns, ads.count)
+            written = thread.submit(write_ads, given, ads.count)
             index, values = _index_ids(ids, ads.place), values_of_columns([*columns.values()], ads.count)
         if (long := np.flatnonzero(np.diff(values.starts) > MAX_ROW_ENTRIES)).size:
             raise InputError(f"{ads.place(int(long[0]))}: more than the limit of {MAX_ROW_ENTRIES:,} values in an ad")
@@ -137,6 +142,8 @@ class Catalog:
         empty = tuple(column for column in columns if vocabulary.names.find(column) == ABSENT)
         facts = _CatalogFacts(code_count, settings.demo, empty, dict(settings.separators))
         facts.id_column, facts.bid_column = settings.id_column, settings.bid_column
+        keys = {column: b"[{,]%s:" % re.escape(msgspec.json.encode(column)) for column in empty}
+        facts.empty_string_columns = tuple(column for column in empty if re.search(keys[column], ads.data.data))
         return cls(pack("catalog", facts, {name: read_only(arrays[name], _LAYOUT[name][0]) for name in _LAYOUT}))
 
     @classmethod
@@ -187,7 +194,8 @@ class Catalog:
         return ads
 
     def record(self, ad: int) -> AdRecord:
-        return _decode_record(self.ads.at(ad)[:-1])
+        record = _decode_record(self.ads.at(ad)[:-1])
+        return record if self.keeps_empty_strings else {name: cell for name, cell in record.items() if cell}
 
     def place(self, ad: int) -> str:
         return f"ad {self.ids.at(ad)!r}"

@@ -34,10 +34,11 @@ def why_unsuited(catalog: Catalog, model: Model) -> str | None:
 def count_unseen(catalog: Catalog, model: Model, place: AdLocator | None = None) -> NDArray[np.int64]:
     """For each of the model's fields, how many of the ads' values it has not seen. Raises as `encode_for_model` does.
 
-    Short ads pass every limit, so each distinct value need be encoded only once. After a fault, all the ads are.
+    Short ads pass every limit, so each distinct value need be encoded only once. After a fault, all the ads are,
+    as they are for a model that takes exact texts, which the catalog's distinct values are not.
     """
     _check_spelling(catalog.columns(), model)
-    if np.diff(catalog.ads.offsets).max(initial=0) <= _SHORT_AD_BYTES:
+    if np.diff(catalog.ads.offsets).max(initial=0) <= _SHORT_AD_BYTES and not model.vocabulary.has_exact_texts:
         with suppress(InputError):
             ads, times = _one_ad_a_value(catalog, model)
             return _count_unseen(_encode(ads, model, np.arange(len(model.vocabulary.fields)), str), times, model)
@@ -77,7 +78,8 @@ def _count_unseen(
 
 def given_fields(catalog: Catalog, model: Model) -> NDArray[np.int32]:
     """The model's fields that the catalog gives, in rising order."""
-    found = (model.vocabulary.names.find(column) for column in catalog.columns())
+    columns = [*catalog.columns(), *(catalog.empty_string_columns if model.vocabulary.has_exact_texts else ())]
+    found = map(model.vocabulary.names.find, columns)
     return np.array(sorted(field for field in found if field != ABSENT), np.int32)
 
 
@@ -90,16 +92,18 @@ def encode_for_model(
     """
     _check_spelling(catalog.columns(), model)
     others = np.delete(np.arange(len(model.vocabulary.fields)), given_fields(catalog, model))
-    return _encode(catalog.ads, model, others, place or catalog.place)
+    return _encode(catalog.ads, model, others, place or catalog.place, not catalog.keeps_empty_strings)
 
 
 def _encode(
-    ads: Texts, model: Model, unfilled: NDArray[np.intp], place: AdLocator
+    ads: Texts, model: Model, unfilled: NDArray[np.intp], place: AdLocator, drops_empty_strings: bool = False
 ) -> Iterator[tuple[slice, JsonEncoder]]:
     encoder, capacity, vocabulary, beside_ads = None, 0, model.vocabulary, BesideAds(unfilled_fields=unfilled)
     for start in range(0, ads.count, _CHUNK_ADS):
         end = min(start + _CHUNK_ADS, ads.count)
         text = b"[" + ads.data[ads.offsets[start] : ads.offsets[end] - 1].tobytes() + b"]"
+        if drops_empty_strings:  # Inside a string, a backslash would stand before the quote.
+            text = text.replace(b':""', b":[]")
         if encoder is None or len(text) > capacity:
             capacity = 2 * len(text)
             encoder = JsonEncoder(

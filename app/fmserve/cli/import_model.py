@@ -21,11 +21,12 @@ def import_(
     format_name: Annotated[
         str,
         typer.Argument(
-            metavar="FORMAT", help="libfm, libffm, xlearn, alphafm, spark, torchfm, deepctr or npz (fastFM too)."
+            metavar="FORMAT",
+            help="libfm, libffm, xlearn, alphafm, spark, torchfm, deepctr, fuxictr or npz (fastFM too).",
         ),
     ],
     path: Annotated[
-        Path, typer.Argument(metavar="PATH", help="The trainer's file, gzipped or not, or Spark's folder.")
+        Path, typer.Argument(metavar="PATH", help="The trainer's file, gzipped or not, or Spark's or FuxiCTR's folder.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     vocabulary: Annotated[
@@ -46,23 +47,46 @@ def import_(
     kind: Annotated[
         str | None,
         typer.Option(
-            "--kind", metavar="KIND", help="torchfm's fm, deepfm, wd, fnn, nfm or ffm; DeepCTR's deepfm or wd."
+            "--kind",
+            metavar="KIND",
+            help="torchfm's fm, deepfm, wd, fnn, nfm, dcn or ffm; DeepCTR's deepfm, wd or dcn.",
         ),
     ] = None,
     fields: Annotated[
         str,
         typer.Option(
             metavar="A,B,…",
-            help="In the trainer's order: DeepCTR's one-valued fields, torchfm's names, or those of an FFM.",
+            help="In the trainer's order: DeepCTR's one-valued fields, torchfm's names, or those of an FFM. "
+            "With --hash, the categories. For Spark, COLUMN=FIELD where requests have another name.",
         ),
     ] = "",
     pool: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=mean|sum", help="One of DeepCTR's lists. Give each, in the model's order."),
     ] = None,
-    numeric: Annotated[str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers, in the model's order.")] = "",
+    numeric: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B,…", help="DeepCTR's dense numbers, in the model's order, or a hashed model's numbers."
+        ),
+    ] = "",
     linear_numeric: Annotated[
         str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers in the linear part's order, if that differs.")
+    ] = "",
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=CENTER,SCALE", help="Needed for each number that FuxiCTR normalises."),
+    ] = None,
+    hasher: Annotated[
+        str | None,
+        typer.Option("--hash", metavar="sklearn", help="The npz's features came from scikit-learn's FeatureHasher."),
+    ] = None,
+    alternate_sign: Annotated[
+        bool | None,
+        typer.Option("--alternate-sign/--no-alternate-sign", help="Needed with --hash: that setting of the hasher."),
+    ] = None,
+    double: Annotated[
+        str, typer.Option(metavar="A,B,…", help="A hashed model's categories that held floats, such as 2.0.")
     ] = "",
     negative_rate: Annotated[
         float,
@@ -97,6 +121,10 @@ def import_(
         pool or (),
         column_names(numeric),
         column_names(linear_numeric),
+        scale or (),
+        hasher and hasher.lower(),
+        alternate_sign,
+        column_names(double),
     )
     imported = import_model(format_name, path, options, lambda title: progress_bar(f"{title:<19}"))
     imported.model.save(output)

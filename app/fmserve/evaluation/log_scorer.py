@@ -163,6 +163,8 @@ class LogScorer:
     def _column(self, batch: TableRows, name: str, field: str) -> EncoderColumn:
         vocabulary = self._model.vocabulary
         array = batch.lists(name) if vocabulary.separator(vocabulary.names.find(field)) else batch.coded_column(name)
+        if vocabulary.has_exact_texts and (lists := batch.with_empty_strings(name)) is not None:
+            array = lists
         if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
             return Coded(to_texts(array.dictionary), array.indices.to_numpy())
         values, starts = flatten(decoded(array))

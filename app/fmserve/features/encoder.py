@@ -43,6 +43,7 @@ _CAUSES = {
     ReadFault.X_TOO_LARGE: f"the number is past the limit of ±{limits.MAX_X:,.0f}",
     ReadFault.EXPONENT_TOO_LARGE: f"the number's exponent or its digits are past the limit of {limits.MAX_EXPONENT}",
     ReadFault.TOO_DEEP: f"a value is nested past the limit of {limits.MAX_DEPTH} levels",
+    ReadFault.SEVERAL_VALUES: "expected one value: this model's features are hashed, and its hasher took no lists",
     ReadFault.IN_BOTH: "this field is given in both `features` and a candidate",
     ReadFault.IN_CATALOG: "this field is given in both `features` and the catalog's ads",
 }

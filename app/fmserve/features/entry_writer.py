@@ -8,21 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from fmserve.features.hashing import takes_booleans
 from fmserve.features.limits import MAX_IGNORED, MAX_X
 from fmserve.features.lookups import look_up
+from fmserve.features.text.doubles import spell_double
 from fmserve.features.text.json_strings import COMMA, MOST_ESCAPED_BYTES, write_string
-from fmserve.features.text.values import SPARE, ZERO, category_of_number, parse_number, skip_digits
+from fmserve.features.text.values import SPARE, ZERO, category_of_number, number_of_boolean, parse_number, skip_digits
 from fmserve.features.vocabulary import (
     BUCKETS,
     CATEGORY,
     END_EDGE,
+    EXACT,
     FIRST_EDGE,
+    JAVA_DOUBLE,
     KIND,
     MISSING_ROW,
     ROW,
     Vocabulary,
     end_of_field,
+    is_hashed,
     separator_of,
+    spelling_of,
 )
 from fmserve.features.workspace import PENDING, ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
@@ -48,6 +54,8 @@ def _append(workspace: Workspace, given: bool) -> ReadFault:
     if given:
         state = workspace.fields[entry.field]
         entry.opens_field = state.given_in != cursor.serial
+        if not entry.opens_field and is_hashed(workspace.vocabulary):
+            return ReadFault.SEVERAL_VALUES
         state.given_in = cursor.serial
         cursor.given_bits |= state.bit
         if cursor.serial == cursor.context:
@@ -78,9 +86,11 @@ def _write_number(value: float, field: int, vocabulary: Vocabulary, entry: Any) 
     if not math.isfinite(value):
         return ReadFault.NOT_A_NUMBER
     entry.field, entry.row, entry.x, entry.unseen = field, vocabulary.fields[field, ROW], value, False
-    if vocabulary.fields[field, KIND] != BUCKETS:
-        return ReadFault.NONE if abs(value) <= MAX_X else ReadFault.X_TOO_LARGE
     low, high = vocabulary.fields[field, FIRST_EDGE], vocabulary.fields[field, END_EDGE]
+    if vocabulary.fields[field, KIND] != BUCKETS:
+        if low < high:
+            entry.x = (value - vocabulary.edges[low]) / vocabulary.edges[low + 1]
+        return ReadFault.NONE if abs(entry.x) <= MAX_X else ReadFault.X_TOO_LARGE
     while low < high:
         middle = (low + high) // 2
         low, high = (middle + 1, high) if vocabulary.edges[middle] <= value else (low, middle)
@@ -93,8 +103,17 @@ def _write_numeral(
     text: WritableBytes, start: int, end: int, field: int, vocabulary: Vocabulary, entry: Any
 ) -> ReadFault:
     if vocabulary.fields[field, KIND] != CATEGORY:
-        return _write_number(parse_number(text, start, end), field, vocabulary, entry)
-    start, end = category_of_number(text, start, end)
+        value = parse_number(text, start, end)
+        if math.isnan(value) and takes_booleans(vocabulary, field):
+            value = number_of_boolean(text, start, end)
+        return _write_number(value, field, vocabulary, entry)
+    if spelling_of(vocabulary, field) <= EXACT:
+        start, end = category_of_number(text, start, end)
+    else:
+        value = parse_number(text, start, end)
+        if math.isnan(value):
+            return ReadFault.NOT_A_NUMBER
+        start, end = spell_double(text, value, spelling_of(vocabulary, field) == JAVA_DOUBLE)
     if start < 0:
         return ReadFault.EXPONENT_TOO_LARGE
     write_category(text, start, end, field, 1.0, entry)
@@ -107,8 +126,9 @@ def _write_numeral(
 def write_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, entry: Any
 ) -> ReadFault:
-    """The span is not empty. It holds a number as JSON writes one, or else any text."""
-    if vocabulary.fields[field, KIND] == CATEGORY and (not is_number or skip_digits(text, start, end) == end):
+    """The span holds a number as JSON writes one, or else any text. It is empty only if the field's text is EXACT."""
+    takes_text = vocabulary.fields[field, KIND] == CATEGORY and spelling_of(vocabulary, field) <= EXACT
+    if takes_text and (not is_number or skip_digits(text, start, end) == end):
         write_category(text, start, end, field, 1.0, entry)
         return ReadFault.NONE
     return _write_numeral(text, start, end, field, vocabulary, entry)
@@ -129,13 +149,14 @@ def _next_piece(text: WritableBytes, start: int, end: int, separator: int) -> tu
 def add_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, workspace: Workspace
 ) -> ReadFault:
-    """Add each piece between the field's separators. One that is empty or means missing adds nothing."""
+    """Add each piece between the field's separators. One that means missing, as "" usually does, adds nothing."""
     vocabulary = workspace.vocabulary
     separator, following = 0 if is_number else separator_of(vocabulary, field), start
-    while following < end:
+    piece_end = start - 1
+    while piece_end < end:
         start = following
         piece_end, following = _next_piece(text, start, end, separator)
-        if start == piece_end:
+        if start == piece_end and spelling_of(vocabulary, field) != EXACT:
             continue
         entry = _next_entry(workspace)
         fault = write_value(text, start, piece_end, is_number, field, vocabulary, entry)
@@ -214,7 +235,7 @@ def _add_name(text: WritableBytes, start: int, end: int, x: float, workspace: Wo
     if field == ABSENT:  # A pair is an entry as its trainer saw it, so this one still counts in N.
         fault = ignore(text, start, field_end, name_hash(text, start, field_end), False, workspace)
         return add_row(workspace, ABSENT, ABSENT, x, False, False) if fault == ReadFault.NONE else fault
-    if field_end + 1 == end:
+    if field_end + 1 == end and spelling_of(vocabulary, field) != EXACT:
         row = vocabulary.fields[field, MISSING_ROW]
         return add_row(workspace, field, row, x, True, False) if row != ABSENT else ReadFault.NONE
     write_category(text, min(field_end + 1, end), end, field, x, _next_entry(workspace))

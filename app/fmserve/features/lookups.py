@@ -2,15 +2,16 @@
 
 A vocabulary's table spreads even the commonest values over many megabytes, so a search of it mostly waits for the TLB
 and for memory. The values found lately are therefore kept close together, in `recent_values`, and the others are
-searched for many at a time.
+searched for many at a time. A hashed vocabulary has no table: see `hashing.py`.
 """
 
 from typing import Any
 
 import numpy as np
 
+from fmserve.features.hashing import hash_entry
 from fmserve.features.text.values import category_of_text
-from fmserve.features.vocabulary import RARE_ROW, Vocabulary
+from fmserve.features.vocabulary import CANONICAL, RARE_ROW, Vocabulary, is_hashed, spelling_of
 from fmserve.features.workspace import PENDING, RECENT_VALUE, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, SHORT, find, find_in, prefetch_bucket, prefetch_record, word_of
@@ -47,8 +48,6 @@ def _find_respelt(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> No
     if end - start != entry.length or (entry.length <= SHORT and word_of(text, start, end - start) != entry.word):
         entry.start, entry.length = start, end - start
         entry.row = find(vocabulary.values, text, start, end - start, np.int64(entry.field))  # type: ignore[arg-type]
-    if entry.row == ABSENT:
-        entry.row, entry.unseen = vocabulary.fields[entry.field, RARE_ROW], True
 
 
 @inline
@@ -57,14 +56,20 @@ def _find_row(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> bool:
     entry.row = find_in(vocabulary.values, entry.bucket, entry.word, text, entry.start, entry.length, entry.field)
     if entry.row != ABSENT:
         return True
-    _find_respelt(text, vocabulary, entry)
+    if spelling_of(vocabulary, entry.field) == CANONICAL:
+        _find_respelt(text, vocabulary, entry)
+    if entry.row == ABSENT:
+        entry.row, entry.unseen = vocabulary.fields[entry.field, RARE_ROW], True
     return False
 
 
 @subroutine
 def look_up(text: WritableBytes, vocabulary: Vocabulary, entry: Any) -> None:
-    _fetch_bucket(vocabulary, entry)
-    _find_row(text, vocabulary, entry)
+    if is_hashed(vocabulary):
+        hash_entry(text, vocabulary, entry)
+    else:
+        _fetch_bucket(vocabulary, entry)
+        _find_row(text, vocabulary, entry)
 
 
 @inline
@@ -93,6 +98,11 @@ def look_up_from(text: WritableBytes, workspace: Workspace, first: int) -> int:
     """
     end: int = workspace.cursor[0].entries
     vocabulary = workspace.vocabulary
+    if is_hashed(vocabulary):
+        for index in range(first, end):
+            if workspace.entries[np.uint32(index)].row == PENDING:
+                hash_entry(text, vocabulary, workspace.entries[np.uint32(index)])
+        return end
     count, entries, pending = _find_recent(first, end, workspace), workspace.entries, workspace.pending
     for group in range(0, count + 2 * _GROUP, _GROUP):
         for index in range(group, min(group + _GROUP, count)):

@@ -35,6 +35,10 @@ EQUALS = ord("=")
 # The columns of `Vocabulary.fields`. ROW is a number's row, or its first bucket's. NAME is an address in `names`.
 # SEPARATOR holds its bytes with the first one lowest, or 0. See `has_separator_column`.
 KIND, ROW, MISSING_ROW, RARE_ROW, FIRST_EDGE, END_EDGE, NAME, SEPARATOR = range(8)
+# Only some vocabularies have the first of these columns, and only one from `hashing.py` has the others.
+SPELLING, HASHER, PREFIX_STATE, PREFIX_TAIL, PREFIX_LENGTH = range(8, 13)
+# How a category's text is taken: in the one spelling of `values.py`; as it is, with "" a value too; or as a float.
+CANONICAL, EXACT, JAVA_DOUBLE, PYTHON_DOUBLE = range(4)
 MAX_SEPARATOR_BYTES = 4
 RARE = "(rare)"
 CATEGORY, NUMBER, BUCKETS = range(3)
@@ -52,6 +56,7 @@ class Categories:
     missing_row: int = ABSENT
     rare_row: int = ABSENT
     separator: str = ""  # If there is one, each string is a list of the values between them.
+    is_exact: bool = False  # Whether its SPELLING is EXACT.
 
 
 @dataclass(frozen=True)
@@ -67,12 +72,14 @@ class Buckets:
 
 @dataclass(frozen=True)
 class Number:
-    """A number is the x of one row."""
+    """(A number − center) / scale is the x of one row."""
 
     name: str
     row: int
     missing_row: int = ABSENT
     missing_texts: Sequence[str] = ()  # As for Buckets.
+    center: float = 0.0
+    scale: float = 1.0
 
 
 class Field(NamedTuple):
@@ -95,7 +102,7 @@ class Vocabulary(NamedTuple):
     names: HashTable  # A field's name gives its index.
     values: HashTable  # A field's index and a category give its row. A numeric field has its missing texts here.
     fields: IntMatrix
-    edges: Doubles
+    edges: Doubles  # Those of a field's buckets. A number that is scaled has its center and its scale here.
 
     @classmethod
     def of_arrays(cls, arrays: Arrays) -> Self:
@@ -112,8 +119,17 @@ class Vocabulary(NamedTuple):
         """If not, no field has a separator or texts that mean missing, and nothing need look for them."""
         return bool(self.fields.shape[1] > SEPARATOR)
 
+    @property
+    def has_exact_texts(self) -> bool:
+        """Whether "" may be a value, and `7.0` another value than `7`."""
+        return bool(self.fields.shape[1] > SPELLING)
+
+    @property
+    def is_hashed(self) -> bool:
+        return bool(self.fields.shape[1] > HASHER)
+
     def separator(self, field: int) -> str:
-        return self.fields[field, SEPARATOR:].tobytes().rstrip(b"\0").decode(errors="replace")
+        return self.fields[field, SEPARATOR:SPELLING].tobytes().rstrip(b"\0").decode(errors="replace")
 
     def missing_texts(self, field: int) -> list[str]:
         if not self.has_separator_column or self.fields[field, KIND] == CATEGORY:
@@ -164,19 +180,23 @@ class Vocabulary(NamedTuple):
         field = self.names.find(field_name)
         if field == ABSENT:
             return ABSENT
-        row = self.values.find(canonical(Texts.of([value])).at(0), field)
+        if (row := self.values.find(value, field)) == ABSENT:
+            row = self.values.find(canonical(Texts.of([value])).at(0), field)
         return row if row != ABSENT else dict(self.other_rows(field)).get(name, ABSENT)
 
     def check(self, row_count: int) -> None:
         """Raise unless every row is below `row_count`, and no lookup can leave its array."""
-        if self.fields.shape[1] not in (NAME + 1, SEPARATOR + 1) or not self.names.is_sound(len(self.fields), 1):
+        if self.fields.shape[1] - 1 not in (NAME, SEPARATOR, SPELLING, PREFIX_LENGTH) or not self.names.is_sound(
+            len(self.fields), 1
+        ):
             raise ModelError("its table of fields is not valid")
         kind, row, missing_row, rare_row, first_edge, end_edge, name = self.fields.T[:SEPARATOR].astype(np.int64)
         if not (
             np.isin(kind, [CATEGORY, NUMBER, BUCKETS]).all()
             and np.isin(name, self.names.stored_keys().addresses).all()
             and ((first_edge >= 0) & (first_edge <= end_edge) & (end_edge <= len(self.edges))).all()
-            and (row[kind != CATEGORY] >= 0).all()
+            and (row[(kind != CATEGORY) | self.is_hashed] >= 0).all()
+            and np.isin((end_edge - first_edge)[kind == NUMBER], [0, 2]).all()
             and (np.minimum(missing_row, rare_row) >= ABSENT).all()
         ):
             raise ModelError("its table of fields is not valid")
@@ -184,7 +204,7 @@ class Vocabulary(NamedTuple):
             edges = self.edges[first_edge[field] : end_edge[field]]
             if not (np.isfinite(edges).all() and (np.diff(edges) > 0).all()):
                 raise ModelError(f"the bucket edges of field {self.field_name(field)!r} must be finite and rising")
-        highest = np.max([row + end_edge - first_edge, missing_row, rare_row], initial=ABSENT)
+        highest = np.max([row + (end_edge - first_edge) * (kind != NUMBER), missing_row, rare_row], initial=ABSENT)
         if highest >= row_count or not self.values.is_sound(row_count, len(self.fields)):
             raise ModelError(f"its vocabulary is not valid, or names a row past the {row_count:,} rows of V")
 
@@ -247,7 +267,9 @@ def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
     has_separator_column = any(
         field.separator if isinstance(field, Categories) else field.missing_texts for field in fields
     )
-    table = _field_table(len(fields), SEPARATOR + 1 if has_separator_column else NAME + 1)
+    are_exact = [isinstance(field, Categories) and field.is_exact for field in fields]
+    table = _field_table(len(fields), 1 + (SPELLING if any(are_exact) else SEPARATOR if has_separator_column else NAME))
+    table[are_exact, SPELLING:] = EXACT
     edges: list[float] = []
     texts: list[NDArray[Any]]
     texts, lengths, groups, rows = ([np.empty(0, dtype)] for dtype in (np.uint8, np.int64, np.int32, np.int32))
@@ -255,12 +277,15 @@ def from_fields(fields: Sequence[Categories | Buckets | Number]) -> Vocabulary:
         table[index, MISSING_ROW] = field.missing_row
         if isinstance(field, Number):
             table[index, [KIND, ROW]] = NUMBER, field.row
+            if (field.center, field.scale) != (0, 1):
+                table[index, [FIRST_EDGE, END_EDGE]] = len(edges), len(edges) + 2
+                edges += field.center, field.scale
         elif isinstance(field, Buckets):
             table[index, [KIND, ROW, FIRST_EDGE]] = BUCKETS, field.first_row, len(edges)
             edges.extend(np.asarray(field.edges, np.float64).tolist())
             table[index, END_EDGE] = len(edges)
         else:
-            table[index, RARE_ROW], table[index, SEPARATOR:] = field.rare_row, _packed_separator(field)
+            table[index, RARE_ROW], table[index, SEPARATOR:SPELLING] = field.rare_row, _packed_separator(field)
         values, own_rows = _categories(field) if isinstance(field, Categories) else _missing_texts(field)
         texts.append(values.data)
         lengths.append(np.diff(values.offsets))
@@ -286,7 +311,7 @@ def _categories(field: Categories) -> tuple[Texts, NDArray[np.int32]]:
     rows = np.asarray(field.rows) if np.ndim(field.rows) else field.rows + np.arange(count)
     if rows.shape != (count,):
         raise InputError(f"the field {field.name!r} has {count:,} values, but {rows.size:,} rows for them")
-    return canonical(field.values), rows.astype(np.int32)
+    return field.values if field.is_exact else canonical(field.values), rows.astype(np.int32)
 
 
 def _missing_texts(field: Buckets | Number) -> tuple[Texts, NDArray[np.int32]]:
@@ -327,6 +352,16 @@ def _name_fields(
 def separator_of(vocabulary: Vocabulary, field: int) -> int:
     """Its bytes with the first one lowest, or 0."""
     return int(vocabulary.fields[field, SEPARATOR]) & 0xFFFFFFFF if vocabulary.fields.shape[1] > SEPARATOR else 0
+
+
+@inline
+def spelling_of(vocabulary: Vocabulary, field: int) -> int:
+    return int(vocabulary.fields[field, SPELLING]) if vocabulary.fields.shape[1] > SPELLING else CANONICAL
+
+
+@inline
+def is_hashed(vocabulary: Vocabulary) -> bool:
+    return bool(vocabulary.fields.shape[1] > HASHER)
 
 
 @inline

@@ -43,6 +43,7 @@ class ReadFault(IntEnum):
     NOT_A_COLUMN = 17
     UNEQUAL_COLUMNS = 18
     NOT_JSON = 19
+    SEVERAL_VALUES = 20
 
 
 # A key of a row's JSON, under one parent key. It is looked up in the vocabulary only when it first comes.

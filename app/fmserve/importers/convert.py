@@ -27,6 +27,7 @@ _NOT_FORMATS = {
     "myfm": npz.MYFM,
     "fastfm": "use `fmserve import npz`, after numpy.savez(path, w0_=fm.w0_, w_=fm.w_, V_=fm.V_)",
 }
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 _NEEDS_NORMALIZE = (
     "an xLearn file does not record whether rows were normalised. "
     "Give --no-normalize if it was trained with `--no-norm`, or else --normalize"
@@ -54,6 +55,14 @@ class _Naming(NamedTuple):
     field_numbers: Sequence[int]  # Of a field-aware model: for each field of the vocabulary.
 
 
+class _Job(NamedTuple):
+    importer: Importer
+    weights: ImportedWeights
+    naming: _Naming  # That of the model to be written.
+    options: ImportOptions
+    stage: Stage
+
+
 def import_model(
     format_name: str, path: Path, options: ImportOptions, stage: Stage = lambda title: nullcontext(unwatched)
 ) -> Imported:
@@ -76,7 +85,7 @@ def import_model(
         given = vocabulary_file.read_ids(options.vocabulary, weights.id_fields, stage)
     naming = _users_naming(weights, given, options) if given else _trainers_naming(weights)
 
-    setting, comparison = _settle(importer, weights, options, stage)
+    setting, comparison = _settle(_Job(importer, weights, naming, options, stage))
     with stage("Building the model") as progress:
         model = _build(weights, naming, setting, options.negative_rate)
         progress(1, 1)
@@ -88,10 +97,12 @@ def _read(
 ) -> ImportedWeights:
     if path.is_dir():
         if importer.read_folder is None:
-            raise InputError(f"{path}: expected a file, found a folder. Only `fmserve import spark` takes a folder")
-        return importer.read_folder(path, progress)
+            raise InputError(f"{path}: expected a file, found a folder. Only spark and fuxictr take a folder")
+        return importer.read_folder(path, options, progress)
     with opened(path, progress) as stream:
         expect_format(stream, format_name)
+        if importer.read_file is None:
+            raise InputError(f"expected the folder that holds {importer.folder_holds}, found a file")
         return importer.read_file(stream, options)
 
 
@@ -130,10 +141,9 @@ def _field_numbers(vocabulary: Vocabulary, fields: Sequence[str], count: int) ->
     return [numbers[name] for name in known]
 
 
-def _settle(
-    importer: Importer, weights: ImportedWeights, options: ImportOptions, stage: Stage
-) -> tuple[_Setting, Comparison | None]:
+def _settle(job: _Job) -> tuple[_Setting, Comparison | None]:
     """The setting as the file and the user give it, checked if there are rows to check."""
+    weights, options = job.weights, job.options
     if weights.link_is_fixed and options.link not in (None, weights.link):
         raise InputError(
             f"{weights.trainer} always predicts with the {weights.link} link, "
@@ -146,20 +156,20 @@ def _settle(
     normalize = options.normalize if weights.normalize is None else weights.normalize
     if link is None or normalize is None or (weights.may_have_pairs and not options.kind):
         missing = NEEDS_LINK if link is None else _NEEDS_NORMALIZE if normalize is None else _NEEDS_KIND
-        matching = options.check and _matching_option(importer, weights, options, None, stage)
+        matching = options.check and _matching_option(job, None)
         raise InputError(f"{missing}. The checked rows match with {matching}" if matching else missing)
 
     setting = _Setting(link, normalize, options.kind == "deepfm")
     if not options.check:
         return setting, None
-    comparison = _compare(importer, weights, options, setting, stage)
+    comparison = _compare(job, setting)
     if comparison.mismatches:
-        if matching := _matching_option(importer, weights, options, setting, stage):
+        if matching := _matching_option(job, setting):
             advice = f"They all match with {matching}."
         else:
-            order = f" Check the order of {importer.ordered_options}." if weights.id_fields else ""
+            doubt = f" Check {job.importer.what_to_check}." if weights.id_fields or weights.takes_raw_rows else ""
             advice = (
-                f"{weights.caveat} No other setting matches.{order} "
+                f"{weights.caveat} No other setting matches.{doubt} "
                 "The predictions must be this very model's, for these rows, with no negative-rate correction."
             )
         raise InputError(
@@ -169,10 +179,8 @@ def _settle(
     return setting, comparison
 
 
-def _matching_option(
-    importer: Importer, weights: ImportedWeights, options: ImportOptions, tried: _Setting | None, stage: Stage
-) -> str | None:
-    plain, choices = _Setting("logistic", False, False), {}
+def _matching_option(job: _Job, tried: _Setting | None) -> str | None:
+    weights, plain, choices = job.weights, _Setting("logistic", False, False), {}
     if weights.normalize is None:
         choices = {"--normalize": plain._replace(normalize=True), "--no-normalize": plain}
     elif not weights.link_is_fixed:
@@ -180,32 +188,31 @@ def _matching_option(
     elif weights.may_have_pairs:
         choices = {"--kind deepfm": plain._replace(has_pairs=True), "--kind wd": plain}
     matching = [
-        option
-        for option, setting in choices.items()
-        if setting != tried and not _compare(importer, weights, options, setting, stage).mismatches
+        option for option, setting in choices.items() if setting != tried and not _compare(job, setting).mismatches
     ]
     return matching[0] if len(matching) == 1 else None
 
 
-def _compare(
-    importer: Importer, weights: ImportedWeights, options: ImportOptions, setting: _Setting, stage: Stage
-) -> Comparison:
-    assert options.check
-    parse = trainer_rows.libffm if weights.is_field_aware else weights.parse_row
-    if weights.id_fields:
-        parse = IdRows(weights.id_fields, needs_names=importer.rows_need_header).parse
-    with stage("Replaying the rows") as progress:
-        # The model as its trainer knew it: without the user's names, and without the correction.
-        return replay(_build(weights, _trainers_naming(weights), setting, 1.0), *options.check, parse, progress)
+def _compare(job: _Job, setting: _Setting) -> Comparison:
+    """Scores are not corrected for the negative rate. Only raw rows go through the user's names."""
+    weights, check = job.weights, job.options.check
+    assert check
+    naming, parse = _trainers_naming(weights), trainer_rows.libffm if weights.is_field_aware else weights.parse_row
+    if weights.takes_raw_rows or (len(job.naming.vocabulary.fields) and _JSON_SUFFIXES & set(check[0].suffixes)):
+        naming, parse = job.naming, trainer_rows.raw
+    elif weights.id_fields:
+        parse = IdRows(weights.id_fields, needs_names=job.importer.rows_need_header).parse
+    with job.stage("Replaying the rows") as progress:
+        return replay(_build(weights, naming, setting, 1.0), *check, parse, progress)
 
 
 def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negative_rate: float) -> Model:
     about = {"imported_from": weights.trainer}
     if weights.network:
-        network = weights.network._replace(has_pairs=setting.has_pairs)
+        network = weights.network._replace(has_pairs=setting.has_pairs) if weights.may_have_pairs else weights.network
         return network_model(Model, network, naming.vocabulary, negative_rate, about)
     return Model.of_family(
-        "ffm" if weights.is_field_aware else "fm",
+        "ffm" if weights.is_field_aware else "hashed" if naming.vocabulary.is_hashed else "fm",
         float(weights.w0),
         {"w": weights.w, "V": weights.V, "field_numbers": np.array(naming.field_numbers)},
         naming.vocabulary,
@@ -217,24 +224,30 @@ def _build(weights: ImportedWeights, naming: _Naming, setting: _Setting, negativ
 
 
 def _notes(importer: Importer, weights: ImportedWeights, options: ImportOptions) -> Iterator[str]:
-    takes_fields = weights.id_fields or (weights.is_field_aware and options.vocabulary)
+    is_hashed = weights.vocabulary is not None and weights.vocabulary.is_hashed
+    hashes_as_told = is_hashed and weights.trainer != "Spark"
+    takes_fields = weights.id_fields or is_hashed or (weights.is_field_aware and options.vocabulary)
     trainers_options = {
         "--field-sizes": options.field_sizes,
         "--pool": options.pools,
-        "--numeric": options.numeric,
+        "--numeric": options.numeric and not is_hashed,
+        "--scale": options.scales,
         "--linear-numeric": options.linear_numeric,
     }
     for option, is_idle in {
         "--normalize": options.normalize and weights.normalize is False,
         "--kind": options.kind and not weights.id_fields,
         "--fields": options.fields and not takes_fields,
+        "--hash": options.hasher and not hashes_as_told,
+        "--alternate-sign": options.alternate_sign is not None and not hashes_as_told,
+        "--double": options.doubles and not is_hashed,
         **{option: given and option not in importer.own_options for option, given in trainers_options.items()},
     }.items():
         if is_idle:
             yield f"{option} has no effect on this {weights.trainer} model."
     if options.vocabulary and weights.vocabulary:
         yield f"--vocabulary has no effect: {weights.trainer}'s file names its features."
-    if importer.note_without_vocabulary and not options.vocabulary:
+    if importer.note_without_vocabulary and not options.vocabulary and not weights.vocabulary:
         yield importer.note_without_vocabulary
     if weights.caveat and not options.check:
         yield f"{weights.caveat} --check can tell."

@@ -7,7 +7,7 @@ from fmserve.files import Stream
 
 PYTORCH_PICKLE = (
     "this is a PyTorch pickle, and loading a pickle can run code. Where you trust it, convert it with these lines, "
-    "and give the result to `fmserve import torchfm` or `deepctr`:\n"
+    "and give the result to `fmserve import torchfm`, `deepctr` or `fuxictr`:\n"
     "    import torch, safetensors.torch\n"
     "    saved = torch.load(PATH, map_location='cpu', weights_only=False)\n"
     "    state = saved.state_dict() if isinstance(saved, torch.nn.Module) else saved\n"
@@ -24,7 +24,7 @@ _FORMATS = {
     rb"(\xef\xbb\xbf)?#(global bias|unary interactions|pairwise interactions)": "libfm",
     rb"(\xef\xbb\xbf)?bias: |[\x02\x03\x06]\0{7}(fm|ffm|linear)": "xlearn",
     rb"(\xef\xbb\xbf)?bias [-\d]|\x01\0{7}[\x04\x08]\0{7}": "alphafm",
-    rb".{3}\0{5}\{\"": "torchfm",  # Or DeepCTR's: each reader knows the other's keys.
+    rb".{3}\0{5}\{\"": "torchfm",  # Or another state dict: its reader knows the others' keys.
     rb"PK\x03\x04(?!.{26}[\w .-]*/data\.pkl)": "npz",
     LIBFFM_TEXT: "libffm",
     # Its binary file has no magic number: n, then few fields, a small k and a flag, none of the counts 0.
@@ -45,7 +45,7 @@ def expect_format(stream: Stream, expected: str) -> None:
     head = stream.peek(512)[:512]
     for pattern, found in _FORMATS.items():
         if re.match(pattern, head, re.DOTALL):
-            if found != expected and (found, expected) != ("torchfm", "deepctr"):
+            if found != expected and not (found == "torchfm" and expected in ("deepctr", "fuxictr")):
                 command = f"`fmserve import {found}`" + (" or `deepctr`" if found == "torchfm" else "")
                 raise InputError(f"this file is in the format {found}, not {expected}. Use {command}")
             return

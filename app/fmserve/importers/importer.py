@@ -9,16 +9,18 @@ from fmserve.files import Progress, Stream
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.weights import ImportedWeights
 
-FORMATS = ("libfm", "libffm", "xlearn", "alphafm", "npz", "torchfm", "deepctr", "spark")  # Each names its module.
+# Each names its module.
+FORMATS = ("libfm", "libffm", "xlearn", "alphafm", "npz", "torchfm", "deepctr", "fuxictr", "spark")
 
 
 class Importer(NamedTuple):
-    read_file: Callable[[Stream, ImportOptions], ImportedWeights]
-    read_folder: Callable[[Path, Progress], ImportedWeights] | None = None
+    read_file: Callable[[Stream, ImportOptions], ImportedWeights] | None = None  # It has one of these two.
+    read_folder: Callable[[Path, ImportOptions, Progress], ImportedWeights] | None = None
+    folder_holds: str = ""
     # What --vocabulary gives a name to: rows of V, each field's ids, or nothing, if the file has its own names.
     vocabulary_names: Literal["rows", "ids", "nothing"] = "rows"
     own_options: tuple[str, ...] = ()  # Those that it takes, of the options that only some trainers do.
-    ordered_options: str = ""  # The options whose order matters, in words, for when the checked rows do not match.
+    what_to_check: str = ""  # The options that may be wrong, in words, when checked rows of fields do not match.
     rows_need_header: bool = False  # Whether the rows of --check must name their columns.
     note_without_vocabulary: str = ""
 

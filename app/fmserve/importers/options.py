@@ -20,3 +20,7 @@ class ImportOptions:
     pools: Sequence[str] = ()  # Each is NAME=HOW.
     numeric: Sequence[str] = ()
     linear_numeric: Sequence[str] = ()
+    scales: Sequence[str] = ()  # Each is NAME=CENTER,SCALE.
+    hasher: str | None = None
+    alternate_sign: bool | None = None
+    doubles: Sequence[str] = ()

@@ -13,7 +13,7 @@ import numpy as np
 
 from fmserve.errors import IgnoredWarning, InputError, RequestError
 from fmserve.files import Progress
-from fmserve.importers.trainer_rows import RowParser, TrainerRow, parsed_lines, probability
+from fmserve.importers.trainer_rows import RawRow, RowParser, TrainerRow, parsed_lines, probability
 from fmserve.models.family import unnamed_feature
 from fmserve.models.model import Model
 
@@ -25,7 +25,7 @@ _ROWS_AT_ONCE = 128
 
 class _Case(NamedTuple):
     line: int
-    pairs: TrainerRow
+    row: TrainerRow | RawRow
     expected: float
 
 
@@ -46,7 +46,7 @@ def replay(model: Model, rows: Path, predictions: Path, parse: RowParser, progre
         while batch := list(islice(cases, _ROWS_AT_ONCE)):
             try:
                 with warnings.catch_warnings(action="ignore", category=IgnoredWarning):
-                    scores = model.predict(candidates=[*(case.pairs for case in batch), [nothing]])[:-1]
+                    scores = model.predict(candidates=[*(case.row for case in batch), [nothing]])[:-1]
             except RequestError as error:
                 at = int(error.place[1]) if len(error.place) > 1 else 0
                 raise InputError(f"{rows}: line {batch[at].line}: {error.cause}") from None
@@ -80,5 +80,6 @@ def _cases(rows: Path, predictions: Path, parse: RowParser, progress: Progress) 
                 )
             if not math.isnan(prediction[1]):
                 yield _Case(row[0], row[1], prediction[1])
-            elif any(entry[-1] for entry in row[1]):  # only a row of zeros, which xLearn cannot normalise, excuses NaN
+            elif isinstance(row[1], dict) or any(entry[-1] for entry in row[1]):
+                # Only a row of zeros, which xLearn cannot normalise, excuses NaN.
                 raise InputError(f"{predictions}: line {prediction[0]}: expected a probability, found NaN")

@@ -5,7 +5,7 @@ gzipped or not, and lets a fault have an offset.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -17,8 +17,13 @@ from fmserve.importers.binary import BinaryReader
 from fmserve.models.container import Tensor, read_header
 from fmserve.models.network.reference import Layer
 
-Shape = Sequence[int | None]  # None stands for any size above 0.
+Shape = Sequence[int | None]  # None stands for any size.
 _DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_TRAINERS = {  # By how one of their keys starts.
+    "embedding.embedding.": ("torchfm", "torchfm"),
+    "embedding_dict.": ("DeepCTR", "deepctr"),
+    "embedding_layer.embedding_layer.": ("FuxiCTR", "fuxictr FOLDER"),
+}
 _MAX_HEADER_BYTES = 1 << 20
 _BATCH_NORM_EPS = 1e-5  # PyTorch's own, which neither torchfm nor DeepCTR can change.
 
@@ -39,12 +44,21 @@ class StateDict:
     def keys_under(self, prefix: str) -> list[str]:
         return [key for key in self._tensors if key.startswith(prefix)]
 
+    def refuse_others(self, trainer: str, other_models: Mapping[str, str]) -> None:
+        """Raise if another trainer saved it, or if it is one of these models, each known by how a key starts."""
+        for start, (other, command) in _TRAINERS.items():
+            if other != trainer and self.keys_under(start):
+                raise InputError(f"this file has {other}'s keys, not {trainer}'s. Use `fmserve import {command}`")
+        for start, model in other_models.items():
+            if self.keys_under(start):
+                raise InputError(f"this is {trainer}'s {model}, which is not served")
+
     def take(self, key: str, shape: Shape) -> NDArray[np.float32]:
         if key not in self._tensors:
             raise InputError(f"the file lacks {key}")
         found = self._tensors[key].shape
         fits = len(found) == len(shape) and all(want in (None, size) for want, size in zip(shape, found, strict=True))
-        if not fits or 0 in found:
+        if not fits:
             expected = ", ".join("any" if size is None else str(size) for size in shape)
             raise InputError(f"expected {key} to have the shape [{expected}], found {list(found)}")
         return self._tensors.pop(key)
@@ -96,8 +110,8 @@ def _read_tensors(file: BinaryReader) -> dict[str, NDArray[np.float32]]:
         if tensor.data_offsets != (at, at + count * np.dtype(dtype).itemsize) or len(tensor.shape) > 8:
             raise InputError(f"byte 8: the header is damaged. The offsets of {quote(key)} do not fit its shape")
         numbers = file.weights(count, 1, 1, dtype, key if key.isprintable() else quote(key))
-        if not is_counter:
-            arrays[key] = numbers.reshape(tensor.shape if count else 0)
+        if count and not is_counter:  # A DCN without cross layers has empty tensors for them.
+            arrays[key] = numbers.reshape(tensor.shape)
     file.expect_end()
     return arrays
 

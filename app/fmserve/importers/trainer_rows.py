@@ -5,13 +5,16 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
+
 from fmserve.errors import InputError, quote
 from fmserve.features.text.libsvm import split_libsvm
 from fmserve.features.text.texts import Texts
 from fmserve.files import Progress, numbered_lines, unwatched
 
 TrainerRow = list[tuple[Any, ...]]  # Each is (feature, x), or (field, row, x).
-RowParser = Callable[[str], TrainerRow | None]  # None stands for a header.
+RawRow = dict[str, Any]
+RowParser = Callable[[str], TrainerRow | RawRow | None]  # None stands for a header.
 Parsed = TypeVar("Parsed")
 
 
@@ -71,6 +74,14 @@ def libffm(text: str) -> TrainerRow:
             raise InputError(f"expected field:row:number, found {quote(word)}")
         entries.append((whole(parts[0]), whole(parts[1]), number(parts[2])))
     return entries
+
+
+def raw(text: str) -> RawRow:
+    """Fields and their values, as a request gives them."""
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"expected one JSON object of fields a line, found {quote(text)}: {error}") from None
 
 
 def probability(text: str) -> float:

@@ -37,6 +37,7 @@ class ImportedWeights:
     normalize: bool | None = False  # None: the user must say
     records_normalize: bool = False  # True: the user may not say otherwise
     parse_row: RowParser = libsvm  # for the trainer's own rows, unless they are field-aware or made of ids
+    takes_raw_rows: bool = False  # True: its rows are fields and values, as in a request
     id_fields: Sequence[IdField] = ()
     network: Network | None = None
     may_have_pairs: bool = False  # True: the user must say whether the network does

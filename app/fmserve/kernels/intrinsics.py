@@ -130,6 +130,15 @@ def _strtod(_: Any, array: Any, offset: Any) -> Any:
     return types.float64(array, types.int64), generate
 
 
+def _print_scientific(_: Any, array: Any, offset: Any, places: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        room, places = _INT64(32), builder.trunc(arguments[2], _INT32)
+        address = _address(context, builder, signature, arguments, room)
+        return builder.sext(cgutils.snprintf(builder, address, room, "%.*e", places, arguments[3]), _INT64)
+
+    return types.int64(array, types.int64, types.int64, types.float64), generate
+
+
 # Each of these takes an array and an offset in bytes.
 byte_at: Callable[[NDArray[Any], int], int] = _loader(types.uint8, types.int64)
 int32_at: Callable[[NDArray[Any], int], int] = _loader(types.int32, types.int64)
@@ -142,6 +151,8 @@ match_32_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(32)
 match_64_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(64)
 prefetch: Callable[[NDArray[Any], int], None] = intrinsic(_prefetch)
 strtod: Callable[[NDArray[Any], int], float] = intrinsic(_strtod)
+# Also takes up to 20 places and a number, which it writes as C's `%.*e` does. Returns the length.
+print_scientific: Callable[[NDArray[Any], int, int, float], int] = intrinsic(_print_scientific)
 
 as_floats: Callable[[NDArray[np.float64]], NDArray[np.float32]] = intrinsic(_as_floats)  # As `view(np.float32)`.
 trailing_zeros: Callable[[Any], int] = _bit_counter(lambda builder, word: builder.cttz(word, _ZERO_IS_ALLOWED))

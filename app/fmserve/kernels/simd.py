@@ -164,6 +164,15 @@ def _positive_part(_: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
+def _clamp(_: Any, vector: Any, limit: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, high, low = arguments[0], arguments[1], builder.fneg(arguments[1])
+        value = builder.select(builder.fcmp_ordered("<", value, high), value, high)
+        return builder.select(builder.fcmp_ordered(">", value, low), value, low)
+
+    return vector(vector, vector), generate
+
+
 def _nonzero_bits(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         is_nonzero = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(None))
@@ -195,6 +204,7 @@ sqrt: Callable[[Vector], Vector] = intrinsic(_sqrt)
 # one * other + addend. The compiler never reorders a chain of these, as it may one of `+`.
 multiply_add: Callable[[Vector, Vector, Vector], Vector] = intrinsic(_multiply_add)
 positive_part: Callable[[Vector], Vector] = intrinsic(_positive_part)
+clamp: Callable[[Vector, Vector], Vector] = intrinsic(_clamp)  # To between the second and its negative.
 nonzero_bits: Callable[[Vector], int] = intrinsic(_nonzero_bits)  # Bit i says whether element i is not zero.
 total: Callable[[Vector], float] = intrinsic(_total)
 # Adds neighbours first, where `total` adds halves. The order decides the last bits of trained weights.

@@ -78,11 +78,12 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
 
     if model.has_vocabulary:
         labels = list(map(reader.field_names.__getitem__, labels))
-        sent = values_as_sent(features, set(labels))
+        is_exact = model.vocabulary.has_exact_texts
+        sent = values_as_sent(features, set(labels), is_exact)
         given_by_ad = {
             name: [value] if isinstance(value, str) else value for name, value in (ad.fields if ad else {}).items()
         }
-        values = [sent.get(name) or [text for text in given_by_ad.get(name, ()) if text] for name in labels]
+        values = [sent.get(name) or [text for text in given_by_ad.get(name, ()) if text or is_exact] for name in labels]
     else:
         values = [_unnamed_values(model, entries, field) for field in labels]
     weights, largest_first = terms.weights.tolist(), (-np.abs(terms.weights)).argsort(kind="stable").tolist()

@@ -18,8 +18,9 @@ Margins = Callable[[Entries, int, NDArray[np.float64]], int]
 # A negative count stands for none. The margin of an ABSENT ad, or in a request with a fault, means nothing.
 AdMargins = Callable[[Entries, NDArray[np.int32], NDArray[np.float64], NDArray[np.int32], NDArray[np.float64]], None]
 # How a catalog's ads are scored. "candidates" treats each as a request's candidate, which works for any family.
-# "sums" needs the methods of SumsAds. "fm_bounds" skips ads by bounds that hold only for the plain FM's equation.
-AdScoring = Literal["candidates", "sums", "fm_bounds"]
+# "sums" needs the methods of SumsAds. "fm_bounds" skips ads by bounds that hold only for the plain FM's equation, and
+# "hashed_fm_bounds" does so for the ads that share no row with the context.
+AdScoring = Literal["candidates", "sums", "fm_bounds", "hashed_fm_bounds"]
 WORK_A_SECOND = 20e9  # The multiply-adds that a slow core gets through.
 _CHUNK_WEIGHTS = 1 << 20
 
@@ -39,12 +40,14 @@ class Family(Protocol):
     layout: ClassVar[Layout]  # Its arrays in that file, which include w and V.
     probe_tolerance: ClassVar[float]  # How far two processors' probabilities may differ.
     is_trainable: ClassVar[bool]  # Whether `fmserve train` makes such models, and so can start from one.
-    ad_scoring: ClassVar[AdScoring]
     why_no_embeddings: ClassVar[str | None]  # None if a feature's row of V is its one vector.
 
     @property
     def title(self) -> str:
         """What it is, in words for people."""
+
+    @property
+    def ad_scoring(self) -> AdScoring: ...
 
     @property
     def row_count(self) -> int:

@@ -34,6 +34,7 @@ RowNames = Sequence[str] | Mapping[str, int] | Vocabulary
 # Each is imported, and so has its kernels compiled, when its first model is built or mapped.
 FAMILIES = {
     "fm": "fmserve.models.fm.family:FactorizationMachine",
+    "hashed": "fmserve.models.hashed.family:HashedFm",
     "network": "fmserve.models.network.family:NetworkFamily",
     "ffm": "fmserve.models.ffm.family:FieldAware",
 }

@@ -25,7 +25,7 @@ def make_probe_rows(vocabulary: Vocabulary, family: Family) -> list[Any]:
     for place, index in enumerate(_spread(np.arange(len(values)))):
         name = vocabulary.field_name(values.groups[index])
         probes[place % len(_XS)].setdefault(name, []).append(values.text(index)[:_LONGEST_VALUE])
-    for field in _spread(np.flatnonzero(vocabulary.fields[:, KIND] != CATEGORY)):
+    for field in _spread(np.flatnonzero((vocabulary.fields[:, KIND] != CATEGORY) | vocabulary.is_hashed)):
         for probe, x in zip(probes, _XS, strict=True):
             probe[vocabulary.field_name(field)] = x
     # A name that is not UTF-8 cannot be written in JSON.

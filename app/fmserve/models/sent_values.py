@@ -15,7 +15,7 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode = msgspec.json.Decoder(float_hook=str).decode
 
 
-def values_as_sent(row: Raw, fields: Set[str]) -> dict[str, list[str]]:
+def values_as_sent(row: Raw, fields: Set[str], keeps_empty_strings: bool = False) -> dict[str, list[str]]:
     """The values that a valid row gives these fields, in order. A number or a boolean is its JSON."""
     values = defaultdict(list)
     for key, value in _given(row, fields):
@@ -23,7 +23,7 @@ def values_as_sent(row: Raw, fields: Set[str]) -> dict[str, list[str]]:
             values[key].append(value)
             continue
         for field, text, _ in flatten(key, value):
-            if text and field in fields:
+            if text is not None and (text or keeps_empty_strings) and field in fields:
                 values[field].append(text)
     return values
 

@@ -15,10 +15,16 @@ from fmserve.models.model import Model
 from fmserve.ranking.filter.value_index import INDEX_LAYOUT, ValueIndex, build_index
 from fmserve.ranking.filter.value_spellings import SPELLINGS_LAYOUT, build_spellings
 from fmserve.ranking.search.fm.ads import FmAds
+from fmserve.ranking.search.fm.hashed_ads import HashedFmAds
 from fmserve.ranking.search.full_scan import CandidateAds, SummedAds
 from fmserve.ranking.search.known_ads import KnownAds
 
-_KINDS: dict[str, type[KnownAds]] = {"fm_bounds": FmAds, "sums": SummedAds, "candidates": CandidateAds}
+_KINDS: dict[str, type[KnownAds]] = {
+    "fm_bounds": FmAds,
+    "hashed_fm_bounds": HashedFmAds,
+    "sums": SummedAds,
+    "candidates": CandidateAds,
+}
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.catalog.ad_columns import AdColumns, Column, Separators
@@ -14,7 +15,8 @@ from fmserve.tables import Table, TableRows
 from fmserve.tables.arrow import TEXT, Array, flatten, to_texts
 from fmserve.threads import map_in_threads
 
-_Items = tuple[Array, NDArray[np.int32], bool]  # A batch's texts in one column, each one's ad, and whether in lists.
+# A batch's texts in one column, with null for an empty cell, each one's ad, and whether they are in lists.
+_Items = tuple[Array, NDArray[np.int32], bool]
 
 
 def read_ads(
@@ -55,18 +57,22 @@ def read_ads(
 
 
 def _items(batch: TableRows, name: str, ads: NDArray[np.int32], absent: NDArray[np.bool_] | None) -> _Items:
-    texts, starts = flatten(batch.column(name))
+    cells, lists = batch.column(name), batch.with_empty_strings(name)
+    texts, starts = flatten(cells if lists is None else lists)
     rows = np.arange(len(ads))
-    if starts is not None:  # An empty list becomes one empty text.
+    if starts is None:
+        texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    else:  # An empty list becomes one null.
         sizes = np.diff(starts)
         indices = np.insert(np.arange(len(texts)), starts[:-1][sizes == 0], len(texts))
-        texts, rows = pa.concat_arrays([texts, pa.array([""], TEXT)]).take(indices), rows.repeat(np.maximum(sizes, 1))
+        texts, rows = pa.concat_arrays([texts, pa.nulls(1, TEXT)]).take(indices), rows.repeat(np.maximum(sizes, 1))
     if absent is not None:
         texts, rows = texts.filter(~absent[rows]), rows[~absent[rows]]
-    return texts, ads[rows], starts is not None
+    return texts, ads[rows], cells.type != TEXT
 
 
 def _column(batches: Sequence[_Items]) -> Column:
     texts, ads, are_lists = zip(*batches, strict=True)
-    distinct = pa.concat_arrays(texts).dictionary_encode()
-    return Column(to_texts(distinct.dictionary), distinct.indices.to_numpy(), np.concatenate(ads), any(are_lists))
+    distinct = pa.concat_arrays(texts).dictionary_encode(null_encoding="encode")
+    values, empty_string = to_texts(distinct.dictionary.fill_null("")), pc.index(distinct.dictionary, "").as_py()
+    return Column(values, distinct.indices.to_numpy(), np.concatenate(ads), any(are_lists), empty_string)

@@ -40,7 +40,10 @@ class FrameTable(Table):
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
         for start in range(0, self._row_count, BATCH_ROWS):
             end = min(start + BATCH_ROWS, self._row_count)
-            yield TableRows(self.path, np.arange(start, end), self._flatten(start).coded_column, unit="position")
+            flat, rows = self._flatten(start), np.arange(start, end)
+            yield TableRows(
+                self.path, rows, flat.coded_column, unit="position", with_empty_strings=flat.with_empty_strings
+            )
             if progress:
                 progress(end, self._row_count)
 

@@ -20,6 +20,7 @@ from fmserve.tables.json_values import LIST, NULL, OBJECT, JsonValues
 from fmserve.tables.table import MAX_COLUMNS
 
 Values: TypeAlias = JsonValues | list[Any] | Array
+_ARROW_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _ARROW_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
 
 
@@ -77,11 +78,18 @@ class FlatColumns:
         """As `column`, but texts may be dictionary-encoded."""
         return self._cells(name, self._all_rows)
 
+    def with_empty_strings(self, name: str) -> Array | None:
+        """The column as lists in which "" is a value like any other, or None if it holds no ""."""
+        has_some = any(_are_empty_strings(run.values).any() for run in self._runs.get(name, []))
+        return self._cells(name, self._all_rows, keeps_empty_strings=True) if has_some else None
+
     def sparse_column(self, name: str) -> SparseColumn:
         """For a column of JSON. A row whose value is null is left out, and so differs from one that has ""."""
         rows = self.rows_of(name)
         cells = self._cells(name, rows)
-        if cells.type != TEXT or pc.min(pc.binary_length(cells)).as_py():
+        if cells.type != TEXT:
+            return SparseColumn(rows, self._cells(name, rows, keeps_empty_strings=True))
+        if pc.min(pc.binary_length(cells)).as_py():
             return SparseColumn(rows, cells)
         is_given = np.zeros(len(rows), bool)
         for run in self._runs.get(name, []):
@@ -89,21 +97,25 @@ class FlatColumns:
             is_given[np.searchsorted(rows, run.rows[run.values.kinds() != NULL])] = True
         return SparseColumn(rows[is_given], cells.filter(is_given))
 
-    def _cells(self, name: str, of_rows: NDArray[np.int64]) -> Array:
-        """`of_rows` has every row that names the column."""
+    def _cells(self, name: str, of_rows: NDArray[np.int64], *, keeps_empty_strings: bool = False) -> Array:
+        """`of_rows` has every row that names the column. Only lists can keep "", so they are what that gives."""
         runs, row_count = self._runs.get(name, []), len(of_rows)
         if not runs:
             return pa.repeat(pa.scalar("", TEXT), row_count)
         texts = [_texts(run.values, name) for run in runs]
-        if len(runs) == 1 and not runs[0].is_listed and len(runs[0].rows) == row_count:
+        as_lists = keeps_empty_strings or any(run.is_listed for run in runs)
+        if len(runs) == 1 and not as_lists and len(runs[0].rows) == row_count:
             return texts[0]
         values, rows = pa.concat_arrays(list(map(decoded, texts))), np.concatenate([run.rows for run in runs])
         if row_count < len(self._all_rows):
             rows = np.searchsorted(of_rows, rows)
-        given = np.flatnonzero(pc.not_equal(values, ""))
+        is_given = np.asarray(pc.not_equal(values, ""))
+        if keeps_empty_strings and not is_given.all():
+            is_given = is_given | np.concatenate([_are_empty_strings(run.values) for run in runs])
+        given = np.flatnonzero(is_given)
         given = given[np.argsort(rows[given], kind="stable")]
         counts = np.bincount(rows[given], minlength=row_count)
-        if any(run.is_listed for run in runs) or counts.max(initial=0) > 1:
+        if as_lists or counts.max(initial=0) > 1:
             return pa.LargeListArray.from_arrays(np.append(0, counts.cumsum()), values.take(given))
         index_of_row = np.zeros(row_count, np.int64)
         index_of_row[rows[given]] = given
@@ -127,6 +139,18 @@ def _texts(values: Values, name: str) -> Array:
     if isinstance(values, JsonValues):
         return values.texts()
     return text_of_values(values, name) if isinstance(values, list) else text_of_array(values, name)
+
+
+def _are_empty_strings(values: Values) -> NDArray[np.bool_]:
+    if isinstance(values, JsonValues):
+        return np.asarray((values.kinds() == ord('"')) & (values.ends - values.starts == len('""')))
+    if isinstance(values, list):
+        return np.array([isinstance(value, str) and not value for value in values], bool)
+    if pa.types.is_dictionary(values.type):
+        return np.asarray(pa.array(_are_empty_strings(values.dictionary)).take(values.indices).fill_null(False))
+    if values.type not in _ARROW_STRINGS:
+        return np.zeros(len(values), bool)
+    return np.asarray(pc.equal(values.cast(TEXT), "").fill_null(False))
 
 
 def _open(run: _Run) -> Iterator[tuple[str | None, _Run]]:

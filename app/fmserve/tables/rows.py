@@ -35,6 +35,8 @@ class TableRows:
     unit: str = "line"
     # For each row, whether it does not even name a column, as JSON and parts need not. An empty cell is not absent.
     absent: Callable[[str], NDArray[np.bool_] | None] = lambda name: None
+    # For the models in which "" is a value: a column as lists that keep it. None if it holds none, as no CSV can.
+    with_empty_strings: Callable[[str], Array | None] = lambda name: None
     is_as_sent: bool = False  # Whether the cells are what callers sent, in which brackets are plain text.
 
     def __len__(self) -> int:
@@ -83,10 +85,18 @@ class TableRows:
     def texts(self, name: str) -> Texts:
         return to_texts(self.single(name))
 
-    def records(self, columns: Iterable[str]) -> list[dict[str, str | list[str]]]:
+    def records(self, columns: Iterable[str]) -> list[dict[str, str | list[str] | None]]:
         """Each row as a request would hold it. There must be a column."""
-        values = {name: self.column(name).to_pylist() for name in columns}
+        values = {name: self._as_sent(name) for name in columns}
         return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
+
+    def _as_sent(self, name: str) -> list[str | list[str] | None]:
+        cells, lists = self.column(name), self.with_empty_strings(name)
+        if cells.type != TEXT:
+            return list((cells if lists is None else lists).to_pylist())
+        if lists is None:
+            return [cell or None for cell in cells.to_pylist()]
+        return [cell[0] if cell else None for cell in lists.to_pylist()]
 
     def row_numbers(self, *, field_aware: bool = False) -> NDArray[np.int64]:
         """The features of libsvm rows, as rows of V. Those of libffm rows are given only to a `field_aware` caller."""

@@ -19,7 +19,8 @@ from fmserve.kernels.hash_table import ABSENT
 CELL = record(x="f8", start="i4", end="i4", field="i4", kind="i4")
 # The span holds text, a number as JSON writes one, or the name of a field that the model lacks. A NUMBER is in `x`.
 # One that was FOUND has been looked up already: `start` is its row, and `end` says whether its value was unseen.
-TEXT, NUMERAL, IGNORED, NUMBER, FOUND = range(5)
+# An empty TEXT is a missing value. An empty MEMBER of a list is the string "", which is a value in some models.
+TEXT, NUMERAL, IGNORED, NUMBER, FOUND, MEMBER = range(6)
 CellArray = Annotated[NDArray[np.void], array_type(CELL, writable=True)]
 
 
@@ -39,7 +40,9 @@ class Cells(NamedTuple):
 def _add_value(text: WritableBytes, cell: Any, workspace: Workspace) -> ReadFault:
     if cell.kind == FOUND:
         return add_row(workspace, cell.field, cell.start, cell.x, True, cell.end != 0)
-    if cell.kind in (TEXT, NUMERAL):
+    if cell.kind in (TEXT, NUMERAL, MEMBER):
+        if cell.start == cell.end and cell.kind != MEMBER:
+            return ReadFault.NONE
         return add_value(text, cell.start, cell.end, cell.kind == NUMERAL, cell.field, workspace)
     if cell.kind == NUMBER:
         return add_number(cell.x, cell.field, workspace)

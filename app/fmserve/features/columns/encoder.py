@@ -7,7 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.columns.cells import CELL, IGNORED, NUMBER, NUMERAL, TEXT, Cells, encode_cells, look_up_cells
+from fmserve.features.columns.cells import (
+    CELL,
+    IGNORED,
+    MEMBER,
+    NUMBER,
+    NUMERAL,
+    TEXT,
+    Cells,
+    encode_cells,
+    look_up_cells,
+)
 from fmserve.features.encoder import EncodedRequest, Encoder
 from fmserve.features.json.python_rows import widen
 from fmserve.features.text.json_strings import MOST_ESCAPED_BYTES
@@ -53,7 +63,7 @@ class ColumnEncoder(Encoder[Cells]):
 
 def capacity_for_cells(cells: Cells, most_rows: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any `most_rows` of these candidates, as one request."""
-    pieces = len(cells.text) // 2 if vocabulary.has_separator_column else 0  # Between separators.
+    pieces = len(cells.text) if vocabulary.has_separator_column else 0  # Between separators.
     entries = len(cells.items) + pieces + most_rows * len(vocabulary.fields)
     names = cells.items[cells.items["kind"] == IGNORED]
     # Every cell may be listed as ignored, and a row number such as 1e19 grows when it is spelt out.
@@ -89,6 +99,8 @@ def cells_of_columns(
             text = _fill_coded(own, column, field, vocabulary, text_bytes)
         else:
             text = _fill(own, column, vocabulary.fields[field, KIND] == CATEGORY, text_bytes)
+            if isinstance(column, Lists) and isinstance(column.values, Texts):
+                own["kind"] = MEMBER
         starts[index, 0] = used
         starts[index, 1:] = used + (len(own) if is_shared else row_starts)
         texts.append(text)

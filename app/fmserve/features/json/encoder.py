@@ -37,7 +37,8 @@ class JsonRows(NamedTuple):
 def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
     """Capacity for any one request of this size that is within the limits."""
     parts = min(text_bytes // 2, limits.MAX_CANDIDATES) + 2
-    entries = min(text_bytes // 2 + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
+    values = text_bytes if vocabulary.has_exact_texts else text_bytes // 2  # An empty one takes only its separator.
+    entries = min(values + parts * len(vocabulary.fields), limits.MAX_REQUEST_ENTRIES)
     # A name grows when it is escaped, a row number such as 1e19 when it is spelt out, and a key by its parents' names.
     names = 8 * text_bytes + 2 * (min(text_bytes, limits.MAX_ROW_ENTRIES) + 1) * limits.MAX_PATH_BYTES
     return Capacity(requests=1, parts=parts, entries=entries, text_bytes=names)

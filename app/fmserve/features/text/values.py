@@ -37,8 +37,8 @@ SPARE = 2 * MAX_EXPONENT + 96  # The longest number, and what a reader may look 
 ZERO, NINE, MINUS, PLUS, POINT, SPACE, LOWER_E = b"09-+. e"
 LOWER_CASE_BIT = 0x20
 
-_TRUE, _UPPER_TRUE, _FALSE, _UPPER_FALSE = (
-    np.uint64(int.from_bytes(word, "little")) for word in (b"True", b"TRUE", b"False", b"FALSE")
+_LOWER_TRUE, _TRUE, _UPPER_TRUE, _LOWER_FALSE, _FALSE, _UPPER_FALSE = (
+    np.uint64(int.from_bytes(word, "little")) for word in (b"true", b"True", b"TRUE", b"false", b"False", b"FALSE")
 )
 _FOUR_BYTES, _FIVE_BYTES = np.uint64((1 << 32) - 1), np.uint64((1 << 40) - 1)
 _WORD_DIGITS = 19  # So many fit 64 bits.
@@ -130,6 +130,15 @@ def category_of_text(text: WritableBytes, start: int, end: int) -> tuple[int, in
             for at in range(start, end):
                 text[at] |= LOWER_CASE_BIT
     return start, end
+
+
+@inline
+def number_of_boolean(text: WritableBytes, start: int, end: int) -> float:
+    """1 for `true` and 0 for `false`, in any spelling that `category_of_text` takes. Any other text is NaN."""
+    word = word_at(text, start) & (_FOUR_BYTES if end - start == 4 else _FIVE_BYTES)
+    if end - start == 4 and word in (_LOWER_TRUE, _TRUE, _UPPER_TRUE):
+        return 1.0
+    return 0.0 if end - start == 5 and word in (_LOWER_FALSE, _FALSE, _UPPER_FALSE) else math.nan
 
 
 @inline

@@ -1,4 +1,4 @@
-"""DeepCTR-Torch's DeepFM and WDL. Each field has tables of its own, under its name.
+"""DeepCTR-Torch's DeepFM, WDL and DCN. Each field has tables of its own, under its name.
 
 The net takes the one-valued fields, then the lists, then the dense numbers. The file's keys are sorted by name, and
 do not tell these kinds apart, so the user lists the fields of each. The linear part has its own order of the numbers.
@@ -8,17 +8,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fmserve.errors import InputError, listed, quote
 from fmserve.files import Stream
 from fmserve.importers.id_fields import IdField, first_rows
 from fmserve.importers.importer import Importer
+from fmserve.importers.networks import FieldTable, cross_network, on_whole_vectors, stack_tables
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.state_dict import StateDict
 from fmserve.importers.weights import ImportedWeights
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.models.network.reference import PADDING_ROW, Layer, Network, Pooling
+from fmserve.models.network.reference import PADDING_ROW, CrossKind, Layer, Network, Pooling
 
 _VECTORS, _WEIGHTS, _NUMBERS_WEIGHTS = "embedding_dict.", "linear_model.embedding_dict.", "linear_model.weight"
 # How a list is pooled, and whether its id 0 is padding. It is not where a `length_name` says how many ids count.
@@ -28,20 +28,44 @@ _POOLS = {
     "mean:length": (Pooling.MEAN, False),
     "sum:length": (Pooling.SUM, False),
 }
+_NOT_SERVED = {  # By how one of their keys starts.
+    "crossnet.U_list": "DCNMix",
+    "cin.": "xDeepFM",
+    "int_layers.": "AutoInt",
+    "SE.": "FiBiNET",
+    "fm.attention": "AFM",
+    "ltl.": "AFN",
+    "vector_wise_net.": "DIFM",
+    "factor_estimating_net.": "IFM",
+    "conv_layer.": "CCPM",
+    "second_order_embedding_dict.": "ONN",
+    "outterproduct.": "PNN",
+    "interest_extractor.": "DIEN",
+    "attention.": "DIN",
+    "region_linear_model.": "MLR",
+    "ctr_dnn.": "ESMM",
+    "expert_dnn.": "MMOE",
+    "specific_experts.": "PLE",
+    "bottom_dnn.": "SharedBottom",
+}
 _RELU_ASSUMED = "The file does not record the activation, so it is taken to be ReLU, which is DeepCTR's default."
 
 
 def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
-    if options.kind not in (None, "deepfm", "wd"):
-        raise InputError(f"--kind for DeepCTR is deepfm or wd, not {quote(options.kind or '')}")
     pools = [_read_pool(text) for text in options.pools]
     state = StateDict(stream)
+    state.refuse_others("DeepCTR", _NOT_SERVED)
+    is_dcn = "crossnet.kernels" in state
+    if options.kind not in ((None, "dcn") if is_dcn else (None, "deepfm", "wd")):
+        raise InputError(
+            f"--kind for this file is {'dcn' if is_dcn else 'deepfm or wd'}, not {quote(options.kind or '')}"
+        )
     names = [*options.fields, *(name for name, _ in pools)]
     numbers = [*options.numeric, *(name for name in options.linear_numeric if name not in options.numeric)]
     _expect_names(state, names, numbers)
     tables = [_take_tables(state, name) for name in names]
     widths = [vectors.shape[1] for vectors, _ in tables]
-    k, has_one_k = max(1, *widths), len(set(widths) - {0}) <= 1
+    has_one_k = len(set(widths) - {0}) <= 1
     if options.kind == "deepfm" and not has_one_k:
         raise InputError("its fields' vectors differ in length, so it has no pairs. Give --kind wd")
 
@@ -49,35 +73,41 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     fields = [IdField(name, len(weights), name in lists) for name, (_, weights) in zip(names, tables, strict=True)]
     fields += [IdField(name, 1, is_number=True) for name in numbers]
     starts = first_rows(fields)
-    w, V = np.zeros(starts[-1], np.float32), np.zeros((starts[-1], k), np.float32)
+    no_weights = FieldTable(np.zeros((1, 0), np.float32), np.zeros(1, np.float32))
+    w, V = stack_tables(tables + [no_weights] * len(numbers))
     pooling = np.array([[Pooling.NUMBER if field.is_number else Pooling.SUM, ABSENT] for field in fields], np.int32)
-    for index, (vectors, weights) in enumerate(tables):
-        rows = slice(starts[index], starts[index + 1])
-        w[rows], V[rows, : widths[index]] = weights, vectors
-        if fields[index].is_list:
-            how, is_padded = _POOLS[lists[fields[index].name]]
-            pooling[index] = how, rows.start if is_padded else ABSENT
+    for index, (_, pool) in enumerate(pools, len(options.fields)):
+        how, is_padded = _POOLS[pool]
+        pooling[index] = how, starts[index] if is_padded else ABSENT
 
-    layers = _take_layers(state)
+    cross_kind, crossing = _take_cross_layers(state) if is_dcn else (None, [])
+    crossed = len(crossing[0][1]) if crossing else None
+    hidden = _take_hidden_layers(state, crossed)
+    outputs = (crossed or 0) + (len(hidden[-1][1]) if hidden else 0)
+    layers = [*hidden, (state.take("dnn_linear.weight", [1, outputs]), np.zeros(1, np.float32))] if outputs else []
     numbers_weights = state.take(_NUMBERS_WEIGHTS, [None, 1])[:, 0] if _NUMBERS_WEIGHTS in state else w[:0]
     w0 = state.take("out.bias", [1]).item()
-    state.expect_all_taken("DeepCTR's DeepFM or WDL with ReLU")
-    dense_inputs = layers[0][0].shape[1] - sum(widths) if layers else 0
+    state.expect_all_taken("DeepCTR's DeepFM, WDL or DCN with ReLU")
+    dense_inputs = (crossed or layers[0][0].shape[1]) - sum(widths) if layers else 0
     _expect_numbers(options, len(numbers_weights), dense_inputs)
     for name, weight in zip(options.linear_numeric or numbers, numbers_weights, strict=False):
         w[starts[len(names) + numbers.index(name)]] = weight
 
-    # Here every field has k inputs. Those that it lacks in the file get no weights.
     widths += [1] * dense_inputs + [0] * (len(numbers) - dense_inputs)
-    columns = np.flatnonzero(np.arange(k) < np.array(widths)[:, None])
-    (W, b), *others = layers or [(np.zeros((1, len(columns)), np.float32), np.zeros(1, np.float32))]
-    spread = np.zeros((len(b), k * len(fields)), np.float32)
-    spread[:, columns] = W
-    network = Network(w0, w, V, pooling, False, "vectors", [(spread, b), *others])
-    caveat = _RELU_ASSUMED if layers else ""
-    notes = list(_notes(options, network, min(len(numbers_weights), dense_inputs)))
+    layers, cross = (
+        cross_network(cross_kind, widths, crossing, [], hidden, layers[-1]) if cross_kind else (layers, None)
+    )
+    network = Network(w0, w, V, pooling, False, "vectors", on_whole_vectors(layers, widths, V.shape[1]), cross)
     return ImportedWeights(
-        "DeepCTR", w0, w, V, id_fields=fields, network=network, may_have_pairs=has_one_k, caveat=caveat, notes=notes
+        "DeepCTR",
+        w0,
+        w,
+        V,
+        id_fields=fields,
+        network=network,
+        may_have_pairs=has_one_k and not is_dcn,
+        caveat=_RELU_ASSUMED if hidden else "",
+        notes=list(_notes(options, network, min(len(numbers_weights), dense_inputs))),
     )
 
 
@@ -105,7 +135,7 @@ def _expect_names(state: StateDict, names: Sequence[str], numbers: Sequence[str]
     keys = (key.removeprefix(prefix) for prefix in (_VECTORS, _WEIGHTS) for key in state.keys_under(prefix))
     known = sorted({key.removesuffix(".weight") for key in keys})
     if not known:
-        raise InputError(f"the file has no {_VECTORS}NAME.weight. If it is torchfm's, use `fmserve import torchfm`")
+        raise InputError(f"the file has no {_VECTORS}NAME.weight, as every model of DeepCTR-Torch does")
     if repeated := [name for name, count in Counter([*names, *numbers]).items() if count > 1]:
         raise InputError(f"{listed(repeated)} is given twice among --fields, --pool and --numeric")
     if unknown := [name for name in names if name not in known]:
@@ -118,27 +148,35 @@ def _expect_names(state: StateDict, names: Sequence[str], numbers: Sequence[str]
         )
 
 
-def _take_tables(state: StateDict, name: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """A field's vectors and weights. One that only the net or only the linear part was given lacks the other."""
+def _take_tables(state: StateDict, name: str) -> FieldTable:
+    """A field that only the net or only the linear part was given lacks the other's table."""
     vectors_key, weights_key = f"{_VECTORS}{name}.weight", f"{_WEIGHTS}{name}.weight"
     if vectors_key not in state:
         weights = state.take(weights_key, [None, 1])
-        return weights[:, :0], weights[:, 0]
+        return FieldTable(weights[:, :0], weights[:, 0])
     vectors = state.take(vectors_key, [None, None])
     if weights_key not in state:
-        return vectors, np.zeros(len(vectors), np.float32)
-    return vectors, state.take(weights_key, [len(vectors), 1])[:, 0]
+        return FieldTable(vectors, np.zeros(len(vectors), np.float32))
+    return FieldTable(vectors, state.take(weights_key, [len(vectors), 1])[:, 0])
 
 
-def _take_layers(state: StateDict) -> list[Layer]:
+def _take_cross_layers(state: StateDict) -> tuple[CrossKind, list[Layer]]:
+    biases = state.take("crossnet.bias", [None, None, 1])[:, :, 0]
+    kernels = state.take("crossnet.kernels", [*biases.shape, None])
+    if kernels.shape[2] not in (1, biases.shape[1]):
+        raise InputError(f"expected crossnet.kernels to hold vectors or square matrices, found {list(kernels.shape)}")
+    if kernels.shape[2] == 1:
+        return "vector", list(zip(kernels.transpose(0, 2, 1), biases, strict=True))
+    return "matrix", list(zip(kernels, biases, strict=True))
+
+
+def _take_hidden_layers(state: StateDict, inputs: int | None) -> list[Layer]:
     layers: list[Layer] = []
-    has_batch_norm, inputs = bool(state.keys_under("dnn.bn.")), None
+    has_batch_norm = bool(state.keys_under("dnn.bn."))
     while state.keys_under(f"dnn.linears.{len(layers)}."):
         layer = state.take_dense(f"dnn.linears.{len(layers)}", inputs)
         layers.append(state.fold_batch_norm(layer, f"dnn.bn.{len(layers)}") if has_batch_norm else layer)
         inputs = len(layer[1])
-    if layers:
-        layers.append((state.take("dnn_linear.weight", [1, inputs]), np.zeros(1, np.float32)))
     return layers
 
 
@@ -150,7 +188,7 @@ def _expect_numbers(options: ImportOptions, in_linear_part: int, in_net: int) ->
             f"its first layer has {abs(in_net)} inputs {'more' if in_net > 0 else 'fewer'} than its fields' vectors, "
             f"and its linear part has {in_linear_part} dense numbers. If the two parts were given different numbers, "
             "name the linear part's in --linear-numeric. Fields that share an embedding_name, and models other than "
-            "DeepFM and WDL, are not served"
+            "DeepFM, WDL and DCN, such as NFM and PNN, are not served"
         )
     if linear and not len(linear) == len(set(linear)) == in_linear_part:
         raise InputError(
@@ -171,6 +209,6 @@ IMPORTER = Importer(
     read,
     vocabulary_names="ids",
     own_options=("--pool", "--numeric", "--linear-numeric"),
-    ordered_options="--fields, --pool, --numeric and --linear-numeric, and how each list is pooled",
+    what_to_check="the order of --fields, --pool, --numeric and --linear-numeric, and how each list is pooled",
     rows_need_header=True,
 )

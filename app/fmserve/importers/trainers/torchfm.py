@@ -1,4 +1,4 @@
-"""torchfm's FM, DeepFM, Wide&Deep, FNN, NFM and FFM. All fields share one table of rows."""
+"""torchfm's FM, DeepFM, Wide&Deep, FNN, NFM, DCN and FFM. All fields share one table of rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from fmserve.errors import InputError, quote
 from fmserve.files import Stream
 from fmserve.importers.id_fields import IdField, first_rows
 from fmserve.importers.importer import Importer
+from fmserve.importers.networks import cross_network, on_whole_vectors
 from fmserve.importers.options import ImportOptions
 from fmserve.importers.state_dict import StateDict, as_layer
 from fmserve.importers.weights import ImportedWeights
@@ -22,7 +23,17 @@ _CLASSES = {
     "wd": "WideAndDeepModel",
     "fnn": "FactorizationSupportedNeuralNetworkModel",
     "nfm": "NeuralFactorizationMachineModel",
+    "dcn": "DeepCrossNetworkModel",
     "ffm": "FieldAwareFactorizationMachineModel",
+}
+_NOT_SERVED = {  # By how one of their keys starts.
+    "cin.": "xDeepFM",
+    "self_attns.": "AutoInt",
+    "afm.": "AFM",
+    "LNN.": "AFN",
+    "pn.": "PNN",
+    "fc.": "NCF",
+    "bn.": "FNFM",
 }
 _MODULES_A_LAYER = 4  # Dense, BatchNorm, ReLU and dropout.
 
@@ -31,9 +42,10 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
     if options.kind not in (None, *_CLASSES):
         raise InputError(f"--kind for torchfm is one of {', '.join(_CLASSES)}, not {quote(options.kind or '')}")
     state = StateDict(stream)
-    if state.keys_under("embedding_dict."):
-        raise InputError("this file has DeepCTR's keys, not torchfm's. Use `fmserve import deepctr`")
+    state.refuse_others("torchfm", _NOT_SERVED)
     kind = options.kind or _kind_by_keys(state)
+    if kind == "dcn":
+        return _read_dcn(state, options)
     V = _field_aware_vectors(state) if kind == "ffm" else state.take("embedding.embedding.weight", [None, None])
     w0, w = 0.0, np.zeros(len(V), np.float32)
     if kind != "fnn":
@@ -51,15 +63,38 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
         return weights
     if kind != "nfm":
         _expect_field_count(fields, layers[0][0].shape[1] / V.shape[1])
-    pooling = np.array([[Pooling.SUM, ABSENT]] * len(fields), np.int32)
-    network = Network(w0, w, V, pooling, kind == "deepfm", "products" if kind == "nfm" else "vectors", layers)
+    network = Network(w0, w, V, _summed(fields), kind == "deepfm", "products" if kind == "nfm" else "vectors", layers)
     return replace(weights, network=network, may_have_pairs=kind in ("deepfm", "wd"))
+
+
+def _read_dcn(state: StateDict, options: ImportOptions) -> ImportedWeights:
+    """Its `linear` is the output layer, and it has no linear weights."""
+    V, crossing = state.take("embedding.embedding.weight", [None, None]), list[Layer]()
+    fields, k = _fields(options, len(V)), V.shape[1]
+    while not crossing or state.keys_under(f"cn.w.{len(crossing)}."):
+        W = state.take(f"cn.w.{len(crossing)}.weight", [1, None])
+        _expect_field_count(fields, W.size / k)
+        crossing.append((W, state.take(f"cn.b.{len(crossing)}", [W.size])))
+    widths, inputs = [k] * len(fields), k * len(fields)
+    hidden = _hidden_layers(state, inputs)
+    output = state.take_dense("linear", inputs + (len(hidden[-1][1]) if hidden else 0), 1)
+    state.expect_all_taken(f"torchfm's {_CLASSES['dcn']}")
+    dense, cross = cross_network("vector", widths, crossing, [], hidden, output)
+    w = np.zeros(len(V), np.float32)
+    network = Network(0.0, w, V, _summed(fields), False, "vectors", on_whole_vectors(dense, widths, k), cross)
+    return ImportedWeights("torchfm", 0.0, w, V, id_fields=fields, network=network)
+
+
+def _summed(fields: Sequence[IdField]) -> NDArray[np.int32]:
+    return np.array([[Pooling.SUM, ABSENT]] * len(fields), np.int32)
 
 
 def _kind_by_keys(state: StateDict) -> str:
     """DeepFM stands for Wide&Deep too, which has the same keys."""
     if state.keys_under("ffm."):
         return "ffm"
+    if state.keys_under("cn."):
+        return "dcn"
     if not state.keys_under("mlp."):
         return "fm"
     if state.keys_under("fm.1."):
@@ -75,14 +110,19 @@ def _field_aware_vectors(state: StateDict) -> NDArray[np.float32]:
     return np.stack(tables, axis=1)
 
 
+def _hidden_layers(state: StateDict, inputs: int | None) -> list[Layer]:
+    layers: list[Layer] = []
+    while state.keys_under(f"mlp.mlp.{(module := _MODULES_A_LAYER * len(layers)) + 1}."):
+        layers.append(state.fold_batch_norm(state.take_dense(f"mlp.mlp.{module}", inputs), f"mlp.mlp.{module + 1}"))
+        inputs = len(layers[-1][1])
+    return layers
+
+
 def _layers(state: StateDict, product_count: int | None) -> list[Layer]:
     """`product_count` is NFM's k, whose products go through a BatchNorm before the first layer."""
-    layers: list[Layer] = []
-    module, inputs = 0, product_count
-    while state.keys_under(f"mlp.mlp.{module + 1}."):
-        layers.append(state.fold_batch_norm(state.take_dense(f"mlp.mlp.{module}", inputs), f"mlp.mlp.{module + 1}"))
-        module, inputs = module + _MODULES_A_LAYER, len(layers[-1][1])
-    layers.append(state.take_dense(f"mlp.mlp.{module}", inputs, 1))
+    layers = _hidden_layers(state, product_count)
+    inputs = len(layers[-1][1]) if layers else product_count
+    layers.append(state.take_dense(f"mlp.mlp.{_MODULES_A_LAYER * len(layers)}", inputs, 1))
     if product_count:
         (W, b), (scale, shift) = layers[0], state.take_batch_norm("fm.1", product_count)
         layers[0] = as_layer(W * scale, b + W @ shift)
@@ -108,4 +148,4 @@ def _expect_field_count(fields: Sequence[IdField], count: float) -> None:
         raise InputError(f"--field-sizes gives {len(fields)} fields, but the model's shapes are those of {count:g}")
 
 
-IMPORTER = Importer(read, own_options=("--field-sizes",), ordered_options="--field-sizes")
+IMPORTER = Importer(read, own_options=("--field-sizes",), what_to_check="the order of --field-sizes")

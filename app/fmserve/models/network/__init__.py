@@ -1,1 +1,1 @@
-"""Dense layers on an FM's vectors: DeepFM, Wide&Deep, FNN and NFM."""
+"""Dense layers and cross layers on an FM's vectors: DeepFM, Wide&Deep, FNN, NFM, DCN and DCN-v2."""

@@ -24,14 +24,19 @@ def network_model(
     about: Mapping[str, Any] | None = None,
 ) -> AnyModel:
     """Field i of the vocabulary is the network's field i."""
+    settings: dict[str, Any] = {"pairs": network.has_pairs, "input": network.net_input}
+    layers = list(network.layers)
+    if cross := network.cross:
+        layers += [*cross.layers, *cross.head]
+        sizes = {"depth": len(cross.layers), "head_widths": [len(b) for _, b in cross.head]}
+        settings["cross"] = {"kind": cross.kind, "field_widths": cross.field_widths, **sizes}
     arrays = {
         "w": network.w,
         "V": network.V,
         "pooling": network.pooling,
         "widths": np.array([network.layers[0][0].shape[1], *(len(b) for _, b in network.layers)]),
-        "layers": np.concatenate([array.reshape(-1) for layer in network.layers for array in layer]),
+        "layers": np.concatenate([array.reshape(-1) for layer in layers for array in layer]),
     }
-    settings = {"pairs": network.has_pairs, "input": network.net_input}
     return model_type.of_family(
         "network", network.w0, arrays, vocabulary, settings, negative_rate=negative_rate, about=about
     )

@@ -6,8 +6,8 @@ A row is a context c and an ad a, which share no field. Each part is pooled once
 
 The row's products are then B_c + B_a + s_c ∘ s_a, and its pairs are their total. A first layer on the vectors is
 (W e_c + b) + W e_a, so the context's share is computed once a request, and a known ad's only once. A part's *side* is
-one row of float64: its sums, and then the bytes of its W e. The sums and the last layer are in float64, and the rest in
-float32.
+one row of float64: its sums, and then the bytes of its W e and of its share of any cross layers. The sums and the last
+layer are in float64, and the rest in float32.
 """
 
 from typing import Annotated, NamedTuple
@@ -34,36 +34,37 @@ from fmserve.kernels.compiling import (
 )
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.kernels.intrinsics import as_floats, prefetch
-from fmserve.kernels.simd import Vector, positive_part, store, total, vector_makers
+from fmserve.kernels.simd import Vector, store, total
 from fmserve.models.fm.equation import FmWeights, prefetch_part, prefetch_weights
-from fmserve.models.network.layers import (
-    PADDING,
-    TILE_ROWS,
-    PackedLayers,
-    WritableFloatMatrix,
-    aligned_zeros,
-    load,
-    multiply,
-    splat,
-    unsigned,
+from fmserve.models.network.cross import PackedCross, add_cross, copy_inputs
+from fmserve.models.network.dense import (
+    DenseNet,
+    DenseScratch,
+    activate,
+    add_outputs,
+    load_double,
+    new_dense_scratch,
+    splat_double,
 )
+from fmserve.models.network.layers import PADDING, WritableFloatMatrix, aligned_zeros, load, multiply, splat, unsigned
 from fmserve.models.network.reference import PADDING_ROW, POOLING, Pooling
 
 BLOCK_ROWS = 120  # Whole tiles, which go through the layers together, and their values stay in the second cache.
 _ADS_AHEAD = 4
-_MEAN, _NUMBER = Pooling.MEAN.value, Pooling.NUMBER.value
-splat_double, load_double = vector_makers(np.float64, PADDING)
+_MEAN, _NUMBER, _MEAN_VECTOR = Pooling.MEAN.value, Pooling.NUMBER.value, Pooling.MEAN_VECTOR.value
 
 
 class PackedNetwork(NamedTuple):
-    weights: FmWeights  # Its w0 includes the last layer's bias.
+    weights: FmWeights  # Its w0 includes the last layers' biases.
     pooling: IntMatrix
+    kept_members: Ints  # That column of `pooling`. It is empty if no list is cut.
     padded_k: int  # Each field's vector takes this many of the first layer's inputs.
     sums_width: int  # Of s, B and L, in whole cache lines. In a side, W e comes after them.
     has_pairs: bool
     takes_products: bool
-    hidden: PackedLayers
-    last_layer: Floats
+    net: DenseNet
+    layer_width: int  # That of W e, or 0 if the net takes the products.
+    cross: PackedCross
 
 
 class NetworkScratch(NamedTuple):
@@ -73,17 +74,16 @@ class NetworkScratch(NamedTuple):
     counts: WritableInts  # Of each field's entries.
     linear: WritableDoubles
     is_in_block: WritableBytes
+    places: WritableInts  # Of the member of each list that is being read.
     fields: WritableInts  # Those of one part.
     rows: WritableIntMatrix  # Each one's context and part.
     spans: WritableIntMatrix  # The start and the end of each run of entries whose side is wanted.
-    contexts: WritableDoubleMatrix  # These four hold sides. A context's has the first layer's b added.
+    contexts: WritableDoubleMatrix  # These four hold sides. A context's has the biases added.
     ads: WritableDoubleMatrix
     fills: WritableDoubleMatrix
     filled_contexts: WritableDoubleMatrix  # One for each fill slot.
-    values: WritableFloatMatrix  # A layer reads one of these two, and writes the other.
-    next_values: WritableFloatMatrix
-    runs: WritableInts  # These two are for `multiply`.
-    live: WritableIntMatrix
+    cross_shares: WritableFloatMatrix
+    dense: DenseScratch
 
 
 NETWORK_ADDRESS, SCRATCH_ADDRESS = address_type(PackedNetwork), address_type(NetworkScratch)
@@ -92,16 +92,17 @@ ScratchAddress = Annotated[NetworkScratch, SCRATCH_ADDRESS]
 
 
 def side_width(network: PackedNetwork) -> int:
-    return network.sums_width + (0 if network.takes_products else int(network.hidden.widths[1]) // 2)
+    return network.sums_width + (network.layer_width + network.cross.share_width) // 2
 
 
 def new_scratch(network: PackedNetwork) -> NetworkScratch:
-    fields, widths = len(network.pooling), network.hidden.widths
-    widest = max(widths[1:].max(), network.padded_k)
+    fields, cross = len(network.pooling), network.cross
+    widest = max(*network.net.hidden.widths[1:], network.padded_k, *cross.head.hidden.widths, len(cross.folded_bias))
     sides = aligned_zeros(4, BLOCK_ROWS, 2 * side_width(network)).view(np.float64)
     return NetworkScratch(
         vectors=aligned_zeros(BLOCK_ROWS, fields * network.padded_k),
         counts=np.zeros(fields, np.int32),
+        places=np.zeros(fields, np.int32),
         linear=np.zeros(fields),
         is_in_block=np.zeros(fields, np.uint8),
         fields=np.zeros(fields + 1, np.int32),
@@ -111,20 +112,39 @@ def new_scratch(network: PackedNetwork) -> NetworkScratch:
         ads=sides[1],
         fills=sides[2],
         filled_contexts=sides[3, : FILL_SLOTS + 1],
-        values=aligned_zeros(BLOCK_ROWS, widest),
-        next_values=aligned_zeros(BLOCK_ROWS, widest),
-        runs=np.zeros(max(widest, fields * network.padded_k) // PADDING, np.int32),
-        live=np.zeros((BLOCK_ROWS // TILE_ROWS, widths.max() + 1), np.int32),
+        cross_shares=aligned_zeros(BLOCK_ROWS, cross.share_width),
+        dense=new_dense_scratch(BLOCK_ROWS, widest, max(widest, fields * network.padded_k)),
     )
+
+
+@inline
+def _start_places(network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray) -> None:
+    """Places count from 1 in a list whose first members are kept, and up to 0 in one whose last are."""
+    for i in range(len(entries)):
+        scratch.places[max(entries[i].field, 0)] = 0
+    for i in range(len(entries)):
+        if entries[i].row >= 0 and network.kept_members[entries[i].field] < 0:
+            scratch.places[entries[i].field] -= 1
+
+
+@inline
+def _is_cut(network: PackedNetwork, scratch: NetworkScratch, field: int) -> bool:
+    """Whether the list's next member is not among those that are kept."""
+    scratch.places[field] += 1
+    kept, place = network.kept_members[field], scratch.places[field]
+    return bool(0 < kept < place or place <= kept < 0)
 
 
 @inline
 def _add_entries(network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats) -> int:
     """Add each entry to its field's count, weight and vector. Lists the fields, and returns how many there are."""
     w, V, k, given = network.weights.w, network.weights.V, network.weights.V.shape[1], 0
+    cuts_lists = len(network.kept_members) > 0
+    if cuts_lists:
+        _start_places(network, scratch, entries)
     for i in range(len(entries)):
         field, row, x = unsigned(entries[i].field), entries[i].row, entries[i].x
-        if row < 0 or row == network.pooling[field, PADDING_ROW]:
+        if row < 0 or (cuts_lists and _is_cut(network, scratch, field)) or row == network.pooling[field, PADDING_ROW]:
             continue
         scratch.fields[unsigned(given)] = field
         given += scratch.counts[field] == 0
@@ -149,11 +169,11 @@ def _pool(
     L = 0.0
     for index in range(len(fields)):
         field, share = unsigned(fields[index]), 1.0
-        if network.pooling[field, POOLING] == _MEAN:
+        if network.pooling[field, POOLING] in (_MEAN, _MEAN_VECTOR):
             share = 1 / scratch.counts[field]
             for at in range(field * padded_k, (field + 1) * padded_k, PADDING):
                 store(vectors, at, None, load(vectors, at, None) * splat(share))
-        L += share * scratch.linear[field]
+        L += scratch.linear[field] * (share if network.pooling[field, POOLING] == _MEAN else 1.0)
         scratch.counts[field], scratch.linear[field], scratch.is_in_block[field] = 0, 0, True
     sums[2 * padded_k] = L
     for factor in range(0, padded_k, PADDING):
@@ -182,16 +202,19 @@ def _find_sides(
         if scratch.is_in_block[field]:
             scratch.is_in_block[field] = False
             for start in range(field * network.padded_k, (field + 1) * network.padded_k, PADDING):
-                scratch.runs[runs] = start
+                scratch.dense.runs[runs] = start
                 runs += 1
+    given, floats, start = scratch.dense.runs[:runs], as_floats(sides), 2 * network.sums_width
     if not network.takes_products:
-        layer_start = 2 * network.sums_width
-        multiply(
-            network.hidden, 0, scratch.vectors, count, scratch.runs[:runs], as_floats(sides), layer_start, scratch.live
-        )
+        multiply(network.net.hidden, 0, scratch.vectors, count, given, floats, start, scratch.dense.live)
+    if network.cross.share_width:
+        start += network.layer_width
+        multiply(network.cross.shares, 0, scratch.vectors, count, given, floats, start, scratch.dense.live)
+        for row in range(count):
+            copy_inputs(network.cross, scratch.vectors[row], network.padded_k, floats[row, start:])
     for row in range(count):
         for run in range(runs):
-            store(scratch.vectors[row], scratch.runs[run], None, splat(0.0))
+            store(scratch.vectors[row], scratch.dense.runs[run], None, splat(0.0))
 
 
 @inline
@@ -212,7 +235,10 @@ def _find_contexts(
     _find_sides(network, scratch, entries.items, count, scratch.contexts)
     for context in range(count):
         layer = as_floats(scratch.contexts[context, network.sums_width :])
-        _add(layer, network.hidden.biases[0], layer)
+        _add(layer, network.net.hidden.biases[0], layer[: network.layer_width])
+        if network.cross.share_width:
+            biases, share = network.cross.shares.biases[0], layer[network.layer_width :]
+            _add(share, biases, share[: len(biases)])
 
 
 @inline
@@ -233,43 +259,29 @@ def _join_sides(network: PackedNetwork, one: WritableDoubles, other: WritableDou
 
 
 @inline
-def _activate(one: Floats, other: Floats, width: int, values: WritableFloats) -> None:
-    for at in range(0, width, PADDING):
-        store(values, at, None, positive_part(load(one, at, None) + load(other, at, None)))
-
-
-@inline
-def _begin_row(network: PackedNetwork, context: WritableDoubles, ad: WritableDoubles, values: WritableFloats) -> float:
-    """φ without the net. Leaves in `values` the row's products, or else what the first layer gives."""
-    padded_k, pairs = network.padded_k, splat_double(0.0)
+def _begin_row(
+    network: PackedNetwork, scratch: NetworkScratch, row: int, context: WritableDoubles, ad: WritableDoubles
+) -> float:
+    """φ without the layers. Leaves in `scratch` the row's products, or else what the first layer gives."""
+    padded_k, pairs, values = network.padded_k, splat_double(0.0), scratch.dense.values[row]
     for factor in range(0, padded_k, PADDING):
         products = _products(network, context, ad, factor)
         pairs = pairs + products
         if network.takes_products:
             store(values, factor, None, products)
-    layer = as_floats(context[network.sums_width :])
-    _activate(as_floats(ad[network.sums_width :]), layer, len(layer), values)
+    of_context, of_ad = as_floats(context[network.sums_width :]), as_floats(ad[network.sums_width :])
+    activate(of_ad, of_context, network.layer_width, values)
+    _add(of_ad[network.layer_width :], of_context[network.layer_width :], scratch.cross_shares[row])
     linear = network.weights.w0 + context[2 * padded_k] + ad[2 * padded_k]
     return float(linear + total(pairs) if network.has_pairs else linear)
 
 
-@subroutine
+@inline
 def _add_net(network: PackedNetwork, scratch: NetworkScratch, rows: int, margins: WritableDoubles) -> None:
-    """For the rows that were begun in `scratch.values`."""
-    hidden, values, next_values = network.hidden, scratch.values, scratch.next_values
-    for layer in range(0 if network.takes_products else 1, len(hidden.biases)):
-        runs = scratch.runs[: hidden.widths[layer] // PADDING]
-        for run in range(len(runs)):
-            runs[run] = run * PADDING
-        multiply(hidden, layer, values, rows, runs, next_values, 0, scratch.live)
-        values, next_values = next_values, values
-        for row in range(rows):
-            _activate(values[row], hidden.biases[layer], hidden.widths[layer + 1], values[row])
-    for row in range(rows):
-        output = splat_double(0.0)
-        for at in range(0, len(network.last_layer), PADDING):
-            output = output + load_double(values[row], at, None) * load_double(network.last_layer, at, None)
-        margins[row] += total(output)
+    """For the rows that were begun."""
+    add_outputs(network.net, 0 if network.takes_products else 1, scratch.dense, rows, margins)
+    if network.cross.share_width:
+        add_cross(network.cross, scratch.cross_shares, scratch.dense, rows, margins)
 
 
 @inline
@@ -307,7 +319,7 @@ def _score_block(
             if part.sums_at:
                 _copy_side(ad, kept)
         context = scratch.filled_contexts[part.fill_slot] if part.fill_slot else context
-        margins[row] = _begin_row(network, context, ad, scratch.values[row])
+        margins[row] = _begin_row(network, scratch, row, context, ad)
     _add_net(network, scratch, rows, margins)
 
 
@@ -366,7 +378,5 @@ def find_ad_margins(
                 for offset in range(0, ad_bytes, 64):
                     prefetch(sides, coming * ad_bytes + offset)
                 if ad != ABSENT:
-                    margins[first + row] = _begin_row(
-                        network, scratch.contexts[context], sides[ad], scratch.values[row]
-                    )
+                    margins[first + row] = _begin_row(network, scratch, row, scratch.contexts[context], sides[ad])
             _add_net(network, scratch, rows, margins[first:])

@@ -62,9 +62,9 @@ def aligned_zeros(*shape: int) -> NDArray[np.float32]:
 
 
 def pack_layers(layers: Sequence[Layer]) -> PackedLayers:
-    widths = np.array([padded(layers[0][0].shape[1]), *(padded(len(b)) for _, b in layers)])
+    widths = np.array([padded(layers[0][0].shape[1]) if layers else 0, *(padded(len(b)) for _, b in layers)])
     starts = np.append(0, np.cumsum(widths[:-1] * widths[1:]))
-    weights, biases = aligned_zeros(starts[-1]), aligned_zeros(len(layers), widths[1:].max())
+    weights, biases = aligned_zeros(starts[-1]), aligned_zeros(len(layers), widths[1:].max(initial=0))
     for index, (W, b) in enumerate(layers):
         inputs, outputs = widths[index : index + 2]
         whole_panels = outputs - outputs % _PANEL

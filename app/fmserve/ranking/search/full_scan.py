@@ -1,6 +1,6 @@
 """KnownAds for the families that have no bound to rule an ad out with: a search scores every ad that qualifies."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -36,33 +36,55 @@ def copy_of_context(context: Entries) -> Entries:
     )
 
 
-class _ScannedAds(KnownAds):
+class AdScan:
+    """Scores ads one by one, and pauses after each short slice."""
+
     def __init__(self, family: Family, link: Link, index: ValueIndex) -> None:
         self._link, self._index = link, index
         self._ads = np.empty(min(ads_a_slice(family), _MOST_ADS_A_SLICE), np.int32)
         self._margins = np.empty(len(self._ads))
 
+    def bitmap_of(self, qualifying: QualifyingAds) -> Generator[None, None, NDArray[np.uint64]]:
+        bitmap, word = np.empty_like(qualifying.bitmap), 0
+        while word < len(bitmap):
+            yield
+            word = apply_deferred(self._index, qualifying, word, bitmap)
+        return bitmap
+
+    def score_each(
+        self,
+        known: KnownAds,
+        context: Entries,
+        left: NDArray[np.uint64],
+        bids: NDArray[np.float64],
+        heap: NDArray[np.void],
+    ) -> Iterator[None]:
+        """Take the ads out of the bitmap `left`, and keep the best in the heap."""
+        word = 0
+        while word < len(left):
+            yield
+            count, word = next_ads(self._index, left, word, self._ads)
+            if count:
+                known.find_margins(context, np.array([count], np.int32), self._ads, self._margins)
+                keep_best(heap, self._link, bids, self._ads[:count], self._margins)
+
+
+class _ScannedAds(KnownAds):
+    def __init__(self, family: Family, link: Link, index: ValueIndex) -> None:
+        self._scan = AdScan(family, link, index)
+
     def search(
         self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
         context = copy_of_context(context)
-        left, word = np.empty_like(qualifying.bitmap), 0
-        while word < len(left):
-            yield
-            word = apply_deferred(self._index, qualifying, word, left)
+        left = yield from self._scan.bitmap_of(qualifying)
         if (total := int(np.bitwise_count(left).sum())) > MAX_SCANNED_ADS:
             raise TooLargeError(
                 f"{total:,} ads qualify, and this model ranks by scoring each one, up to the limit of "
                 f"{MAX_SCANNED_ADS:,}. Narrow `where`, or rank with an FM and score its best as `ads`",
                 ["where"],
             )
-        word = 0
-        while word < len(left):
-            yield
-            count, word = next_ads(self._index, left, word, self._ads)
-            if count:
-                self.find_margins(context, np.array([count], np.int32), self._ads, self._margins)
-                keep_best(heap, self._link, bids, self._ads[:count], self._margins)
+        yield from self._scan.score_each(self, context, left, bids, heap)
 
 
 class SummedAds(_ScannedAds):

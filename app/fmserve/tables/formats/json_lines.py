@@ -43,7 +43,10 @@ class JsonLinesTable(Table):
     def batches(self, progress: Progress | None = None) -> Iterator[TableRows]:
         for block in self._blocks(progress):
             absent = functools.partial(_absent, functools.cache(functools.partial(_python_objects, block.objects)))
-            yield TableRows(self.path, block.lines, self._flatten(block).column, absent=absent)
+            flat = self._flatten(block)
+            yield TableRows(
+                self.path, block.lines, flat.column, absent=absent, with_empty_strings=flat.with_empty_strings
+            )
 
     def _blocks(self, progress: Progress | None) -> Iterator[_Block]:
         try:

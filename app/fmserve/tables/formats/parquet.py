@@ -44,7 +44,15 @@ class ParquetTable(Table):
             done, is_joined = 0, JOINED_MARK in self.columns
             for block in file.iter_batches(self._batch_rows, use_threads=False):
                 rows = np.arange(done + 1, done + 1 + block.num_rows)
-                yield TableRows(self.path, rows, self._flatten(block).coded_column, unit="row", is_as_sent=is_joined)
+                flat = self._flatten(block)
+                yield TableRows(
+                    self.path,
+                    rows,
+                    flat.coded_column,
+                    unit="row",
+                    with_empty_strings=flat.with_empty_strings,
+                    is_as_sent=is_joined,
+                )
                 done += block.num_rows
                 if progress:
                     progress(done, file.metadata.num_rows)

@@ -90,6 +90,8 @@ def _why_untrainable(model: Model) -> str | None:
         return f"it is a {model.family.title}, and fmserve trains only plain factorization machines"
     if model.link != "logistic" or model.normalize:
         return "it has a probit link or xLearn's normalisation, and fmserve trains with neither"
+    if model.vocabulary.has_exact_texts:
+        return "it takes its values as FuxiCTR does, and fmserve trains with its own spellings"
     if numbers := [field.name for field in model.fields() if field.kind == "number"]:
         return f"its field {quote(numbers[0])} multiplies a weight, where fmserve would put its numbers in buckets"
     return None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.features.entries import Entries
 from fmserve.kernels.compiling import Arrays, Layout
-from fmserve.models.fm.equation import LINEAR, PAIRS, VECTOR
+from fmserve.models.fm.equation import LINEAR, PAIRS, VECTOR, FmWeights
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.link import Link
 from fmserve.ranking.filter.bitmaps import QualifyingAds
@@ -20,6 +20,17 @@ from fmserve.ranking.search.fm.sums import find_ad_margins, sum_ads
 from fmserve.ranking.search.known_ads import EncodedAds, KnownAds
 
 _NO_ADS = np.zeros(1, np.int32)
+
+
+def arrange_sums(
+    weights: FmWeights, ad_sums: NDArray[np.float64], bids: NDArray[np.float64]
+) -> tuple[Arrays, NDArray[np.int32]]:
+    """What `prepare` returns, from the ads' sums."""
+    if not weights.normalize:  # Then L and P are only ever added, and their sum gives a tighter bound.
+        ad_sums[:, PAIRS] += ad_sums[:, LINEAR]
+        ad_sums[:, LINEAR] = 0
+    blocks, order = build_blocks(ad_sums, bids, weights.normalize)
+    return {"ad_sums": ad_sums, **blocks._asdict()}, order
 
 
 class FmAds(KnownAds):
@@ -33,11 +44,7 @@ class FmAds(KnownAds):
         ad_sums = np.empty((count, VECTOR + weights.V.shape[1]))
         for run, entries in runs:
             sum_ads(weights, entries, ad_sums[run])
-        if not weights.normalize:  # Then L and P are only ever added, and their sum gives a tighter bound.
-            ad_sums[:, PAIRS] += ad_sums[:, LINEAR]
-            ad_sums[:, LINEAR] = 0
-        blocks, order = build_blocks(ad_sums, bids, weights.normalize)
-        return {"ad_sums": ad_sums, **blocks._asdict()}, order
+        return arrange_sums(weights, ad_sums, bids)
 
     def __init__(self, family: FactorizationMachine, link: Link, arrays: Arrays, index: ValueIndex) -> None:
         ad_sums, blocks = arrays["ad_sums"], Blocks._make(arrays[name] for name in Blocks._fields)
@@ -50,10 +57,13 @@ class FmAds(KnownAds):
     ) -> None:
         self._find_margins(entries, counts, ads, margins)
 
+    def sums_of_context(self, context: Entries) -> NDArray[np.float64]:
+        self._find_margins(context, _NO_ADS, _NO_ADS, self._context)
+        return self._context.copy()
+
     def search(
         self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
     ) -> Iterator[None]:
-        self._find_margins(context, _NO_ADS, _NO_ADS, self._context)
-        context_sums, block = self._context.copy(), 0
+        context_sums, block = self.sums_of_context(context), 0
         while (block := self._search(context_sums, qualifying, bids, heap, block)) < self._block_count:
             yield

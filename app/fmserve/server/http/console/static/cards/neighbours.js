@@ -15,6 +15,7 @@ let choice = null;
 
 function whyNot() {
   if (model.family === "ffm") return "A field-aware model has no one vector for a feature, so it has no neighbours.";
+  if (model.family === "hashed") return "A hashed model keeps no list of its features, so it has no neighbours.";
   return !model.factors && "This model has no interactions (k = 0), so its features have no neighbours.";
 }
 

@@ -5,7 +5,7 @@ import { overallState } from "./concerns.js";
 import { byId, element, setChildren, setTexts } from "../display/dom.js";
 import { NO_FIGURE, ago, calibration, clock, counted, duration, moment, share, whole } from "../display/format.js";
 
-const FAMILIES = { fm: "FM", ffm: "Field-aware FM", network: "Network" };
+const FAMILIES = { fm: "FM", hashed: "Hashed FM", ffm: "Field-aware FM", network: "Network" };
 
 let heardAt = null;
 

@@ -1,8 +1,10 @@
-"""A DeepFM in ONNX Runtime, on one thread: on whole rows, as people serve it, and split by hand into context and ads.
+"""A DeepFM or a DCN-v2 in ONNX Runtime, on one thread: on whole rows, as people serve it, and split by hand.
 
-Both graphs get the scorer's trick of b = w − ½‖v‖², which an exported graph lacks. As a program, this takes an npz of
-`contexts`, `ads` and `answers`, and a number of seconds. It prints the median microseconds of each graph's bare forward
-pass, from rows to probabilities: no HTTP, no parsing and no lookup.
+A split graph computes the context's part of each first layer once. A DeepFM's graphs get the scorer's trick of
+b = w − ½‖v‖², which an exported graph lacks.
+
+As a program, this takes an npz of `contexts`, `ads` and `answers`, and a number of seconds. It prints the median
+microseconds of each graph's bare forward pass, from rows to probabilities: no HTTP, no parsing and no lookup.
 """
 
 import json
@@ -26,30 +28,60 @@ class Graph:
         self._nodes, self._constants, self._names = [], [], map("n{}".format, count())
         with np.load(os.environ["PEER_WEIGHTS"]) as saved:
             V, w = np.pad(saved["V"], ((0, 1), (0, 0))), np.pad(saved["w"], (0, 1))
-            w0, k = np.float32(saved["w0"]), V.shape[1]
-            (W, b), *layers = [(saved[f"W{layer}"], saved[f"b{layer}"]) for layer in range(saved["layers"])]
-        table, own = self._constant(V), self._constant(w - 0.5 * (V * V).sum(axis=1))
-        h, s, linear = b, None, w0
-        for name, fields in inputs.items():
-            e = self._node("Gather", table, name)
-            columns = W[:, fields.start * k : fields.stop * k]
-            h = self._node("Gemm", self._node("Flatten", e), columns, h, transB=1)
-            summed = self._node("ReduceSum", e, np.array([1]), keepdims=0)
-            s = summed if s is None else self._node("Add", s, summed)
-            linear = self._node("Add", linear, self._node("ReduceSum", self._node("Gather", own, name), np.array([1])))
-        for W, b in layers:
-            h = self._node("Gemm", self._node("Relu", h), W, b, transB=1)
-        pairs = self._node("MatMul", self._node("Mul", s, s), np.full((k, 1), 0.5, np.float32))
-        p = self._node("Sigmoid", self._node("Sum", h, linear, pairs))
+            w0, depth, is_stacked = np.float32(saved["w0"]), int(saved["cross_layers"]), bool(saved["is_stacked"])
+            layers = [(saved[f"W{layer}"], saved[f"b{layer}"]) for layer in range(saved["layers"])]
+        table, k = self._constant(V), V.shape[1]
+        self._vectors = {name: self._node("Gather", table, name) for name in inputs}
+        self._columns = {name: slice(fields.start * k, fields.stop * k) for name, fields in inputs.items()}
+        if not depth:
+            terms = [self._dense(None, layers), *self._fm(w0, w, V)]
+        elif is_stacked:
+            terms = [self._dense(self._cross(layers[:depth]), layers[depth:])]
+        else:
+            crossed = self._cross(layers[:depth])
+            terms = [self._dense(crossed, layers[depth : depth + 1]), self._dense(None, layers[depth + 1 :])]
+        p = self._node("Sigmoid", self._node("Sum", *terms))
 
         shapes = {name: [name, fields.stop - fields.start] for name, fields in inputs.items()}
         given = [helper.make_tensor_value_info(name, TensorProto.INT64, shape) for name, shape in shapes.items()]
         output = helper.make_tensor_value_info(p, TensorProto.FLOAT, None)
-        graph = helper.make_graph(self._nodes, "deepfm", given, [output], self._constants)
+        graph = helper.make_graph(self._nodes, "network", given, [output], self._constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+    def _dense(self, x: str | None, layers: list[tuple[np.ndarray, np.ndarray]]) -> str:
+        """On x, or else on the inputs' vectors."""
+        (W, h), *later = layers
+        parts = (
+            {self._node("Flatten", e): self._columns[name] for name, e in self._vectors.items()}
+            if x is None
+            else {x: slice(None)}
+        )
+        for part, columns in parts.items():
+            h = self._node("Gemm", part, W[:, columns], h, transB=1)
+        for W, b in later:
+            h = self._node("Gemm", self._node("Relu", h), W, b, transB=1)
+        return h
+
+    def _cross(self, layers: list[tuple[np.ndarray, np.ndarray]]) -> str:
+        parts, width = [self._node("Flatten", e) for e in self._vectors.values()], len(layers[0][1])
+        x = x0 = parts[0]
+        if len(parts) > 1:
+            edges = [np.array([0, own.start, 0, width - own.stop]) for own in self._columns.values()]
+            x = x0 = self._node("Add", *map(self._node, ["Pad"] * len(parts), parts, edges))
+        for index, layer in enumerate(layers):
+            x = self._node("Add", x, self._node("Mul", x0, self._dense(x if index else None, [layer])))
+        return x
+
+    def _fm(self, w0: np.float32, w: np.ndarray, V: np.ndarray) -> list[str]:
+        own, s, linear = self._constant(w - 0.5 * (V * V).sum(axis=1)), None, w0
+        for name, e in self._vectors.items():
+            summed = self._node("ReduceSum", e, np.array([1]), keepdims=0)
+            s = summed if s is None else self._node("Add", s, summed)
+            linear = self._node("Add", linear, self._node("ReduceSum", self._node("Gather", own, name), np.array([1])))
+        return [linear, self._node("MatMul", self._node("Mul", s, s), np.full((V.shape[1], 1), 0.5, np.float32))]
 
     def _constant(self, array: np.ndarray) -> str:
         self._constants.append(numpy_helper.from_array(np.array(array), name := next(self._names)))

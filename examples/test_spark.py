@@ -1,0 +1,34 @@
+"""`make spark`: the commands of docs/spark.md, with a local Spark that listens only on loopback."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import fmserve
+from tests.servers import Server
+from tests.support import ROOT, need_program, run_fmserve
+from tests.test_docs import blocks, shell
+
+LOCAL = (
+    "--master local[2] --conf spark.driver.bindAddress=127.0.0.1 --conf spark.driver.host=127.0.0.1 "
+    "--conf spark.ui.enabled=false"
+)
+
+
+def test_the_manual_goes_from_a_joined_log_through_spark_to_a_live_model(tmp_path):
+    programs = need_program(ROOT / ".venv-spark/bin/spark-submit", "make .venv-spark/installed")
+    path = shlex.quote(f"{Path(programs).parent}:{os.environ['PATH']}")
+    spark_submit = f'spark-submit() {{ PATH={path} SPARK_LOCAL_IP=127.0.0.1 command spark-submit {LOCAL} "$@"; }}\n'
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    run_fmserve("demo", cwd=tmp_path)
+    first_model = blocks(ROOT / "docs/spark.md", "sh")[1]
+    with Server(tmp_path / "model_store", "--log-dir", tmp_path / "predictions") as server:
+        run_fmserve("demo-traffic", "--events", "events", "--url", server.url, cwd=tmp_path)
+        shell(spark_submit + first_model, tmp_path)
+        model, row = fmserve.Model.load(tmp_path / "spark.fm"), {"occupation": "student", "ad": "disney"}
+        assert model.family.name == "hashed" and server.reload() == model.version
+        assert server.predict(features=row)["p_click"] == model.predict(row).tolist()
+    figures = fmserve.evaluate(model, tmp_path / "joined.parquet")
+    print(figures, file=sys.stderr)
+    assert figures["auc"] > 0.6
