@@ -47,7 +47,7 @@ class LastRun:
     pending_since: Time | None = None  # From then on, the impressions wait for a person.
     window_seconds: _Amount | None = None  # How much time the last run that published had to learn.
     # A longer window is tried ever more rarely while it does not pay.
-    longer_window_pause: int = 0
+    longer_window_misses: int = 0  # In a row.
     runs_since_longer_window: int = 0
 
 

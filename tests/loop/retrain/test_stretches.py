@@ -128,8 +128,8 @@ def test_a_longer_window_is_bounded_and_is_tried_ever_more_rarely_while_it_does_
     hour, run, tried = Stretch(100 * HOUR, 101 * HOUR), LastRun(0), []
     assert windows.earlier_window(hour, 1000, run) == (76 * HOUR, 100 * HOUR)
     assert windows.earlier_window(hour, 1_000_000, run) == (98 * HOUR, 100 * HOUR)
-    for number in range(90):
+    for number in range(80):
         is_due = windows.earlier_window(hour, 1000, run) is not None
         tried += [number] * is_due
-        run = windows.after_learning(run, hour, number > 80 if is_due else None)
-    assert tried == [0, 2, 5, 10, 19, 36, 61, 86, 87, 88, 89]
+        run = windows.after_learning(run, hour, number > 70 if is_due else None)
+    assert tried == [0, 1, 2, 3, 6, 13, 26, 51, 76, 77, 78, 79]

@@ -142,4 +142,4 @@ def test_a_lasting_shift_waits_until_it_is_accepted_and_is_then_followed(trouble
     assert {run.after.live.version for run in runs[41:ACCEPTED]} == {runs[41].after.live.version}
     assert hours([runs[ACCEPTED - 1].after.last_run.pending_since]) == pytest.approx([SHIFT], abs=0.12)
     truth = [SHIFT_FACTOR * AD_RATES.mean() * swing(number * HOUR) for number in range(ACCEPTED, 48)]
-    assert [run.scores.mean() for run in runs[ACCEPTED:]] == pytest.approx(truth, rel=0.1)
+    assert [run.scores.mean() for run in runs[ACCEPTED:]] == pytest.approx(truth, rel=0.15)

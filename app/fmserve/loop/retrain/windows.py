@@ -15,7 +15,8 @@ FEWEST_CLICKS = 50  # With fewer, the loss of half of them could be chance.
 _LEVEL_SECONDS, _LEVEL_CLICKS = 3600, 500
 # A longer window adds at most this many usual windows, and this many rows.
 _MOST_EARLIER_WINDOWS, MOST_EARLIER_ROWS = 24, 2_000_000
-_LONGEST_PAUSE = 24  # Runs without a longer window, after it has not paid.
+# How many runs go without a longer window once it has not paid 0, 1, 2... times in a row. A few misses may be chance.
+_PAUSES = 0, 0, 0, 0, 2, 6, 12, 24
 _EXACT = ClickCounts(1000.0, 1000.0)
 
 
@@ -110,7 +111,7 @@ def level_start(times: Floats, observed: Floats, last_run: LastRun | None) -> in
 
 def earlier_window(new: Stretch, row_count: int, last_run: LastRun | None) -> Stretch | None:
     """The time before the new rows that this run should try to learn again, if its turn has come."""
-    if last_run and last_run.runs_since_longer_window < last_run.longer_window_pause:
+    if last_run and last_run.runs_since_longer_window < _PAUSES[last_run.longer_window_misses]:
         return None
     seconds = (new.end - new.start) * min(_MOST_EARLIER_WINDOWS, MOST_EARLIER_ROWS / row_count)
     return Stretch(max(0.0, new.start - seconds), new.start)
@@ -125,6 +126,6 @@ def after_learning(run: LastRun, learnt: Stretch, longer_window_paid: bool | Non
     """`longer_window_paid` is None if none was tried."""
     run = replace(run, window_seconds=learnt.end - learnt.start)
     if longer_window_paid is None:
-        return replace(run, runs_since_longer_window=min(run.runs_since_longer_window + 1, _LONGEST_PAUSE))
-    pause = 0 if longer_window_paid else min(max(1, 2 * run.longer_window_pause), _LONGEST_PAUSE)
-    return replace(run, longer_window_pause=pause, runs_since_longer_window=0)
+        return replace(run, runs_since_longer_window=min(run.runs_since_longer_window + 1, _PAUSES[-1]))
+    misses = 0 if longer_window_paid else min(run.longer_window_misses + 1, len(_PAUSES) - 1)
+    return replace(run, longer_window_misses=misses, runs_since_longer_window=0)
