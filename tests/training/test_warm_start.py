@@ -7,7 +7,6 @@ import pytest
 from fmserve.errors import InputError
 from fmserve.models.model import Model
 from fmserve.training.warm_start.evidence import read_evidence
-from tests.families import random_ffm, random_network
 from tests.support import ROOT
 from tests.training.clicks import figures_of, model_of, planted_rows, prepared
 
@@ -214,10 +213,6 @@ def test_a_model_that_recorded_less_asks_about_other_columns(first):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (random_network, "trains only plain factorization machines"),
-        (random_ffm, "field-aware"),
-        (lambda: Model.build(0, [1], [[1]], ["ad=1"], link="probit"), "probit"),
-        (lambda: Model.build(0, [1], [[1]], ["price"]), "'price' multiplies a weight"),
         (lambda: Model.build(0, [1], [[1]], ["site=a"]), "none of the fields"),
         (lambda: Model.build(0, [1], [[1]], ["ad=1"], about={"w_step": "long"}), "w_step"),
     ],

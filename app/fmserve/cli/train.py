@@ -134,6 +134,8 @@ def _say_what_was_read(prepared: "PreparedLog") -> None:
     if prepared.previous:
         seen = f"{prepared.is_learnt.sum():,}" if prepared.is_learnt.any() else "none"
         say(f"Going on from model {prepared.previous.model.version}, which has learnt {seen} of them.")
+    if prepared.correction:
+        say("It is kept as it is, with a bias and a weight for each value on top. No other column becomes a field.")
     for line in aligned(prepared.changes if prepared.previous else prepared.summaries):
         say(f"  {line}")
     for note in prepared.notes:

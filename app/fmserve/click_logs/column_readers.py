@@ -111,13 +111,15 @@ def _one_empty_cell_if_missing(cells: Array, starts: NDArray[np.int64]) -> tuple
 
 
 class PairReader:
-    def __init__(self) -> None:
+    def __init__(self, field_aware: bool = False) -> None:
+        """If it is `field_aware`, it takes libffm's rows, and passes over their fields."""
+        self._field_aware = field_aware
         self._lengths, self._features, self._x = (GrowingArray(dtype) for dtype in (np.int32, np.int32, np.float32))
         self._all_ones = True
 
     def read(self, batch: TableRows) -> None:
         assert batch.pairs is not None
-        numbers = batch.row_numbers()
+        numbers = batch.row_numbers(field_aware=self._field_aware)
         if (past := np.flatnonzero(numbers > MAX_ROW_NUMBER)).size:
             raise InputError(
                 f"{batch.place_of_value(int(past[0]), batch.pairs.starts)}: feature {numbers[past[0]]:,} is past the "

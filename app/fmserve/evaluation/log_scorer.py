@@ -19,6 +19,7 @@ from fmserve.features.columns.encoder import (
     cells_of_columns,
     cells_of_pairs,
 )
+from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.files import Progress
@@ -132,27 +133,34 @@ class LogScorer:
 
     def embed(self, batch: TableRows) -> NDArray[np.float32]:
         """Each row's vectors for the model's fields, end to end."""
-        model, cells, field_count = self._model, self._cells(batch), len(self._fields)
-        capacity = capacity_for_cells(cells, self._rows_at_once, model.vocabulary)
-        encoder = ColumnEncoder(model.vocabulary, model.row_count, capacity)
+        model, field_count = self._model, len(self._fields)
         vectors = np.empty((len(batch), field_count * model.factors), np.float32)
-        for start in range(0, len(batch), self._rows_at_once):
-            count = min(self._rows_at_once, len(batch) - start)
-            (outcome,) = encoder.encode([cells._replace(first=start, end=start + count)], 1)
-            if isinstance(outcome, RequestError):
-                raise self._blame(outcome, batch, start)
-            starts = encoder.entries.part_starts[1 : count + 2]
-            entries = encoder.entries.items[starts[0] : starts[-1]]
+        for rows, encoded, _ in self.encoded(batch):
+            count = rows.stop - rows.start
+            starts = encoded.part_starts[1 : count + 2]
+            entries = encoded.items[starts[0] : starts[-1]]
             groups = np.repeat(np.arange(count), np.diff(starts)) * field_count + entries["field"]
             has_row = entries["row"] != ABSENT
             found = model.family.embed(entries[has_row], groups[has_row], count * field_count)
-            vectors[start : start + count] = found.reshape(count, -1)
+            vectors[rows] = found.reshape(count, -1)
         return vectors
 
-    def _cells(self, batch: TableRows) -> Cells:
+    def encoded(self, batch: TableRows, keep_texts: bool = False) -> Iterator[tuple[slice, Entries, NDArray[np.uint8]]]:
+        """Each run of rows, as the candidates of one request. With `keep_texts`, entries' spans lie in the text."""
+        model, cells = self._model, self._cells(batch, keep_texts)
+        capacity = capacity_for_cells(cells, self._rows_at_once, model.vocabulary)
+        encoder = ColumnEncoder(model.vocabulary, model.row_count, capacity, model.family.numbered_fields)
+        for start in range(0, len(batch), self._rows_at_once):
+            end = min(start + self._rows_at_once, len(batch))
+            (outcome,) = encoder.encode([cells._replace(first=start, end=end)], 1)
+            if isinstance(outcome, RequestError):
+                raise self._blame(outcome, batch, start)
+            yield slice(start, end), encoder.entries, cells.text
+
+    def _cells(self, batch: TableRows, keep_texts: bool = False) -> Cells:
         vocabulary = self._model.vocabulary
         if batch.pairs is None:
-            columns = {field: self._column(batch, name, field) for name, field in self._field_of.items()}
+            columns = {field: self._column(batch, name, field, keep_texts) for name, field in self._field_of.items()}
             return cells_of_columns(vocabulary, len(batch), columns)
         ignored = self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
         with self._counts_lock:
@@ -160,12 +168,12 @@ class LogScorer:
         pairs = batch.pairs
         return cells_of_pairs(vocabulary, to_texts(pairs.features), pairs.x, pairs.starts, pairs.fields)
 
-    def _column(self, batch: TableRows, name: str, field: str) -> EncoderColumn:
+    def _column(self, batch: TableRows, name: str, field: str, keep_texts: bool) -> EncoderColumn:
         vocabulary = self._model.vocabulary
         array = batch.lists(name) if vocabulary.separator(vocabulary.names.find(field)) else batch.coded_column(name)
         if vocabulary.has_exact_texts and (lists := batch.with_empty_strings(name)) is not None:
             array = lists
-        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array):
+        if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array) and not keep_texts:
             return Coded(to_texts(array.dictionary), array.indices.to_numpy())
         values, starts = flatten(decoded(array))
         return to_texts(values) if starts is None else Lists(to_texts(values), starts)

@@ -39,7 +39,7 @@ class Family(Protocol):
     name: ClassVar[str]  # As a model's file has it.
     layout: ClassVar[Layout]  # Its arrays in that file, which include w and V.
     probe_tolerance: ClassVar[float]  # How far two processors' probabilities may differ.
-    is_trainable: ClassVar[bool]  # Whether `fmserve train` makes such models, and so can start from one.
+    is_trainable: ClassVar[bool]  # Whether `fmserve train` makes such models, and so can fit all their weights again.
     why_no_embeddings: ClassVar[str | None]  # None if a feature's row of V is its one vector.
 
     @property
@@ -73,6 +73,12 @@ class Family(Protocol):
 
     def new_margins(self) -> Margins:
         """A function with scratch space of its own, for one thread at a time."""
+
+    def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
+        """A margin is linear in w: this is what multiplies each entry's weight. Entry i is part of margin `owners[i]`.
+
+        It reads no weight, so an entry's row may be past the model's last.
+        """
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         """Entry i, which has a row, is in `groups[i]`. `square_sum` counts the entries without a row too."""

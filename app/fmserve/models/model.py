@@ -65,6 +65,7 @@ class Model:
         self.w0, self.w, self.V = facts.w0, arrays["w"], arrays["V"]
         self.link, self.normalize, self.negative_rate = facts.link, facts.normalize, facts.negative_rate
         self.about, self.demo, self.example = facts.about, facts.demo, facts.example
+        self.family_settings = facts.family_settings
         self.family = _load_family(facts.family)(arrays, self.w0, self.normalize, facts.family_settings)
         self.row_count, self.factors = self.family.row_count, int(self.V.shape[-1])
         self.link_function = Link(self.link == "probit", self.negative_rate)

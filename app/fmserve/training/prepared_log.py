@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from fmserve.click_logs.column_readers import CategoryReader, NumberReader, PairReader
-from fmserve.click_logs.columns import BID_FIELD, Categorical, LogColumn, Numeric
+from fmserve.click_logs.columns import BID_FIELD, Categorical, LogColumn, Numeric, matches
 from fmserve.click_logs.outcome_reader import OutcomeReader
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, faults_in, listed, quote
@@ -23,8 +24,12 @@ from fmserve.tables import Source, Table, TableRows
 from fmserve.training.checks import left_out
 from fmserve.training.checks.click_rate import check_sampling, check_shift, refuse_inherited_sampling
 from fmserve.training.checks.first_cells import FirstCellsCheck
+from fmserve.training.checks.leaks import why_leaky
 from fmserve.training.checks.shifts import shift_limit
 from fmserve.training.checks.unit_limit import UnitLimit
+from fmserve.training.correction.correction import Correction
+from fmserve.training.correction.log_entries import EntryReader
+from fmserve.training.correction.state import corrections_as_model
 from fmserve.training.dataset.columns import from_columns
 from fmserve.training.dataset.dataset import Dataset
 from fmserve.training.dataset.pairs import from_pairs
@@ -34,7 +39,7 @@ from fmserve.training.plan import make_plan
 from fmserve.training.trainer import HeldOut, Trained, train
 from fmserve.training.warm_start.fingerprints import last_features
 from fmserve.training.warm_start.learnt_rows import find_learnt
-from fmserve.training.warm_start.previous_model import PreviousModel
+from fmserve.training.warm_start.previous_model import PreviousModel, require_fields
 from fmserve.training.warm_start.row_ids import LearntIds, RowIdReader, RowIds
 from fmserve.training.warm_start.training_record import earlier_logs
 from fmserve.training.warm_start.warm_start import WarmStart
@@ -49,6 +54,7 @@ class PreparedLog:
     notes: list[str]  # What the user may want to do otherwise.
     previous_p: Probabilities  # The previous model's score of each row, as the log was sampled. Empty without one.
     ids: RowIds | None
+    correction: Correction | None = None  # If the previous model is kept as it is.
 
     @property
     def is_learnt(self) -> NDArray[np.bool_]:
@@ -73,9 +79,8 @@ class PreparedLog:
         if previous:
             arrays["ancestors"] = ancestors_of_child(previous.model)
             arrays["earlier_logs"] = earlier_logs(previous.model, self.dataset.ends)
-        return train(
-            self.dataset,
-            plan.factors,
+        fit = self.correction.train if self.correction else partial(train, self.dataset, plan.factors)
+        return fit(
             progress,
             level_from=level_from,
             negative_rate=plan.negative_rate,
@@ -99,6 +104,8 @@ def prepare_log(
     plan = make_plan(options, table, previous)
     if previous:
         _check_previous(previous, table, plan)
+        if previous.is_kept_whole:
+            _refuse_changes(previous, options, plan)
     others = [name for name in table.columns if name not in (plan.label, plan.weight, plan.impressions)]
     reasons = {name: reason for name in others if (reason := left_out.by_options(name, plan.ignore, plan.trust))}
     notes = []
@@ -128,19 +135,27 @@ def prepare_log(
             found = f"{outcomes.clicks.sum():,.0f} and {outcomes.non_clicks.sum():,.0f}"
             raise InputError(f"training needs at least two clicks and two non-clicks, not {found}")
 
-        def warm_start(columns: list[LogColumn]) -> WarmStart | None:
-            if not previous:
-                return None
+        def warm_start(previous: PreviousModel, columns: list[LogColumn]) -> WarmStart:
             is_learnt = find_learnt(previous.model, ids, columns, outcomes)
             if not previous.model.demo:
                 _check_click_rate(options, plan, table, p[~is_learnt], outcomes.at(~is_learnt))
-            return WarmStart(previous, p, rate, is_learnt, outcomes)
+            fitted = PreviousModel(corrections_as_model(previous.model)) if previous.is_kept_whole else previous
+            return WarmStart(fitted, p, rate, is_learnt, outcomes)
+
+        def with_correction(previous: PreviousModel, columns: list[LogColumn]) -> PreparedLog:
+            assert isinstance(readers.scorer, EntryReader)
+            start, log, is_in_order = warm_start(previous, columns), readers.scorer.finish(), "_time" in table.columns
+            correction = Correction(previous.model, log, columns, outcomes, start, in_time_order=is_in_order)
+            return PreparedLog(correction.dataset, plan, previous, reasons, notes, p, ids, correction)
 
         if table.has_pairs:
             starts, features, x = readers.pairs.finish()
             if not len(features):
                 raise InputError("no row has a feature to learn from")
-            dataset = from_pairs(starts, features, x, outcomes, warm_start(last_features(starts, features)))
+            if previous and previous.is_kept_whole:
+                return with_correction(previous, last_features(starts, features))
+            start = warm_start(previous, last_features(starts, features)) if previous else None
+            dataset = from_pairs(starts, features, x, outcomes, start)
             return PreparedLog(dataset, plan, previous, dataset.summaries, notes, p, ids)
 
         fields = previous.kinds if previous else {}
@@ -155,11 +170,14 @@ def prepare_log(
         pa.default_memory_pool().release_unused()
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
+        if previous and previous.is_kept_whole:
+            _refuse_leaks([column for column in columns if column.name in fields.keys() - trusted], outcomes)
+            return with_correction(previous, columns)
         dataset = from_columns(
             columns,
             outcomes,
             trusted,
-            warm_start(columns),
+            warm_start(previous, columns) if previous else None,
             in_time_order="_time" in table.columns,
             is_joined=is_joined(table),
         )
@@ -185,9 +203,10 @@ class _Readers:
         ]
         weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
         self.outcomes = OutcomeReader(plan.label, weight, impressions)
-        self.pairs, self.previous_p = PairReader(), GrowingArray(np.float64)
+        self.pairs = PairReader(field_aware=bool(previous and previous.model.family.numbered_fields))
+        self.previous_p = GrowingArray(np.float64)
         self.ids, self.units = RowIdReader(table), UnitLimit(table)
-        self._scorer = LogScorer(previous.model, table) if previous else None
+        self.scorer = previous and (EntryReader if previous.is_kept_whole else LogScorer)(previous.model, table)
 
     def read(self, batch: TableRows) -> None:
         self.outcomes.read(batch)
@@ -202,8 +221,8 @@ class _Readers:
             column.read(batch)
         if batch.pairs is not None:
             self.pairs.read(batch)
-        if self._scorer:
-            self.previous_p.add(self._scorer.score(batch))
+        if self.scorer:
+            self.previous_p.add(self.scorer.score(batch))
 
 
 def _has_options_of(plan: TrainingPlan, model: Model) -> bool:
@@ -212,7 +231,9 @@ def _has_options_of(plan: TrainingPlan, model: Model) -> bool:
 
 def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -> None:
     version = previous.model.version
-    if table.has_pairs and previous.model.has_vocabulary:
+    if not table.has_pairs:
+        require_fields(previous.model)
+    elif previous.model.has_vocabulary:
         raise InputError(f"{table.path} has libsvm rows, but model {version} in --init has named fields")
     if 0 < plan.factors < previous.factors:
         raise InputError(
@@ -221,6 +242,31 @@ def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -
     for name in sorted(previous.kinds.keys() - set(table.columns)):
         if any(column.casefold() == name.casefold() and column not in previous.kinds for column in table.columns):
             table.require(name, "--init")  # This names the column that differs in letter case.
+
+
+def _refuse_changes(previous: PreviousModel, options: TrainOptions, plan: TrainingPlan) -> None:
+    """Options that would change the fields or the factors of a model that is kept as it is."""
+    changes = {
+        "--factors": options.factors not in (None, previous.model.factors),
+        "--ignore": any(matches(name, options.ignore) for name in previous.kinds),
+        "--numeric": any(matches(name, options.numeric) for name, kind in previous.kinds.items() if kind == "category"),
+        "--list": any(text != previous.separators.get(name) for name, text in plan.separators.items() if options.lists),
+    }
+    if given := [option for option, is_change in changes.items() if is_change]:
+        raise InputError(
+            f"{given[0]} cannot change model {previous.model.version}: --init keeps its fields and its factors as "
+            f"they are, and learns a weight for each value. Leave {given[0]} out, or train without --init"
+        )
+
+
+def _refuse_leaks(columns: list[LogColumn], outcomes: Outcomes) -> None:
+    for column in columns:
+        codes = column.codes if isinstance(column, Categorical) else np.empty(0, np.int32)
+        if reason := why_leaky(column, codes, outcomes, is_in_use=True):
+            raise InputError(
+                f"column {quote(column.name)} gives the label away: {reason}. "
+                "If requests really have it, name it in --trust"
+            )
 
 
 def _check_click_rate(

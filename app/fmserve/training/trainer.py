@@ -85,11 +85,8 @@ def train(
     **model_options: Any,
 ) -> Trained:
     """`fit_all` explains `level_from`. The last three go to `Model.build`, with what the training adds to them."""
-    if dataset.row_numbers is not None and (highest := int(dataset.row_numbers[-1])) * k > _MOST_FACTORS:
-        raise InputError(
-            f"V would have {highest + 1:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
-            "Hash the features into a smaller range, or give fewer --factors"
-        )
+    if dataset.row_numbers is not None:
+        check_size(int(dataset.row_numbers[-1]) + 1, k)
     work: list[float] = []
 
     def tell(share: float) -> None:
@@ -143,6 +140,15 @@ def train(
         relearn,
         {field.name: effect for field, effect in zip(model.fields(), fitted.effects, strict=True)},
     )
+
+
+def check_size(row_count: int, k: int) -> None:
+    """For libsvm's features, where one stray number decides how many rows there are."""
+    if (row_count - 1) * k > _MOST_FACTORS:
+        raise InputError(
+            f"V would have {row_count:,} rows of {k} factors, past the limit of {_MOST_FACTORS:,} in all. "
+            "Hash the features into a smaller range, or give fewer --factors"
+        )
 
 
 def _choose(dataset: Dataset, k: int, progress: Callable[[float], None]) -> _Choice:

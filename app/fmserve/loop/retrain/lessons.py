@@ -21,6 +21,7 @@ from fmserve.models.model import Model
 from fmserve.store.learning import LastRun, Stretch, format_time
 from fmserve.training.checks.shifts import how_to_accept
 from fmserve.training.warm_start.learnt_rows import learnt_rows
+from fmserve.training.warm_start.previous_model import require_fields
 
 # A few reused ids must not stop a job that nobody watches.
 _MOST_AMBIGUOUS_SHARE = 0.01
@@ -31,6 +32,7 @@ class LessonFinder:
 
     def __init__(self, options: RetrainOptions, name: str, live: Model, scratch: Path, report: RetrainReport) -> None:
         self._options, self._name, self._live, self._scratch, self._report = options, name, live, scratch, report
+        require_fields(live)
         own = trained_label(live)
         if own and options.label and own.casefold() != options.label.casefold():
             raise InputError(

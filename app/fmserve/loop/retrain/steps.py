@@ -18,6 +18,7 @@ from fmserve.registry.publishing import ModelGuard, load_release, store_model
 from fmserve.store import DamagedError, LiveChangedError, Release, ReleaseFacts, State, Store
 from fmserve.store.learning import LastRun, format_time, with_stretches
 from fmserve.store.policy import continue_trial
+from fmserve.training.warm_start.previous_model import is_kept_whole
 
 
 def retrain(store: Store, options: RetrainOptions, stage: Stage = unwatched_stage) -> RetrainReport:
@@ -68,8 +69,8 @@ class _Run:
         if lesson is None:
             self._record_without_learning()
             return
-        # Only factors gain from seeing old rows again.
-        earlier = windows.earlier_window(lesson.stretch, len(lesson.new.times), last_run) if live.factors else None
+        has_free_factors = live.factors and not is_kept_whole(live)  # Only they gain from seeing old rows again.
+        earlier = windows.earlier_window(lesson.stretch, len(lesson.new.times), last_run) if has_free_factors else None
         if earlier:
             lesson = lesson._replace(earlier=finder.earlier_rows(earlier, window, lesson, self._stage))
         with self._stage("Training") as progress:

@@ -12,7 +12,7 @@ from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.ffm.equation import FfmWeights, find_margins
 from fmserve.models.ffm.reference import field_numbers
-from fmserve.models.fm.reference import scale
+from fmserve.models.fm.reference import linear_factors, scale
 
 MAX_TABLE_SIZE = 1 << 22  # Of fields² × k, which each request's context fills.
 
@@ -68,6 +68,9 @@ class FieldAware:
 
     def new_margins(self) -> Margins:
         return partial(find_margins, self.weights, np.empty((2, self._table_size)))
+
+    def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
+        return linear_factors(entries["x"], owners, self.weights.normalize)
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         """All of a group's entries must be in one field."""

@@ -11,7 +11,7 @@ from fmserve.errors import ModelError
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
 from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, FmWeights, find_margins, find_terms
-from fmserve.models.fm.reference import scale
+from fmserve.models.fm.reference import linear_factors, scale
 
 
 class FactorizationMachine:
@@ -47,6 +47,9 @@ class FactorizationMachine:
 
     def new_margins(self) -> Margins:
         return partial(find_margins, self.weights, np.empty((SCRATCH_ROWS, self.ad_width)))
+
+    def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
+        return linear_factors(entries["x"], owners, self.weights.normalize)
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         count, q = int(groups.max(initial=-1)) + 1, scale(square_sum, self.weights.normalize)

@@ -6,7 +6,7 @@
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fmserve.models.fm.equation import FmWeights
 from fmserve.models.link import Link, reference_probability
@@ -21,6 +21,11 @@ def predict(weights: FmWeights, link: Link, rows: ArrayLike, xs: ArrayLike) -> f
     linear = weights.w[i] @ x
     pairs = 0.5 * np.sum(vx.sum(axis=0) ** 2 - (vx**2).sum(axis=0))
     return reference_probability(link, weights.w0 + math.sqrt(q) * linear + q**2 * pairs)
+
+
+def linear_factors(x: NDArray[np.float64], owners: NDArray[np.intp], normalize: bool) -> NDArray[np.float64]:
+    """√q x for the entries of many rows. Entry i is in the row `owners[i]`."""
+    return x / np.sqrt(np.maximum(np.bincount(owners, x * x), 1e-150))[owners] if normalize else x.copy()
 
 
 def scale(square_sum: float, normalize: bool) -> float:

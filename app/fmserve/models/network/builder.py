@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fmserve.errors import ModelError
-from fmserve.features.vocabulary import Vocabulary
+from fmserve.features.vocabulary import MAX_ROWS, Vocabulary
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.embeddings import why_no_embeddings
 from fmserve.models.model import Model
@@ -25,6 +25,8 @@ def network_model(
 ) -> AnyModel:
     """Field i of the vocabulary is the network's field i."""
     settings: dict[str, Any] = {"pairs": network.has_pairs, "input": network.net_input}
+    if network.vector_rows < len(network.w):
+        settings["vector_rows"] = network.vector_rows
     layers = list(network.layers)
     if cross := network.cross:
         layers += [*cross.layers, *cross.head]
@@ -61,7 +63,8 @@ def with_network(
     summed = np.tile(np.array([Pooling.SUM, ABSENT], np.int32), (field_count, 1))
     pooling = model.container.arrays.get("pooling", summed)
     oriented = _oriented(layers, field_count * model.factors)
-    network = Network(0.0, np.zeros_like(model.w), model.V, pooling, False, "vectors", oriented)
+    vector_rows = model.family_settings.get("vector_rows", MAX_ROWS)
+    network = Network(0.0, np.zeros_like(model.w), model.V, pooling, False, "vectors", oriented, None, vector_rows)
     about = model.about | {"vectors_from": model.version}
     return network_model(type(model), network, model.vocabulary, 1.0 if negative_rate is None else negative_rate, about)
 

@@ -58,6 +58,7 @@ class PackedNetwork(NamedTuple):
     weights: FmWeights  # Its w0 includes the last layers' biases.
     pooling: IntMatrix
     kept_members: Ints  # That column of `pooling`. It is empty if no list is cut.
+    vector_rows: int
     padded_k: int  # Each field's vector takes this many of the first layer's inputs.
     sums_width: int  # Of s, B and L, in whole cache lines. In a side, W e comes after them.
     has_pairs: bool
@@ -136,15 +137,23 @@ def _is_cut(network: PackedNetwork, scratch: NetworkScratch, field: int) -> bool
 
 
 @inline
-def _add_entries(network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats) -> int:
-    """Add each entry to its field's count, weight and vector. Lists the fields, and returns how many there are."""
+def _add_entries(
+    network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats
+) -> tuple[int, float]:
+    """Add each entry to its field's count, weight and vector, and list the fields.
+
+    Returns how many there are, and what the entries that have only a weight add to L.
+    """
     w, V, k, given = network.weights.w, network.weights.V, network.weights.V.shape[1], 0
-    cuts_lists = len(network.kept_members) > 0
+    cuts_lists, unpooled = len(network.kept_members) > 0, 0.0
     if cuts_lists:
         _start_places(network, scratch, entries)
     for i in range(len(entries)):
         field, row, x = unsigned(entries[i].field), entries[i].row, entries[i].x
         if row < 0 or (cuts_lists and _is_cut(network, scratch, field)) or row == network.pooling[field, PADDING_ROW]:
+            continue
+        if row >= network.vector_rows:
+            unpooled += w[unsigned(row)] * x
             continue
         scratch.fields[unsigned(given)] = field
         given += scratch.counts[field] == 0
@@ -157,7 +166,7 @@ def _add_entries(network: PackedNetwork, scratch: NetworkScratch, entries: Entry
             for factor in range(0, k, PADDING):
                 vector = load(V, row * k + factor, k - factor) * splat(x)
                 store(vectors, at + factor, None, load(vectors, at + factor, None) + vector)
-    return given
+    return given, unpooled
 
 
 @inline
@@ -165,8 +174,8 @@ def _pool(
     network: PackedNetwork, scratch: NetworkScratch, entries: EntryArray, vectors: WritableFloats, sums: WritableDoubles
 ) -> None:
     """Write one part's vectors and sums."""
-    fields, padded_k = scratch.fields[: _add_entries(network, scratch, entries, vectors)], network.padded_k
-    L = 0.0
+    given, L = _add_entries(network, scratch, entries, vectors)
+    fields, padded_k = scratch.fields[:given], network.padded_k
     for index in range(len(fields)):
         field, share = unsigned(fields[index]), 1.0
         if network.pooling[field, POOLING] in (_MEAN, _MEAN_VECTOR):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fmserve.errors import ModelError
 from fmserve.features.entries import Entries
 from fmserve.features.limits import MAX_X
+from fmserve.features.vocabulary import MAX_ROWS
 from fmserve.kernels.by_address import by_address
 from fmserve.kernels.compiling import Arrays, Layout, read_only
 from fmserve.kernels.simd import REGISTER_FLOATS
@@ -38,6 +39,7 @@ class _Settings(msgspec.Struct, forbid_unknown_fields=True):
     pairs: bool
     input: NetInput
     cross: _CrossSettings | None = None
+    vector_rows: Annotated[int, msgspec.Meta(ge=0, le=MAX_ROWS)] = MAX_ROWS
 
 
 class NetworkFamily:
@@ -80,9 +82,8 @@ class NetworkFamily:
         dense, others, cross = layers[: len(arrays["widths"]) - 1], layers[len(arrays["widths"]) - 1 :], None
         if given := settings.cross:
             cross = Cross(given.kind, given.field_widths, others[: given.depth], others[given.depth :])
-        return Network(
-            self._w0, arrays["w"], arrays["V"], arrays["pooling"], settings.pairs, settings.input, dense, cross
-        )
+        weights = self._w0, arrays["w"], arrays["V"]
+        return Network(*weights, arrays["pooling"], settings.pairs, settings.input, dense, cross, settings.vector_rows)
 
     @property
     def title(self) -> str:
@@ -166,6 +167,7 @@ class NetworkFamily:
             FmWeights(network.w0 + bias + cross_bias, network.w, network.V, False),
             network.pooling,
             read_only(kept if kept.any() else kept[:0], np.int32),
+            network.vector_rows,
             padded(k),
             2 * padded(k) + 8,
             network.has_pairs,
@@ -189,6 +191,12 @@ class NetworkFamily:
 
     def new_ad_margins(self) -> AdMargins:
         return partial(equation.find_ad_margins, *self._addresses())
+
+    def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
+        factors, has_row = np.zeros(len(entries)), entries["row"] >= 0
+        groups = owners * len(self.network.pooling) + entries["field"]
+        factors[has_row], _ = reference.shares(self.network, entries[has_row], groups[has_row])
+        return factors
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
         network, fields = self.network, np.unique(entries["field"])

@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.features.vocabulary import MAX_ROWS
 from fmserve.models.family import sum_groups
 
 NetInput = Literal["vectors", "products"]
@@ -52,6 +53,7 @@ class Network(NamedTuple):
     net_input: NetInput
     layers: list[Layer]
     cross: Cross | None = None
+    vector_rows: int = MAX_ROWS  # A row from here on adds its weight to l, and is otherwise like padding.
 
 
 def kept_members(network: Network) -> NDArray[np.int32]:
@@ -77,17 +79,24 @@ def _are_kept(kept: NDArray[np.int32], groups: NDArray[np.intp]) -> NDArray[np.b
     return np.asarray((kept == 0) | (places < kept) | (places - sizes[groups] >= kept))
 
 
+def shares(
+    network: Network, entries: NDArray[np.void], groups: NDArray[np.intp]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """What each entry's weight, and its vector, is multiplied by. The arguments are those of `pool`."""
+    counted = entries["row"] != network.pooling[entries["field"], PADDING_ROW]
+    counted &= _are_kept(kept_members(network)[entries["field"]], groups)
+    is_pooled, pooling = counted & (entries["row"] < network.vector_rows), network.pooling[entries["field"], POOLING]
+    sizes = np.where(is_pooled, np.bincount(groups, is_pooled)[groups], 1)
+    of_weights = counted * entries["x"] / np.where(pooling == Pooling.MEAN, sizes, 1)
+    return of_weights, is_pooled * of_weights / np.where(pooling == Pooling.MEAN_VECTOR, sizes, 1)
+
+
 def pool(
     network: Network, entries: NDArray[np.void], groups: NDArray[np.intp], count: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """l and e for each of `count` groups. Entry i has a row, and `groups[i]` holds its field's entries in its row."""
-    counted = entries["row"] != network.pooling[entries["field"], PADDING_ROW]
-    counted &= _are_kept(kept_members(network)[entries["field"]], groups)
-    entries, groups = entries[counted], groups[counted]
     rows, pooling = entries["row"], network.pooling[entries["field"], POOLING]
-    sizes = np.bincount(groups)[groups]
-    weights_x = entries["x"] / np.where(pooling == Pooling.MEAN, sizes, 1)
-    x = weights_x / np.where(pooling == Pooling.MEAN_VECTOR, sizes, 1)
+    weights_x, x = shares(network, entries, groups)
     vectors = np.where((pooling == Pooling.NUMBER)[:, None], np.eye(1, network.V.shape[1]), network.V[rows])
     return sum_groups(network.w[rows] * weights_x, groups, count), sum_groups(vectors * x[:, None], groups, count)
 

@@ -38,7 +38,8 @@ def learnt_rows(model: Model, table: Table) -> NDArray[np.bool_]:
         for name in (record.log_ends.columns if record.log_ends else ())
         if name in table.columns
     ]
-    ids, outcomes, pairs, count = RowIdReader(table), OutcomeReader(label or "", weight, impressions), PairReader(), 0
+    ids, outcomes, count = RowIdReader(table), OutcomeReader(label or "", weight, impressions), 0
+    pairs = PairReader(field_aware=model.family.numbered_fields > 0)
     is_labelled = label is not None and record.log_ends is not None
     table.expect_labels()
     for batch in table.batches():

@@ -1,14 +1,15 @@
-"""The model that a warm start begins from: whether it can be trained further, its settings and its fields."""
+"""The model that a warm start begins from: whether all of it can be trained further, its settings and its fields."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError, quote
+from fmserve.errors import InputError
 from fmserve.features.text.texts import Texts
-from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, MISSING_ROW, RARE_ROW, ROW
+from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, KIND, MISSING_ROW, NUMBER, RARE_ROW, ROW
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
@@ -47,16 +48,17 @@ NO_CATEGORIES = KnownCategories(Texts.of([]), np.empty(0, np.int32), np.empty(0,
 
 class PreviousModel:
     def __init__(self, model: Model) -> None:
-        if reason := _why_untrainable(model):
-            raise InputError(f"--init cannot start from model {model.version}: {reason}. Train without --init")
         self.record = read_record(model)
-        self.model = model
+        self.model, self.is_kept_whole = model, is_kept_whole(model)
         self.kinds = {field.name: field.kind for field in model.fields()}
         self.separators = {
             name: separator for index, name in enumerate(self.kinds) if (separator := model.vocabulary.separator(index))
         }
-        self._values_by_field = model.vocabulary.values_by_field()
         self.factors = model.factors if model.V.any() else 0
+
+    @cached_property
+    def _values_by_field(self) -> list[tuple[Texts, NDArray[np.int32]]]:
+        return self.model.vocabulary.values_by_field()
 
     def field(self, name: str, impressions: NDArray[np.float32], fading: float) -> KnownField | None:
         """`impressions` says how many are remembered of each row of the weights, once they have faded by `fading`."""
@@ -85,13 +87,17 @@ def first_settings(previous: PreviousModel | None, fields: Sequence[str]) -> Hyp
     return Hyperparameters(np.array([penalties.get(name) or FIRST_PENALTY for name in fields], np.float32), **recorded)
 
 
-def _why_untrainable(model: Model) -> str | None:
-    if not model.family.is_trainable:
-        return f"it is a {model.family.title}, and fmserve trains only plain factorization machines"
-    if model.link != "logistic" or model.normalize:
-        return "it has a probit link or xLearn's normalisation, and fmserve trains with neither"
-    if model.vocabulary.has_exact_texts:
-        return "it takes its values as FuxiCTR does, and fmserve trains with its own spellings"
-    if numbers := [field.name for field in model.fields() if field.kind == "number"]:
-        return f"its field {quote(numbers[0])} multiplies a weight, where fmserve would put its numbers in buckets"
-    return None
+def is_kept_whole(model: Model) -> bool:
+    """Whether it is of a kind that fmserve does not train. A warm start then only corrects it: see `correction/`."""
+    has_numbers = (model.vocabulary.fields[:, KIND] == NUMBER).any()  # Training would put them in buckets.
+    is_plain = model.family.is_trainable and model.link == "logistic" and not model.normalize
+    return bool(not is_plain or has_numbers or model.vocabulary.has_exact_texts)
+
+
+def require_fields(model: Model) -> None:
+    """For a model that is to learn from a table."""
+    if not model.has_vocabulary:
+        raise InputError(
+            f"model {model.version} has no vocabulary and takes only row numbers, so it cannot learn from a joined log "
+            "or any other table of fields. Import it with --vocabulary, or give `fmserve train --init` libsvm rows"
+        )
