@@ -106,10 +106,12 @@ def compare_epochs(folder, program, row_count):
 def cost_of_training(folder, name, row_count, seed, *options):
     """CPU seconds, and the peak of resident memory in GB."""
     write_csv(log := folder / "clicks.csv", row_count, seed)
+    start = time.monotonic()
     usage = usage_of([sys.executable, "-m", "fmserve", "train", log, "-o", folder / f"{name}.fm", *options])
     seconds, peak = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     size = f"{row_count:,} rows of {len(FIELD_SIZES)} fields, {log.stat().st_size / 1e9:.1f} GB of CSV"
-    print(f"{name}: {size}: {seconds:.0f} CPU seconds, peak resident memory {peak:.2f} GB", flush=True)
+    took = f"{time.monotonic() - start:.0f} seconds, {seconds:.0f} of CPU"
+    print(f"{name}: {size}: {took}, peak resident memory {peak:.2f} GB", flush=True)
     return seconds, peak
 
 

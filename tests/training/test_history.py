@@ -1,11 +1,16 @@
 """What a model records of its ancestors and of the rows that it has learnt."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
 
 from fmserve.models.model import Model
+from fmserve.registry.selection import FileKey
+from fmserve.server.worker.mapped_files import MappedFiles
 from fmserve.tables import open_table
 from fmserve.training.history import History
 from fmserve.training.warm_start import row_ids
@@ -31,7 +36,7 @@ def test_a_model_records_its_ancestors_its_click_rate_and_its_last_time(tmp_path
     assert history.ancestors == [second.version, first.version]
     assert history.click_rate == pytest.approx(LOG["click"][500:1000].to_numpy().mean())
     assert history.last_time == TIMES[-1]
-    assert History.of(Model.build(0, [1], [[1]], about={"click_rate": "high"})) == ([], None, None)
+    assert History.of(Model.build(0, [1], [[1]], about={"click_rate": "high", "init": "zeros"})) == ([], None, None)
 
 
 def test_rows_are_known_by_id_and_time_in_any_order_and_format(tmp_path):
@@ -56,4 +61,14 @@ def test_older_rows_are_known_by_their_time_and_a_stretch_that_was_left_out_is_n
 def test_logs_without_ids_are_known_by_their_fingerprints():
     model = model_of(LOG[800:1200], init=model_of(LOG[:500], 0))
     assert learnt(model, LOG[100:]) == ((ROWS < 500) | (ROWS >= 800) & (ROWS < 1200))[100:].tolist()
-    assert not any(learnt(Model.build(0, [1], [[1]], ["ad=1"]), JOINED))
+    assert not any(learnt(Model.build(0, [1], [[1]], ["ad=1"], about={"label": 5}), JOINED))
+
+
+@pytest.mark.skipif(not Path("/proc/self/smaps").exists(), reason="needs Linux's /proc")
+def test_a_worker_reads_a_models_weights_into_memory_and_not_its_training_arrays(tmp_path):
+    w, path, mapped = np.ones(1 << 20), tmp_path / "model.fm", MappedFiles()
+    Model.build(0, w, w[:, None], training_arrays={"evidence": np.ones(1 << 22)}).save(path)
+    with path.open("rb") as file:
+        mapped.add(FileKey("version"), file)
+    resident = re.search(rf"{re.escape(str(path))}\n.*?Rss: +(\d+)", Path("/proc/self/smaps").read_text(), re.DOTALL)
+    assert 8 <= int(resident[1]) / 1024 < 16, "8 MiB of weights, and 32 for training"

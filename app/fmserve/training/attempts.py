@@ -18,7 +18,7 @@ from fmserve.training.fit.run import DescentRun
 
 LEAST_GAIN = 1e-4  # A smaller share of the loss is not worth another epoch or another attempt.
 _SAMPLE_ROWS = 20_000
-_LONG_LOG_ROWS = 1_000_000
+_LONG_LOG_ROWS = 200_000
 _MOST_THREADS = 4  # Each holds a copy of the weights, and a search seldom has use for more guesses than this.
 _FEWEST_ENTRIES_FOR_THREADS = 200_000  # With fewer, threads mostly wait for the interpreter's lock.
 
@@ -44,7 +44,7 @@ class Attempts:
         self._most_epochs = int(np.clip(3e7 / count, 4, 40))
         # On a short log, a fit that happens to look best after an epoch or two does not repeat that on all the rows.
         self._fewest_epochs = int(np.clip(4e5 / count, 1, 8))
-        self.is_long = count > (_LONG_LOG_ROWS / 5 if data.prior else _LONG_LOG_ROWS)
+        self.is_long = count > _LONG_LOG_ROWS
         is_large = np.diff(data.rows.starts)[data.sample.rows].sum() >= _FEWEST_ENTRIES_FOR_THREADS
         self._threads = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS) if is_large else 1
 
@@ -68,16 +68,18 @@ class Attempts:
                 is_dropped.set()
 
     def _run(self, k: int, settings: Hyperparameters, start: Weights | None, is_dropped: threading.Event) -> Attempt:
-        if is_dropped.is_set():
-            raise CancelledError
+        def stop_if_dropped() -> None:
+            if is_dropped.is_set():
+                raise CancelledError
+
+        stop_if_dropped()
         if not k:
-            solved = LinearFit(self.data, settings, start)
+            solved = LinearFit(self.data, settings, start, stop_if_dropped)
             self._progress(0.2)
             return Attempt(settings, 0, 0, *self._judge(solved.margins), solved.weights())
         fit, best = DescentRun(self.data, k, settings, start), None
         for epoch in range(1, self._most_epochs + 1):
-            if is_dropped.is_set():
-                raise CancelledError
+            stop_if_dropped()
             fit.epoch()
             self._progress(1 / (self._fewest_epochs + 3))
             if epoch < self._fewest_epochs:

@@ -1,5 +1,6 @@
 """Where a model comes from: its ancestors, and the click rate and the time of the rows that it learnt last."""
 
+import re
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from fmserve.models.container import VERSION_DIGITS
 from fmserve.models.model import Model
 
 _MOST_ANCESTORS = 1000
+_VERSION = re.compile("[0-9a-f]" * VERSION_DIGITS)
 
 
 class History(NamedTuple):
@@ -24,7 +26,7 @@ class History(NamedTuple):
         ancestors = [f"{number:0{VERSION_DIGITS}x}" for number in training_array(model, "ancestors", np.uint64)]
         stretches = training_array(model, "learnt_times", np.int64, 2)
         return cls(
-            ancestors or ([parent] if isinstance(parent, str) else []),
+            ancestors or ([parent] if isinstance(parent, str) and _VERSION.fullmatch(parent) else []),
             rate if isinstance(rate, float) and 0 < rate < 1 else None,
             int(stretches[-1, 1]) if len(stretches) else None,
         )
@@ -33,10 +35,7 @@ class History(NamedTuple):
 def ancestors_of_child(parent: Model) -> NDArray[np.uint64]:
     """The array `ancestors` for a model that is trained from `parent`."""
     versions = [parent.version, *History.of(parent).ancestors][:_MOST_ANCESTORS]
-    try:
-        return np.array([int(version, 16) for version in versions], np.uint64)
-    except (ValueError, OverflowError):
-        raise InputError(f"model {parent.version} records an `init` that is no version") from None
+    return np.array([int(version, 16) for version in versions], np.uint64)
 
 
 def training_array(model: Model, name: str, scalar: type[np.generic], *row_shape: int) -> NDArray[Any]:

@@ -28,7 +28,7 @@ _LIMITS = {
     "drift": (0.0003, 0.7),
 }
 _PLAINLY_WORSE = 1.01
-_SMALL_GAIN = 0.005
+_SMALL_GAIN, _LARGE_GAIN = 0.005, 0.02  # Of factors, as shares of the loss.
 _MOST_MOVES = 4
 _FEWEST_OF_A_KIND = 10  # With fewer held-out clicks, a standard error says nothing, and the settings stay.
 # What factors, or other steps, must gain. Either adds noise, which wins less than this by luck.
@@ -94,7 +94,8 @@ class Tuner:
                     best = attempt
                 elif attempt.loss > _PLAINLY_WORSE * best.loss:
                     break
-        if not self.beats(best, before, certainty=_CERTAINTY):  # Finer settings would not make a clear gain of none.
+        # Finer settings add a small share to what factors gain, and on a long log they take most of the time.
+        if not self.beats(best, before, _LARGE_GAIN if self._descent.is_long else LEAST_GAIN, _CERTAINTY):
             return best
         best = self._walk(best, 2, "v_step", "w_step", least_gain=CLEAR_GAIN, certainty=_CERTAINTY)
         best = self._walk(best, 1.75, "v_penalty", certainty=_CERTAINTY)

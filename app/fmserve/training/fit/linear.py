@@ -4,6 +4,8 @@ Each step d solves  A d = −gradient  by conjugate gradients, which take one pa
 `newton.py` has the symbols. Products of vectors are summed by NumPy, since BLAS's depend on its number of threads.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,8 +22,15 @@ _LAST_STEP = 100  # After a step that gains less than this many times that, anot
 
 
 class LinearFit:
-    def __init__(self, data: FitData, settings: Hyperparameters, start: Weights | None = None) -> None:
-        """The nearer `start` is to the result, the sooner it is found."""
+    def __init__(
+        self,
+        data: FitData,
+        settings: Hyperparameters,
+        start: Weights | None = None,
+        before_pass: Callable[[], None] = lambda: None,
+    ) -> None:
+        """The nearer `start` is to the result, the sooner it is found. `before_pass` may raise to stop the work."""
+        self._before_pass = before_pass
         self._data, found = data, data.parabolas(settings)
         self._impressions, self._clicks = (
             data.sample.outcomes.weighted_impressions,
@@ -65,6 +74,7 @@ class LinearFit:
         step, residual, direction = np.zeros(len(gradient)), -gradient, -gradient * scales
         size, gains = _dot(residual, direction), list[float]()
         while size > 0 and len(gains) < _MOST_PASSES:
+            self._before_pass()
             product = self._penalties * direction
             add_curvature_times(rows, chosen, h, direction, product)
             length = size / max(_dot(direction, product), 1e-300)

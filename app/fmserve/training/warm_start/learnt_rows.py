@@ -13,7 +13,7 @@ from fmserve.models.model import Model
 from fmserve.tables import Table
 from fmserve.training.warm_start.fingerprints import last_features, rows_between_ends
 from fmserve.training.warm_start.row_ids import LearntIds, RowIdReader, RowIds
-from fmserve.training.warm_start.training_record import learnt_logs, read_record
+from fmserve.training.warm_start.training_record import TrainingRecord, learnt_logs, read_record
 
 
 def find_learnt(
@@ -27,7 +27,7 @@ def find_learnt(
 
 def learnt_rows(model: Model, table: Table) -> NDArray[np.bool_]:
     """As `find_learnt`, for a log that has not been read. It reads what identifies the rows, as training did."""
-    record = read_record(model)
+    record = read_record(model) if "log_ends" in model.about else TrainingRecord()  # Others' `about` may hold anything.
     label, weight, impressions = (
         name if name in table.columns else None for name in (record.label, record.weight, record.impressions)
     )

@@ -48,7 +48,7 @@ def read_record(model: Model) -> TrainingRecord:
 
 def learnt_logs(model: Model) -> list[LogEnds]:
     """The fingerprints of the latest logs that a model has learnt, beginning with the last."""
-    if (latest := read_record(model).log_ends) is None:
+    if "log_ends" not in model.about or (latest := read_record(model).log_ends) is None:
         return []
     earlier = training_array(model, "earlier_logs", np.uint64, 3).tolist()
     return [latest, *(LogEnds(latest.columns, rows, f"{first:016x}", f"{last:016x}") for rows, first, last in earlier)]

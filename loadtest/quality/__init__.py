@@ -1,0 +1,1 @@
+"""How well fmserve and its peers learn from real click logs."""
