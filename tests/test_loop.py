@@ -94,6 +94,23 @@ def test_the_joined_log_scores_as_the_server_did_across_swaps_and_a_trial(tmp_pa
         assert [p for _, p in own] == pytest.approx([logged for logged, _ in own], abs=1e-9, rel=0)
 
 
+def test_each_model_of_a_ranking_by_several_is_joined_with_its_own_scores(tmp_path):
+    store = str(tmp_path / "store")
+    for seed, name in enumerate(["default", "cvr"]):
+        fmserve.publish(make_model(seed), store, name=name)
+    fmserve.publish_catalog(make_catalog(["big", "small", None]), store)
+    with Server(store, "--log-dir", tmp_path / "log") as server:
+        reply = server.post("/rank", json={"id": "r", "features": {"age": 1}, "models": ["default", "cvr"]}).json()
+        server.process.send_signal(signal.SIGTERM)
+        server.process.wait(60)
+    (tmp_path / "outcomes.csv").write_text(f"id,ad,click\nr,{reply['ads'][1]},1\n")
+    for name, scores in reply["models"].items():
+        joined = tmp_path / f"{name}.parquet"
+        run("join", tmp_path / "log", tmp_path / "outcomes.csv", "-o", joined, "--wait", 0, "--name", name)
+        (row,) = pyarrow.parquet.read_table(joined).to_pylist()
+        assert (row["_version"], row["_p_click"]) == (scores["version"], scores["p_click"][1])
+
+
 def test_the_manuals_commands_run(tmp_path):
     port = free_port()
     script = "\n".join(blocks(ROOT / "docs/loop.md", "sh")).replace("127.0.0.1:8000", f"127.0.0.1:{port}")

@@ -14,7 +14,7 @@ from fmserve.features.json.python_rows import is_frame
 from fmserve.tables.formats.detection import open_file
 from fmserve.tables.frames import FrameTable
 from fmserve.tables.parts import PartsTable, find_files, natural_order
-from fmserve.tables.table import Table
+from fmserve.tables.table import Table, UsualColumns
 
 
 class Frame(Protocol):
@@ -27,13 +27,11 @@ Location: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = Location | Sequence[Location] | Frame
 
 
-def open_table(
-    source: Source, columns: Sequence[str] | None = None, *, usual_columns: Sequence[Sequence[str]] = ()
-) -> Table:
+def open_table(source: Source, columns: Sequence[str] | None = None, *, usual_columns: UsualColumns = None) -> Table:
     """A data frame, or one or several files, folders of parts and patterns, on disk or under s3://.
 
     `columns` names the cells of files that have no header. Without it, the first of `usual_columns` that has a file's
-    width does, unless the file turns out to have a header.
+    width does, unless the file turns out to have a header. It is None for a command that takes no --columns.
     """
     if is_frame(source):
         if columns is not None:
@@ -48,7 +46,7 @@ def open_table(
     return _open_files([os.fspath(location) for location in locations], columns, usual_columns)
 
 
-def _open_files(locations: list[str], columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]) -> Table:
+def _open_files(locations: list[str], columns: Sequence[str] | None, usual_columns: UsualColumns) -> Table:
     name = locations[0] + (f" and {len(locations) - 1:,} more" if len(locations) > 1 else "")
     with ExitStack() as cleanup:
         # Each file and what messages call it. One that is named twice, as by two patterns, is read once.

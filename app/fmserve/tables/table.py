@@ -9,6 +9,8 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.files import Progress
 from fmserve.tables.rows import TableRows
 
+UsualColumns = Sequence[Sequence[str]] | None  # See `open_table`.
+
 MAX_COLUMNS = 10_000
 DEFAULT_SEPARATOR = "|"
 JOINED_MARK = "_p_click"  # A column that tells a log which `fmserve join` wrote.

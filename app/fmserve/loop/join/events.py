@@ -120,7 +120,7 @@ def open_event_files(locations: Sequence[Location], since: float, scratch: Path)
     changed_at, tables = {path: Path(path).stat().st_mtime for path in places}, []
     for path in sorted(places, key=lambda path: (math.floor(changed_at[path]), natural_order(path))):
         source = path if places[path].startswith("s3://") else Path(places[path])
-        if changed_at[path] >= since and (table := open_file(source, None, ())):
+        if changed_at[path] >= since and (table := open_file(source, None, None)):
             table.path = places[path]
             tables.append(table)
     return tables

@@ -20,7 +20,7 @@ from fmserve.tables.arrow import TEXT, Array, to_texts
 from fmserve.tables.formats.escapes import has_escapes, without_escapes
 from fmserve.tables.formats.quoting import LINE_BREAK, Quoting, double_the_quotes, has_quotes, row_at, whole_rows
 from fmserve.tables.rows import TableRows
-from fmserve.tables.table import MAX_COLUMNS, Table, refuse_repeated_names
+from fmserve.tables.table import MAX_COLUMNS, Table, UsualColumns, refuse_repeated_names
 from fmserve.threads import map_in_threads
 
 BLOCK_BYTES = 4 << 20
@@ -32,7 +32,7 @@ _EXCEL_SEPARATOR = re.compile(rf'"?sep=([{_SEPARATORS}])"?[ {_SEPARATORS}]*', re
 
 class DelimitedTable(Table):
     def __init__(
-        self, path: Path, lines: dict[int, str], columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]
+        self, path: Path, lines: dict[int, str], columns: Sequence[str] | None, usual_columns: UsualColumns
     ) -> None:
         """`lines` are the file's first lines that are not blank, by their numbers."""
         self.path, self.files = path, (path,)
@@ -70,22 +70,23 @@ class DelimitedTable(Table):
                     "Remove all that is above the header, or give each column a name"
                 )
 
-    def _name_columns(
-        self, cells: list[str], columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]
-    ) -> None:
+    def _name_columns(self, cells: list[str], columns: Sequence[str] | None, usual_columns: UsualColumns) -> None:
         bare = [re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells]
+        if len(bare) > 1 and all(cell.startswith("# ") for cell in bare):
+            raise InputError(f"{self.path}: line {self._first_line} is a row of comments. Remove all above the header")
         folded = [cell.casefold() for cell in bare]
         if columns is None:
-            fitting = (names for names in usual_columns if len(names) == len(cells))
+            fitting = (names for names in usual_columns or () if len(names) == len(cells))
             columns = next((names for names in fitting if not _is_header(folded, names)), None)
 
         self._has_header = columns is None or folded == [name.casefold() for name in columns]
         if columns is None:
             # pandas saves its index under no name, and reads it back under this one.
             columns = [cell or (f"column{index + 1}" if index else "Unnamed: 0") for index, cell in enumerate(bare)]
+            remedy = "add one" if usual_columns is None else "name the columns with --columns"
             self.header_hint = (
                 f" Line {self._first_line} was read as the header: remove it if it is a title, "
-                "or name the columns with --columns if the file has no header."
+                f"or {remedy} if the file has no header."
             )
         elif len(columns) != len(cells):
             raise InputError(

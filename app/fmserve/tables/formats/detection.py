@@ -11,7 +11,7 @@ from fmserve.tables.formats import parquet
 from fmserve.tables.formats.delimited import DelimitedTable
 from fmserve.tables.formats.json_lines import JsonLinesTable
 from fmserve.tables.formats.libsvm import LibsvmTable, looks_like_libsvm
-from fmserve.tables.table import Table
+from fmserve.tables.table import Table, UsualColumns
 
 _LIBSVM_SUFFIXES = {".libsvm", ".svm", ".libfm"}
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{[ \t]*(["}\r\n]|$)')
@@ -27,7 +27,7 @@ _OTHER_FORMATS = {
 }
 
 
-def open_file(path: Path, columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]) -> Table | None:
+def open_file(path: Path, columns: Sequence[str] | None, usual_columns: UsualColumns) -> Table | None:
     """None if the file holds nothing."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: expected a file or a folder, not a pipe")
@@ -51,7 +51,7 @@ def open_file(path: Path, columns: Sequence[str] | None, usual_columns: Sequence
     return table
 
 
-def _open_text(path: Path, columns: Sequence[str] | None, usual_columns: Sequence[Sequence[str]]) -> Table | None:
+def _open_text(path: Path, columns: Sequence[str] | None, usual_columns: UsualColumns) -> Table | None:
     with closing(blocks_of_lines(path)) as blocks:
         lines = next(blocks, None)
     if lines is None:
@@ -64,7 +64,7 @@ def _open_text(path: Path, columns: Sequence[str] | None, usual_columns: Sequenc
         return LibsvmTable(path, lines.values())
     if columns is None and not usual_columns and _VOWPAL_WABBIT.fullmatch(first):
         raise InputError(
-            f"{path} seems to be in Vowpal Wabbit's format, which is not read. Write it as JSON Lines or libsvm, "
-            "or give --columns if its cells are separated by bars"
+            f"{path} seems to be in Vowpal Wabbit's format, which is not read. Write it as JSON Lines or libsvm"
+            + ("" if usual_columns is None else ", or give --columns if its cells are separated by bars")
         )
     return DelimitedTable(path, lines, columns, usual_columns)
