@@ -48,8 +48,8 @@ class ModelQuery(NamedTuple):
 def search_product(queries: Sequence[ModelQuery], bids: NDArray[np.float64], best: NDArray[np.void]) -> Iterator[None]:
     """As `KnownAds.search`. The ads in the heap are those of the first model's catalog."""
     first, cap = queries[0], 1.0
-    # Independent models would share enough ads among four times as many of their best. Fewer are quicker in all.
-    depth = int((len(first.catalog) ** (len(queries) - 1) * len(best)) ** (1 / len(queries)) / 4)
+    # Independent models would share enough ads among three times as many of their best. Fewer are quicker in all.
+    depth = int((len(first.catalog) ** (len(queries) - 1) * len(best)) ** (1 / len(queries)) / 3)
     leading, rest = np.zeros_like(first.qualifying.bitmap), first.qualifying.bitmap
     for query in queries[1:]:
         heap = new_heap(max(min(depth, _FIRST_ROOM), len(best)))

@@ -22,6 +22,7 @@ BLOCKS_LAYOUT: Layout = {
     "coarse": (np.int8, 3),
     "coarse_by_ad": (np.int8, 3),
     "bounds": (np.float64, 2),
+    "biases": (np.float32, 3),
 }
 
 
@@ -32,6 +33,8 @@ class Blocks(NamedTuple):
     coarse: Annotated[NDArray[np.int8], array_type(np.int8, 3)]  # s rounded to bytes: [block, factor, position]
     coarse_by_ad: Annotated[NDArray[np.int8], array_type(np.int8, 3)]  # The same: [block, position, factor]
     bounds: DoubleMatrix
+    # [block, 0, position] is at least the ad's P, and [block, 1, position] at least that plus the logarithm of its bid.
+    biases: Annotated[NDArray[np.float32], array_type(np.float32, 3)]
 
 
 def build_blocks(
@@ -58,7 +61,9 @@ def build_blocks(
     bounds[:, MAGNITUDE] = np.abs(terms[:, :SQUARES]).max(axis=(1, 2))
     by_ad = np.zeros((len(blocks), BLOCK, COARSE_WIDTH * math.ceil(factors / COARSE_WIDTH)), np.int8)
     by_ad[:, :, :factors] = coarse[:, :factors].transpose(0, 2, 1)
-    return Blocks(terms, coarse, by_ad, bounds), order
+    with np.errstate(divide="ignore", over="ignore"):
+        biases = np.stack([terms[:, PAIRS], terms[:, PAIRS] + np.log(terms[:, BID])], axis=1).astype(np.float32)
+    return Blocks(terms, coarse, by_ad, bounds, np.nextafter(biases, np.float32(np.inf))), order
 
 
 def _order_ads(ad_sums: NDArray[np.float64], norms: NDArray[np.float64], normalize: bool) -> NDArray[np.int32]:

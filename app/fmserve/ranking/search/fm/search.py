@@ -15,6 +15,8 @@ from fmserve.kernels.by_address import address_type, by_address
 from fmserve.kernels.compiling import (
     DoubleMatrix,
     Doubles,
+    Floats,
+    Ints,
     Words,
     WritableDoubles,
     WritableFloats,
@@ -113,12 +115,8 @@ def _block_bound(weights: FmWeights, L: float, P: float, least_N: float, most_N:
 
 
 @inline
-def _find_all_ceilings(
-    weights: FmWeights, blocks: Blocks, block: int, L: float, P: float, N: float, norm: float, scratch: SearchScratch
-) -> None:
-    """The highest φ that each of a block's ads can have. L and P are the context's, widened for rounding."""
-    coarse, terms, unit = blocks.coarse[block], blocks.terms[block], norm * blocks.bounds[block, STEP]
-    direction, dots, ceilings = scratch.direction, scratch.dots, scratch.ceilings
+def _find_all_dots(coarse: NDArray[np.int8], direction: Floats, dots: WritableFloats) -> None:
+    """Each of a block's coarse vectors times the context's direction."""
     for at in range(BLOCK):
         dots[at] = 0
     for factor in range(0, len(coarse), UNROLL):
@@ -126,6 +124,14 @@ def _find_all_ceilings(
         w, x, y, z = coarse[factor], coarse[factor + 1], coarse[factor + 2], coarse[factor + 3]
         for at in range(BLOCK):
             dots[at] += a * np.float32(w[at]) + b * np.float32(x[at]) + c * np.float32(y[at]) + d * np.float32(z[at])
+
+
+@inline
+def _find_all_ceilings(
+    weights: FmWeights, blocks: Blocks, block: int, L: float, P: float, N: float, norm: float, scratch: SearchScratch
+) -> None:
+    """The highest φ that each of a block's ads can have. L and P are the context's, widened for rounding."""
+    terms, unit, dots, ceilings = blocks.terms[block], norm * blocks.bounds[block, STEP], scratch.dots, scratch.ceilings
     linear, pairs, squares = terms[LINEAR], terms[PAIRS], terms[SQUARES]
     if weights.normalize:
         for at in range(BLOCK):
@@ -133,6 +139,28 @@ def _find_all_ceilings(
     else:
         for at in range(BLOCK):
             ceilings[at] = weights.w0 + L + P + pairs[at] + unit * dots[at]
+
+
+@inline
+def _least_margin(link: Link, heap: Heap, by_value: bool) -> float:
+    """What a logistic model's φ must reach to enter the heap. By value, it is φ plus the logarithm of the bid.
+
+    That is because p is below its odds, which are exp(φ) times the negative rate.
+    """
+    worst = heap[0].value * (1 - 1e-9)
+    if not worst > 1e-300:
+        return -math.inf
+    return math.log(worst / (link.negative_rate * (1 if by_value else max(1 - worst, 1e-9)))) - 1e-6
+
+
+@inline
+def _reaching_roughly(biases: Floats, dots: Floats, unit: float, first: int, too_low: float) -> np.uint64:
+    """As `_reaching`, for a bias plus a dot product, with no ceiling written."""
+    word = np.uint64(0)
+    for bit in range(WORD_BITS):
+        at = np.uint64(first + bit)
+        word |= np.uint64(not biases[at] + unit * dots[at] < too_low) << np.uint64(bit)
+    return word
 
 
 @inline
@@ -188,6 +216,18 @@ def _reaching(ceilings: Doubles, first: int, too_low: float) -> np.uint64:
     for bit in range(WORD_BITS):
         word |= np.uint64(not ceilings[np.uint64(first + bit)] < too_low) << np.uint64(bit)
     return word
+
+
+@inline
+def _queue_all(order: Ints, block: int, words: Words, survivors: WritableInts, waiting: int) -> int:
+    """Add the positions that are marked in a block's words to those that wait, and return their new count."""
+    for word in range(len(words)):
+        left = words[word]
+        while left:
+            survivors[waiting], left = BLOCK * block + WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
+            prefetch(order, 4 * survivors[waiting])
+            waiting += 1
+    return waiting
 
 
 @inline
@@ -258,6 +298,14 @@ def search_slice(
         P += error_in_steps * bounds[STEP]
         if count > _FEW:
             work += _WORK_A_FACTOR * len(s_c) + BLOCK
+            _find_all_dots(ads.blocks.coarse[block], scratch.direction, scratch.dots)
+            if not (weights.normalize or link.probit):  # Then one comparison rules out nearly every ad, bid and all.
+                biases, unit = ads.blocks.biases[block, np.int64(by_value)], norm * bounds[STEP]
+                least = _least_margin(link, heap, by_value) - weights.w0 - L - P
+                for word in range(len(words)):
+                    words[word] &= _reaching_roughly(biases, scratch.dots, unit, WORD_BITS * word, least)
+                waiting = _queue_all(ads.values.order, block, words, scratch.survivors, waiting)
+                continue
             _find_all_ceilings(weights, ads.blocks, block, L, P, N, norm, scratch)
         else:
             work += count * (_WORK_A_CEILING + len(s_c))
