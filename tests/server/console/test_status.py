@@ -121,7 +121,9 @@ def test_traffic_is_the_difference_between_scrapes(server, serve, visit):
 def test_a_model_that_suits_neither_the_catalog_nor_the_callers_is_no_green_state(server, serve, visit):
     serve(make_model(["city", "job=student"]))
     console = visit(server.url)
-    console.expect_state("Serving, with problems", "None of the catalog’s columns is a field of the model: ad, size")
+    console.expect_state(
+        "Serving, with problems", "None of the catalog’s columns is a field of the model “default”: ad, size"
+    )
     for city in [1] * 3 + ["Shanghai"] * 12:
         server.post("/predict", json={"features": {"city": city}})
     console.poll()
@@ -140,11 +142,11 @@ def test_each_hold_is_named_with_the_command_that_ends_it_whatever_else_is_shown
     make_live(Catalog.of_records(ADS[:2], "ad", "bid"), store, server, "catalogs")
     serve(make_model(["city=Lima", "job=student"]), "cvr")
     console = visit(server.url)
-    console.expect_state("Serving", "All ads score alike with cvr.")
+    console.expect_state("Serving", "is a field of the model “cvr”")
     cvr.of("catalogs").rollback()
     cvr.of("models").rollback()
     follow(console)
-    console.expect_state("Serving, held", "A rollback holds the model.", "A rollback holds the catalog.")
+    console.expect_state("Serving, held", "holds the model “default”.", "A rollback holds the catalog.")
     for _ in range(10):
         server.post("/predict", json={})
     console.poll()
@@ -347,7 +349,9 @@ def test_a_problem_says_what_is_served_by_name(server, store, serve, visit, foll
         sound = damage(lost, store)
     follow(console)
     console.expect_state("Serving, with problems", f"serving {other.version} as 'cvr'. Serving nothing as 'default'.")
-    expect(console.at("#notices strong, #model-title")).to_have_text(["The model default is not served.", "Model cvr"])
+    expect(console.at("#notices strong, #model-title")).to_have_text(
+        ["The model “default” is not served.", "Model cvr"]
+    )
     run_offered(console, "fmserve", MODEL=sound)
     follow(console)
     console.expect_state("Serving")

@@ -27,7 +27,7 @@ const STATUS_MEANINGS = {
 
 const concern = (tone, state, title, ...text) => ({ tone, state, title, text });
 const problem = (title, ...text) => concern("warn", "Serving, with problems", title, ...text);
-const called = (name) => (name === "default" ? "the model" : `the model ${name}`);
+const called = (name) => `the model “${name}”`;
 
 /** The header's `tone` and `state`. No hold is hidden by something graver, since it outlasts that. */
 export function overallState(concerns) {
@@ -66,11 +66,11 @@ export function concernsOf(info, isReady, recent) {
 }
 
 function titleOf({ kind, model: name, version, loaded }, { models }) {
-  const ofName = name && name !== "default" ? ` of ${name}` : "";
+  const ofName = name && name !== "default" ? ` of “${name}”` : "";
   if (loaded) return `The store’s copy of ${kind === "catalog" ? "" : "version "}${version}${ofName} is damaged.`;
   if (kind === "trial") return `The version${ofName} on trial could not be loaded.`;
   if (kind !== "model") return PROBLEM_TITLES[kind];
-  return models[name].version ? `The live version${ofName} could not be loaded.` : `The model ${name} is not served.`;
+  return models[name].version ? `The live version${ofName} could not be loaded.` : `The model “${name}” is not served.`;
 }
 
 function waysOut({ kind, model: name, version }, info) {
@@ -109,7 +109,7 @@ function unusedCatalogs(models) {
     if (!catalog || catalog.used) return null;
     const text = `None of the catalog’s columns is a field of ${called(name)}: ${listed(catalog.other_columns)}.`;
     if (!isUsed) return problem("All ads score alike.", text);
-    return concern("info", null, `All ads score alike with ${name}.`, text);
+    return concern("info", null, "One model scores all ads alike.", text);
   });
 }
 
