@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from fmserve import Catalog
 from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import Categories, from_fields
-from tests.families import random_ffm, random_network
+from tests.families import random_ffm, random_hashed, random_network
 from tests.server.console.browser import (
     CATALOG,
     CONTEXT,
@@ -281,7 +281,7 @@ def test_a_model_without_factors_has_no_interactions(server, serve, visit):
     expect(console.at("#feature")).to_be_hidden()
 
 
-def test_networks_and_field_aware_models_are_explained(server, serve, visit):
+def test_every_family_is_explained(server, serve, visit):
     network, row = serve(random_network()), {"f0": "v1", "f1": ["v2", "v3"], "n0": 0.5}
     console = visit(server.url)
     expect(console.at("#family, #link")).to_contain_text(["Network", "hidden layers of 24, 9"])
@@ -290,6 +290,18 @@ def test_networks_and_field_aware_models_are_explained(server, serve, visit):
     term = server.post("/explain", json={"features": row}).json()["network"]
     assert console.rows(".network .step") == [("Network", round(term, 3))]
     expect(console.at(".weight")).to_contain_text("f1=v2, v3")
+
+    crossed = serve(random_network(pairs=False, cross=("matrix", 2, [6])))
+    console.poll()
+    console.expect_score(crossed, row)
+    expect(console.at("#link")).to_contain_text("(DCN-v2) with 2 cross layer(s)")
+
+    hashed = serve(random_hashed(64))
+    console.poll()
+    console.score(f1="v2")
+    console.expect_score(hashed, row | {"f1": "v2"})
+    expect(console.at(".pair")).to_contain_text("f0=v1 × f1=v2")
+    expect(console.at("#family, #neighbours")).to_contain_text(["Hashed FM", "no neighbours"])
 
     ffm = serve(random_ffm(named=False))
     console.poll()
