@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from fmserve.training.fit.data import Sample
-from fmserve.training.fit.run import DescentRun
+from fmserve.training.fit.descent_run import DescentRun
 from fmserve.training.options import TrainOptions
 from fmserve.training.prepared_log import prepare_log
 

@@ -6,9 +6,9 @@ import pytest
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.training.fit.data import FitData, Sample
 from fmserve.training.fit.descent import Examples
-from fmserve.training.fit.linear import LinearFit
+from fmserve.training.fit.descent_run import DescentRun
+from fmserve.training.fit.logistic_regression import LinearFit
 from fmserve.training.fit.prior import Hyperparameters, Prior, Weights
-from fmserve.training.fit.run import DescentRun
 
 FEATURES, FIELD_SIZES = 12, np.array([5, 7])
 

@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -9,10 +8,10 @@ import pytest
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError
 from fmserve.evaluation.figures import measure
-from fmserve.training import attempts
 from fmserve.training.options import TrainOptions
 from fmserve.training.prepared_log import prepare_log
 from fmserve.training.trainer import train
+from fmserve.training.tuning import attempts
 from tests.support import need_shared
 from tests.training.clicks import dataset_of, figures_of, model_of, planted_rows, scores_of, write_csv
 
@@ -58,7 +57,7 @@ def test_the_model_is_the_same_whatever_the_number_of_cores(monkeypatch):
     monkeypatch.setattr(attempts, "_FEWEST_ENTRIES_FOR_THREADS", 0)
     dataset, versions = dataset_of(pa.Table.from_pylist(planted_rows(1500))), set()
     for cores in (1, 2, 4):
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", cores)
+        monkeypatch.setattr(attempts, "usable_cores", lambda cores=cores: cores)
         versions.add(train(dataset).model.version)
     assert len(versions) == 1
 

@@ -1,4 +1,4 @@
-"""From a click log to a model: the options, the plan, the search for settings, and the demo.
+"""From a click log to a model: reading it, checking it, choosing settings and fitting.
 
 Fitting and the demo work without the `train` extra. docs/architecture.md walks through one run.
 """

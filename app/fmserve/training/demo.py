@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.features.text.texts import Texts
-from fmserve.training.dataset.columns import from_columns
+from fmserve.training.dataset.from_columns import from_columns
 from fmserve.training.options import DEFAULT_FACTORS, TrainingPlan
 from fmserve.training.trainer import Trained, train
 

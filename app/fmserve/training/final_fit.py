@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.evaluation.metrics import shift_to_rate
-from fmserve.training.attempts import Attempt
 from fmserve.training.dataset.dataset import Dataset
-from fmserve.training.fit.averages import move_to_averages
 from fmserve.training.fit.data import FitData, Sample, rate_to_predict, total_by_feature
-from fmserve.training.fit.linear import LinearFit
+from fmserve.training.fit.descent_run import DescentRun
+from fmserve.training.fit.logistic_regression import LinearFit
+from fmserve.training.fit.missing_values import move_to_averages
 from fmserve.training.fit.prior import Weights
 from fmserve.training.fit.rare_values import learn_rare_values
-from fmserve.training.fit.run import DescentRun
+from fmserve.training.tuning.attempts import Attempt
 from fmserve.training.warm_start.evidence import Evidence
 
 _LEAST_FACTOR = 0.01  # If none is larger, no pair moves a margin by a ten-thousandth for each factor.

@@ -1,14 +1,14 @@
 """Where a model comes from: its ancestors, and the click rate and the time of the rows that it learnt last."""
 
 import re
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
 from fmserve.models.container import VERSION_DIGITS
 from fmserve.models.model import Model
+from fmserve.training.training_arrays import training_array
 
 _MOST_ANCESTORS = 1000
 _VERSION = re.compile("[0-9a-f]" * VERSION_DIGITS)
@@ -36,11 +36,3 @@ def ancestors_of_child(parent: Model) -> NDArray[np.uint64]:
     """The array `ancestors` for a model that is trained from `parent`."""
     versions = [parent.version, *History.of(parent).ancestors][:_MOST_ANCESTORS]
     return np.array([int(version, 16) for version in versions], np.uint64)
-
-
-def training_array(model: Model, name: str, scalar: type[np.generic], *row_shape: int) -> NDArray[Any]:
-    """One of the arrays that only training reads. It has no rows if the model lacks it."""
-    array = model.training_arrays.get(name, np.empty((0, *row_shape), scalar))
-    if array.dtype != scalar or not array.ndim or array.shape[1:] != row_shape:
-        raise InputError(f"model {model.version} has a training array {name!r} of the wrong type or shape")
-    return array

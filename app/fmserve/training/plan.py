@@ -1,17 +1,49 @@
 """Settles the options of `train` against a log's columns and what a warm start inherits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from fmserve.click_logs.columns import JOIN_COLUMNS, matches
 from fmserve.errors import InputError, quote
+from fmserve.models.model import Model
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
-from fmserve.training.options import TrainingPlan, TrainOptions
-from fmserve.training.warm_start.previous_model import PreviousModel
+from fmserve.training.options import DEFAULT_FACTORS, TrainOptions
+from fmserve.training.warm_start.previous_model import PreviousModel, require_fields
 
 _LONGEST_SEPARATOR = 4
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """The options with nothing left open. Its lists may hold patterns, and names that this log lacks."""
+
+    label: str
+    weight: str | None = None
+    impressions: str | None = None
+    columns: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    trust: Sequence[str] = ()
+    separators: Mapping[str, str] = field(default_factory=dict)
+    factors: int = DEFAULT_FACTORS
+    negative_rate: float = 1.0
+
+    def is_numeric(self, column: str) -> bool:
+        return column not in self.separators and matches(column, self.numeric)
+
+    def about(self) -> dict[str, Any]:
+        """What a model records. `ignore` is there even if empty, to tell it from a model that recorded none."""
+        names = {"columns": self.columns, "numeric": self.numeric, "trust": self.trust}
+        facts = {"weight": self.weight, "impressions": self.impressions, "separators": dict(self.separators)}
+        given = {key: list(value) for key, value in names.items() if value} | {k: v for k, v in facts.items() if v}
+        return {"label": self.label, "ignore": list(self.ignore), "factors": self.factors, **given}
+
+    def is_that_of(self, model: Model) -> bool:
+        has_facts = all(model.about.get(key) == value for key, value in self.about().items())
+        return has_facts and self.negative_rate == model.negative_rate
 
 
 def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | None) -> TrainingPlan:
@@ -48,7 +80,7 @@ def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | Non
 
     # What was the label, the weight or the impressions is still not known to a request.
     retired = {plan.label, plan.weight, plan.impressions} - {label, weight, impressions, None, ""}
-    return replace(
+    plan = replace(
         plan,
         label=label,
         weight=weight,
@@ -61,6 +93,11 @@ def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | Non
         factors=plan.factors if options.factors is None else int(options.factors),
         negative_rate=options.negative_rate or plan.negative_rate,
     )
+    if previous:
+        _check_previous(previous, table, plan)
+        if previous.is_kept_whole:
+            _refuse_changes(previous, options, plan)
+    return plan
 
 
 def _inherited(previous: PreviousModel) -> TrainingPlan:
@@ -78,6 +115,36 @@ def _inherited(previous: PreviousModel) -> TrainingPlan:
         factors=max(model.factors, record.factors),
         negative_rate=model.negative_rate,
     )
+
+
+def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -> None:
+    version = previous.model.version
+    if not table.has_pairs:
+        require_fields(previous.model)
+    elif previous.model.has_vocabulary:
+        raise InputError(f"{table.path} has libsvm rows, but model {version} in --init has named fields")
+    if 0 < plan.factors < previous.factors:
+        raise InputError(
+            f"--factors {plan.factors} is fewer than the {previous.factors} of model {version}. Train without --init"
+        )
+    for name in sorted(previous.kinds.keys() - set(table.columns)):
+        if any(column.casefold() == name.casefold() and column not in previous.kinds for column in table.columns):
+            table.require(name, "--init")  # This names the column that differs in letter case.
+
+
+def _refuse_changes(previous: PreviousModel, options: TrainOptions, plan: TrainingPlan) -> None:
+    """Options that would change the fields or the factors of a model that is kept as it is."""
+    changes = {
+        "--factors": options.factors not in (None, previous.model.factors),
+        "--ignore": any(matches(name, options.ignore) for name in previous.kinds),
+        "--numeric": any(matches(name, options.numeric) for name, kind in previous.kinds.items() if kind == "category"),
+        "--list": any(text != previous.separators.get(name) for name, text in plan.separators.items() if options.lists),
+    }
+    if given := [option for option, is_change in changes.items() if is_change]:
+        raise InputError(
+            f"{given[0]} cannot change model {previous.model.version}: --init keeps its fields and its factors as "
+            f"they are, and learns a weight for each value. Leave {given[0]} out, or train without --init"
+        )
 
 
 def _check_name(table: Table, option: str, name: str, roles: Mapping[str, str]) -> None:

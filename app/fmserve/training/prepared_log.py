@@ -9,38 +9,34 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fmserve.click_logs.column_readers import CategoryReader, NumberReader, PairReader
-from fmserve.click_logs.columns import BID_FIELD, Categorical, LogColumn, Numeric, matches
-from fmserve.click_logs.outcome_reader import OutcomeReader
+from fmserve.click_logs.columns import Categorical, LogColumn, Numeric
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.errors import InputError, faults_in, listed, quote
-from fmserve.evaluation.log_scorer import LogScorer, is_joined, open_log
+from fmserve.evaluation.log_scorer import is_joined, open_log
 from fmserve.evaluation.metrics import Probabilities, logistic, logit
-from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.texts import Texts
 from fmserve.files import Progress
 from fmserve.models.model import Model
-from fmserve.tables import Source, Table, TableRows
+from fmserve.tables import Source, Table
 from fmserve.training.checks import left_out
 from fmserve.training.checks.click_rate import check_sampling, check_shift, refuse_inherited_sampling
-from fmserve.training.checks.first_cells import FirstCellsCheck
-from fmserve.training.checks.leaks import why_leaky
+from fmserve.training.checks.leaks import refuse_leaks, why_leaky
 from fmserve.training.checks.shifts import shift_limit
-from fmserve.training.checks.unit_limit import UnitLimit
 from fmserve.training.correction.correction import Correction
 from fmserve.training.correction.log_entries import EntryReader
 from fmserve.training.correction.state import corrections_as_model
-from fmserve.training.dataset.columns import from_columns
 from fmserve.training.dataset.dataset import Dataset
-from fmserve.training.dataset.pairs import from_pairs
+from fmserve.training.dataset.from_columns import from_columns
+from fmserve.training.dataset.from_pairs import from_pairs
 from fmserve.training.history import ancestors_of_child
-from fmserve.training.options import TrainingPlan, TrainOptions
-from fmserve.training.plan import make_plan
+from fmserve.training.log_reader import LogReader
+from fmserve.training.options import TrainOptions
+from fmserve.training.plan import TrainingPlan, make_plan
 from fmserve.training.trainer import HeldOut, Trained, train
 from fmserve.training.warm_start.fingerprints import last_features
 from fmserve.training.warm_start.learnt_rows import find_learnt
-from fmserve.training.warm_start.previous_model import PreviousModel, require_fields
-from fmserve.training.warm_start.row_ids import LearntIds, RowIdReader, RowIds
+from fmserve.training.warm_start.previous_model import PreviousModel
+from fmserve.training.warm_start.row_ids import LearntIds, RowIds
 from fmserve.training.warm_start.training_record import earlier_logs
 from fmserve.training.warm_start.warm_start import WarmStart
 
@@ -71,7 +67,7 @@ class PreparedLog:
         If the previous model has learnt the log and no option has changed, the result is that model itself.
         """
         plan, previous, split = self.plan, self.previous, self.dataset.split
-        if previous and not split.is_fair and _has_options_of(plan, previous.model):
+        if previous and not split.is_fair and plan.is_that_of(previous.model):
             p = self.previous_p[split.held.rows]
             return Trained(previous.model, HeldOut(*split.held, p, p, is_fair=False))
         learnt = LearntIds.of(previous.model) if previous else LearntIds()
@@ -102,10 +98,6 @@ def prepare_log(
     check_table(table)
     table.expect_labels()
     plan = make_plan(options, table, previous)
-    if previous:
-        _check_previous(previous, table, plan)
-        if previous.is_kept_whole:
-            _refuse_changes(previous, options, plan)
     others = [name for name in table.columns if name not in (plan.label, plan.weight, plan.impressions)]
     reasons = {name: reason for name in others if (reason := left_out.by_options(name, plan.ignore, plan.trust))}
     notes = []
@@ -118,7 +110,7 @@ def prepare_log(
         reasons |= bad_names
     names = [name for name in others if name not in reasons]
 
-    readers = _Readers(table, plan, names, previous)
+    readers = LogReader(table, plan, names, previous)
     for batch in table.batches(progress):
         readers.read(batch)
     with faults_in(table.path):
@@ -171,7 +163,8 @@ def prepare_log(
         # What callers sent is no leak. A new column may have been added after the join.
         trusted = {*plan.trust, *(fields if is_joined(table) else ())}
         if previous and previous.is_kept_whole:
-            _refuse_leaks([column for column in columns if column.name in fields.keys() - trusted], outcomes)
+            doubted = [column for column in columns if column.name in fields.keys() - trusted]
+            refuse_leaks({column.name: why_leaky(column, None, outcomes, is_in_use=True) for column in doubted})
             return with_correction(previous, columns)
         dataset = from_columns(
             columns,
@@ -184,89 +177,6 @@ def prepare_log(
         if previous and previous.record.ignore is None and not options.ignore and not is_joined(table):
             _refuse_unexplained_fields(dataset, previous, options)
     return PreparedLog(dataset, plan, previous, dataset.summaries | reasons, notes, p, ids)
-
-
-class _Readers:
-    """All that is taken from one pass over the log."""
-
-    def __init__(self, table: Table, plan: TrainingPlan, names: list[str], previous: PreviousModel | None) -> None:
-        settled = {*plan.trust, *plan.separators, *(previous.kinds if previous else ())}
-        unsettled = [name for name in names if name not in settled and not plan.is_numeric(name)]
-        self.checks = [FirstCellsCheck(name, previous is not None, is_joined(table)) for name in unsettled]
-        # Raising a bid must not change its ad's score, unless someone has asked for that.
-        may_be_bids = set(names).difference(plan.trust, previous.kinds if previous else ())
-        self._may_be_bids, self._names_bids = may_be_bids if is_joined(table) else set(), BID_FIELD in table.columns
-        self.bids = {name for name in self._may_be_bids if name.casefold() == "bid"}
-        self.columns: list[NumberReader | CategoryReader] = [
-            NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
-            for name in names
-        ]
-        weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))
-        self.outcomes = OutcomeReader(plan.label, weight, impressions)
-        self.pairs = PairReader(field_aware=bool(previous and previous.model.family.numbered_fields))
-        self.previous_p = GrowingArray(np.float64)
-        self.ids, self.units = RowIdReader(table), UnitLimit(table)
-        self.scorer = previous and (EntryReader if previous.is_kept_whole else LogScorer)(previous.model, table)
-
-    def read(self, batch: TableRows) -> None:
-        self.outcomes.read(batch)
-        self.ids.read(batch)
-        self.units.read(batch)
-        if self._names_bids:
-            self.bids |= self._may_be_bids.intersection(batch.single(BID_FIELD).unique().to_pylist())
-        self.checks = [check for check in self.checks if check.name not in self.bids]
-        for check in self.checks:
-            check.read(batch)
-        for column in self.columns:
-            column.read(batch)
-        if batch.pairs is not None:
-            self.pairs.read(batch)
-        if self.scorer:
-            self.previous_p.add(self.scorer.score(batch))
-
-
-def _has_options_of(plan: TrainingPlan, model: Model) -> bool:
-    return plan.negative_rate == model.negative_rate and all(model.about.get(k) == v for k, v in plan.about().items())
-
-
-def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -> None:
-    version = previous.model.version
-    if not table.has_pairs:
-        require_fields(previous.model)
-    elif previous.model.has_vocabulary:
-        raise InputError(f"{table.path} has libsvm rows, but model {version} in --init has named fields")
-    if 0 < plan.factors < previous.factors:
-        raise InputError(
-            f"--factors {plan.factors} is fewer than the {previous.factors} of model {version}. Train without --init"
-        )
-    for name in sorted(previous.kinds.keys() - set(table.columns)):
-        if any(column.casefold() == name.casefold() and column not in previous.kinds for column in table.columns):
-            table.require(name, "--init")  # This names the column that differs in letter case.
-
-
-def _refuse_changes(previous: PreviousModel, options: TrainOptions, plan: TrainingPlan) -> None:
-    """Options that would change the fields or the factors of a model that is kept as it is."""
-    changes = {
-        "--factors": options.factors not in (None, previous.model.factors),
-        "--ignore": any(matches(name, options.ignore) for name in previous.kinds),
-        "--numeric": any(matches(name, options.numeric) for name, kind in previous.kinds.items() if kind == "category"),
-        "--list": any(text != previous.separators.get(name) for name, text in plan.separators.items() if options.lists),
-    }
-    if given := [option for option, is_change in changes.items() if is_change]:
-        raise InputError(
-            f"{given[0]} cannot change model {previous.model.version}: --init keeps its fields and its factors as "
-            f"they are, and learns a weight for each value. Leave {given[0]} out, or train without --init"
-        )
-
-
-def _refuse_leaks(columns: list[LogColumn], outcomes: Outcomes) -> None:
-    for column in columns:
-        codes = column.codes if isinstance(column, Categorical) else np.empty(0, np.int32)
-        if reason := why_leaky(column, codes, outcomes, is_in_use=True):
-            raise InputError(
-                f"column {quote(column.name)} gives the label away: {reason}. "
-                "If requests really have it, name it in --trust"
-            )
 
 
 def _check_click_rate(

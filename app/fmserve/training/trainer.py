@@ -12,11 +12,11 @@ from fmserve.errors import InputError
 from fmserve.evaluation.metrics import Probabilities, auc, calibration, excess_loss, log_loss
 from fmserve.kernels.compiling import Arrays
 from fmserve.models.model import Model
-from fmserve.training.attempts import Attempt
 from fmserve.training.dataset.dataset import Dataset
 from fmserve.training.final_fit import fit_all
 from fmserve.training.options import DEFAULT_FACTORS
-from fmserve.training.tuner import CLEAR_GAIN, Tuner
+from fmserve.training.tuning.attempts import Attempt
+from fmserve.training.tuning.tuner import CLEAR_GAIN, Tuner
 from fmserve.training.warm_start.training_record import RECORDED_SETTINGS
 
 _MOST_FACTORS = 1 << 30

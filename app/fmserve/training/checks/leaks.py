@@ -1,12 +1,14 @@
 """Columns that give the label away. They are filled in after the impression, so no request can have them."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.click_logs.columns import LogColumn, Numeric, for_each_value
 from fmserve.click_logs.outcomes import Outcomes
+from fmserve.errors import InputError, quote
 from fmserve.evaluation.metrics import entropy, row_losses
 
 # The strongest honest column that we know, Frappe's `item`, leaves about half of the log loss.
@@ -20,9 +22,23 @@ _FEWEST_CLICKS_IN_USE = 30  # A field that is in use already is checked every ho
 _LEAST_SURPRISE = math.log(1e6)
 
 
-def why_leaky(column: LogColumn, features: NDArray[np.int32], outcomes: Outcomes, *, is_in_use: bool) -> str | None:
-    """What is too good to be true about a column, if anything is. `features` has the row of each of its values."""
-    codes = _ranges(column, outcomes) if isinstance(column, Numeric) else features - features.min()
+def refuse_leaks(reasons: Mapping[str, str | None]) -> None:
+    """`reasons` has what `why_leaky` said of each column."""
+    if leaks := [f"column {quote(name)} gives the label away: {reason}" for name, reason in reasons.items() if reason]:
+        raise InputError(
+            f"{'; '.join(leaks[:5])}. What is known only after the impression belongs in --ignore. "
+            "If requests really have it, name it in --trust"
+        )
+
+
+def why_leaky(
+    column: LogColumn, features: NDArray[np.int32] | None, outcomes: Outcomes, *, is_in_use: bool
+) -> str | None:
+    """What is too good to be true about a column, if anything is. `features` has each cell's row, if some share one."""
+    if isinstance(column, Numeric):
+        codes: NDArray[np.integer] = _ranges(column, outcomes)
+    else:
+        codes = column.codes if features is None else features - features.min()
     clicks, non_clicks = (
         np.bincount(codes, for_each_value(counts, column.starts)).astype(float)
         for counts in (outcomes.clicks, outcomes.non_clicks)

@@ -24,7 +24,7 @@ from fmserve.training.fit.descent import Examples
 from fmserve.training.fit.newton import multiply
 from fmserve.training.fit.prior import Hyperparameters
 from fmserve.training.trainer import Trained, train
-from fmserve.training.tuner import Tuner
+from fmserve.training.tuning.tuner import Tuner
 from fmserve.training.warm_start.fingerprints import log_ends
 from fmserve.training.warm_start.previous_model import FEWEST_REMEMBERED, first_settings
 from fmserve.training.warm_start.warm_start import WarmStart

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import FIRST_PENALTY
-from fmserve.training.history import training_array
-from fmserve.training.warm_start.evidence import Evidence, read_amounts
+from fmserve.training.training_arrays import read_amounts, training_array
+from fmserve.training.warm_start.evidence import Evidence
 
 # A field has a penalty for each kind of value. The original model's own values mostly need little, a new one has its
 # whole effect to learn, and one whose click rate has plainly moved must not be held back by the many that have not.

@@ -9,9 +9,9 @@ from fmserve.click_logs.outcomes import Outcomes
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.training.dataset.holdout import Split
-from fmserve.training.fit.averages import FieldRows
 from fmserve.training.fit.data import FitData, Sample
 from fmserve.training.fit.descent import Examples
+from fmserve.training.fit.missing_values import FieldRows
 from fmserve.training.fit.prior import Hyperparameters, Prior
 from fmserve.training.fit.rare_values import RareValues
 from fmserve.training.warm_start.fingerprints import LogEnds

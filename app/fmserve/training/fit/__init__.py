@@ -1,1 +1,1 @@
-"""Gradient descent with given settings, on rows that are ready. Nothing here reads a log or a model's file."""
+"""Fitting weights with given settings, on rows that are ready. Nothing here reads a log or a model's file."""

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import InputError
 from fmserve.models.model import Model
-from fmserve.training.history import training_array
+from fmserve.training.training_arrays import read_amounts
 
 
 class Evidence(NamedTuple):
@@ -26,10 +25,3 @@ def read_evidence(model: Model) -> Evidence | None:
     if "evidence" not in model.training_arrays:
         return None
     return Evidence(*(read_amounts(model, name, model.row_count) for name in Evidence._fields))
-
-
-def read_amounts(model: Model, name: str, count: int) -> NDArray[np.float32]:
-    amounts = training_array(model, name, np.float32)
-    if len(amounts) != count or not (np.isfinite(amounts) & (amounts >= 0)).all():
-        raise InputError(f"the training array {name!r} of model {model.version} must have {count:,} numbers from 0 up")
-    return amounts

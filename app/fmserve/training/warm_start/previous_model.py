@@ -13,7 +13,7 @@ from fmserve.features.vocabulary import END_EDGE, FIRST_EDGE, KIND, MISSING_ROW,
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
-from fmserve.training.warm_start.evidence import read_amounts
+from fmserve.training.training_arrays import read_amounts
 from fmserve.training.warm_start.training_record import RECORDED_SETTINGS, read_record
 
 # A value with fewer remembered impressions is as good as gone. One that came three times outlasts a day of hours.

@@ -14,7 +14,7 @@ from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.features.text.texts import Texts
 from fmserve.models.model import Model
 from fmserve.tables import Table, TableRows
-from fmserve.training.history import training_array
+from fmserve.training.training_arrays import training_array
 from fmserve.training.warm_start.fingerprints import mixed
 
 _MOST_KEYS = 1 << 17

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError
 from fmserve.models.model import Model
 from fmserve.training.fit.prior import FIRST_PENALTY
-from fmserve.training.history import training_array
+from fmserve.training.training_arrays import training_array
 from fmserve.training.warm_start.fingerprints import LogEnds
 
 RECORDED_SETTINGS = "v_penalty", "w_step", "v_step", "drift"

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.evaluation.metrics import Probabilities
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.training.fit.averages import FieldRows
 from fmserve.training.fit.data import total_by_feature
 from fmserve.training.fit.descent import Examples, add_curvatures
+from fmserve.training.fit.missing_values import FieldRows
 from fmserve.training.fit.prior import Prior, Weights
 from fmserve.training.warm_start.evidence import read_evidence
 from fmserve.training.warm_start.previous_model import PreviousModel

@@ -6,15 +6,15 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.evaluation.metrics import Probabilities, log_loss, logistic, shift_to_rate
+from fmserve.threads import usable_cores
 from fmserve.training.fit.data import FitData, Sample
-from fmserve.training.fit.linear import LinearFit
+from fmserve.training.fit.descent_run import DescentRun
+from fmserve.training.fit.logistic_regression import LinearFit
 from fmserve.training.fit.prior import Hyperparameters, Weights
-from fmserve.training.fit.run import DescentRun
 
 LEAST_GAIN = 1e-4  # A smaller share of the loss is not worth another epoch or another attempt.
 _SAMPLE_ROWS = 20_000
@@ -46,7 +46,7 @@ class Attempts:
         self._fewest_epochs = int(np.clip(4e5 / count, 1, 8))
         self.is_long = count > _LONG_LOG_ROWS
         is_large = np.diff(data.rows.starts)[data.sample.rows].sum() >= _FEWEST_ENTRIES_FOR_THREADS
-        self._threads = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS) if is_large else 1
+        self._threads = min(usable_cores(), _MOST_THREADS) if is_large else 1
 
     def one(self, k: int, settings: Hyperparameters, start: Weights | None = None) -> Attempt:
         return self._run(k, settings, start, threading.Event())

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fmserve.evaluation.metrics import excess_loss
-from fmserve.training.attempts import LEAST_GAIN, Attempt, Attempts
 from fmserve.training.dataset.dataset import Dataset
-from fmserve.training.fit.linear import LinearFit
-from fmserve.training.fit.penalties import reestimated
+from fmserve.training.fit.field_penalties import reestimated
+from fmserve.training.fit.logistic_regression import LinearFit
 from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
+from fmserve.training.tuning.attempts import LEAST_GAIN, Attempt, Attempts
 
 _PENALTY_ROUNDS = 4
 _PENALTY_ROWS, _PENALTY_CLICKS = 200_000, 2000  # A field's variance is the same in such a sample as in the whole log.

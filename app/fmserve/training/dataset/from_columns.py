@@ -7,17 +7,17 @@ from numpy.typing import NDArray
 
 from fmserve.click_logs.columns import LogColumn, for_each_value
 from fmserve.click_logs.outcomes import Outcomes
-from fmserve.errors import InputError, listed, quote
+from fmserve.errors import InputError, listed
 from fmserve.evaluation.metrics import logit
 from fmserve.features.vocabulary import Categories, from_fields
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.training.checks import left_out
-from fmserve.training.checks.leaks import why_leaky
+from fmserve.training.checks.leaks import refuse_leaks, why_leaky
 from fmserve.training.checks.new_fields import MOST_ROWS, Entries, NewFieldTest
 from fmserve.training.dataset.dataset import Dataset, earlier_impressions
 from fmserve.training.dataset.fields import EncodedColumn, make_field, to_examples
 from fmserve.training.dataset.holdout import split_rows
-from fmserve.training.fit.averages import FieldRows
+from fmserve.training.fit.missing_values import FieldRows
 from fmserve.training.warm_start.fingerprints import log_ends
 from fmserve.training.warm_start.previous_model import first_settings
 from fmserve.training.warm_start.warm_start import WarmStart
@@ -83,7 +83,7 @@ class _Fields:
         self._new_impressions = self._impressions * ~start.is_learnt if start else self._impressions
         self.kept: list[EncodedColumn] = []
         self.summaries: dict[str, str] = {}
-        self._leaks: list[str] = []
+        self._leaks: dict[str, str] = {}
         self._changed: dict[str, str] = {}
         self._left_out: dict[str, list[str]] = {}
         self._test: NewFieldTest | None = None
@@ -100,7 +100,7 @@ class _Fields:
         encoded = EncodedColumn(reason) if reason else make_field(column, impressions, first_row, known)
         if encoded.field and name not in self._trusted:
             if reason := why_leaky(column, encoded.features, self._outcomes, is_in_use=bool(known)):
-                self._leaks.append(f"column {quote(name)} gives the label away: {reason}")
+                self._leaks[name] = reason
             elif start and not known and not self._improves(encoded, start):
                 encoded = EncodedColumn(left_out.NO_GAIN)
 
@@ -114,11 +114,8 @@ class _Fields:
 
     def refuse_faults(self) -> None:
         is_toy = len(self.kept) == 1 and self._impressions.sum() < _TOY_IMPRESSIONS
-        if self._leaks and not is_toy:
-            raise InputError(
-                f"{'; '.join(self._leaks[:5])}. What is known only after the impression belongs in --ignore. "
-                "If requests really have it, name it in --trust"
-            )
+        if not is_toy:
+            refuse_leaks(self._leaks)
         if not self.kept:
             reasons = "".join(f"; {name!r} is {summary}" for name, summary in list(self.summaries.items())[:5])
             raise InputError(f"no column is left to learn from{reasons}")

@@ -20,7 +20,7 @@ _SAMPLE_CELLS = 1000
 _SEPARATORS = "|;,"
 
 
-class FirstCellsCheck:
+class ColumnKindCheck:
     def __init__(self, name: str, is_warm_start: bool, is_joined: bool) -> None:
         """A warm start goes on without a new column of fractions, as its model has done so far.
 

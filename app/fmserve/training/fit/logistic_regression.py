@@ -1,7 +1,6 @@
 """Logistic regression, solved by Newton's method. It has no step size and no number of epochs to choose.
 
-Each step d solves  A d = −gradient  by conjugate gradients, which take one pass over the rows for each product with A.
-`newton.py` has the symbols. Products of vectors are summed by NumPy, since BLAS's depend on its number of threads.
+`newton.py` has the equations. Products of vectors are summed by NumPy, since BLAS's depend on its number of threads.
 """
 
 from collections.abc import Callable

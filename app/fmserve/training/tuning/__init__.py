@@ -1,0 +1,1 @@
+"""Choosing settings: the search, and the fits that it compares on held-out rows."""
