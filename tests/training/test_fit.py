@@ -47,8 +47,7 @@ def test_the_kernel_scores_as_the_double_sum_over_its_weights(k):
     assert not V[-1].any(), "a feature that no row has adds nothing"
 
 
-@pytest.mark.parametrize("k", [0, 2])
-@pytest.mark.parametrize("kind", ["plain", "counted", "warm", "offset"])
+@pytest.mark.parametrize(("kind", "k"), [*itertools.product(["plain", "counted", "warm"], [0, 2]), ("offset", 0)])
 def test_a_fit_ends_where_the_penalised_log_loss_is_flat(kind, k):
     (rows, sample), random = random_rows(60), np.random.default_rng(1)
     settings, prior = Hyperparameters(np.array([0.5, 2], "f4"), 1, 0.3, 0.3, 0.3, drift=0.1), None
@@ -59,7 +58,7 @@ def test_a_fit_ends_where_the_penalised_log_loss_is_flat(kind, k):
         w, V = random.normal(0, 1, FEATURES).astype("f4"), random.normal(0, 1, (FEATURES, k)).astype("f4")
         before, evidence, curvatures = (random.random(shape, "f4") for shape in (FEATURES, FEATURES, (FEATURES, 2)))
         prior = Prior(Weights(0, w, V), before, 5 * evidence, curvatures, w > 1, 0, 1, np.full(60, 0.3), offsets)
-    data = FitData(rows, FIELD_SIZES, sample, prior, offsets)
+    data = FitData(rows, FIELD_SIZES, sample, prior, offsets if kind == "offset" else None)
     penalties, centres = (np.repeat([0.5, 2], FIELD_SIZES), settings.v_penalty), (0, 0)
     if found := data.parabolas(settings):
         penalties = found.w_penalties, found.v_penalties[:, None]

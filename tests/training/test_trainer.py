@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -60,18 +58,6 @@ def test_the_model_is_the_same_whatever_the_number_of_cores(monkeypatch):
         monkeypatch.setattr(attempts, "usable_cores", lambda cores=cores: cores)
         versions.add(train(dataset).model.version)
     assert len(versions) == 1
-
-
-@pytest.mark.parametrize("k", [0, 4])
-def test_only_what_the_offsets_lack_is_learnt(k):
-    log = pa.Table.from_pylist(LATER)
-    user, ad = np.array([int(row["user"][1:]) for row in LATER]), log["ad"].to_numpy()
-    offsets = np.where((user + ad) % 2, -2.5, 0.5) + 2  # All of the true margin but the price, and too high.
-    trained = train(replace(dataset_of(log), offsets=offsets.astype(np.float32)), k)
-    p = trained.model.predict(candidates=LATER)
-    assert np.log(p / (1 - p)) == pytest.approx(-2 - 0.2 * (log["price"].to_numpy() - 5), abs=0.9)
-    assert trained.model.factors == 0
-    assert trained.chosen.auc > 0.8
 
 
 def test_the_smallest_log_trains(tmp_path):

@@ -11,7 +11,7 @@ from fmserve.tables import Table, TableRows
 from fmserve.training.checks.column_kinds import ColumnKindCheck
 from fmserve.training.checks.unit_limit import UnitLimit
 from fmserve.training.correction.log_entries import EntryReader
-from fmserve.training.plan import TrainingPlan
+from fmserve.training.options import TrainingPlan
 from fmserve.training.warm_start.previous_model import PreviousModel
 from fmserve.training.warm_start.row_ids import RowIdReader
 

@@ -1,49 +1,17 @@
 """Settles the options of `train` against a log's columns and what a warm start inherits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
 
 from fmserve.click_logs.columns import JOIN_COLUMNS, matches
 from fmserve.errors import InputError, quote
-from fmserve.models.model import Model
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
-from fmserve.training.options import DEFAULT_FACTORS, TrainOptions
+from fmserve.training.options import TrainingPlan, TrainOptions
 from fmserve.training.warm_start.previous_model import PreviousModel, require_fields
 
 _LONGEST_SEPARATOR = 4
-
-
-@dataclass(frozen=True)
-class TrainingPlan:
-    """The options with nothing left open. Its lists may hold patterns, and names that this log lacks."""
-
-    label: str
-    weight: str | None = None
-    impressions: str | None = None
-    columns: Sequence[str] | None = None
-    ignore: Sequence[str] = ()
-    numeric: Sequence[str] = ()
-    trust: Sequence[str] = ()
-    separators: Mapping[str, str] = field(default_factory=dict)
-    factors: int = DEFAULT_FACTORS
-    negative_rate: float = 1.0
-
-    def is_numeric(self, column: str) -> bool:
-        return column not in self.separators and matches(column, self.numeric)
-
-    def about(self) -> dict[str, Any]:
-        """What a model records. `ignore` is there even if empty, to tell it from a model that recorded none."""
-        names = {"columns": self.columns, "numeric": self.numeric, "trust": self.trust}
-        facts = {"weight": self.weight, "impressions": self.impressions, "separators": dict(self.separators)}
-        given = {key: list(value) for key, value in names.items() if value} | {k: v for k, v in facts.items() if v}
-        return {"label": self.label, "ignore": list(self.ignore), "factors": self.factors, **given}
-
-    def is_that_of(self, model: Model) -> bool:
-        has_facts = all(model.about.get(key) == value for key, value in self.about().items())
-        return has_facts and self.negative_rate == model.negative_rate
 
 
 def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | None) -> TrainingPlan:

@@ -30,8 +30,8 @@ from fmserve.training.dataset.from_columns import from_columns
 from fmserve.training.dataset.from_pairs import from_pairs
 from fmserve.training.history import ancestors_of_child
 from fmserve.training.log_reader import LogReader
-from fmserve.training.options import TrainOptions
-from fmserve.training.plan import TrainingPlan, make_plan
+from fmserve.training.options import TrainingPlan, TrainOptions
+from fmserve.training.plan import make_plan
 from fmserve.training.trainer import HeldOut, Trained, train
 from fmserve.training.warm_start.fingerprints import last_features
 from fmserve.training.warm_start.learnt_rows import find_learnt

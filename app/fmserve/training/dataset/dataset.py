@@ -40,7 +40,7 @@ class Dataset:
     # For pairs: each feature's row of V, and what its x was divided by for the fit.
     row_numbers: NDArray[np.int64] | None = None
     scales: NDArray[np.float32] | None = None
-    # A fixed part of each row's margin, beside which the model is learnt. The prior's `p` must include it.
+    # For a correction, which has no fields and no factors: a fixed part of each row's margin, also in the prior's `p`.
     offsets: NDArray[np.float32] | None = None
 
     @property
@@ -50,11 +50,9 @@ class Dataset:
     def fit_data(self, sample: Sample, *, relearn: bool = False, fix_pairs: bool = False) -> FitData:
         """Unless they are to be fitted again, the rows that the previous model has learnt are left out.
 
-        With `fix_pairs`, what that model's factors add to each margin is part of the offset.
+        With `fix_pairs`, what that model's factors add to each margin is the offset.
         """
-        offsets = self.offsets
-        if fix_pairs and self.prior:
-            offsets = self.prior.pair_terms + (0 if offsets is None else offsets)
+        offsets = self.prior.pair_terms if fix_pairs and self.prior else self.offsets
         is_learnt = self.is_learnt[sample.rows]
         fitted, relearnt = (sample, sample.where(is_learnt)) if relearn else (sample.where(~is_learnt), None)
         return FitData(self.rows, self.field_sizes, fitted, self.prior, offsets, relearnt)

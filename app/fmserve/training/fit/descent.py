@@ -64,7 +64,6 @@ class Parameters(NamedTuple):
 
 class Objective(NamedTuple):
     targets: Floats  # Each row's n and y.
-    offsets: Floats  # A fixed part of each row's margin. Empty if there is none.
     w_centres: Floats  # Empty if every centre is zero.
     v_centres: Floats  # As many for each feature as there are `sums`.
     w_step: float
@@ -156,8 +155,7 @@ def descend(rows: Examples, order: Longs, objective: Objective, parameters: Para
         _fetch_objective_ahead(rows, order, index, objective, len(parameters.sums))
         row = order[index]
         start, end = rows.starts[row], rows.starts[row + 1]
-        offset = objective.offsets[row] if len(objective.offsets) else 0.0
-        p = 1 / (1 + math.exp(-offset - _margin(rows, start, end, parameters)))
+        p = 1 / (1 + math.exp(-_margin(rows, start, end, parameters)))
         g = np.float32(objective.targets[2 * row] * p - objective.targets[2 * row + 1])
         _step(rows, start, end, g, objective, parameters)
 

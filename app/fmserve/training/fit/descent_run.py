@@ -27,6 +27,7 @@ class DescentRun:
 
     def __init__(self, data: FitData, k: int, settings: Hyperparameters, start: Weights | None = None) -> None:
         """`start` has the w0 and w to begin with. Descent is slow to find those of rare values by itself."""
+        assert not len(data.offsets), "only logistic regression is fitted beside an offset"
         self._data, self._k = data, k
         rows, outcomes = data.sample
         self._order = np.tile(rows, max(1, int(min(outcomes.impressions.sum(), _FEWEST_STEPS) / len(rows))))
@@ -34,7 +35,7 @@ class DescentRun:
         self._stretches = 0
         self._latest, self._average = _zeros(data.feature_count, k), _zeros(data.feature_count, k)
         none = read_only(np.empty(0), np.float32)
-        self._objective = descent.Objective(data.targets, data.offsets, none, none, settings.w_step, settings.v_step)
+        self._objective = descent.Objective(data.targets, none, none, settings.w_step, settings.v_step)
         self._start_from_scratch(settings)
         if data.prior and (found := data.parabolas(settings)):
             self._start_from(data.prior, found, settings)
@@ -92,7 +93,7 @@ class DescentRun:
         """Their mean probability misses the click rate by a few percent, until the caller sets w0."""
         margins = np.empty(len(chosen))
         descent.find_margins(self._data.rows, chosen, self._average, margins)
-        return margins + self._data.offsets_at(chosen)
+        return margins
 
     def weights(self, *, with_factors: bool = True) -> Weights:
         linear, blocks = _by_feature(self._average)

@@ -49,7 +49,7 @@ def move_to_averages(
     features = rows.features[np.repeat(rows.starts[sample.rows] - starts, lengths) + np.arange(lengths.sum())]
     owners = np.repeat(np.arange(len(lengths)), lengths)
     sums, terms = _sums(weights, features, starts)
-    margins = w0 + math.log(sample.outcomes.negative_rate) + terms + data.offsets_at(sample.rows)
+    margins = w0 + math.log(sample.outcomes.negative_rate) + terms
     impressions = sample.outcomes.weighted_impressions
 
     field_of = np.searchsorted([field.first for field in fields], features, "right") - 1
