@@ -41,6 +41,7 @@ class Prediction(Struct, tag="prediction", omit_defaults=True, gc=False):
     candidates: Raw = Raw(b"null")
     ads: Raw = Raw(b"null")  # Those asked for, or those that a search found.
     catalog: str | None = None
+    log_share: float = 1.0  # The share of the ids that its server logged. Logs of 0.2.0 lack it.
 
 
 class CatalogAds(Struct, tag="ads", omit_defaults=True, gc=False):

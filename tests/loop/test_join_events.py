@@ -12,7 +12,7 @@ import pytest
 import fmserve
 from fmserve.errors import InputError
 from fmserve.loop.join import log_files, matcher, steps
-from fmserve.loop.join.prediction_log import PredictionLog, RequestsDeletedError
+from fmserve.loop.join.prediction_log import PredictionLog
 from fmserve.prediction_files import LAST_DELETION
 from fmserve.store.learning import format_time
 from fmserve.training import demo_traffic
@@ -136,6 +136,21 @@ def test_a_missing_part_of_a_sampled_log_is_found(tmp_path, missing, hours):
     assert found == [pytest.approx(hours, abs=0.35)] * bool(missing)
 
 
+@pytest.mark.parametrize(("later_share", "shown_a_request"), [(0.1, 1), (0.1, 10), (1, 1)])
+def test_neither_a_change_of_the_log_share_nor_its_chance_is_a_gap(tmp_path, later_share, shown_a_request):
+    """The replicas take the new share half an hour apart."""
+    draw, lines, shown = random.Random(0), [], []
+    for number in range(6000):
+        share = later_share if number > (600, 900)[number % 2] else 0.5
+        if draw.random() < share:
+            lines.append(prediction(str(number), [0.5] * 10, START + 6 * number, log_share=share))
+        shown += [(number, position) for position in range(shown_a_request)]
+    write_predictions(tmp_path / "log", lines, HOUR)
+    for kind in ("shown", "clicks"):
+        write_events(tmp_path / kind / "all.csv", shown)
+    assert join(tmp_path)[0].log_gaps == []
+
+
 def test_a_click_marks_the_impression_that_it_fits_and_never_makes_one(tmp_path):
     names = ["by id", "by ad", "other ad", "not shown", "two"]
     shown = "id,candidate,click\nby id,1,0\nby ad,2,0\nby ad,0,1\nother ad,0,1\ntwo,0,0\ntwo,1,0\n,0,0\n"
@@ -198,11 +213,11 @@ def test_a_file_that_is_deleted_meanwhile_costs_only_its_own_requests(tmp_path, 
 def test_requests_that_were_deleted_before_they_closed_are_an_error(tmp_path):
     write_traffic(tmp_path, 4)
     (tmp_path / "log" / LAST_DELETION).write_text(json.dumps({"until": START + HOUR, "at": START + 1.75 * HOUR}))
-    with pytest.raises(RequestsDeletedError, match=f"deleted the requests up to {at(1)}, before they were closed"):
+    with pytest.raises(InputError, match=f"deleted the requests up to {at(1)}, before they were closed"):
         join(tmp_path, start=at(0))
     assert join(tmp_path, start=at(0), wait="30m")[0].deleted_until == START + HOUR
     assert join(tmp_path, start=at(1.1))[0].deleted_until is None
-    with pytest.raises(RequestsDeletedError):
+    with pytest.raises(InputError, match="before they were closed"):
         join(tmp_path, wait="1d")
 
 

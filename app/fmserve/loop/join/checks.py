@@ -8,7 +8,6 @@ from fmserve.loop.join.events import SAMPLE_IDS, EventFile
 from fmserve.loop.join.impressions import Findings
 from fmserve.loop.join.matcher import Matcher
 from fmserve.loop.join.options import JoinOptions
-from fmserve.loop.join.prediction_log import RequestsDeletedError
 from fmserve.prediction_files import Deletion
 from fmserve.store.learning import format_time
 from fmserve.tables import Table
@@ -52,14 +51,13 @@ def refuse_late_clicks(findings: Findings, files: Sequence[EventFile]) -> None:
 
 
 def refuse_deleted(deletions: Sequence[Deletion], options: JoinOptions, closed_until: float | None) -> None:
-    needed_from = options.start if options.needed_from is None else options.needed_from
     for deletion in deletions:
-        if needed_from is not None and deletion.until < needed_from:
+        if options.start is not None and deletion.until < options.start:
             continue
         is_still_open = closed_until is not None and deletion.until >= closed_until
         was_too_young = deletion.at - deletion.until < options.wait_seconds
-        if is_still_open or (was_too_young and (needed_from is not None or closed_until is None)):
-            raise RequestsDeletedError(
+        if is_still_open or (was_too_young and (options.start is not None or closed_until is None)):
+            raise InputError(
                 f"the prediction log's size limit deleted the requests up to {format_time(deletion.until)}, before "
                 "they were closed. Raise FMSERVE_LOG_MAX_MB, lower --log-share or shorten --wait, and go on with "
                 f"--from {format_time(deletion.until + 1)}"

@@ -32,15 +32,15 @@ class Part(NamedTuple):
     lists: set[str]  # The fields that have lists.
 
 
-def save_part(rows: JoinedRows, scratch: Path) -> Part:
+def save_part(rows: JoinedRows, scratch: Path, counts: Counter[str]) -> Part:
     """Any thread may call it. Texts are coded here, so that the one thread that writes Parquet has little to do."""
     ours = pa.table(
         {
-            name: cells if name == ID else _coded(cells)
+            name: cells if name == ID else _coded(cells, counts)
             for name, cells in zip(rows.ours.column_names, rows.ours.columns, strict=True)
         }
     )
-    fields = {name: SparseColumn(column.rows, _coded(column.cells)) for name, column in rows.fields.items()}
+    fields = {name: SparseColumn(column.rows, _coded(column.cells, counts)) for name, column in rows.fields.items()}
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
         pickle.dump((ours, fields), file, pickle.HIGHEST_PROTOCOL)
     rows_with = {name: len(column.rows) for name, column in fields.items()}
@@ -48,16 +48,18 @@ def save_part(rows: JoinedRows, scratch: Path) -> Part:
     return Part(Path(file.name), len(ours), ours.schema, rows_with, lists)
 
 
-def _coded(cells: Array) -> Array:
+def _coded(cells: Array, counts: Counter[str]) -> Array:
     if cells.type == TEXT_LIST:
-        return pa.LargeListArray.from_arrays(cells.offsets, _cut(cells.values), mask=cells.is_null())
-    return _cut(cells).dictionary_encode() if cells.type == TEXT else cells
+        return pa.LargeListArray.from_arrays(cells.offsets, _cut(cells.values, counts), mask=cells.is_null())
+    return _cut(cells, counts).dictionary_encode() if cells.type == TEXT else cells
 
 
-def _cut(texts: Array) -> Array:
-    """A request may hold a longer value than a table's reader takes. No model knows such a value, whole or cut."""
-    is_too_long = (pc.max(pc.binary_length(texts)).as_py() or 0) > _MOST_CHARACTERS
-    return pc.utf8_slice_codeunits(texts, 0, _MOST_CHARACTERS) if is_too_long else texts
+def _cut(texts: Array, counts: Counter[str]) -> Array:
+    """A request may hold a longer value than a table's reader takes."""
+    if (pc.max(pc.binary_length(texts)).as_py() or 0) <= _MOST_CHARACTERS:
+        return texts
+    counts["cut values"] += pc.sum(pc.greater(pc.utf8_length(texts), _MOST_CHARACTERS)).as_py()
+    return pc.utf8_slice_codeunits(texts, 0, _MOST_CHARACTERS)
 
 
 class JoinedLog:

@@ -18,17 +18,17 @@ from fmserve.threads import usable_cores
 _MEMORY = "700MB"
 _MOST_THREADS = 4  # Each needs a part of that memory.
 _ROWS_AT_ONCE = 1 << 17
-_MOST_RUNS = 1 << 20
+_MOST_RUNS = 1 << 17
 
 # A request that was sent again keeps the time of its first line, so that it falls in one window however late the
 # retry came. Its caller used the last reply. A line's number fits in 40 bits.
 _MATCH = """
 CREATE OR REPLACE TABLE ids AS
 SELECT key, (max((time::HUGEINT << 40) + number) & ((1::HUGEINT << 40) - 1))::BIGINT AS number, min(time) AS time,
-    count(*) AS times, min(content) <> max(content) AS is_reused
+    count(*) AS times, min(content) <> max(content) AS is_reused, max(weight) AS weight
 FROM requests GROUP BY key;
 CREATE OR REPLACE TABLE matched AS
-SELECT events.* EXCLUDE (key), number, time, is_reused FROM events LEFT JOIN ids USING (key)
+SELECT events.* EXCLUDE (key), number, time, is_reused, weight FROM events LEFT JOIN ids USING (key)
 """
 
 
@@ -37,6 +37,7 @@ class EventRuns(NamedTuple):
 
     matched: NDArray[np.int64]
     unmatched: NDArray[np.int64]
+    covered: NDArray[np.float64]  # How many would have matched if `--log-share` had been 1.
     seconds: NDArray[np.float64]  # The mean time of those that matched, or NaN.
 
 
@@ -46,6 +47,8 @@ class WindowTotals(NamedTuple):
     events: tuple[int, int]
     of_reused_ids: tuple[int, int]
     counts: Counter[str]
+    shown_a_request: float
+    most_weight: float  # The most requests that a logged one stands for, in the window or outside it.
 
 
 def open_database(scratch: Path) -> duckdb.DuckDBPyConnection:
@@ -79,7 +82,7 @@ class Matcher:
         database.execute(
             """CREATE TABLE events (
                 ordinal BIGINT, file INTEGER, key VARCHAR, candidate INTEGER, ad VARCHAR, is_shown BOOL, clicked BOOL);
-            CREATE TABLE requests (key VARCHAR, number BIGINT, time BIGINT, content BIGINT)"""
+            CREATE TABLE requests (key VARCHAR, number BIGINT, time BIGINT, content BIGINT, weight FLOAT)"""
         )
         self._is_in_window = "false"
 
@@ -98,12 +101,13 @@ class Matcher:
     def choose_window(self, start: int, end: int, asked_end: int) -> WindowTotals:
         """`end` is before `asked_end` if not all that was asked for is closed."""
         self._is_in_window = window = f"time >= {start:d} AND time < {end:d}"
-        shown, clicks, reused_shown, reused_clicks, young, unmatched, requests_with_events = self._row(
+        shown, clicks, reused_shown, reused_clicks, young, unmatched, requests_with_events, weight = self._row(
             f"""SELECT count(*) FILTER ({window} AND is_shown), count(*) FILTER ({window} AND NOT is_shown),
                 count(*) FILTER ({window} AND is_reused AND is_shown),
                 count(*) FILTER ({window} AND is_reused AND NOT is_shown),
                 count(*) FILTER (is_shown AND time >= {max(start, end):d} AND time < {asked_end:d}),
-                count(*) FILTER (time IS NULL), count(DISTINCT number) FILTER ({window} AND is_shown)
+                count(*) FILTER (time IS NULL), count(DISTINCT number) FILTER ({window} AND is_shown),
+                coalesce(max(weight), 1)
             FROM matched"""
         )
         requests, repeats = self._row(f"SELECT count(*), sum(times - 1) FILTER (NOT is_reused) FROM ids WHERE {window}")
@@ -113,7 +117,8 @@ class Matcher:
             "requests without an outcome": requests - requests_with_events,
             "repeated requests": repeats or 0,
         }
-        return WindowTotals((shown, clicks), (reused_shown, reused_clicks), Counter(counts))
+        shown_a_request = shown / requests_with_events if shown else 1
+        return WindowTotals((shown, clicks), (reused_shown, reused_clicks), Counter(counts), shown_a_request, weight)
 
     def logged_ids(self, count: int) -> list[str]:
         return self._column(f"SELECT key FROM requests LIMIT {count:d}")
@@ -137,7 +142,7 @@ class Matcher:
 
     def shown_runs(self) -> EventRuns:
         found = self._database.execute(
-            f"""SELECT count(time) AS matched, count(*) - count(time) AS unmatched,
+            f"""SELECT count(time) AS matched, count(*) - count(time) AS unmatched, coalesce(sum(weight), 0) AS covered,
                 coalesce(avg(time) / 1e6, 'nan') AS seconds
             FROM matched WHERE is_shown GROUP BY ordinal // (SELECT count(*) // {_MOST_RUNS} + 1 FROM events)
             ORDER BY min(ordinal)"""

@@ -32,7 +32,6 @@ class JoinOptions:
     columns: EventColumns = field(default_factory=EventColumns)
     most_ambiguous_share: float = 0.0  # Up to this share of each kind of event is left out. More is an error.
     model_fields: Collection[str] = ()  # These get a column however rare they are.
-    needed_from: float | None = None  # Deleted requests matter from this time on, if it is later than `start`.
 
     def __post_init__(self) -> None:
         if self.start is not None and self.end is not None and self.end < self.start:

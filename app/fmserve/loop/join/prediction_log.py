@@ -34,10 +34,6 @@ _decode_ads = msgspec.json.Decoder(CatalogAds).decode
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-class RequestsDeletedError(InputError):
-    """The log's size limit deleted requests whose clicks could still come."""
-
-
 class _ScannedBlock(NamedTuple):
     requests: pa.Table  # Each one's `number` is that of its line in the block.
     sizes: NDArray[np.int32]
@@ -94,7 +90,7 @@ class PredictionLog:
         return self._later[0].time_bounds[0] if self._later else math.inf
 
     def scan(self, until: float, progress: Progress) -> Iterator[pa.Table]:
-        """The model's requests in the files not yet scanned that begin by this time: key, number, time and content."""
+        """The model's requests in the files not yet scanned that begin by this time, as rows for the Matcher."""
         yield from self._scan_earlier_files()
         files = []
         while self._later and self.scanned_until <= until:
@@ -228,6 +224,7 @@ def _scan_block(lines: Texts, model: str) -> _ScannedBlock:
         "number": predictions.scored,
         "time": predictions.times,
         "content": predictions.contents(),
+        "weight": predictions.weights(),
     }
     sizes, lines_of_ads = np.diff(lines.offsets).astype(np.int32), np.flatnonzero(pc.equal(kinds, "ads"))
     return _ScannedBlock(pa.table(requests), sizes, lines_of_ads, pc.unique(predictions.models).tolist())

@@ -71,6 +71,11 @@ class Predictions:
             raise MalformedJsonError
         return np.round(seconds * 1e6).astype(np.int64)
 
+    def weights(self) -> NDArray[np.float32]:
+        """Of the lines that the model scored: how many requests each stands for, under `--log-share`."""
+        shares = self.lines["log_share"].take(self.scored).numbers()
+        return (1 / np.where(shares > 0, shares, 1)).astype(np.float32)
+
     def contents(self) -> NDArray[np.int64]:
         """Of the lines that the model scored. They are equal where the same was asked."""
         features, candidates, ads = (self.lines[key].take(self.scored) for key in ("features", "candidates", "ads"))

@@ -8,7 +8,7 @@ from fmserve.errors import listed
 from fmserve.store.learning import format_time
 
 if TYPE_CHECKING:
-    from fmserve.loop.join.coverage import EventCount, LogGap
+    from fmserve.loop.join.coverage import LogGap
     from fmserve.loop.trial_statistics import TrialFigures, VersionFigures
 
 _MEANINGS = {
@@ -23,6 +23,7 @@ _MEANINGS = {
     "deleted requests": "request(s) whose file was deleted during the join",
     "repeated requests": "request(s) that came again, of which the last counts",
     "repeated outcomes": "further outcome(s) of an impression, such as its click or a repeated line",
+    "cut values": "value(s) cut to their first 100,000 characters",
 }
 
 
@@ -37,7 +38,6 @@ class JoinReport:
     closed_until: float | None
     counts: Counter[str]  # Of what was left out, or came twice.
     left_out_fields: Counter[str]  # The rows of each key that got no column.
-    event_counts: "list[EventCount]"
     log_gaps: "list[LogGap]"
     deleted_until: float | None  # If the log's size limit deleted requests of the window, the time of the newest.
     notes: list[str]
@@ -56,8 +56,8 @@ def report_lines(report: JoinReport) -> list[str]:
     if report.deleted_until is not None:
         lines.append(f"The log's size limit has deleted the requests up to {format_time(report.deleted_until)}.")
     lines += [
-        f"From {format_time(gap.start)} to {format_time(gap.end)}, {gap.unmatched_share:.0%} of the shown ads match no "
-        f"request, against {gap.usual_share:.0%} at other times. Part of the log is missing, or --log-share changed."
+        f"From {format_time(gap.start)} to {format_time(gap.end)}, about {gap.missing_share:.0%} of the prediction log "
+        "is missing: more of the shown ads match no request than at other times."
         for gap in report.log_gaps
     ]
     return lines + report.notes

@@ -176,8 +176,7 @@ class _Join:
             closed_until=closed_until,
             counts=+counts,
             left_out_fields=joined.left_out,
-            event_counts=[count for count in in_time if end is not None and count.start < end],
-            log_gaps=[] if end is None or end == self.start else find_gaps(in_time, self.start, end),
+            log_gaps=[] if end is None or end == self.start else find_gaps(in_time, self.start, end, totals),
             deleted_until=max(
                 (gone.until for gone in self.log.deletions if gone.until >= self.start > -math.inf), default=None
             ),
@@ -251,7 +250,7 @@ class _Join:
         finder.findings.counts["impressions sent as pairs"] = len(impressions.request) - len(rows.ours)
         finder.findings.counts["deleted requests"] = int((~lines.is_present).sum())
         statistics = statistics_rows(rows.ours, rows.ours[rules.label].to_numpy(), rows.clusters)
-        part = save_part(rows, self.scratch)
+        part = save_part(rows, self.scratch, finder.findings.counts)
         return _JoinedBatch(part, statistics, finder.findings, rows.left_out, rows.given_twice, len(batch.events))
 
 

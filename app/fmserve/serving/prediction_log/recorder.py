@@ -71,6 +71,7 @@ class Recorder:
         first = results[0]
         unit = None if request.unit is None or request.unit == "" else str(request.unit)
         line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for scores in results], unit)
+        line.log_share = self._share
         if isinstance(request, RankRequest):
             line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
         elif isinstance(request, PredictRequest):
