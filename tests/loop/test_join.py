@@ -218,6 +218,20 @@ def test_keys_that_would_stop_the_loop_are_left_out_and_counted(run, tmp_path):
     assert "city" in [field.name for field in fmserve.train(tmp_path / "joined.parquet", factors=0).fields()]
 
 
+@pytest.mark.parametrize(
+    "stray", [{"w": "wide"}, {"Gone": 1}, {"n2": "abc"}, {"n1": "abc"}, {"n1": [0.5, "abc"]}], ids=str
+)
+def test_a_stray_key_that_means_something_to_the_model_stops_neither_training_nor_the_gate(run, tmp_path, stray):
+    rows = [{"city": n % 3, "n1": n / 300} for n in range(300)]
+    log = pyarrow.Table.from_pylist([row | {"gone": n % 2, "w": 2, "click": n % 5 == 0} for n, row in enumerate(rows)])
+    model = fmserve.train(log, "click", 0, numeric=["n*"], weight="w")
+    rows[7] |= stray
+    lines = [prediction(str(n), features=row) for n, row in enumerate(rows)]
+    run(lines, "id,click\n" + "".join(f"{n},{n % 5 == 1}\n" for n in range(300)))
+    assert fmserve.train(tmp_path / "joined.parquet", init=model).about["log_rows"] == 300
+    assert fmserve.publish(model, tmp_path / "store", gate=tmp_path / "joined.parquet") == model.version
+
+
 def test_the_joined_file_is_private_and_any_temporary_folder_will_do(run, tmp_path, monkeypatch):
     (odd := tmp_path / "what? it's *").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(odd))
@@ -235,7 +249,8 @@ def test_a_field_is_null_unless_it_was_sent_with_a_value(run):
 
 def test_a_huge_value_leaves_the_joined_log_readable(run, tmp_path):
     huge = "é" * (3 << 20)
-    run([prediction("x", unit=huge, features={"a": huge, "b": [huge, "c"]})], "id,click\nx,1\n")
+    report, _ = run([prediction("x", unit=huge, features={"a": huge, "b": [huge, "c"]})], "id,click\nx,1\n")
+    assert report.counts["cut values"] == 3
     (row,) = read(tmp_path / "joined.parquet")
     assert (row["_unit"], row["a"], row["b"]) == (huge[:100_000], huge[:100_000], [huge[:100_000], "c"])
 

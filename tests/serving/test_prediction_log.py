@@ -187,7 +187,7 @@ def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
     scores = Scores("default", "v1", TrialSide("salt", True, 0.25), None, [0.5], ())
 
     async def record_both():
-        recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
+        recorder = recording.Recorder(tmp_path, Settings(log_share=0.999), Counters.unshared())
         for version in (None, "v1"):
             recorder(VersionedRequest(id=1, version=version, unit=""), [scores])
         recorder.close()
@@ -195,4 +195,5 @@ def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
     asyncio.run(record_both())
     dealt, chosen = logged(tmp_path)
     assert (dealt["scores"][0]["trial"], dealt["scores"][0]["share"]) == ("salt", 0.25)
+    assert dealt["log_share"] == 0.999
     assert "trial" not in chosen["scores"][0] and "unit" not in dealt, "an empty unit is no unit"

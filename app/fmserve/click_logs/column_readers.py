@@ -1,5 +1,7 @@
 """A click log's columns into memory, as a number for each cell and each distinct text once."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,13 +19,24 @@ from fmserve.tables.arrow import TEXT, Array, flatten, from_texts, to_texts
 MAX_ROW_NUMBER = 1 << 26
 
 
+def only_numbers(column: Array, largest: float = math.inf) -> Array:
+    """A joined log's column as a field of numbers, in which any other value is missing.
+
+    A model that lacked the field let callers send anything in it, and one of them must not stop the training.
+    """
+    cells, starts = flatten(column)
+    cells = pc.if_else(np.abs(parse_numbers(to_texts(cells))) <= largest, cells, "")
+    return cells if starts is None else pa.LargeListArray.from_arrays(starts, cells)
+
+
 class NumberReader:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, is_joined: bool = False) -> None:
+        self.name, self._is_joined = name, is_joined
         self._numbers, self._lengths = GrowingArray(np.float64), _ListLengths()
 
     def read(self, batch: TableRows) -> None:
-        cells, starts = self._lengths.add(*flatten(batch.column(self.name)))
+        column = batch.column(self.name)
+        cells, starts = self._lengths.add(*flatten(only_numbers(column) if self._is_joined else column))
         texts = to_texts(cells)
         numbers = parse_numbers(texts)
         if (bad := np.flatnonzero(np.isnan(numbers) & ~is_missing_number(texts))).size:

@@ -12,7 +12,7 @@ from fmserve.click_logs.columns import Categorical, for_each_value
 from fmserve.click_logs.outcome_reader import OutcomeReader, looks_like_weight
 from fmserve.click_logs.outcomes import Outcomes, check_negative_rate
 from fmserve.errors import InputError, quote
-from fmserve.evaluation.log_scorer import LogScorer, scored_batches, trained_label
+from fmserve.evaluation.log_scorer import LogScorer, is_joined, scored_batches, trained_label
 from fmserve.evaluation.metrics import Probabilities, auc, entropy, log_loss
 from fmserve.features.text.growable_arrays import GrowingArray
 from fmserve.files import Progress
@@ -107,6 +107,8 @@ def find_outcome_columns(
         if given is not None:
             table.require(given, f"--{key}")
             return given
+        if is_joined(table):  # A column of that name is a caller's key.
+            return None
         return next((model.about[key] for model in models if model.about.get(key) in table.columns), None)
 
     table.expect_labels()

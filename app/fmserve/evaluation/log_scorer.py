@@ -1,5 +1,6 @@
 """A log's rows through the server's own kernels, so that offline and online scores differ by rounding at most."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fmserve.click_logs.column_readers import only_numbers
 from fmserve.errors import InputError, RequestError, listed, quote
 from fmserve.features.columns.cells import Cells
 from fmserve.features.columns.encoder import (
@@ -20,7 +22,7 @@ from fmserve.features.columns.encoder import (
     cells_of_pairs,
 )
 from fmserve.features.entries import Entries
-from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES
+from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES, MAX_X
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
@@ -57,6 +59,8 @@ class LogScorer:
         self._model, self._table = model, table
         self._tally = model.new_tally()
         self._fields = [field.name for field in model.fields()]
+        largest = {"buckets": math.inf, "number": MAX_X} if is_joined(table) else {}
+        self._largest = {field.name: largest[field.kind] for field in model.fields() if field.kind in largest}
         self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
         self._field_of = {} if table.has_pairs else self._match_columns()
         self._ignored_pairs = 0
@@ -173,6 +177,8 @@ class LogScorer:
         array = batch.lists(name) if vocabulary.separator(vocabulary.names.find(field)) else batch.coded_column(name)
         if vocabulary.has_exact_texts and (lists := batch.with_empty_strings(name)) is not None:
             array = lists
+        if field in self._largest:
+            array = only_numbers(decoded(array), self._largest[field])
         if pa.types.is_dictionary(array.type) and len(array.dictionary) < len(array) and not keep_texts:
             return Coded(to_texts(array.dictionary), array.indices.to_numpy())
         values, starts = flatten(decoded(array))

@@ -26,7 +26,9 @@ class LogReader:
         self._may_be_bids, self._names_bids = may_be_bids if is_joined(table) else set(), BID_FIELD in table.columns
         self.bids = {name for name in self._may_be_bids if name.casefold() == "bid"}
         self.columns: list[NumberReader | CategoryReader] = [
-            NumberReader(name) if plan.is_numeric(name) else CategoryReader(name, plan.separators.get(name, ""))
+            NumberReader(name, is_joined(table))
+            if plan.is_numeric(name)
+            else CategoryReader(name, plan.separators.get(name, ""))
             for name in names
         ]
         weight, impressions = (name if name in table.columns else None for name in (plan.weight, plan.impressions))

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from fmserve.click_logs.columns import JOIN_COLUMNS, matches
 from fmserve.errors import InputError, quote
+from fmserve.evaluation.log_scorer import is_joined
 from fmserve.tables import Table
 from fmserve.tables.labels import find_label
 from fmserve.training.options import TrainingPlan, TrainOptions
@@ -16,7 +17,10 @@ _LONGEST_SEPARATOR = 4
 
 def make_plan(options: TrainOptions, table: Table, previous: PreviousModel | None) -> TrainingPlan:
     plan = _inherited(previous) if previous else TrainingPlan("")
-    weight, impressions = options.weight or plan.weight, options.impressions or plan.impressions
+    weight, impressions = (
+        given or (None if is_joined(table) and inherited in table.columns else inherited)  # There it is a caller's key.
+        for given, inherited in ((options.weight, plan.weight), (options.impressions, plan.impressions))
+    )
     counts_clicks = impressions in table.columns and "clicks" in table.columns
     label = find_label(table, options.label, plan.label or ("clicks" if counts_clicks else None))
     if options.label is None and plan.label and label.casefold() != plan.label.casefold():
@@ -95,7 +99,7 @@ def _check_previous(previous: PreviousModel, table: Table, plan: TrainingPlan) -
         raise InputError(
             f"--factors {plan.factors} is fewer than the {previous.factors} of model {version}. Train without --init"
         )
-    for name in sorted(previous.kinds.keys() - set(table.columns)):
+    for name in () if is_joined(table) else sorted(previous.kinds.keys() - set(table.columns)):
         if any(column.casefold() == name.casefold() and column not in previous.kinds for column in table.columns):
             table.require(name, "--init")  # This names the column that differs in letter case.
 

@@ -108,6 +108,9 @@ def prepare_log(
             raise InputError(fault)
         notes.append(f"{fault} to learn from it.")  # One caller's stray key must not stop the hourly loop.
         reasons |= bad_names
+    for name in (previous.record.weight, previous.record.impressions) if previous and is_joined(table) else ():
+        if name in others:
+            notes.append(f"In a joined log, {quote(name)} is a caller's key unless --weight or --impressions names it.")
     names = [name for name in others if name not in reasons]
 
     readers = LogReader(table, plan, names, previous)

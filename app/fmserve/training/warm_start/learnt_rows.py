@@ -9,6 +9,7 @@ from fmserve.click_logs.column_readers import CategoryReader, NumberReader, Pair
 from fmserve.click_logs.columns import LogColumn, matches
 from fmserve.click_logs.outcome_reader import OutcomeReader
 from fmserve.click_logs.outcomes import Outcomes
+from fmserve.evaluation.log_scorer import is_joined
 from fmserve.models.model import Model
 from fmserve.tables import Table
 from fmserve.training.warm_start.fingerprints import last_features, rows_between_ends
@@ -28,11 +29,12 @@ def find_learnt(
 def learnt_rows(model: Model, table: Table) -> NDArray[np.bool_]:
     """As `find_learnt`, for a log that has not been read. It reads what identifies the rows, as training did."""
     record = read_record(model) if "log_ends" in model.about else TrainingRecord()  # Others' `about` may hold anything.
-    label, weight, impressions = (
-        name if name in table.columns else None for name in (record.label, record.weight, record.impressions)
+    label = record.label if record.label in table.columns else None
+    weight, impressions = (
+        name if name in table.columns and not is_joined(table) else None for name in (record.weight, record.impressions)
     )
     columns = [
-        NumberReader(name)
+        NumberReader(name, is_joined(table))
         if name not in record.separators and matches(name, record.numeric)
         else CategoryReader(name, record.separators.get(name, ""))
         for name in (record.log_ends.columns if record.log_ends else ())
