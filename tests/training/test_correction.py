@@ -188,7 +188,7 @@ def test_the_gate_gets_both_models_scores_and_a_log_that_is_learnt_again_changes
 
 def test_values_that_stop_coming_give_their_rows_back():
     model, sizes = Model.build(-1, [0], [[0]], ["user=0"], link="probit"), []
-    for hour in range(32):
+    for hour in range(38):
         random = np.random.default_rng(hour)
         model = step(model, pa.table({"user": 1 + 50 * hour + np.arange(150) % 50, "click": random.random(150) < 0.2}))
         sizes.append(model.row_count)

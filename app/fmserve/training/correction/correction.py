@@ -29,6 +29,8 @@ from fmserve.training.warm_start.fingerprints import log_ends
 from fmserve.training.warm_start.previous_model import FEWEST_REMEMBERED, first_settings
 from fmserve.training.warm_start.warm_start import WarmStart
 
+# Most fields of a good model need no correction. Such a field's penalty rises only a little in each round.
+_PENALTY_ROUNDS = 12
 _MOST_ROUNDS = 8
 _LARGEST_ERROR = 0.002  # In the log odds of a typical click.
 
@@ -178,9 +180,12 @@ class Correction:
 
 
 def _first_penalties(dataset: Dataset) -> Hyperparameters:
-    """How far the original model is off in each field is learnt as a training from scratch learns its penalties."""
-    found = Tuner(dataset, 0, lambda work: None, relearn=not dataset.split.is_fair).linear().settings
-    return found._replace(field_penalties=found.w_scale * found.field_penalties, w_scale=1.0)
+    """How far the original model is off in each field.
+
+    They get no common factor from the held-out rows. Corrections gain so little there that luck would choose it, and
+    every later step would inherit it.
+    """
+    return Tuner(dataset, 0, lambda work: None, relearn=not dataset.split.is_fair).learn_penalties(_PENALTY_ROUNDS)[0]
 
 
 def _places(rows: NDArray[np.intp], row_count: int) -> NDArray[np.int32]:

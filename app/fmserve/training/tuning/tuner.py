@@ -9,7 +9,7 @@ from fmserve.evaluation.metrics import excess_loss
 from fmserve.training.dataset.dataset import Dataset
 from fmserve.training.fit.field_penalties import reestimated
 from fmserve.training.fit.logistic_regression import LinearFit
-from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters
+from fmserve.training.fit.prior import FIRST_PENALTY, Hyperparameters, Weights
 from fmserve.training.tuning.attempts import LEAST_GAIN, Attempt, Attempts
 
 _PENALTY_ROUNDS = 4
@@ -54,17 +54,21 @@ class Tuner:
             self._linear = Attempts(dataset.fit_data(fitted, relearn=relearn, fix_pairs=True), self._held, progress)
 
     def linear(self) -> Attempt:
-        """With penalties that are learnt afresh."""
+        """With penalties that are learnt afresh, and a common factor on them."""
+        return self._walk(self._linear.one(0, *self.learn_penalties(_PENALTY_ROUNDS)), 1 / 1.5, "w_scale")
+
+    def learn_penalties(self, rounds: int) -> tuple[Hyperparameters, Weights | None]:
+        """Also gives the last round's weights, from which a fit can start."""
         data, settings, weights = self._linear.data, self._dataset.settings, None
         settings = settings._replace(field_penalties=np.full_like(settings.field_penalties, FIRST_PENALTY))
         if len(data.sample.rows) > _PENALTY_ROWS and not data.prior:
             sample = data.sample.at_most(_PENALTY_ROWS)
             data = self._dataset.fit_data(sample) if sample.outcomes.fewest_of_a_kind() >= _PENALTY_CLICKS else data
-        for _ in range(_PENALTY_ROUNDS):
+        for _ in range(rounds):
             fit = LinearFit(data, settings, weights)
             weights = fit.weights()
             settings = reestimated(data, settings, weights.w, fit.curvatures[:-1])
-        return self._walk(self._linear.one(0, settings, weights), 1 / 1.5, "w_scale")
+        return settings, weights
 
     def resumed(self) -> Attempt:
         """From the settings of the previous model."""
