@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import fmserve
+from tests.manual import blocks, run_script
 from tests.servers import Server
 from tests.support import ROOT, need_program, run_fmserve
-from tests.test_docs import blocks, shell
 
 LOCAL = (
     "--master local[2] --conf spark.driver.bindAddress=127.0.0.1 --conf spark.driver.host=127.0.0.1 "
@@ -25,7 +25,7 @@ def test_the_manual_goes_from_a_joined_log_through_spark_to_a_live_model(tmp_pat
     first_model = blocks(ROOT / "docs/spark.md", "sh")[1]
     with Server(tmp_path / "model_store", "--log-dir", tmp_path / "predictions") as server:
         run_fmserve("demo-traffic", "--events", "events", "--url", server.url, cwd=tmp_path)
-        shell(spark_submit + first_model, tmp_path)
+        run_script(spark_submit + first_model, tmp_path)
         model, row = fmserve.Model.load(tmp_path / "spark.fm"), {"occupation": "student", "ad": "disney"}
         assert model.family.name == "hashed" and server.reload() == model.version
         assert server.predict(features=row)["p_click"] == model.predict(row).tolist()

@@ -1,4 +1,4 @@
-"""Scenarios for locust, alone or as master and workers. docs/load-testing.md has the options.
+"""Scenarios for locust, alone or as master and workers. docs/load-testing.md says how to run them.
 
 From the root of a checkout:  locust -f loadtest/locustfile.py --host URL --model MODEL --scenario auction
 """

@@ -7,26 +7,17 @@ import sys
 
 import pytest
 
-from fmserve import Model
+from fmserve import Model, publish
 from fmserve.serving.settings import Settings
+from tests.manual import blocks, run_script
 from tests.servers import Server
-from tests.support import ROOT, need_program, run_fmserve
+from tests.support import ROOT, need_program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
-def shell(script, folder):
-    commands = f"""set -e
-        fmserve() {{ "{sys.executable}" -m fmserve "$@"; }}
-        curl() {{ command curl -f --noproxy "*" "$@"; }}
-    """
-    result = subprocess.run(["bash", "-c", commands + script], cwd=folder, capture_output=True, text=True, timeout=240)
-    assert result.returncode == 0, script + result.stderr
-    return result.stdout
+def replies(printed):
+    return [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +32,7 @@ def test_every_curl_example_and_the_line_that_the_server_prints(server, demo_fol
     examples += re.findall(r"^curl .*", server.log, re.MULTILINE)
     assert len(examples) > 8
     for example in examples:
-        reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), demo_folder))
+        reply = json.loads(run_script(example, demo_folder, port=server.port))
         assert reply["version"]
         assert reply.get("ignored", []) == (["weather"] if "weather" in example else [])
         assert all(reply[key] for key in reply.keys() & {"p_click", "ads", "neighbours", "pairs", "vectors"})
@@ -49,15 +40,42 @@ def test_every_curl_example_and_the_line_that_the_server_prints(server, demo_fol
 
 def test_the_readme_shows_what_the_demo_answers(server, demo_folder):
     example = next(block for block in blocks(PAGES[0], "sh") if block.startswith("curl"))
-    reply = json.loads(shell(example.replace("http://127.0.0.1:8000", server.url), demo_folder))
+    reply = json.loads(run_script(example, demo_folder, port=server.port))
     shown = json.loads(blocks(PAGES[0], "json")[0])
     assert (reply.keys(), reply["p_click"]) == (shown.keys(), pytest.approx(shown["p_click"], rel=0.2))
 
 
 def test_the_readme_goes_from_a_log_to_a_live_model(tmp_path):
     (script,) = [block for block in blocks(PAGES[0], "sh") if "fmserve train" in block]
-    shell(script.replace(". .venv/bin/activate", ""), tmp_path)
-    assert len(run_fmserve("versions", cwd=tmp_path).stdout.splitlines()) == 3
+    run_script(script.replace(". .venv/bin/activate", ""), tmp_path)
+    assert Model.load(tmp_path / "model_store").version == Model.load(tmp_path / "model.fm").version
+
+
+def test_the_guide_to_serving_a_model(tmp_path):
+    printed = run_script("".join(blocks(ROOT / "docs/serving.md", "sh")), tmp_path)
+    first = Model.load(tmp_path / "model.fm")
+    scores = first.predict({"city": "Oslo"}, [{"ad": "disney"}, {"ad": "loans"}])
+    assert replies(printed) == [{"version": first.version, "p_click": pytest.approx(scores)}]
+    assert Model.load(tmp_path / "my_store").version == first.version != Model.load(tmp_path / "next.fm").version
+
+
+def test_the_guide_to_training_a_model(tmp_path):
+    printed = run_script("".join(blocks(ROOT / "docs/first-model.md", "sh")), tmp_path)
+    (reply,) = replies(printed)
+    assert (reply["version"], reply.get("ignored")) == (Model.load(tmp_path / "model.fm").version, None)
+    assert all(term in printed.lower() for term in ("predicted / observed", "normalized entropy"))
+    assert (tmp_path / "quality.png").is_file()
+
+
+def test_the_guide_to_being_on_call(tmp_path):
+    """Its other commands need a container engine."""
+    good, bad = (publish(Model.build(bias, [0], [[0]], ["ad=a"]), tmp_path / "model_store") for bias in (0, 0.1))
+    commands = [block for block in blocks(ROOT / "docs/deploy.md", "sh") if block.startswith("fmserve")]
+    with Server(tmp_path / "model_store") as server:
+        assert server.predict(features={"ad": "a"})["version"] == bad
+        run_script("".join(commands).replace("VERSION", good), tmp_path, port=server.port)
+        assert server.predict(features={"ad": "a"})["version"] == good
+    assert publish(Model.build(0.01, [0], [[0]], ["ad=a"]), tmp_path / "model_store") != good
 
 
 def test_the_example_of_a_network_on_an_fm(tmp_path):

@@ -15,9 +15,9 @@ import pytest
 import fmserve
 from fmserve.store import open_store
 from tests.cli.commands import printed_by, run
+from tests.manual import blocks
 from tests.servers import Server
 from tests.support import ROOT, free_port
-from tests.test_docs import blocks
 
 NAMES = ["device.geo.city=Oslo", "device.geo.city=7", "device.geo.city=", "imp.id=1", "imp.id=2", "age", "age="]
 NAMES += ["size=big", "size=small", "size=", "price"]

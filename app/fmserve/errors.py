@@ -33,7 +33,7 @@ class StoreError(FmserveError):
 
 
 class StoreUnreachableError(StoreError):
-    """A store did not answer, or did not let us in."""
+    """A store did not answer, or denied access."""
 
 
 class NeedsPersonError(FmserveError):

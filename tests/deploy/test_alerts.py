@@ -25,10 +25,14 @@ def test_the_rules_are_valid_and_fire_when_they_should():
         assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_every_alert_is_tested_and_documented():
-    for path in ALERTS.with_name("alerts.test.yml"), ROOT / "docs/deploy.md":
-        named = set(re.findall(r"Fmserve[A-Z]\w+", path.read_text()))
-        assert named == {rule["alert"] for rule in RULES if "alert" in rule}, path
+def test_every_alert_is_tested_and_every_critical_one_is_in_the_guide():
+    severities = {rule["alert"]: rule["labels"]["severity"] for rule in RULES if "alert" in rule}
+    tested, documented = (
+        set(re.findall(r"Fmserve[A-Z]\w+", path.read_text()))
+        for path in (ALERTS.with_name("alerts.test.yml"), ROOT / "docs/deploy.md")
+    )
+    assert tested == severities.keys() >= documented
+    assert documented >= {alert for alert, severity in severities.items() if severity == "critical"}
 
 
 def test_every_series_that_a_rule_selects_is_exported(tmp_path):

@@ -55,7 +55,7 @@ def test_a_password_is_needed_and_never_shown():
         with open_store(server.url) as store:
             assert publish(store, "a").live
         for url in server.url.replace("secret", "secret2"), server.url.replace(":secret@", ""):
-            with open_store(url) as store, pytest.raises(StoreUnreachableError, match="did not let us in") as caught:
+            with open_store(url) as store, pytest.raises(StoreUnreachableError, match="denied access") as caught:
                 store.state()
             assert "secret" not in str(caught.value)
 

@@ -42,7 +42,7 @@ def test_passwords_and_certificates_are_checked(request, kind):
         publish(store, "a", THREE_CHUNKS)
         assert fetch(store, "a") == content("a", THREE_CHUNKS)
     assert "certificate verify failed" in failure_of(url.partition("ssl_ca_certs")[0], StoreUnreachableError)
-    assert "did not let us in" in failure_of(url.replace(f":{PASSWORD}@", ":wrong@"), StoreUnreachableError)
+    assert "denied access" in failure_of(url.replace(f":{PASSWORD}@", ":wrong@"), StoreUnreachableError)
 
 
 def test_what_a_sentinel_lacks_is_named(sentinels):

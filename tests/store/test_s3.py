@@ -217,7 +217,7 @@ def test_wrong_keys_no_keys_and_a_missing_bucket_are_not_an_empty_store(place, m
     with pytest.raises(StoreUnreachableError, match="there is no bucket absent"):
         open_store("s3://absent/store").snapshot()
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", f"{SECRET}!")
-    with pytest.raises(StoreUnreachableError, match="did not let us in: SignatureDoesNotMatch") as caught:
+    with pytest.raises(StoreUnreachableError, match="denied access: SignatureDoesNotMatch") as caught:
         open_store(place.location).snapshot()
     assert SECRET not in str(caught.value)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
@@ -274,5 +274,5 @@ def test_a_policy_for_one_prefix_is_enough_to_read_it(service, place, monkeypatc
     with proxied(service, monkeypatch, allow_logs):
         for ending in "logs", "logs/":
             assert len(s3_files.download(f"{place.location}/{ending}", tmp_path)) == 1
-        with pytest.raises(StoreUnreachableError, match="did not let us in"):
+        with pytest.raises(StoreUnreachableError, match="denied access"):
             s3_files.download(f"{place.location}/other.csv", tmp_path)

@@ -30,7 +30,7 @@ def test_reading_and_refused_changes_create_nothing(store, place):
         store.activate("a")
     with pytest.raises(StoreError, match="at least 1, not 0"):
         publish(store, "a", keep=0)
-    with pytest.raises(StoreError, match="digits and small letters"):
+    with pytest.raises(StoreError, match="digits and lower-case letters"):
         publish(store, "../a")
     assert place.is_untouched()
 

@@ -12,7 +12,7 @@ from fmserve.errors import InputError
 ModelArgument = Annotated[
     str, typer.Argument(metavar="MODEL", help="A model file, on disk or in S3, or a store for its live version.")
 ]
-NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="Which of the store's models is meant.")]
+NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="Which model, if the store holds several.")]
 LogsArgument = Annotated[
     list[str],
     typer.Argument(
@@ -20,7 +20,7 @@ LogsArgument = Annotated[
     ),
 ]
 LabelOption = Annotated[
-    str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Found if it is clear.")
+    str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Guessed by its name.")
 ]
 WeightOption = Annotated[str | None, typer.Option(metavar="COL", help="The column that says how much each row counts.")]
 ImpressionsOption = Annotated[
@@ -33,7 +33,7 @@ MaxShiftOption = Annotated[
     float, typer.Option(metavar="F", help="Stop if the click rate has moved by more than this factor, as in an outage.")
 ]
 AcceptShiftOption = Annotated[
-    bool, typer.Option("--accept-shift", help="The click rate has really changed, so go on however far it has moved.")
+    bool, typer.Option("--accept-shift", help="Continue even if the click rate has moved past --max-shift.")
 ]
 
 

@@ -17,11 +17,11 @@ def serve(
     ] = None,
     host: Annotated[str | None, typer.Option(show_default="127.0.0.1", help="The address to listen on.")] = None,
     port: Annotated[int | None, typer.Option(show_default="8000", help="The port to listen on.")] = None,
-    workers: Annotated[int | None, typer.Option(show_default="1", help="Processes that answer. One to a core.")] = None,
+    workers: Annotated[int | None, typer.Option(show_default="1", help="Worker processes. Use one a core.")] = None,
     pin: Annotated[str | None, typer.Option(metavar="VERSION", help="Serve this version, not the live one.")] = None,
     cache_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", show_default="~/.cache/fmserve", help="For private copies of what is served."),
+        typer.Option(metavar="DIR", show_default="~/.cache/fmserve", help="Where the served files are cached."),
     ] = None,
     log_dir: Annotated[
         str | None,

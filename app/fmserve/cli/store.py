@@ -128,4 +128,4 @@ def saying_side_effects(store: Store) -> Iterator[None]:
         ):
             say(f"Rolled back: {', '.join(left)}. A model that comes from such a version needs `activate` to go live.")
         if before.catalogs.live and before.catalogs.live.demo and after.catalogs.withdrawn:
-            say("The demo's catalog has gone with the demo.")
+            say("The demo's catalog was withdrawn with the demo model.")

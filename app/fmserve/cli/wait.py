@@ -35,10 +35,10 @@ def _check_url(url: str | None) -> str | None:
 WaitOption = Annotated[
     str | None,
     typer.Option(
-        metavar="URL", callback=_check_url, help="Return once the server there serves it. Sends FMSERVE_TOKEN if set."
+        metavar="URL", callback=_check_url, help="Wait until this server has the change. Sends FMSERVE_TOKEN if set."
     ),
 ]
-WaitSecondsOption = Annotated[float, typer.Option(min=0, metavar="S", help="How long --wait waits at most.")]
+WaitSecondsOption = Annotated[float, typer.Option(min=0, metavar="S", help="The timeout of --wait, in seconds.")]
 
 
 class _Refusal(msgspec.Struct):
@@ -69,7 +69,7 @@ def wait_until_served(url: str, store: Store, version: str, seconds: float) -> N
         time.sleep(_PAUSE_SECONDS)
         # Edits are made on each other, and a server may skip one for the next.
         if store.series.section != "models" and (live := store.state().live) and live.version != wanted.version:
-            say(f"{live.version} has followed it in the store, and is waited for in its place.")
+            say(f"{live.version} has replaced it in the store. Waiting for that version instead.")
             wanted.version = live.version
     say(f"Every worker of {url} serves it.")
 
@@ -136,11 +136,11 @@ def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
     except HTTPError as error:
         with error:
             if error.code == 401:
-                return Obstacle("it cannot be asked without its token. Set FMSERVE_TOKEN to that", True)
+                return Obstacle("it needs a token. Set FMSERVE_TOKEN to the server's", True)
             return Obstacle(f"/model answers {error.code} {_detail(error.read(_LONGEST_REFUSAL))!r}", error.code < 500)
     except (OSError, http.client.HTTPException) as error:
         return Obstacle(f"it does not answer ({getattr(error, 'reason', error)})")
     except ValidationError:
-        return Obstacle("its /model is not that of this release of fmserve", True)
+        return Obstacle("its /model reply is not one that this release of fmserve can read", True)
     except ValueError:
         return Obstacle("the URL or FMSERVE_TOKEN has a character that HTTP cannot carry", True)

@@ -86,7 +86,7 @@ def store_changes(changes: AdColumns, catalogs: Store, warn: Warn) -> Published:
         match = checks.check_fit(changed, models, snapshot, changes.place)
         if match.unchecked:
             raise StoreError(
-                f"{match.unchecked}. Nothing was changed. Mend or roll back that model; --remove needs none"
+                f"{match.unchecked}. Nothing was changed. Repair or roll back that model; --remove needs none"
             )
         new, paused = with_ads(live, changed), Texts.of(keep_ads_paused(catalogs, warn))
         objection = checks.why_bids_are_suspect(new, live)

@@ -142,7 +142,7 @@ def _served(status: Status) -> Iterator[Metric]:
     for what, published in (("model", models), ("catalog", catalogs)):
         yield _gauge(f"fmserve_{what}_info", f"The served {what}.", ["model", "version"], dict.fromkeys(published, 1))
         ages = {(name,): max(time.time() - at, 0) for (name, _), at in published.items()}
-        yield _gauge(f"fmserve_{what}_age_seconds", f"Since the served {what} was published.", ["model"], ages)
+        yield _gauge(f"fmserve_{what}_age_seconds", f"The time since the served {what} was published.", ["model"], ages)
     trials = {name: route.trial for name, route in status.routes.items() if route.trial}
     shares = {(name, trial.deployment.version): trial.share for name, trial in trials.items()}
     yield _gauge(

@@ -52,8 +52,8 @@ ModelNames = Annotated[
     Annotated[list[str], Meta(min_length=1, max_length=MAX_MODELS)] | None,
     Meta(description="Several models, each of which scores the whole request. /rank ranks by their product."),
 ]
-Unit = Annotated[str | int | None, Meta(description="What a trial keeps together, such as the user.")]
-RequestId = Annotated[str | int | None, Meta(description="What the prediction log knows this request by.")]
+Unit = Annotated[str | int | None, Meta(description="Usually the user's id. A unit stays on one side of a trial.")]
+RequestId = Annotated[str | int | None, Meta(description="The request's id in the prediction log.")]
 
 
 class Request(Struct, forbid_unknown_fields=True, gc=False, kw_only=True):

@@ -10,12 +10,12 @@ from fmserve.serving.status import ServerProblem, StoredState, Workers
 
 class StoreInfo(BaseModel):
     name: str
-    option: str = Field(description="What names it in a command, in any shell. STORE stands for a URL with a password.")
+    option: str = Field(description="The --store option for commands. STORE replaces a URL that has a password.")
     reachable: bool
-    generation: int = Field(description="Of the last change that this server has read.")
+    generation: int = Field(description="Numbers the last change that this server has read.")
     held: bool = Field(description="Whether a rollback holds any model, or the catalog.")
     catalog_held: bool
-    catalogs: StoredState | None = Field(default=None, description="As a model's `stored`.")
+    catalogs: StoredState | None = Field(default=None, description="The catalog's versions in the store.")
     pinned: str | None
 
 
@@ -24,7 +24,7 @@ class CatalogInfo(BaseModel):
     age_seconds: float
     ads: int
     paused: int = Field(default=0, description="How many of those ads are paused.")
-    paused_version: str | None = Field(default=None, description="That of the list of paused ads.")
+    paused_version: str | None = Field(default=None, description="The version of the list of paused ads.")
     has_bids: bool
     used: bool = Field(description="False if the model has none of its columns, so that all ads score alike.")
     fields: list[str] = Field(description="The columns that the model uses. `features` must not give these.")
@@ -35,7 +35,7 @@ class SideInfo(BaseModel):
     version: str
     scores: int = Field(description="How many /predict has given on this server since `counted_since`.")
     mean_p_click: float | None
-    unit: str | None = Field(description="One that is dealt this side, unless its share is too small to find one.")
+    unit: str | None = Field(description="A unit that gets this side, unless the share is too small to find one.")
 
 
 class TrialInfo(BaseModel):
@@ -44,9 +44,9 @@ class TrialInfo(BaseModel):
     share: float
     live: SideInfo
     trial: SideInfo
-    first_version: str | None = Field(default=None, description="The one that the trial began with, before `retrain`.")
+    first_version: str | None = Field(default=None, description="The challenger's version when the trial began.")
     counted_since: str | None = Field(default=None, description="When this server began to serve the trial.")
-    learnt_until: str | None = Field(default=None, description="As the model's, for the version on trial.")
+    learnt_until: str | None = Field(default=None, description="How far the version on trial has learnt the log.")
 
 
 class LastRunInfo(BaseModel):
@@ -70,7 +70,7 @@ class NamedModelInfo(BaseModel):
     loading: bool = Field(description="Whether its model, its trial or its catalog is about to change.")
     learnt_until: str | None = Field(default=None, description="The time up to which `wanted` has learnt the log.")
     last_run: LastRunInfo | None = None
-    stored: StoredState | None = Field(default=None, description="What a command would find, if the store takes any.")
+    stored: StoredState | None = Field(default=None, description="Its versions in the store, if that can be changed.")
     catalog: CatalogInfo | None = None
     trial: TrialInfo | None = None
     problems: list[ServerProblem]

@@ -1,4 +1,4 @@
-"""Versions of opaque files, some of them live, in a folder, Redis or S3. docs/stores.md has the stored layout."""
+"""Versions of opaque files, some of them live, in a folder, Redis or S3. docs/store-kinds.md has the stored layout."""
 
 import os
 import re

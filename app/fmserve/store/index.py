@@ -239,4 +239,4 @@ def _has_what_it_names(state: State) -> bool:
 
 
 def _garbled(store_name: str, cause: str) -> GarbledIndexError:
-    return GarbledIndexError(f"{store_name}: the index is garbled ({cause}). The next publish mends it")
+    return GarbledIndexError(f"{store_name}: the index is garbled ({cause}). The next publish repairs it")

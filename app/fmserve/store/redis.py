@@ -210,7 +210,7 @@ class RedisBackend:
     def _explain(self, error: Exception, when_cut_off: str) -> StoreError:
         match error:
             case exceptions.AuthenticationError() | exceptions.NoPermissionError():
-                return StoreUnreachableError(f"{self.name} did not let us in: {error}")
+                return StoreUnreachableError(f"{self.name} denied access: {error}")
             case exceptions.ConnectionError() | exceptions.TimeoutError() | exceptions.InvalidResponse() | OSError():
                 cause = f"{str(error).rstrip('.')}. {when_cut_off}".removesuffix(". ")
                 return StoreUnreachableError(f"{self.name} is unreachable: {cause}")

@@ -71,7 +71,7 @@ class Clients:
                 break
             except exceptions.AuthenticationError as error:
                 hint = " Give the sentinels' own as ?sentinel_password=" if self._url.service else ""
-                faults.append(f"{informant} did not let us in: {error}{hint}")
+                faults.append(f"{informant} denied access: {error}{hint}")
             except (redis.RedisError, OSError) as error:
                 faults.append(f"{informant}: {str(error).rstrip('.')}")
         if self._primary is None:

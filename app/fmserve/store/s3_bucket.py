@@ -89,7 +89,7 @@ class Bucket:
         except exceptions.BaseError as error:
             # obstore has no type of its own for a listing that is denied.
             if isinstance(error, _DENIED) or "status code: 403 " in str(error):
-                raise DeniedError(f"{self.url} did not let us in: {cause_of(error)}") from None
+                raise DeniedError(f"{self.url} denied access: {cause_of(error)}") from None
             cause = f"{cause_of(error)}. {when_cut_off}".removesuffix(". ")
             raise StoreUnreachableError(f"{self.url} is unreachable: {cause}") from None
 

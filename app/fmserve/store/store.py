@@ -54,7 +54,7 @@ class Store:
         """`store_option` is what a command needs to reach this store."""
         if not re.fullmatch(NAME_PATTERN, series.name):
             raise StoreError(
-                "a model's name is 1 to 64 small letters, digits, _ and -, and starts with a letter or a digit, "
+                "a model's name is 1 to 64 lower-case letters, digits, _ and -, and starts with a letter or a digit, "
                 f"unlike {quote(series.name)}"
             )
         if series.section == "catalogs" and series.name != DEFAULT_NAME:
@@ -123,7 +123,7 @@ class Store:
         `amend` is given the states before and after, and returns the one to commit. If it raises, nothing changes.
         """
         if not re.fullmatch(VERSION_PATTERN, version):
-            raise StoreError(f"a version is 1 to 64 digits and small letters, not {version!r}")
+            raise StoreError(f"a version is 1 to 64 digits and lower-case letters, not {version!r}")
         if keep is not None and keep < 1:
             raise StoreError(f"keep must be at least 1, not {keep}")
         file.seek(0, os.SEEK_END)
@@ -321,6 +321,6 @@ class Store:
             now = f", where {state.live.version} is now live" if state.live else ""
             raise NotReplicatedError(
                 f"the change is made on the primary of {self.title}{now}, but {error}. A failover would undo it. "
-                "Do not repeat a rollback, which would go back further. Mend the replicas, and then see that the "
+                "Do not repeat a rollback, which would go back further. Repair the replicas, and then check that the "
                 f"change still stands: {self.command('versions')}"
             ) from None

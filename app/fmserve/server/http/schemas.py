@@ -38,7 +38,7 @@ class ModelsRankReply(ModelsReply):
 class ReloadReply(BaseModel):
     version: str | None = Field(default=None, description="Of the default model.")
     catalog: str | None = None
-    models: dict[str, str] | None = Field(default=None, description="The version of each, if there are others.")
+    models: dict[str, str] | None = Field(default=None, description="The version of each model, if there are several.")
 
 
 class Health(BaseModel):

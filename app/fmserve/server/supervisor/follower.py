@@ -98,7 +98,7 @@ class Follower:
                     file.write(msgspec.json.encode(memory))
                 file.close()
             except OSError as error:
-                logger.warning("cannot note what is served in %s: %s", self._cache.folder, error.strerror)
+                logger.warning("cannot record what is served in %s: %s", self._cache.folder, error.strerror)
         kept = {cached_name(key) for key in _keys_of(self._last) | {need.key for need in self._needs}}
         if kept != self._kept and self._store:
             self._kept = kept

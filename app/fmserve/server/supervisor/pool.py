@@ -148,7 +148,7 @@ class Pool:
         # Only once every worker listens, so that a load balancer's first connections spread over all.
         self.is_ready |= status.ready and serving == self._settings.workers
         silent = [
-            ServerProblem("worker", f"worker {worker.process.pid} does not answer, and is replaced unless it soon does")
+            ServerProblem("worker", f"worker {worker.process.pid} is not responding, and will soon be replaced")
             for worker in workers
             if worker.silent_seconds > _REPORTED_SECONDS
         ]

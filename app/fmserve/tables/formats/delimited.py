@@ -67,13 +67,13 @@ class DelimitedTable(Table):
             if is_header:
                 raise InputError(
                     f"{self.path}: line {self._first_line} seems to be a title, since it has one cell. "
-                    "Remove all that is above the header, or give each column a name"
+                    "Remove the lines above the header, or give each column a name"
                 )
 
     def _name_columns(self, cells: list[str], columns: Sequence[str] | None, usual_columns: UsualColumns) -> None:
         bare = [re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells]
         if len(bare) > 1 and all(cell.startswith("# ") for cell in bare):
-            raise InputError(f"{self.path}: line {self._first_line} is a row of comments. Remove all above the header")
+            raise InputError(f"{self.path}: line {self._first_line} is a comment. Remove the lines above the header")
         folded = [cell.casefold() for cell in bare]
         if columns is None:
             fitting = (names for names in usual_columns or () if len(names) == len(cells))
@@ -173,7 +173,7 @@ class DelimitedTable(Table):
             return
         cause = f"{row.actual_columns} cells, but line {self._first_line} has {row.expected_columns}"
         if line <= self._first_line + _MOST_TITLE_LINES and row.actual_columns > row.expected_columns:
-            cause += f". If line {self._first_line} is a title, remove all that is above the header"
+            cause += f". If line {self._first_line} is a title, remove the lines above the header"
         raise InputError(f"{self.path}, line {line}: {cause}")
 
     def _refuse_second_header(self, cells: dict[str, Array], numbers: NDArray[np.int64]) -> None:

@@ -8,7 +8,7 @@ from fmserve.serving.deployment import Deployment
 from fmserve.serving.routing import Route
 
 UnitQuery = Annotated[
-    str | None, Query(description="In a trial, take the version that it gets. Without it, the live one.")
+    str | None, Query(description="In a trial, use the version that this unit gets. The default is the live one.")
 ]
 
 
