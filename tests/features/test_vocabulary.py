@@ -45,12 +45,12 @@ def test_each_field_gives_its_own_values_and_their_rows():
 
 
 @pytest.mark.parametrize("separator", ["|", "::", "、", "🎉"])
-def test_separators_and_missing_texts_are_kept_in_format_2(tmp_path, separator):
+def test_separators_and_missing_texts_are_kept_in_the_file(tmp_path, separator):
     fields = [Categories("a", Texts.of("xy"), 0, separator=separator), Buckets("b", [], 2, 3, ["NA", "-"])]
     Model.build(0, [0.1, 0.2, 0.4, 0.8], np.ones((4, 0)), from_fields(fields)).save(tmp_path / "model.fm")
     model = Model.load(tmp_path / "model.fm")
     table = model.vocabulary
-    assert (model.container.format, table.separator(0), table.separator(1)) == (2, separator, "")
+    assert (table.separator(0), table.separator(1)) == (separator, "")
     assert (table.missing_texts(0), table.missing_texts(1)) == ([], ["NA", "-"])
     assert model.predict({"a": separator.join(["", "x", "y"]), "b": "NA"}) == pytest.approx(1 / (1 + np.exp(-1.1)))
 

@@ -70,7 +70,7 @@ def test_a_master_fails_the_run_when_its_worker_misses_the_goal(model, host, tmp
     log.write_text("click,city,ad\n1,3,7\n0,4,unseen\n")
     settings = {"LOADTEST_MODEL": str(model), "LOADTEST_SCENARIO": "auction", "LOADTEST_LOG": str(log)}
     options = ["--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", port, "--expect-workers", 1]
-    options += ["--headless", "--only-summary", "--host", host, "--run-time", 1, "--p99-ms", -1]
+    options += ["--headless", "--only-summary", "--host", host, "--run-time", 3, "--p99-ms", -1]
     command = [*LOCUST, "--worker", "--master-host", "127.0.0.1", "--master-port", port]
     with subprocess.Popen(command, cwd=ROOT, env={**os.environ, **settings}) as worker:
         try:

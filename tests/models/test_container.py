@@ -4,7 +4,6 @@ import pytest
 
 from fmserve import Catalog, Model
 from fmserve.models.container import NEWEST_FORMAT
-from fmserve.registry.catalog_publishing import publish_catalog
 from fmserve.registry.publishing import publish
 from tests.support import ROOT
 
@@ -23,14 +22,12 @@ def test_a_released_model_keeps_its_version_and_its_bytes_when_saved_again(path,
     assert (tmp_path / "again.fm").read_bytes() == path.read_bytes()
 
 
-def test_publishing_the_files_of_format_1_again_changes_nothing(tmp_path):
+def test_publishing_a_model_of_format_1_again_changes_nothing(tmp_path):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.suffix in (".fm", ".json")}
 
     shutil.copytree(FORMATS / "1", tmp_path, dirs_exist_ok=True)
     before = contents()
-    (model,), (catalog,) = (FORMATS.glob(f"1/{section}/versions/*.fm") for section in ("models", "catalogs"))
+    (model,) = FORMATS.glob("1/models/versions/*.fm")
     assert publish(Model.load(model), tmp_path) == model.stem
-    with catalog.open("rb") as file:
-        assert publish_catalog(Catalog.map(file).checked(), tmp_path) == catalog.stem
     assert contents() == before

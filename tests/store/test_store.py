@@ -267,7 +267,7 @@ def test_an_index_from_the_future_is_left_alone(store, place):
     assert place.get_index() == b'{"format": 4, "models": 5}'
 
 
-def test_the_index_is_as_documented(store, place):
+def test_the_index_keeps_the_keys_of_its_format(store, place):
     store.publish(io.BytesIO(b"abc"), "a", negative_rate=0.5)
     release = {
         "version": "a",
@@ -279,13 +279,14 @@ def test_the_index_is_as_documented(store, place):
         "gate_objection": None,
         "upload": store.state().live.upload,
         **dict.fromkeys(["parent", "max_shift", "learnt_until", "last_sound"]),
+        "may_list_paused": False,
     }
     generation, lineage = store.snapshot().generation, store.snapshot().lineage
     empty = {"generation": 0, "releases": [], "history": [], "held": False, "withdrawn": False}
     empty |= {"trial": None, "challenger": None, "keep": None}
     empty |= {"rolled_back": [], "excluded": [], "last_run": None}
     default = empty | {"generation": generation, "releases": [release], "history": ["a"]}
-    series = {"models": {"default": default}, "retired": {}, "catalogs": empty}
+    series = {"models": {"default": default}, "retired": {}, "catalogs": empty, "paused": empty}
     assert json.loads(place.get_index()) == {"format": 3, "generation": generation, "lineage": lineage, **series}
 
 

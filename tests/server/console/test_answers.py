@@ -266,7 +266,7 @@ def test_a_ranking_warns_as_a_score_does_and_shows_what_it_is_sorted_by(console,
     expect(console.at(".ads td:nth-child(2)")).to_have_text([*map(shown, best["p_click"])])
     expect(console.at(".ads td:nth-child(3)")).to_have_text(["50", "1", "0.01"])
     expect(console.at(".ads td:nth-child(4)")).to_have_text([*map(shown, best["value"])])
-    widths = [bar.bounding_box()["width"] for bar in console.at(".ads .bar").all()]
+    widths = console.at(".ads .bar").evaluate_all("bars => bars.map((bar) => bar.getBoundingClientRect().width)")
     assert widths == pytest.approx([widths[0] * value / best["value"][0] for value in best["value"]], abs=1.1)
 
 
