@@ -191,6 +191,22 @@ def test_a_conversion_model_learns_from_the_clicks_and_any_column_can_be_named(t
     assert [(row["size"], row["_p_click"], row["sale"]) for row in rows] == [("small", 0.2, 0), ("big", 0.1, 1)]
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["id,candidate\nx,0\nla", 'id,candidate\nx,0\n"la', '{"id": "x"}\n{"id": "la'],
+    ids=["cell", "quote", "JSON"],
+)
+def test_half_a_line_at_the_end_of_a_file_that_is_being_written_is_passed_over(tmp_path, text):
+    write_small(tmp_path, [prediction("x")], "id\n", "id\nx\n")
+    (tmp_path / "shown/now").write_text(text)
+    report, rows = join(tmp_path)
+    assert rows == [("x", "", 1)]
+    assert report.notes[0].endswith(f"last line of 1 file(s), such as {tmp_path}/shown/now.")
+    (tmp_path / "shown/now").write_text(text + "\n" + text)
+    with pytest.raises(InputError, match="shown/now"):
+        join(tmp_path)
+
+
 def test_one_folder_for_both_kinds_of_event_is_refused(tmp_path):
     write_small(tmp_path, [prediction("x")], "id\nx\n", "id\n")
     with pytest.raises(InputError, match="is in both --shown and --clicks"):

@@ -3,6 +3,8 @@
 import functools
 import math
 import os
+import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,20 +45,78 @@ class EventReader:
     """Gives events as tables of: their order, their file, the request's key, candidate, ad, is_shown and clicked."""
 
     columns: EventColumns
+    scratch: Path
     files: list[EventFile] = field(default_factory=list)
     label: str | None = None  # As the first file of outcomes calls it.
     without_id: int = 0
+    unfinished: list[str] = field(default_factory=list)  # The files whose last line was passed over.
     _count: int = 0
+
+    def open_files(self, locations: Sequence[Location], since: float) -> list[Table]:
+        """Those that were changed since then, oldest first. Each is a table of its own, and may be empty."""
+        since, scratch = since - _CLOCK_SLACK_SECONDS, self.scratch
+        places: dict[Path, str] = {}
+        for location in (os.fspath(location) for location in locations):
+            if location.startswith("s3://"):
+                from fmserve.store.s3_files import download
+
+                places |= {
+                    copy: f"s3://{copy.relative_to(scratch)}"
+                    for copy in download(location, scratch, changed_since=since)
+                }
+            else:
+                places |= {path.resolve(): str(path) for path in find_files(location, may_be_empty=True)}
+        changed_at, tables = {path: Path(path).stat().st_mtime for path in places}, []
+        for path in sorted(places, key=lambda path: (math.floor(changed_at[path]), natural_order(path))):
+            source = path if places[path].startswith("s3://") else Path(places[path])
+            try:
+                table = open_file(source, None, None) if changed_at[path] >= since else None
+            except InputError as error:
+                table = self._without_last_line(source, places[path], error)
+            if table:
+                table.path = places[path]
+                tables.append(table)
+        return tables
 
     def read_events(self, tables: Sequence[tuple[Table, bool]], progress: Progress) -> Iterator[pa.Table]:
         """With each table comes whether it holds clicks."""
         for table, is_clicks, watch in _watched(tables, progress):
+            for events in self._read_finished_lines(table, is_clicks, watch):
+                has_id = pc.not_equal(events["key"], "")  # A request without an id is not logged.
+                self.without_id += len(events) - pc.sum(has_id, min_count=0).as_py()
+                yield events if pc.all(has_id).as_py() else events.filter(has_id)
+
+    def _read_finished_lines(self, table: Table, is_clicks: bool, watch: Progress) -> Iterator[pa.Table]:
+        def read(table: Table, seen: int) -> Iterator[pa.Table]:
             columns = self._columns_of(table)
             for rows in table.batches(watch):
-                events = self._events(rows, columns, not is_clicks, np.full(len(rows), is_clicks))
-                has_id = pc.not_equal(events["key"], "")  # A request without an id is not logged.
-                self.without_id += len(events) - pc.sum(has_id).as_py()
-                yield events if pc.all(has_id).as_py() else events.filter(has_id)
+                yield self._events(rows, columns, not is_clicks, np.full(len(rows), is_clicks))[seen:]
+                seen = max(0, seen - len(rows))
+
+        seen = 0
+        try:
+            for events in read(table, 0):
+                seen += len(events)
+                yield events
+        except InputError as error:
+            if finished := self._without_last_line(table.files[0], str(table.path), error):
+                yield from read(finished, seen)
+
+    def _without_last_line(self, path: Path, place: str, error: InputError) -> Table | None:
+        """A tracker that is still writing a file, or was killed, leaves half a line. Any other `error` is raised."""
+        copy = Path(tempfile.mkdtemp(dir=self.scratch), path.name)
+        with path.open("rb") as source, copy.open("wb") as target:
+            target.writelines(line for line in source if line.endswith(b"\n"))
+        try:
+            if not copy.stat().st_size:
+                raise error
+            if table := open_file(copy, None, None):
+                table.path = place
+                deque(table.batches(), 0)
+        except InputError:
+            raise error from None
+        self.unfinished.append(place)
+        return table
 
     def read_outcomes(self, tables: Sequence[Table], label: str | None, progress: Progress) -> Iterator[pa.Table]:
         for table, _, watch in _watched([(table, False) for table in tables], progress):
@@ -102,28 +162,6 @@ class EventReader:
                 "clicked": clicked,
             }
         )
-
-
-def open_event_files(locations: Sequence[Location], since: float, scratch: Path) -> list[Table]:
-    """Those that were changed since then, oldest first. Each is a table of its own, and may be empty."""
-    since -= _CLOCK_SLACK_SECONDS
-    places: dict[Path, str] = {}
-    for location in (os.fspath(location) for location in locations):
-        if location.startswith("s3://"):
-            from fmserve.store.s3_files import download
-
-            places |= {
-                copy: f"s3://{copy.relative_to(scratch)}" for copy in download(location, scratch, changed_since=since)
-            }
-        else:
-            places |= {path.resolve(): str(path) for path in find_files(location, may_be_empty=True)}
-    changed_at, tables = {path: Path(path).stat().st_mtime for path in places}, []
-    for path in sorted(places, key=lambda path: (math.floor(changed_at[path]), natural_order(path))):
-        source = path if places[path].startswith("s3://") else Path(places[path])
-        if changed_at[path] >= since and (table := open_file(source, None, None)):
-            table.path = places[path]
-            tables.append(table)
-    return tables
 
 
 def _watched(tables: Sequence[tuple[Table, bool]], progress: Progress) -> Iterator[tuple[Table, bool, Progress]]:

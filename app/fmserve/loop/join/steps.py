@@ -26,7 +26,7 @@ from fmserve.errors import InputError, listed, quote
 from fmserve.files import Stage, save_atomically, unwatched_stage
 from fmserve.loop.join import checks
 from fmserve.loop.join.coverage import count_events, find_gaps
-from fmserve.loop.join.events import EventReader, open_event_files
+from fmserve.loop.join.events import EventReader
 from fmserve.loop.join.impressions import Events, Findings, ImpressionFinder
 from fmserve.loop.join.joined_log import JoinedLog, Part, save_part
 from fmserve.loop.join.joined_rows import FieldRules, joined_rows
@@ -58,7 +58,7 @@ def join_events(
     """A row of `shown` is an impression, and a row of `clicks` marks one as clicked. The events tell what is closed."""
     with _started(log_dir, options, stage) as join:
         with stage("Reading the events") as progress:
-            shown_files, click_files = (open_event_files(some, join.start, join.scratch) for some in (shown, clicks))
+            shown_files, click_files = (join.reader.open_files(some, join.start) for some in (shown, clicks))
             checks.refuse_shared_files(shown_files, click_files)
             join.reader.require_named_columns(shown_files and shown_files + click_files)
             tables = [(table, False) for table in shown_files] + [(table, True) for table in click_files]
@@ -121,7 +121,7 @@ class _Join:
         self._log_dir, self._options, self._stage, self._database = log_dir, options, stage, database
         self.start = -math.inf if options.start is None else options.start
         self.end = math.inf if options.end is None else options.end
-        self.scratch, self.reader, self.matcher = scratch, EventReader(options.columns), Matcher(database)
+        self.scratch, self.reader, self.matcher = scratch, EventReader(options.columns, scratch), Matcher(database)
         self.log = PredictionLog(log_dir, options.name, (self.start, self.end), scratch)
         self._findings, self._given_twice = Findings(), set[str]()
 
@@ -215,6 +215,10 @@ class _Join:
             )
         elif closed_until is None:
             notes.append("Nothing is closed, as no logged request has been seen in --shown, or none in --clicks.")
+        if unfinished := self.reader.unfinished:
+            notes.append(
+                f"Passed over the unfinished last line of {len(unfinished):,} file(s), such as {unfinished[0]}."
+            )
         if names := listed(sorted(self._given_twice)):
             notes.append(f"A request and its ad both gave these, and the request's were kept: {names}.")
         return notes
