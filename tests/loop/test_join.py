@@ -1,4 +1,5 @@
 import random
+import shutil
 import stat
 import tempfile
 import time
@@ -12,6 +13,7 @@ from fmserve.loop.join import log_files, steps
 from fmserve.loop.join.report import report_lines
 from fmserve.prediction_files import zstd
 from tests.prediction_logs import prediction, write_log
+from tests.support import ROOT
 from tests.tables.reading import read
 
 TWO = {"p_click": [0.1, 0.2], "features": {"city": "Oslo"}, "candidates": [{"ad": "a"}, {"ad": "b"}]}
@@ -230,6 +232,18 @@ def test_a_stray_key_that_means_something_to_the_model_stops_neither_training_no
     run(lines, "id,click\n" + "".join(f"{n},{n % 5 == 1}\n" for n in range(300)))
     assert fmserve.train(tmp_path / "joined.parquet", init=model).about["log_rows"] == 300
     assert fmserve.publish(model, tmp_path / "store", gate=tmp_path / "joined.parquet") == model.version
+
+
+def test_a_log_that_release_0_2_0_wrote_is_joined(run, tmp_path):
+    shutil.copytree(ROOT / "tests/formats/2/predictions", tmp_path / "log")
+    report, rows = run([], "id,candidate,click\nrows,1,1\ncolumns,0,0\n3,1,0\nrank,1,1\n")
+    assert [[row[name] for name in ("_id", "_unit", "geo.city", "size", "bid", "_p_click")] for row in rows] == [
+        ["rows", "u1", "Oslo", "small", None, 0.2],
+        ["columns", "", "Oslo", "big", None, 0.1],
+        ["3", "", "Oslo", "small", "1", 0.2],
+        ["rank", "7", "Oslo", "big", "2", 0.2],
+    ]
+    assert [trial.version for trial in report.trials] == ["beef00000000"]
 
 
 def test_the_joined_file_is_private_and_any_temporary_folder_will_do(run, tmp_path, monkeypatch):
