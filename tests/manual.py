@@ -20,7 +20,7 @@ def run_script(script, folder, *, port=None, command=FMSERVE):
     prelude = f"""set -e
         fmserve() {{ {shlex.join(map(str, command))} "$@"; }}
         python() {{ {shlex.quote(FMSERVE[0])} "$@"; }}
-        curl() {{ command curl -f --noproxy "*" -w '\\n' "$@"; }}
+        curl() {{ command curl -fsS --noproxy "*" -w '\\n' "$@"; }}
     """
     script = script.replace("127.0.0.1:8000", f"127.0.0.1:{port}")
     settings = {"FMSERVE_PORT": str(port), "FMSERVE_CACHE_DIR": str(folder / "cache")}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -14,6 +15,12 @@ from tests.servers import Server
 from tests.support import ROOT, need_program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def after_the_demo(script, demo_folder, folder):
+    """The rest of a script, in a copy of what its `fmserve demo` leaves. That command runs once for all tests."""
+    shutil.copytree(demo_folder, folder, dirs_exist_ok=True)
+    return run_script(script.split("fmserve demo --log clicks.csv")[1], folder)
 
 
 def replies(printed):
@@ -45,9 +52,9 @@ def test_the_readme_shows_what_the_demo_answers(server, demo_folder):
     assert (reply.keys(), reply["p_click"]) == (shown.keys(), pytest.approx(shown["p_click"], rel=0.2))
 
 
-def test_the_readme_goes_from_a_log_to_a_live_model(tmp_path):
+def test_the_readme_goes_from_a_log_to_a_live_model(demo_folder, tmp_path):
     (script,) = [block for block in blocks(PAGES[0], "sh") if "fmserve train" in block]
-    run_script(script.replace(". .venv/bin/activate", ""), tmp_path)
+    after_the_demo(script, demo_folder, tmp_path)
     assert Model.load(tmp_path / "model_store").version == Model.load(tmp_path / "model.fm").version
 
 
@@ -59,11 +66,11 @@ def test_the_guide_to_serving_a_model(tmp_path):
     assert Model.load(tmp_path / "my_store").version == first.version != Model.load(tmp_path / "next.fm").version
 
 
-def test_the_guide_to_training_a_model(tmp_path):
-    printed = run_script("".join(blocks(ROOT / "docs/first-model.md", "sh")), tmp_path)
+def test_the_guide_to_training_a_model(demo_folder, tmp_path):
+    printed = after_the_demo("".join(blocks(ROOT / "docs/first-model.md", "sh")), demo_folder, tmp_path)
     (reply,) = replies(printed)
     assert (reply["version"], reply.get("ignored")) == (Model.load(tmp_path / "model.fm").version, None)
-    assert all(term in printed.lower() for term in ("predicted / observed", "normalized entropy"))
+    assert all(term in printed.lower() for term in ("predicted / observed", "normalised entropy"))
     assert (tmp_path / "quality.png").is_file()
 
 

@@ -126,7 +126,7 @@ def _log_changes(was: Status, now: Status) -> None:
         if problem not in was.problems:
             logger.warning("%s", problem.message)
     if was.problems and not now.problems:
-        logger.info("the store has recovered")
+        logger.info("all problems are resolved")
     for held in sorted(_held(now) - _held(was)):
         logger.info("a rollback holds %s", held)
     for held in sorted(_held(was) - _held(now)):
