@@ -1,13 +1,8 @@
 """The loop as a whole: what the server logs scores the same offline, and the manual's page runs."""
 
 import json
-import os
 import random
-import shlex
 import signal
-import subprocess
-import sys
-from contextlib import suppress
 
 import pyarrow.parquet
 import pytest
@@ -15,9 +10,9 @@ import pytest
 import fmserve
 from fmserve.store import open_store
 from tests.cli.commands import printed_by, run
-from tests.manual import blocks
+from tests.manual import blocks, run_script
 from tests.servers import Server
-from tests.support import ROOT, free_port
+from tests.support import ROOT
 
 NAMES = ["device.geo.city=Oslo", "device.geo.city=7", "device.geo.city=", "imp.id=1", "imp.id=2", "age", "age="]
 NAMES += ["size=big", "size=small", "size=", "price"]
@@ -112,21 +107,10 @@ def test_each_model_of_a_ranking_by_several_is_joined_with_its_own_scores(tmp_pa
 
 
 def test_the_manuals_commands_run(tmp_path):
-    port = free_port()
-    script = "\n".join(blocks(ROOT / "docs/loop.md", "sh")).replace("127.0.0.1:8000", f"127.0.0.1:{port}")
-    script = script.replace("demo-traffic", f"demo-traffic --url http://127.0.0.1:{port} --auctions 6000")
-    command = f'set -e; fmserve() {{ {shlex.quote(sys.executable)} -m fmserve "$@"; }}\n{script}'
-    settings = {"FMSERVE_PORT": str(port), "FMSERVE_CACHE_DIR": str(tmp_path / "cache")}
-    with (tmp_path / "printed").open("w") as printed:
-        streams = {"stdout": printed, "stderr": printed, "start_new_session": True}
-        shell = subprocess.Popen(["bash", "-c", command], cwd=tmp_path, env=os.environ | settings, **streams)
-    try:
-        status = shell.wait(600)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)  # The page leaves its server running.
-    output = (tmp_path / "printed").read_text()
-    assert status == 0, output
+    script = "\n".join(blocks(ROOT / "docs/loop.md", "sh"))
+    output = run_script(
+        script.replace("demo-traffic", "demo-traffic --url http://127.0.0.1:8000 --auctions 6000"), tmp_path
+    )
     with open_store(str(tmp_path / "model_store")) as store:
         state = store.state()
     challenger, (promoted,) = fmserve.Model.load(tmp_path / "next.fm"), state.rolled_back

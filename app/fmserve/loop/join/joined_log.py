@@ -17,6 +17,7 @@ from fmserve.files import Progress
 from fmserve.loop.join.joined_rows import FieldRules, JoinedRows, as_lists, spread
 from fmserve.tables.arrow import TEXT, TEXT_LIST, Array, decoded
 from fmserve.tables.nesting import SparseColumn
+from fmserve.threads import map_in_threads
 
 _CODED_TEXT = pa.dictionary(pa.int32(), TEXT)
 _FEWEST_ROWS_A_GROUP = 16_384
@@ -95,10 +96,9 @@ class JoinedLog:
         with pyarrow.parquet.ParquetWriter(
             file, schema, use_dictionary=[name for name in schema.names if name not in (ID, TIME)], **settings
         ) as writer:
-            for group in self._row_groups():
-                tables = [_load(part, types, schema) for part in group]
-                writer.write(pa.concat_tables(tables).combine_chunks())
-                progress(done := done + sum(part.rows for part in group), self.rows)
+            for table in map_in_threads(lambda group: _load_group(group, types, schema), self._row_groups()):
+                writer.write(table)
+                progress(done := done + len(table), self.rows)
 
     def _row_groups(self) -> Iterator[list[Part]]:
         group: list[Part] = []
@@ -107,6 +107,10 @@ class JoinedLog:
             if sum(part.rows for part in group) >= _FEWEST_ROWS_A_GROUP or part is self._parts[-1]:
                 yield group
                 group = []
+
+
+def _load_group(parts: list[Part], types: dict[str, pa.DataType], schema: pa.Schema) -> pa.Table:
+    return pa.concat_tables([_load(part, types, schema) for part in parts]).combine_chunks()
 
 
 def _load(part: Part, types: dict[str, pa.DataType], schema: pa.Schema) -> pa.Table:

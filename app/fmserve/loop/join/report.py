@@ -33,9 +33,7 @@ class JoinReport:
 
     impressions: int  # If there are none, no file was written.
     clicks: int
-    start: float | None  # These two are the window that was joined. It has no end if nothing is closed.
-    end: float | None
-    closed_until: float | None
+    end: float | None  # Of the window that was joined, or None if nothing is closed.
     counts: Counter[str]  # Of what was left out, or came twice.
     left_out_fields: Counter[str]  # The rows of each key that got no column.
     log_gaps: "list[LogGap]"

@@ -171,9 +171,7 @@ class _Join:
         return JoinReport(
             impressions=joined.rows,
             clicks=sum(version.clicks for version in versions),
-            start=options.start,
             end=end,
-            closed_until=closed_until,
             counts=+counts,
             left_out_fields=joined.left_out,
             log_gaps=[] if end is None or end == self.start else find_gaps(in_time, self.start, end, totals),
