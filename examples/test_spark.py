@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
 import fmserve
@@ -22,13 +21,13 @@ def test_the_manual_goes_from_a_joined_log_through_spark_to_a_live_model(tmp_pat
     spark_submit = f'spark-submit() {{ PATH={path} SPARK_LOCAL_IP=127.0.0.1 command spark-submit {LOCAL} "$@"; }}\n'
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     run_fmserve("demo", cwd=tmp_path)
-    first_model = blocks(ROOT / "docs/spark.md", "sh")[1]
+    script = "".join(blocks(ROOT / "docs/spark.md", "sh")[1:])
     with Server(tmp_path / "model_store", "--log-dir", tmp_path / "predictions") as server:
         run_fmserve("demo-traffic", "--events", "events", "--url", server.url, cwd=tmp_path)
-        run_script(spark_submit + first_model, tmp_path)
-        model, row = fmserve.Model.load(tmp_path / "spark.fm"), {"occupation": "student", "ad": "disney"}
-        assert model.family.name == "hashed" and server.reload() == model.version
-        assert server.predict(features=row)["p_click"] == model.predict(row).tolist()
-    figures = fmserve.evaluate(model, tmp_path / "joined.parquet")
-    print(figures, file=sys.stderr)
-    assert figures["auc"] > 0.6
+        run_script(spark_submit + script.replace("demo-traffic", f"demo-traffic --url {server.url}"), tmp_path)
+        imported, live = (fmserve.Model.load(tmp_path / name) for name in ("spark.fm", "model_store"))
+        assert (live.family.name, live.about["original"]) == ("hashed", imported.version)
+        assert server.reload() == live.version
+        row = {"occupation": "student", "ad": "disney"}
+        assert server.predict(features=row)["p_click"] == live.predict(row).tolist()
+    assert fmserve.evaluate(imported, tmp_path / "joined.parquet")["auc"] > 0.6

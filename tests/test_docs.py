@@ -85,6 +85,13 @@ def test_the_guide_to_being_on_call(tmp_path):
     assert publish(Model.build(0.01, [0], [[0]], ["ad=a"]), tmp_path / "model_store") != good
 
 
+@pytest.mark.parametrize(("page", "family"), [("importing", "fm"), ("networks", "network")])
+def test_the_examples_of_importing(page, family, tmp_path):
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    run_script(blocks(ROOT / f"docs/{page}.md", "sh")[0], tmp_path)
+    assert Model.load(tmp_path / "model_store").family.name == family
+
+
 def test_the_example_of_a_network_on_an_fm(tmp_path):
     (script,) = blocks(ROOT / "docs/networks.md", "python")
     printed = subprocess.check_output([sys.executable, "-W", "error", "-c", script], cwd=tmp_path, timeout=240)

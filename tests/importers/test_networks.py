@@ -199,12 +199,21 @@ def test_a_vocabulary_names_torchfm_s_rows(case, tmp_path):
 
 def test_a_vocabulary_names_deepctr_s_ids_and_other_fields_keep_theirs(tmp_path):
     names = [(f"{field}={field[0]}{id_}", id_) for field, size in (("tags", 30), ("city", 40)) for id_ in range(size)]
-    model = DEEPCTR.model(vocabulary=names_file(tmp_path, [*names, ("city=(rare)", 5)]))
+    model, _, notes = DEEPCTR.imported(vocabulary=names_file(tmp_path, [*names, ("city=(rare)", 5)]))
+    assert "names no value of 'user'" in notes[-1]
     rows = [row | {"city": f"c{row['city']}", "tags": [f"t{tag}" for tag in row["tags"]]} for row in DEEPCTR.requests()]
     np.testing.assert_allclose(model.predict(candidates=rows), DEEPCTR.expected(), rtol=0, atol=2e-6)
     assert model.predict({"city": "new"}) == model.predict({"city": "c5"})
     for name, message in (("city=a", "line 1: city has ids from 0 to 39, not 40"), ("price", "not for 'price'")):
         assert message in DEEPCTR.refusal(vocabulary=names_file(tmp_path, [(name, 40)]))
+
+
+@pytest.mark.parametrize("folder", ["deepctr-dcn", "torchfm-dcn"])
+def test_a_vocabulary_that_is_cut_inside_a_number_is_refused(folder, tmp_path):
+    case = CASES[f"{folder}/model.safetensors"]
+    whole = case.options.vocabulary.read_bytes()
+    assert "seems cut short" in case.refusal(vocabulary=written(tmp_path / "cut", whole[:-2]))
+    assert case.model(vocabulary=written(tmp_path / "unended", whole[:-1])).version == case.model().version
 
 
 def test_a_field_aware_vocabulary_needs_each_field_s_number(tmp_path):

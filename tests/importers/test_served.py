@@ -61,6 +61,7 @@ def test_golden_models_match_their_trainers(case, server, store):
     rows, expected = case.requests(), case.expected()
     np.testing.assert_allclose(scores(server, [{"candidates": rows}]), expected, rtol=0, atol=case.tolerance)
     np.testing.assert_allclose(one_by_one(server, rows[ODD_ROWS]), expected[ODD_ROWS], rtol=0, atol=case.tolerance)
+    assert len(scores(server, [server.get("/model").json()["example"]])) == 1
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,8 @@ def inspect(source: ModelArgument, name: NameOption = DEFAULT_NAME) -> None:
     for title, fact in facts.items():
         print(f"{title:<15} {fact}")
     for index, field in enumerate(model.fields(_MOST_FIELDS)):
-        held = f"{values[index]:,} categories" if field.kind == "category" else field.kind
+        categories = "hashed categories" if vocabulary.is_hashed else f"{values[index]:,} categories"
+        held = categories if field.kind == "category" else field.kind
         others = [name.removeprefix(field.name) for name, _ in vocabulary.other_rows(index)]
         extras = [word for word, name in (("missing", "="), ("rare", "=(rare)")) if name in others]
         print(f"  {_plain(field.name):<24} {held}" + "".join(f", a row for {extra} values" for extra in extras))

@@ -89,7 +89,10 @@ def import_model(
     with stage("Building the model") as progress:
         model = _build(weights, naming, setting, options.negative_rate)
         progress(1, 1)
-    return Imported(model, comparison, list(_notes(importer, weights, options)))
+    notes = list(_notes(importer, weights, options))
+    if given and given.unnamed_fields:
+        notes.append(f"The vocabulary names no value of {listed(given.unnamed_fields)}, so requests give their ids.")
+    return Imported(model, comparison, notes)
 
 
 def _read(

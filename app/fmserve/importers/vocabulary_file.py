@@ -30,6 +30,7 @@ class VocabularyFile(NamedTuple):
     vocabulary: Vocabulary
     rows: NDArray[np.int64]
     lines: NDArray[np.int64]
+    unnamed_fields: Sequence[str] = ()  # Those that keep their ids.
 
     def fitted(self, row_count: int) -> Vocabulary:
         """The vocabulary, if a model with this many rows has all of its rows."""
@@ -50,7 +51,8 @@ class VocabularyFile(NamedTuple):
 
 def read(path: Path, stage: Stage) -> VocabularyFile:
     with stage("Reading the names") as progress, opened(path, progress) as stream:
-        texts, rows, lines = _entries(stream)
+        texts, rows, lines, is_ended = _entries(stream)
+        _expect_uncut(rows, lines, is_ended)
     return _indexed(path, texts, rows, lines, stage)
 
 
@@ -58,7 +60,7 @@ def read_ids(path: Path, fields: Sequence[IdField], stage: Stage) -> VocabularyF
     """Lines of `name<TAB>id`, counted within the name's own field. A field that no line names keeps its ids."""
     starts = {field.name: (field, start) for field, start in zip(fields, first_rows(fields), strict=False)}
     with stage("Reading the names") as progress, opened(path, progress) as stream:
-        texts, rows, lines = _entries(stream)
+        texts, rows, lines, is_ended = _entries(stream)
         tables, unnamed = [field.name for field in fields if not field.is_number], dict(starts)
         for index in range(texts.count):
             name = texts.at(index).partition("=")[0]
@@ -69,12 +71,14 @@ def read_ids(path: Path, fields: Sequence[IdField], stage: Stage) -> VocabularyF
                 raise InputError(f"line {lines[index]}: {name} has ids from 0 to {field.size - 1}, not {rows[index]}")
             rows[index] += start
             unnamed.pop(name, None)
+        _expect_uncut(rows, lines, is_ended)
     names = GrowingTexts()
     names.add(texts)
     for field, start in unnamed.values():
         names.add(Texts.of(field.name if field.is_number else f"{field.name}={id_}" for id_ in range(field.size)))
         rows = np.append(rows, start + np.arange(field.size))
-    return _indexed(path, names.texts(), rows, np.pad(lines, (0, len(rows) - len(lines))), stage)
+    indexed = _indexed(path, names.texts(), rows, np.pad(lines, (0, len(rows) - len(lines))), stage)
+    return indexed._replace(unnamed_fields=[name for name in tables if name in unnamed])
 
 
 def _indexed(
@@ -87,7 +91,8 @@ def _indexed(
     return VocabularyFile(path, vocabulary, rows, lines)
 
 
-def _entries(stream: Stream) -> tuple[Texts, NDArray[np.int64], NDArray[np.int64]]:
+def _entries(stream: Stream) -> tuple[Texts, NDArray[np.int64], NDArray[np.int64], bool]:
+    """The names, their rows and their lines, and whether the file ends with a line break."""
     names, rows, lines = GrowingTexts(), GrowingArray(np.int64), GrowingArray(np.int64)
     is_ended = True
     for start, block in blocks(stream):
@@ -103,14 +108,16 @@ def _entries(stream: Stream) -> tuple[Texts, NDArray[np.int64], NDArray[np.int64
         lines.add(block_lines)
     if not rows.rows:
         raise InputError("the vocabulary has no names. Each line is name<TAB>row")
+    return names.texts(), rows.vector(), lines.vector(), is_ended
 
-    texts, row_of, line_of = names.texts(), rows.vector(), lines.vector()
-    if not is_ended and _only_last_repeats(row_of):
+
+def _expect_uncut(rows: NDArray[np.int64], lines: NDArray[np.int64], is_ended: bool) -> None:
+    """A row number that lost its last digits is nearly always that of another name."""
+    if not is_ended and rows[-1] in rows[:-1]:
         raise InputError(
-            f"line {line_of[-1]}: the file ends inside this line, whose row {row_of[-1]} already has a name, "
-            "so it is cut short. If the line is whole, end it with a line break"
+            f"line {lines[-1]}: the file ends inside this line, whose row already has a name, "
+            "so it seems cut short. If the line is whole, end it with a line break"
         )
-    return texts, row_of, line_of
 
 
 def _tidy(line: str) -> str:
@@ -151,10 +158,3 @@ def _spans(data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.
 def _refuse(block: str, start: int, index: int, cause: str) -> NoReturn:
     line = block.split("\n")[index]
     raise InputError(f"line {start + index}: {cause}, found {quote(line)}")
-
-
-def _only_last_repeats(rows: NDArray[np.int64]) -> bool:
-    """Hashed names share rows all over. One shared row, at the very end, is a number that lost digits."""
-    ordered = np.sort(rows)
-    repeated = ordered[1:][np.diff(ordered) == 0]
-    return len(repeated) == 1 and bool(repeated[0] == rows[-1])

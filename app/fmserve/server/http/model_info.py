@@ -87,4 +87,5 @@ def example_request(model: Model) -> dict[str, Any]:
     if not model.has_vocabulary:
         first, last = unnamed_feature(model.family, 0), unnamed_feature(model.family, model.row_count - 1, -1)
         return {"features": [[*first, 1], [*last, 0.5]]}
-    return {"features": {name: "example" if kind == "category" else 1 for name, kind in model.fields(_EXAMPLE_FIELDS)}}
+    category = 1 if model.vocabulary.is_hashed else "example"  # A hashed category of floats takes no word.
+    return {"features": {name: category if kind == "category" else 1 for name, kind in model.fields(_EXAMPLE_FIELDS)}}
