@@ -214,6 +214,23 @@ def test_a_change_that_moves_the_median_bid_tenfold_or_loses_the_bids_is_stored_
     update_catalog(make_catalog("a", bid=100), tmp_path)
 
 
+def test_bids_of_zero_hide_no_change_of_units(tmp_path):
+    def with_bids(*bids):
+        return Catalog.of_records([{"id": ad, "bid": bid} for ad, bid in enumerate(bids)], "id", "bid")
+
+    for bids in (1, 1, 1), (0, 0, 1):
+        publish_catalog(with_bids(*bids), tmp_path)
+    for bid in 100, 0:
+        with pytest.raises(NotActivatedError, match=f"median bid from 1 to {bid}"):
+            publish_catalog(with_bids(0, 0, bid), tmp_path)
+
+
+def test_a_list_that_an_update_names_first_is_split_in_every_ad(tmp_path):
+    publish_catalog(make_catalog("ab", geo="DE|AT"), tmp_path)
+    update_catalog(Catalog.of_records([{"id": "a", "geo": "US|CA"}], "id", lists={"geo": "|"}), tmp_path)
+    assert (found(tmp_path, geo={"not": ["DE"]}), live(tmp_path).bids.tolist()) == ("a", [1, 1])
+
+
 def test_an_id_that_went_through_a_float_makes_no_new_ad(tmp_path):
     publish_catalog(make_catalog([120210000000000101, 120210000000000202]), tmp_path)
     for change in publish_catalog, update_catalog:

@@ -1,6 +1,5 @@
 """A catalog with some ads changed or added. The others keep their order. Nothing here touches a store."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,22 +59,27 @@ def with_ads(catalog: Catalog, changed: Catalog) -> Catalog:
     )
 
 
-def with_named_columns(old: Catalog, changes: AdColumns) -> Catalog:
-    """A catalog of format 1 or 2 read again, with its ids and bids in the columns that an update names.
+def ready_for(changes: AdColumns, live: Catalog) -> Catalog:
+    """The live catalog, read again if an update says something new of its columns.
 
-    Those formats name neither column, and another column may well hold the same numbers as the bids.
+    That is a --list for a column that was not split, or the id and bid columns of format 1 or 2. Those formats name
+    neither column, and another column may well hold the same numbers as the bids.
     """
-    if len(old.bids) and changes.bid_column is None:
+    new_lists = (changes.separators.keys() - live.separators.keys()).intersection(live.columns())
+    if not len(live) or (live.id_column is not None and not new_lists):
+        return live
+    id_column, bid_column = _id_and_bid_columns(changes, live)
+    if len(live.bids) and bid_column is None:
         raise InputError("the live catalog does not record which column holds its bids. Name it with --bid, this once")
-    columns = dict.fromkeys(old.all_columns(), Column.of_cells({})) | columns_of_records(
-        map(old.record, range(len(old)))
-    )
-    ads = replace(changes, columns=columns, count=len(old), place=old.place, separators=old.separators, demo=old.demo)
-    if not np.array_equal(old.find(ads.ids()), np.arange(len(old))):
-        raise InputError(f"the live catalog's ids are not in the column {quote(ads.id_column)}")
-    new = Catalog.of_columns(ads if len(old.bids) else replace(ads, bid_column=None))
-    if 2 * np.count_nonzero(new.bids != old.bids) > len(old):
-        raise InputError(f"the live catalog's bids are not in the column {quote(str(ads.bid_column))}")
+    records = map(live.record, range(len(live)))
+    columns = dict.fromkeys(live.all_columns(), Column.of_cells({})) | columns_of_records(records)
+    separators, bid_column = {**changes.separators, **live.separators}, bid_column if len(live.bids) else None
+    ads = AdColumns(columns, len(live), live.place, id_column, bid_column, separators, demo=live.demo)
+    if id_column not in columns or not np.array_equal(live.find(ads.ids()), np.arange(len(live))):
+        raise InputError(f"the live catalog's ids are not in the column {quote(id_column)}")
+    new = Catalog.of_columns(ads)
+    if 2 * np.count_nonzero(new.bids != live.bids) > len(live):
+        raise InputError(f"the live catalog's bids are not in the column {quote(str(bid_column))}")
     return new
 
 
@@ -113,7 +117,7 @@ def _joined_columns(changes: AdColumns, live: Catalog) -> list[str]:
 
 
 def _id_and_bid_columns(changes: AdColumns, live: Catalog) -> tuple[str, str | None]:
-    if live.id_column is None:  # Format 2 may be left with no ad, and so with nothing to hold the names against.
+    if live.id_column is None:
         return changes.id_column, changes.bid_column
     if changes.id_column != live.id_column:
         raise InputError(f"the live catalog's ids are in the column {live.id_column!r}, so an update's must be too")

@@ -101,8 +101,9 @@ def why_held_back(catalog: Catalog, live: Catalog, paused: Texts) -> str | None:
 
 
 def why_bids_are_suspect(catalog: Catalog, live: Catalog) -> str | None:
-    new, old = (float(np.median(some.bids)) if len(some.bids) else 0.0 for some in (catalog, live))
-    if new and old and round(max(new / old, old / new), 9) >= _MOST_BID_SHIFT:
+    """A bid of 0 is the same in any unit, so the median leaves those out."""
+    new, old = (float(np.median(some.bids[some.bids > 0])) if some.bids.any() else 0.0 for some in (catalog, live))
+    if old and (not new or round(max(new / old, old / new), 9) >= _MOST_BID_SHIFT):
         return f"it would move the median bid from {old:g} to {new:g}, as a change of units would"
     return None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fmserve.catalog.ad_columns import AdColumns, Column
 from fmserve.catalog.catalog import Catalog
-from fmserve.catalog.edits import completed, with_ads, with_named_columns
+from fmserve.catalog.edits import completed, ready_for, with_ads
 from fmserve.errors import InputError, ModelError, StoreError, listed
 from fmserve.features.text.texts import Texts
 from fmserve.files import Progress
@@ -80,8 +80,7 @@ def store_changes(changes: AdColumns, catalogs: Store, warn: Warn) -> Published:
             raise StoreError(f"{catalogs.name} has no live catalog to edit. Publish a whole one first")
         models, live = checks.read_models(catalogs, snapshot), load_unless_cleared(Catalog, catalogs, release)
         checks.refuse_rounded_ids(changes, live)
-        if live.id_column is None and len(live):
-            live = with_named_columns(live, changes)
+        live = ready_for(changes, live)
         changed = completed(changes, live)
         match = checks.check_fit(changed, models, snapshot, changes.place)
         if match.unchecked:
