@@ -46,6 +46,7 @@ class Machine:
         self.numeric, self.wordy, self.damaged = set(), set(), set()
         self.index_is_garbled = False
         self.paused = set()
+        self.known_as_paused = set()  # Those that every worker has obeyed. No later change may let one through.
 
     def publish(self, name, activate=True):
         unusual, serial = self.random.random() < 0.4, self.random.random()
@@ -94,6 +95,7 @@ class Machine:
     def pause(self, _):
         """Rivals pause two ads and resume a third, all at once."""
         *pausing, resuming = self.random.sample(ADS, 3)
+        self.known_as_paused.discard(resuming)
         with ThreadPoolExecutor(3) as pool:
             commands = [pool.submit(fmserve.remove_ads, [ad], self.folder) for ad in pausing]
             for command in [*commands, pool.submit(fmserve.resume_ads, [resuming], self.folder)]:
@@ -134,7 +136,9 @@ class Machine:
             request = {"model": name, "unit": unit, "features": {}}
             ranked = worker.post("/rank", json=request).json().get("ads", ["no catalog"])
             scores = worker.post("/predict", json=request | {"ads": ADS}).json().get("p_click", [])
-            if sorted(ranked) != expected or [ad for ad, p in zip(ADS, scores, strict=False) if p] != expected:
+            scored = [ad for ad, p in zip(ADS, scores, strict=False) if p]
+            assert self.known_as_paused.isdisjoint(ranked + scored)
+            if sorted(ranked) != expected or scored != expected:
                 return False
         return True
 
@@ -195,6 +199,8 @@ def test_every_working_worker_serves_what_the_last_command_said(running, seed):
                 clients.pop(victim).close()
             for client in clients.values():
                 wait_until(lambda client=client: machine.is_obeyed_by(client), f"round {round_number} is obeyed")
+            if not machine.index_is_garbled:
+                machine.known_as_paused = set(machine.paused)
         clients.refresh()
         for client in clients.values():
             wait_until(lambda client=client: machine.is_obeyed_by(client), "replacements obey too")
