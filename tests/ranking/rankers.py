@@ -6,7 +6,7 @@ import msgspec
 
 from fmserve import Catalog
 from fmserve.ranking.ad_table import AdTable, build_table
-from fmserve.ranking.ranker import Ranker, rank
+from fmserve.ranking.ranker import Ranker, rank_by_product
 from fmserve.serving.data_plane import CAPACITY
 from fmserve.serving.requests import PredictRequest, RankRequest
 
@@ -20,11 +20,13 @@ def ranker_of(model, catalog):
 
 
 def start(ranker, **body):
-    return (yield from start_together([ranker], **body))[0]
+    return ranker.rank(msgspec.json.decode(json.dumps(body), type=RankRequest))
 
 
 def start_together(rankers, **body):
-    return rank(dict(zip("abc", rankers, strict=False)), msgspec.json.decode(json.dumps(body), type=RankRequest))
+    return rank_by_product(
+        dict(zip("abc", rankers, strict=False)), msgspec.json.decode(json.dumps(body), type=RankRequest)
+    )
 
 
 def finish(search):

@@ -24,7 +24,7 @@ from fmserve.ranking.ad_table import AdTable
 from fmserve.ranking.filter.where import AdFilter, list_error
 from fmserve.ranking.search.full_scan import ads_a_slice, copy_of_context
 from fmserve.ranking.search.product import ModelQuery, same_ads, score_ads, search_product
-from fmserve.ranking.search.top_heap import NO_AD, NO_BIDS, new_heap, sort_worst
+from fmserve.ranking.search.top_heap import NO_BIDS, new_heap, sort_worst
 
 _ADS_SORTED_A_STEP, _MOST_SCORED_A_STEP = 100, 1000
 _NO_ADS, _NO_SCORES = np.zeros(1, np.int32), np.empty(0)
@@ -108,14 +108,39 @@ class Ranker:
                 outcomes.append((kept_runs(scores[start:end], 1), self._ignored(outcome[1]), (), ads[start:end]))
         return outcomes
 
+    def rank(self, request: RankQuery) -> Generator[None, None, Ranking]:
+        """Pauses after each fraction of a millisecond, so that other requests can be served."""
+        catalog, bids = self.catalog, self.bids_for(request)
+        qualifying = self._filter.everything
+        if request.where or request.exclude:
+            qualifying = yield from self._filter.qualifying(request.where, request.exclude)
+        ignored, heap = self._encode(request.features), new_heap(min(request.top, catalog.ids.count))
+        yield from self._known_ads.search(self._encoder.entries, qualifying, bids, heap)
+        ads, ids = yield from _sort(heap, catalog)
+        p = heap["p"][: len(ids)].tolist()
+        if not len(bids):
+            return Ranking(p, ignored, ads, ids, None, None)
+        return Ranking(p, ignored, ads, ids, bids[ads].tolist(), heap["value"][: len(ids)].tolist())
+
+    def bids_for(self, request: RankQuery) -> NDArray[np.float64]:
+        if request.by != "value":
+            return NO_BIDS
+        if len(self.catalog.bids) < len(self.catalog):
+            raise RequestError("the catalog has no bids. Publish it with --bid", ["by"])
+        return self.catalog.bids
+
     def query(self, features: Raw, exclude: Raw, where: Raw) -> Generator[None, None, tuple[ModelQuery, Ignored]]:
-        """Its context is the encoder's, and so must be used or copied before the next pause."""
-        qualifying, encoder = (yield from self._filter.qualifying(where, exclude)), self._encoder
-        (outcome,) = encoder.encode([JsonRows(features)], 1)
+        """This model's part in a search by several."""
+        qualifying, ignored = (yield from self._filter.qualifying(where, exclude)), self._encode(features)
+        return ModelQuery(*self._of_queries, copy_of_context(self._encoder.entries), qualifying), ignored
+
+    def _encode(self, features: Raw) -> Ignored:
+        """The context is left in the encoder, and so must be used or copied before the next pause."""
+        (outcome,) = self._encoder.encode([JsonRows(features)], 1)
         if isinstance(outcome, RequestError):
             raise outcome
-        link_and_count(self._link, encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, _NO_SCORES)
-        return ModelQuery(*self._of_queries, encoder.entries, qualifying), self._ignored(outcome[1])
+        link_and_count(self._link, self._encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, _NO_SCORES)
+        return self._ignored(outcome[1])
 
     def _ignored(self, in_request: Ignored) -> Ignored:
         if not self._all_ignored:
@@ -123,43 +148,37 @@ class Ranker:
         return Raw(msgspec.json.encode(list(dict.fromkeys([*ignored_names(in_request), *self._all_ignored]))))
 
 
-def rank(rankers: Mapping[str, Ranker], request: RankQuery) -> Generator[None, None, list[Ranking]]:
-    """By the product of these models' scores. Pauses after each fraction of a millisecond, so others can be served."""
-    catalog, by_value, are_several = next(iter(rankers.values())).catalog, request.by == "value", len(rankers) > 1
-    if by_value and len(catalog.bids) < len(catalog):
-        raise RequestError("the catalog has no bids. Publish it with --bid", ["by"])
-    queries, ignored = [], []
+def rank_by_product(rankers: Mapping[str, Ranker], request: RankQuery) -> Generator[None, None, list[Ranking]]:
+    """As `Ranker.rank`, by the product of these models' scores."""
+    first = next(iter(rankers.values()))
+    catalog, bids, queries = first.catalog, first.bids_for(request), []
     for name, ranker in rankers.items():
         filters = (request.exclude, request.where) if ranker.catalog.version == catalog.version else (Raw(), Raw())
         try:
-            query, its_ignored = yield from ranker.query(request.features, *filters)
+            queries.append((yield from ranker.query(request.features, *filters)))
         except RequestError as error:
-            raise (error.of_model(name) if are_several else error) from None
-        queries.append(query._replace(context=copy_of_context(query.context)) if are_several else query)
-        ignored.append(its_ignored)
-    heap, bids = new_heap(min(request.top, len(catalog))), catalog.bids if by_value else NO_BIDS
-    if are_several:
-        yield from search_product(queries, bids, heap)
-    else:
-        yield from query.known_ads.search(query.context, query.qualifying, bids, heap)
+            raise error.of_model(name) from None
+    heap = new_heap(min(request.top, len(catalog)))
+    yield from search_product([query for query, _ in queries], bids, heap)
+    ads, ids = yield from _sort(heap, catalog)
+    bid, value, rankings = bids[ads].tolist() if len(bids) else None, heap["value"][: len(ids)].tolist(), []
+    for query, ignored in queries:
+        own = yield from same_ads(ads, catalog, query.catalog)
+        rankings.append(Ranking((yield from score_ads(query, own)).tolist(), ignored, own, ids, bid, value))
+    return rankings
 
+
+def _sort(heap: NDArray[np.void], catalog: Catalog) -> Generator[None, None, tuple[NDArray[np.int32], list[str]]]:
+    """Put the best first, and return the numbers and the ids of the ads that the heap holds."""
     ids: list[str] = []
-    for first in reversed(range(0, len(heap), _ADS_SORTED_A_STEP)):
+    ads, end = np.empty(len(heap), np.int32), len(heap)
+    while end:
         if len(heap) > _ADS_SORTED_A_STEP:
             yield
-        unsorted = heap[: first + _ADS_SORTED_A_STEP]
-        sort_worst(unsorted, first)
-        ids += catalog.ids.some([ad for ad in reversed(unsorted["ad"][first:].tolist()) if ad != NO_AD])
-    best, ids = heap[: len(ids)], ids[::-1]
-    ads = best["ad"].astype(np.int32)
-    bid, value = bids[ads].tolist() if by_value else None, best["value"].tolist() if by_value or are_several else None
-    if not are_several:
-        return [Ranking(best["p"].tolist(), ignored[0], ads, ids, bid, value)]
-    rankings = []
-    for query, its_ignored in zip(queries, ignored, strict=True):
-        own = yield from same_ads(ads, catalog, query.catalog)
-        rankings.append(Ranking((yield from score_ads(query, own)).tolist(), its_ignored, own, ids, bid, value))
-    return rankings
+        first = max(end - _ADS_SORTED_A_STEP, 0)
+        filled = sort_worst(heap, first, end, ads)
+        ids[:0], end = catalog.ids.some(ads[first:filled].tolist()), first
+    return ads[: len(ids)], ids
 
 
 def _unknown(p: Sequence[float | None], ids: Raw) -> list[Raw]:

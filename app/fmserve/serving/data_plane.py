@@ -102,12 +102,13 @@ class DataPlane:
         yield answers
 
     def rank(self, requests: Sequence[RankRequest | RequestError]) -> Steps[Sequence[Scores]]:
-        def search(request: RankRequest) -> Generator[None, None, Sequence[Scores]]:
-            if not request.models and (named := self._by_name.get(request.model)):
-                return Predictor.rank([named], request)
-            return Predictor.rank([self._predictor(side, request) for side in self.routing.deal(request)], request)
+        return one_by_one(requests, self._search)
 
-        return one_by_one(requests, search)
+    def _search(self, request: RankRequest) -> Generator[None, None, Sequence[Scores]]:
+        if not request.models and (named := self._by_name.get(request.model)):
+            return named.rank(request)
+        first, *others = (self._predictor(side, request) for side in self.routing.deal(request))
+        return Predictor.rank_together([first, *others], request) if others else first.rank(request)
 
     def explain(self, requests: Sequence[RowRequest | RequestError]) -> Steps[RowAnswer]:
         return one_by_one(requests, lambda request: self._inspect(request, explain_as_json))
@@ -166,7 +167,7 @@ def warm(deployment: Deployment) -> None:
     for request in (PredictRequest(Raw(b"{}")), PredictRequest(ads=Raw(b"[0]"))):
         predictor.predict([request])
     with suppress(RequestError):  # As when there is no catalog.
-        next(Predictor.rank([predictor], RankRequest(Raw(b"{}"))), None)
+        next(predictor.rank(RankRequest(Raw(b"{}"))), None)
 
 
 def _rows_within(work: int, deployment: Deployment) -> int:

@@ -12,7 +12,7 @@ from fmserve.features.tally import Tally
 from fmserve.features.workspace import Capacity
 from fmserve.models.row_entries import KnownAd, RowReader
 from fmserve.models.scorer import Scored, Scorer
-from fmserve.ranking.ranker import Ranker, ScoredAds, rank
+from fmserve.ranking.ranker import Ranker, Ranking, ScoredAds, rank_by_product
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.requests import PredictRequest, RankRequest, RowAnswer, RowRequest, Scores
 from fmserve.serving.routing import Side
@@ -58,20 +58,30 @@ class Predictor:
         self._observer.predicted(self.deployment, results)
         return results
 
+    def rank(self, request: RankRequest) -> Generator[None, None, list[Scores]]:
+        """It pauses often, so that its caller can serve others."""
+        return [self._ranked((yield from self._ranker_for(request).rank(request)))]
+
     @staticmethod
-    def rank(predictors: Sequence["Predictor"], request: RankRequest) -> Generator[None, None, list[Scores]]:
-        """By the product of their scores. It pauses often, so that its caller can serve others."""
-        rankers = {one._name: one._ranker for one in predictors if one._ranker}
-        if len(rankers) < len(predictors):
+    def rank_together(predictors: Sequence["Predictor"], request: RankRequest) -> Generator[None, None, list[Scores]]:
+        """As `rank`, by the product of their scores."""
+        rankings = yield from rank_by_product({one._name: one._ranker_for(request) for one in predictors}, request)
+        return [one._ranked(ranking) for one, ranking in zip(predictors, rankings, strict=True)]
+
+    def _ranker_for(self, request: RankRequest) -> Ranker:
+        if self._ranker is None:
             raise UnavailableError(_NO_CATALOG)
-        if request.top > MAX_CANDIDATES and len(rankers[predictors[0]._name].catalog) > MAX_CANDIDATES:
+        if request.top > MAX_CANDIDATES and len(self._ranker.catalog) > MAX_CANDIDATES:
             raise TooLargeError(f"more than the limit of {MAX_CANDIDATES:,} ads", ["top"])
-        results = []
-        for one, (p_click, ignored, *found) in zip(predictors, (yield from rank(rankers, request)), strict=True):
-            source: tuple[Any, ...] = one._name, one._version, one._trial, one.deployment.catalog, p_click, ignored, ()
-            results.append(Scores(*source + tuple(found)))
-            one._observer.ranked(one.deployment, results[-1])
-        return results
+        return self._ranker
+
+    def _ranked(self, ranking: Ranking) -> Scores:
+        (p_click, ignored, ad_numbers, ads, bid, value), catalog = ranking, self.deployment.catalog
+        scores = Scores(
+            self._name, self._version, self._trial, catalog, p_click, ignored, (), ad_numbers, ads, bid, value
+        )
+        self._observer.ranked(self.deployment, scores)
+        return scores
 
     def inspect(self, request: RowRequest, inspect: Inspect) -> RowAnswer:
         if request.ad is None:

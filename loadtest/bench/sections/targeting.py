@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fmserve.catalog import catalog as catalog_file
 from fmserve.ranking.ad_table import AdTable, build_table
-from fmserve.ranking.ranker import Ranker, rank
+from fmserve.ranking.ranker import Ranker
 from fmserve.registry.publishing import load_model, load_release
 from fmserve.server.http.protocols.json_codec import read_body
 from fmserve.serving.data_plane import CAPACITY
@@ -140,6 +140,6 @@ def _longest_slice(ranker: Ranker, body: bytes) -> float:
 def _pauses(ranker: Ranker, body: bytes) -> Iterator[float]:
     """The clock at the start, at each pause and at the end. The first slice includes decoding the body."""
     yield time.thread_time()
-    for _ in rank({"default": ranker}, read_body(body, RankRequest)):
+    for _ in ranker.rank(read_body(body, RankRequest)):
         yield time.thread_time()
     yield time.thread_time()

@@ -66,7 +66,7 @@ class AdFilter:
         self._fields = {column: field for field, column in enumerate(catalog.all_columns())}
         paused = np.zeros_like(index.every_ad)
         mark_ads(index, catalog.paused_ads, paused)
-        self._everything = _as_qualifying(index.every_ad & ~paused, [], np.empty(0, np.uint64))
+        self.everything = _as_qualifying(index.every_ad & ~paused, [], np.empty(0, np.uint64))
         self._respelt_fields = set(spellings.stored_keys().groups.tolist())
         self._markers: dict[int, NDArray[np.int32]] = {}
         self._parents = {name[:at] for name in self._fields for at, letter in enumerate(name) if letter == "."}
@@ -74,8 +74,8 @@ class AdFilter:
     def qualifying(self, where: Raw, exclude: Raw) -> Generator[None, None, QualifyingAds]:
         has_exclude, has_where = (bool(piece) and piece != _NULL for piece in (exclude, where))
         if not (has_exclude or has_where):
-            return self._everything
-        allowed, listed_codes = self._everything.bitmap, self._everything.listed
+            return self.everything
+        allowed, listed_codes = self.everything.bitmap, self.everything.listed
         if has_exclude:
             excluded = yield from self._excluded(exclude)
             allowed = np.bitwise_and(allowed, np.invert(excluded, out=excluded), out=excluded)

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.kernels.compiling import Doubles, Ints, array_type, inline, kernel
+from fmserve.kernels.compiling import Doubles, Ints, WritableInts, array_type, inline, kernel
 from fmserve.models.link import Link, probability
 
 # Of two ads of equal value, the earlier one is the better.
@@ -66,9 +66,17 @@ def keep_scored(heap: Heap, bids: Doubles, ads: Ints, p: Doubles) -> None:
 
 
 @kernel
-def sort_worst(heap: Heap, first: int) -> None:
-    """Put the worst ads in their final places, which are from `first` on. What is before them stays a heap."""
-    for last in range(len(heap) - 1, max(first, 1) - 1, -1):
+def sort_worst(heap: Heap, first: int, end: int, ads: WritableInts) -> int:
+    """Put the worst of `heap[:end]` in their final places, from `first` on. What is before them stays a heap.
+
+    Their ads are copied to the same places in `ads`. Returns the place after the last of them that is not NO_AD.
+    """
+    filled = end
+    for last in range(end - 1, first - 1, -1):
         value, ad, p = heap[last].value, heap[last].ad, heap[last].p
         heap[last] = heap[0]
-        _replace_root(heap[:last], value, ad, p)
+        if last:
+            _replace_root(heap[:last], value, ad, p)
+        ads[last] = heap[last].ad
+        filled -= heap[last].ad == NO_AD
+    return filled

@@ -219,14 +219,12 @@ def _reaching(ceilings: Doubles, first: int, too_low: float) -> np.uint64:
 
 
 @inline
-def _queue_all(order: Ints, block: int, words: Words, survivors: WritableInts, waiting: int) -> int:
-    """Add the positions that are marked in a block's words to those that wait, and return their new count."""
-    for word in range(len(words)):
-        left = words[word]
-        while left:
-            survivors[waiting], left = BLOCK * block + WORD_BITS * word + trailing_zeros(left), without_lowest_bit(left)
-            prefetch(order, 4 * survivors[waiting])
-            waiting += 1
+def _queue_all(order: Ints, first: int, word: np.uint64, survivors: WritableInts, waiting: int) -> int:
+    """Add the positions that a word marks, from `first` on, to those that wait, and return their new count."""
+    while word:
+        survivors[waiting], word = first + trailing_zeros(word), without_lowest_bit(word)
+        prefetch(order, 4 * survivors[waiting])
+        waiting += 1
     return waiting
 
 
@@ -266,12 +264,18 @@ def search_slice(
     # Each byte is off by half a step at most, and each float32 operation by a share of the largest sum.
     error_in_steps = spread * (0.5 + COARSE_MAX * (len(s_c) + 2) * _FLOAT32_SLACK)
 
+    # Then one comparison with `least` rules out nearly every ad, bid and all.
+    is_plain = not (weights.normalize or link.probit)
+    least = _least_margin(link, heap, by_value)
     # Once a margin is known to be too low for a bid, so is every lower one, from then on.
     work, waiting, too_low = 0, 0, -math.inf
-    while next_block < len(ads.blocks.bounds) and work < _WORK_A_SLICE:
-        if waiting >= _SURVIVORS_AT_ONCE:
+    while True:
+        is_over = next_block >= len(ads.blocks.bounds) or work >= _WORK_A_SLICE
+        if waiting >= _SURVIVORS_AT_ONCE or is_over:
             work += _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
-            waiting = 0
+            waiting, least = 0, _least_margin(link, heap, by_value)
+        if is_over:
+            return next_block
         block, next_block, work = next_block, next_block + 1, work + _WORK_A_BLOCK
         first_word, end_word = _BLOCK_WORDS * block, min(_BLOCK_WORDS * next_block, len(qualifying.bitmap))
         any_ad = np.uint64(0)
@@ -287,7 +291,10 @@ def search_slice(
         L, P, N = context[LINEAR] + slack, context[PAIRS] + slack, context[SQUARES]
         most_L, most_P = L + bounds[MAX_LINEAR], P + bounds[MAX_PAIRS] + most_dot
         bound = _block_bound(weights, most_L, most_P, N + bounds[MIN_SQUARES], N + bounds[MAX_SQUARES])
-        if bound < too_low or _cannot_enter(link, bound, most_bid, heap):
+        if is_plain and not by_value:
+            if bound < least:
+                continue
+        elif bound < too_low or _cannot_enter(link, bound, most_bid, heap):
             too_low = max(too_low, bound)
             continue
 
@@ -299,12 +306,15 @@ def search_slice(
         if count > _FEW:
             work += _WORK_A_FACTOR * len(s_c) + BLOCK
             _find_all_dots(ads.blocks.coarse[block], scratch.direction, scratch.dots)
-            if not (weights.normalize or link.probit):  # Then one comparison rules out nearly every ad, bid and all.
+            if is_plain:
                 biases, unit = ads.blocks.biases[block, np.int64(by_value)], norm * bounds[STEP]
-                least = _least_margin(link, heap, by_value) - weights.w0 - L - P
                 for word in range(len(words)):
-                    words[word] &= _reaching_roughly(biases, scratch.dots, unit, WORD_BITS * word, least)
-                waiting = _queue_all(ads.values.order, block, words, scratch.survivors, waiting)
+                    if waiting >= 2 * _SURVIVORS_AT_ONCE:  # As at the start, when `least` is still far too low.
+                        work += _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
+                        waiting, least = 0, _least_margin(link, heap, by_value)
+                    first, of_ad = WORD_BITS * word, least - weights.w0 - L - P
+                    left = words[word] & _reaching_roughly(biases, scratch.dots, unit, first, of_ad)
+                    waiting = _queue_all(ads.values.order, BLOCK * block + first, left, scratch.survivors, waiting)
                 continue
             _find_all_ceilings(weights, ads.blocks, block, L, P, N, norm, scratch)
         else:
@@ -328,5 +338,3 @@ def search_slice(
                 elif not (by_value and _cannot_enter(link, ceiling, ads.blocks.terms[block, BID, at], heap)):
                     scratch.survivors[waiting], waiting = BLOCK * block + at, waiting + 1
                     prefetch(ads.values.order, 4 * (BLOCK * block + at))
-    _score_survivors(weights, link, ads, bids, context, scratch.survivors[:waiting], heap)
-    return next_block
