@@ -276,6 +276,11 @@ def test_a_frame_that_expands_without_end_is_refused_early(run, tmp_path, monkey
         run([], "id,click\nx,1\n")
 
 
+def test_an_ads_name_matches_in_decomposed_unicode(run):
+    line = prediction("x", [0.1, 0.2], candidates=[{"ad": "tea"}, {"ad": "caf\xe9"}])
+    assert [row["_p_click"] for row in run([line], "id,ad,click\nx,cafe\u0301,1\n")[1]] == [0.2]
+
+
 def test_a_uuid_matches_in_either_case_and_no_other_id_does(run):
     uuid = "14f4733f-3e7d-4bfb-87a2-ea20b2f14c94"
     report, rows = run([prediction(uuid), prediction("abc")], f"id,click\n{uuid.upper()},1\nABC,1\n")
