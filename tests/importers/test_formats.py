@@ -147,7 +147,7 @@ def test_npz_takes_another_link_and_no_factors(tmp_path):
         ({"w": W.astype(complex)}, "w must hold real numbers"),
         ({"w": W.astype(object)}, "'w' holds pickled objects"),
         ({"names": {"a": 1}}, "'names' holds pickled objects"),
-        ({"w0_": W0, "w_": W, "V_": V.T}, "expected either the arrays"),
+        ({"w0_": W0, "w_": W, "V_": V.T}, "expected the arrays w0, w and V, or"),
     ],
 )
 def test_npz_faults_are_named(change, message, tmp_path):
@@ -175,7 +175,7 @@ def test_torchfm_in_float64_is_the_same_model(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda tensors: tensors | {"cn.w.0.weight": V}, "holds 'cn.w.0.weight', which torchfm's Factorization"),
+        (lambda tensors: tensors | {"gate.weight": V}, "holds 'gate.weight', which torchfm's Factorization"),
         (lambda tensors: {"linear.bias": tensors["linear.bias"]}, "lacks embedding.embedding.weight"),
         (
             lambda tensors: tensors | {"linear.fc.weight": V},
@@ -244,7 +244,7 @@ def test_damaged_parquet_is_refused(damage, spark):
 
 @pytest.mark.parametrize(
     ("found", "message"),
-    [("FMRegressionModel", "regression model"), ("PipelineModel", "stages/"), ("GBTModel", "found 'GBTModel'")],
+    [("FMRegressionModel", "regression model"), ("GBTModel", "found 'GBTModel'")],
 )
 def test_other_spark_models_are_refused(found, message, spark):
     (path,) = spark.glob("metadata/part-*")

@@ -65,6 +65,8 @@ def test_what_the_files_do_not_record_is_asked_for_and_checked(case, options, me
         (FM, "model_config.yaml", "model: FM", "model: FM\n  use_features: [ad, add]", "lacks 'add'"),
         (FM, "feature_map.json", "MaskedAveragePooling", "KMaxPooling", "'tags' has the feature_encoder"),
         (FM, "feature_vocab.json", '"__OOV__": 10', '"__OOV__": 11', "not of one dataset"),
+        (FM, "dataset_config.yaml", "max_len: 5", "max_len: 4", "give 'tags' a different type or max_len"),
+        (FM, "dataset_config.yaml", "type: sequence", "type: categorical", "give 'tags' a different type"),
         (FM, "dataset_config.yaml", "name: city", "name: town", "lacks the column 'city'"),
         (FM, "dataset_config.yaml", "max_len: 5", "preprocess: mine", "computes 'tags' with 'mine'"),
         (SPARK, "stages/0_*/metadata/part*", ".FeatureHasher", ".HashingTF", "this one is 'HashingTF', 'FMClass"),

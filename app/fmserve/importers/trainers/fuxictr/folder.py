@@ -32,6 +32,8 @@ class Column(msgspec.Struct):
 
     name: str | list[str]
     dtype: Literal["str", "int", "float"]
+    type: str = ""  # A column that is not active needs none.
+    max_len: _Count = 0  # 0 leaves it to the data.
     fill_na: str | int | float | None = None
     splitter: str = "^"
     padding: Literal["post", "pre"] = "post"
@@ -192,6 +194,11 @@ def _expect_served_field(field: Field) -> None:
         raise InputError(
             f"FuxiCTR computes {quote(name)} with {quote(column.preprocess)}, and fmserve runs no such code. "
             "Have requests send the computed value, and take that `preprocess` out of this dataset_config.yaml"
+        )
+    if column.type != feature.type or (column.type == "sequence" and column.max_len not in (0, feature.max_len)):
+        raise InputError(
+            f"dataset_config.yaml and feature_map.json give {quote(name)} a different type or max_len, "
+            "so the two are not of one dataset"
         )
     if feature.type != "numeric" and ("__OOV__" not in ids or max(ids.values()) + 1 != feature.vocab_size):
         raise InputError(
