@@ -16,6 +16,8 @@ from fmserve.extras import require_train_extra
 if TYPE_CHECKING:
     from fmserve.importers.convert import Imported
 
+_LIBFM, _PYTORCH, _HASHED = "libFM and xLearn", "torchfm, DeepCTR and FuxiCTR", "Hashed features"
+
 
 def import_(
     format_name: Annotated[
@@ -35,20 +37,30 @@ def import_(
     ] = None,
     link: Annotated[
         Literal["logistic", "probit"] | None,
-        typer.Option(metavar="LINK", help="Needed for libFM: logistic (sgd, sgda) or probit (als)."),
+        typer.Option(
+            metavar="LINK", rich_help_panel=_LIBFM, help="Needed for libFM: logistic (sgd, sgda) or probit (als)."
+        ),
     ] = None,
     normalize: Annotated[
         bool | None,
-        typer.Option("--normalize/--no-normalize", help="Needed for xLearn, which normalises unless told not to."),
+        typer.Option(
+            "--normalize/--no-normalize",
+            rich_help_panel=_LIBFM,
+            help="Needed for xLearn, which normalises unless told not to.",
+        ),
     ] = None,
     field_sizes: Annotated[
-        str | None, typer.Option(metavar="90,70,…", help="Needed for torchfm: the model's field_dims, in order.")
+        str | None,
+        typer.Option(
+            metavar="90,70,…", rich_help_panel=_PYTORCH, help="Needed for torchfm: the model's field_dims, in order."
+        ),
     ] = None,
     kind: Annotated[
         str | None,
         typer.Option(
             "--kind",
             metavar="KIND",
+            rich_help_panel=_PYTORCH,
             help="torchfm's fm, deepfm, wd, fnn, nfm, dcn or ffm; DeepCTR's deepfm, wd or dcn.",
         ),
     ] = None,
@@ -62,7 +74,11 @@ def import_(
     ] = "",
     pool: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=mean|sum", help="One of DeepCTR's lists. Give each, in the model's order."),
+        typer.Option(
+            metavar="NAME=mean|sum",
+            rich_help_panel=_PYTORCH,
+            help="One of DeepCTR's lists. Give each, in the model's order.",
+        ),
     ] = None,
     numeric: Annotated[
         str,
@@ -71,22 +87,43 @@ def import_(
         ),
     ] = "",
     linear_numeric: Annotated[
-        str, typer.Option(metavar="A,B,…", help="DeepCTR's dense numbers in the linear part's order, if that differs.")
+        str,
+        typer.Option(
+            metavar="A,B,…",
+            rich_help_panel=_PYTORCH,
+            help="DeepCTR's dense numbers in the linear part's order, if that differs.",
+        ),
     ] = "",
     scale: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=CENTER,SCALE", help="Needed for each number that FuxiCTR normalises."),
+        typer.Option(
+            metavar="NAME=CENTER,SCALE",
+            rich_help_panel=_PYTORCH,
+            help="Needed for each number that FuxiCTR normalises.",
+        ),
     ] = None,
     hasher: Annotated[
         str | None,
-        typer.Option("--hash", metavar="sklearn", help="The npz's features came from scikit-learn's FeatureHasher."),
+        typer.Option(
+            "--hash",
+            metavar="sklearn",
+            rich_help_panel=_HASHED,
+            help="The npz's features came from scikit-learn's FeatureHasher.",
+        ),
     ] = None,
     alternate_sign: Annotated[
         bool | None,
-        typer.Option("--alternate-sign/--no-alternate-sign", help="Needed with --hash: that setting of the hasher."),
+        typer.Option(
+            "--alternate-sign/--no-alternate-sign",
+            rich_help_panel=_HASHED,
+            help="Needed with --hash: that setting of the hasher.",
+        ),
     ] = None,
     double: Annotated[
-        str, typer.Option(metavar="A,B,…", help="A hashed model's categories that held floats, such as 2.0.")
+        str,
+        typer.Option(
+            metavar="A,B,…", rich_help_panel=_HASHED, help="A hashed model's categories that held floats, such as 2.0."
+        ),
     ] = "",
     negative_rate: Annotated[
         float,

@@ -250,8 +250,6 @@ def _notes(importer: Importer, weights: ImportedWeights, options: ImportOptions)
             yield f"{option} has no effect on this {weights.trainer} model."
     if options.vocabulary and weights.vocabulary:
         yield f"--vocabulary has no effect: {weights.trainer}'s file names its features."
-    if importer.note_without_vocabulary and not options.vocabulary and not weights.vocabulary:
-        yield importer.note_without_vocabulary
     if weights.caveat and not options.check:
         yield f"{weights.caveat} --check can tell."
     elif weights.caveat and weights.network:

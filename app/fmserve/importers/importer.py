@@ -22,7 +22,6 @@ class Importer(NamedTuple):
     own_options: tuple[str, ...] = ()  # Those that it takes, of the options that only some trainers do.
     what_to_check: str = ""  # The options that may be wrong, in words, when checked rows of fields do not match.
     rows_need_header: bool = False  # Whether the rows of --check must name their columns.
-    note_without_vocabulary: str = ""
 
 
 def load_importer(format_name: str) -> Importer:

@@ -3,6 +3,7 @@
 A pipeline's folder has such a folder for each stage. One of a FeatureHasher and that classifier is served.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -51,7 +52,8 @@ class _ClassifierSettings(msgspec.Struct, rename="camel"):
 
 def read(folder: Path, options: ImportOptions, progress: Progress) -> ImportedWeights:
     if _metadata(folder).model_class != _PIPELINE:
-        return _read_classifier(folder, progress)
+        note = "Rows count from 0: index i of a Spark libsvm file is row i − 1 in a request."
+        return replace(_read_classifier(folder, progress), notes=[] if options.vocabulary else [note])
     count = len(_settings(folder, _PipelineSettings).stage_uids)
     stages = [_parts(folder, "stages", f"{stage:0{len(str(count))}}_*")[0] for stage in range(count)]
     classes = [_metadata(stage).model_class for stage in stages]
@@ -158,5 +160,4 @@ IMPORTER = Importer(
     read_folder=read,
     folder_holds="what Spark's `model.save` wrote",
     what_to_check="--numeric and --double",
-    note_without_vocabulary="Rows count from 0: index i of a Spark libsvm file is row i − 1 in a request.",
 )
