@@ -44,3 +44,9 @@ class KnownAds(Protocol):
 
         It has what it needs of `context` before it first pauses, and keeps nothing where another search would write.
         """
+
+    def search_roughly(
+        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
+    ) -> Iterator[None]:
+        """As `search`, but the heap may hold, and be ordered by, upper bounds on the ads' probabilities."""
+        return self.search(context, qualifying, bids, heap)

@@ -3,7 +3,7 @@
 Every model but the first is searched for its own best ads, which are then scored by all. Any ad that is left scores no
 more under each of those models than the last of its best did. The product of those last scores is the *cap*. Such an ad
 can win only if its value under the first model, times the cap, reaches the worst value kept. A search under the first
-model finds all of these, and they are scored by all too.
+model finds all of these, and they are scored by all too. Both searches need only upper bounds on the scores.
 
 The first model's catalog says which ads qualify, and what they bid. While a new catalog loads, or if it does not suit a
 model, the others may have another. An ad that one of those lacks has no score, and is left out.
@@ -54,7 +54,7 @@ def search_product(queries: Sequence[ModelQuery], bids: NDArray[np.float64], bes
     for query in queries[1:]:
         heap = new_heap(max(min(depth, _FIRST_ROOM), len(best)))
         try:
-            yield from query.known_ads.search(query.context, query.qualifying, NO_BIDS, heap)
+            yield from query.known_ads.search_roughly(query.context, query.qualifying, NO_BIDS, heap)
         except TooLargeError:
             if query.catalog.version == first.catalog.version:
                 raise
@@ -104,12 +104,17 @@ def _keep_best_among(
 
     while True:
         heap, among = new_heap(room, floor()), first.qualifying._replace(bitmap=read_only(left, np.uint64))
-        yield from first.known_ads.search(first.context, among, bids, heap)
-        ads = _ads_in(heap)
-        p = heap["p"][heap["ad"] != NO_AD]
+        yield from first.known_ads.search_roughly(first.context, among, bids, heap)
+        is_found = heap["ad"] != NO_AD
+        ads, most, factors = heap["ad"][is_found].astype(np.int32), heap["value"][is_found], []
         for query in queries[1:]:
-            p *= yield from score_ads(query, (yield from same_ads(ads, first.catalog, query.catalog)))
-        keep_scored(best, bids, ads, p)
+            factors.append((yield from score_ads(query, (yield from same_ads(ads, first.catalog, query.catalog)))))
+            most *= factors[-1]
+        may_win = np.flatnonzero(most >= best[0]["value"] * (1 - _SLACK) - 1e-290)
+        p = yield from score_ads(first, ads[may_win])
+        for factor in factors:
+            p *= factor[may_win]
+        keep_scored(best, bids, ads[may_win], p)
         if len(ads) < room or heap[0]["value"] < floor():
             return
         mark_ads(first.values, ads, found := np.zeros_like(left))

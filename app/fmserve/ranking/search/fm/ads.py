@@ -62,8 +62,18 @@ class FmAds(KnownAds):
         return self._context.copy()
 
     def search(
-        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self,
+        context: Entries,
+        qualifying: QualifyingAds,
+        bids: NDArray[np.float64],
+        heap: NDArray[np.void],
+        is_rough: bool = False,
     ) -> Iterator[None]:
         context_sums, block = self.sums_of_context(context), 0
-        while (block := self._search(context_sums, qualifying, bids, heap, block)) < self._block_count:
+        while (block := self._search(context_sums, qualifying, bids, heap, block, is_rough)) < self._block_count:
             yield
+
+    def search_roughly(
+        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
+    ) -> Iterator[None]:
+        return self.search(context, qualifying, bids, heap, True)

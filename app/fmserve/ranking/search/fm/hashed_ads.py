@@ -99,7 +99,12 @@ class HashedFmAds(FmAds):
         return sums
 
     def search(
-        self, context: Entries, qualifying: QualifyingAds, bids: NDArray[np.float64], heap: NDArray[np.void]
+        self,
+        context: Entries,
+        qualifying: QualifyingAds,
+        bids: NDArray[np.float64],
+        heap: NDArray[np.void],
+        is_rough: bool = False,
     ) -> Iterator[None]:
         context, colliding = copy_of_context(context), np.zeros_like(qualifying.bitmap)
         rows = np.unique(context.items["row"])
@@ -113,7 +118,7 @@ class HashedFmAds(FmAds):
         def among(ads: NDArray[np.uint64]) -> QualifyingAds:
             return qualifying._replace(bitmap=read_only(qualifying.bitmap & ads, np.uint64))
 
-        yield from super().search(context, among(~colliding), bids, heap)
+        yield from super().search(context, among(~colliding), bids, heap, is_rough)
         if colliding.any():
             left = yield from self._scan.bitmap_of(among(colliding))
             yield from self._scan.score_each(self, context, left, bids, heap)

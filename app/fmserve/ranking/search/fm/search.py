@@ -252,8 +252,12 @@ def search_slice(
     bids: Doubles,
     heap: Heap,
     next_block: int,
+    is_rough: bool,
 ) -> int:
-    """Search from a block for a short while, and return the block to go on from. With `bids`, it ranks by value."""
+    """Search from a block for a short while, and return the block to go on from. With `bids`, it ranks by value.
+
+    A rough search may keep an ad's ceiling in place of its score, which spares the wait for its sums.
+    """
     weights, link, ads, scratch = search.weights, search.link, search.ads, search.scratch
     s_c, by_value = context[VECTOR:], len(bids) > 0
     norm = math.sqrt(dot(s_c, s_c)) + 1e-150
@@ -314,7 +318,17 @@ def search_slice(
                         waiting, least = 0, _least_margin(link, heap, by_value)
                     first, of_ad = WORD_BITS * word, least - weights.w0 - L - P
                     left = words[word] & _reaching_roughly(biases, scratch.dots, unit, first, of_ad)
-                    waiting = _queue_all(ads.values.order, BLOCK * block + first, left, scratch.survivors, waiting)
+                    if not is_rough:
+                        waiting = _queue_all(ads.values.order, BLOCK * block + first, left, scratch.survivors, waiting)
+                    while is_rough and left:
+                        at, left = first + trailing_zeros(left), without_lowest_bit(left)
+                        ceiling = weights.w0 + L + P + ads.blocks.biases[block, 0, at] + unit * scratch.dots[at]
+                        p, work = probability(link, ceiling + 1e-9), work + _WORK_A_CEILING
+                        if p * (ads.blocks.terms[block, BID, at] if by_value else 1.0) >= heap[0].value:
+                            keep_if_better(heap, bids, ads.values.order[BLOCK * block + at], p)
+                            work += _WORK_A_KEPT_AD
+                if is_rough:
+                    least = _least_margin(link, heap, by_value)
                 continue
             _find_all_ceilings(weights, ads.blocks, block, L, P, N, norm, scratch)
         else:
