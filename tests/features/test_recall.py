@@ -72,8 +72,18 @@ def test_a_candidate_s_score_does_not_depend_on_which_fields_its_neighbours_lack
     assert model.predict({"f0": "v2"}, rows).tolist() == [model.predict({"f0": "v2"}, [row])[0] for row in rows]
 
 
-def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():
+@pytest.mark.parametrize("ad", [{"f1": "v1", "f2": "v1"}, [["f1=v1", 1], ["f2=v1", 1]]], ids=["fields", "pairs"])
+def test_a_fault_in_a_recalled_candidate_has_the_same_message(ad):
     scorer, _ = scorer_of(models()[0], 1 << 20)
+    (expected,) = scorer.score([clashing := request({"f2": "v2"}, [ad])], 1)
+    for _ in range(3):
+        scorer.score([request({}, [ad])], 1)
+    assert recalled(scorer) == 1
+    assert comparable(scorer.score([clashing], 1)[0]) == comparable(expected)
+
+
+def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():
+    scorer, _ = scorer_of(models()[0], 1 << 24)
     state = scorer._encoder.workspace.recent_ads.state[0]
     for first in range(0, 2000, 100):
         scorer.score([request({}, [{"f1": ad} for ad in range(first, first + 100)])], 1)

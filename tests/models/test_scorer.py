@@ -289,6 +289,14 @@ def test_keys_are_told_apart_however_many_earlier_rows_have_had():
     assert [model.predict(row)[0] for row in rows] == pytest.approx([1 / (1 + np.exp(-2))] * 40)
 
 
+@pytest.mark.parametrize(("one", "other"), [("a\\b", "a\b"), ("ab", "abc"), ("abc", "ab"), ("", "a"), ("a", "a")])
+def test_a_key_is_not_taken_for_the_one_that_was_expected(one, other):
+    """The first pair differs only once its escapes are undone."""
+    rows = [{"slot": 7, one: 1}, {"slot": 7, one: 1}, {"slot": 7, other: 1}, {"z": {"slot": 7, other: 1}}]
+    ((_, ignored),) = map(comparable, score_bodies(make_model(), {"candidates": rows}))
+    assert ignored == [*dict.fromkeys([one, other]), "z.slot", f"z.{other}"]
+
+
 def test_an_ignored_name_comes_back_as_it_was_sent():
     names = ['"\\/', "\0\n\x1f\x7f", "", "é🎉" * 40]
     assert score_bodies(make_model(), {"features": dict.fromkeys(["city", *names], 1)})[0][1] == names

@@ -95,6 +95,12 @@ def test_requests_are_read_alike_plainly_whole_or_a_byte_at_a_time(reads):
     assert parsed(reads) == parsed(bytes([byte]) for byte in b"".join(reads))
 
 
+def test_a_long_head_is_left_to_the_parser_and_a_long_body_is_not():
+    reads = [written([b"a: " + b"b" * size], b"\r\n" * 5000) for size in range(4000, 4100)]
+    plain = are_plain(reads)
+    assert (plain[0], plain[-1], plain) == (True, False, sorted(plain, reverse=True))
+
+
 def test_no_damaged_head_is_plain_that_the_parser_reads_otherwise():
     """Every byte at every place, and every cut."""
     chance = random.Random(0)

@@ -5,7 +5,7 @@ from fmserve.server.http.protocols.json_codec import PREDICT, RANK
 from fmserve.serving.requests import TrialSide
 from fmserve.serving.routing import Route, unit_position
 from tests import plain
-from tests.serving.workers import Caller, ask, deploy, run, serving
+from tests.serving.workers import Caller, ask, deploy, run, serving, swap
 
 CLICK, CVR, CHALLENGER = (plain.make_model(seed) for seed in range(3))
 CATALOG = Catalog.of_records([{"id": "a", "slot": 7, "bid": 2}, {"id": "b", "slot": 0, "bid": 3}], "id", "bid")
@@ -42,6 +42,18 @@ def test_requests_for_several_models_arrive_together_and_each_gets_its_own(body)
     run(serving(LIVE, OTHER, batch_rows=3), callers := [Caller(body | name) for name in names])
     click, cvr = right(CLICK, body), right(CVR, body)
     assert [caller.json for caller in callers] == [click, cvr, {"models": {"cvr": cvr, "default": click}}, click] * 3
+
+
+def test_ads_that_recur_get_each_side_s_own_scores_in_a_trial_and_after_a_swap():
+    body, units = FORMS["rows"], range(20)
+    state, tried = serving(Route(LIVE, TRIAL, 0.5, "s"), OTHER), in_trial(units, 0.5)
+    for unit in units:
+        assert ask(state, body | {"unit": unit, "models": ["default", "cvr"]}).json["models"] == {
+            "default": right(CHALLENGER if unit in tried else CLICK, body),
+            "cvr": right(CVR, body),
+        }
+    swap(state, deploy(CVR))
+    assert [ask(state, body).json for _ in range(4)] == [right(CVR, body)] * 4
 
 
 def test_a_ranking_names_its_model_and_by_value_gives_bids():

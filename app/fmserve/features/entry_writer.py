@@ -40,21 +40,21 @@ _ROW_NUMBER_DIGITS = 20  # Enough for any 64-bit hash.
 
 @inline
 def _next_entry(workspace: Workspace) -> Any:
-    return workspace.entries[workspace.cursor[0].entries]
+    return workspace.entries[np.uint64(workspace.cursor[0].entries)]
 
 
 @inline
-def _append(workspace: Workspace, given: bool) -> ReadFault:
+def _append(workspace: Workspace, entry: Any, field: int, given: bool) -> ReadFault:
     """Keep what was written to the next entry. `given` says that the request holds a value of its field."""
-    cursor, entry = workspace.cursor[0], _next_entry(workspace)
+    cursor = workspace.cursor[0]
     if cursor.entries + 1 == len(workspace.entries):
         return ReadFault.OVER_CAPACITY
     cursor.entries += 1
     entry.opens_field = False
     if given:
-        state = workspace.fields[entry.field]
-        entry.opens_field = state.given_in != cursor.serial
-        if not entry.opens_field and is_hashed(workspace.vocabulary):
+        state = workspace.fields[np.uint64(field)]
+        entry.opens_field = opens_field = state.given_in != cursor.serial
+        if not opens_field and is_hashed(workspace.vocabulary):
             return ReadFault.SEVERAL_VALUES
         state.given_in = cursor.serial
         cursor.given_bits |= state.bit
@@ -71,7 +71,7 @@ def _append(workspace: Workspace, given: bool) -> ReadFault:
 def add_row(workspace: Workspace, field: int, row: int, x: float, given: bool, unseen: bool) -> ReadFault:
     entry = _next_entry(workspace)
     entry.field, entry.row, entry.x, entry.unseen = field, row, x, unseen
-    return _append(workspace, given)
+    return _append(workspace, entry, field, given)
 
 
 @inline
@@ -123,12 +123,20 @@ def _write_numeral(
 
 
 @inline
+def _is_own_category(
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary
+) -> bool:
+    """Whether a value can be looked up just as it is written."""
+    takes_text = vocabulary.fields[np.uint64(field), KIND] == CATEGORY and spelling_of(vocabulary, field) <= EXACT
+    return takes_text and (not is_number or skip_digits(text, start, end) == end)
+
+
+@inline
 def write_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, vocabulary: Vocabulary, entry: Any
 ) -> ReadFault:
     """The span holds a number as JSON writes one, or else any text. It is empty only if the field's text is EXACT."""
-    takes_text = vocabulary.fields[field, KIND] == CATEGORY and spelling_of(vocabulary, field) <= EXACT
-    if takes_text and (not is_number or skip_digits(text, start, end) == end):
+    if _is_own_category(text, start, end, is_number, field, vocabulary):
         write_category(text, start, end, field, 1.0, entry)
         return ReadFault.NONE
     return _write_numeral(text, start, end, field, vocabulary, entry)
@@ -149,6 +157,20 @@ def _next_piece(text: WritableBytes, start: int, end: int, separator: int) -> tu
 def add_value(
     text: WritableBytes, start: int, end: int, is_number: bool, field: int, workspace: Workspace
 ) -> ReadFault:
+    """Most values are one category, and their code is kept apart so that it stays short."""
+    vocabulary = workspace.vocabulary
+    is_one_piece = start < end and not separator_of(vocabulary, field)
+    if not (is_one_piece and _is_own_category(text, start, end, is_number, field, vocabulary)):
+        return _add_pieces(text, start, end, is_number, field, workspace)
+    entry = _next_entry(workspace)
+    write_category(text, start, end, field, 1.0, entry)
+    return _append(workspace, entry, field, True)
+
+
+@subroutine
+def _add_pieces(
+    text: WritableBytes, start: int, end: int, is_number: bool, field: int, workspace: Workspace
+) -> ReadFault:
     """Add each piece between the field's separators. One that means missing, as "" usually does, adds nothing."""
     vocabulary = workspace.vocabulary
     separator, following = 0 if is_number else separator_of(vocabulary, field), start
@@ -161,7 +183,7 @@ def add_value(
         entry = _next_entry(workspace)
         fault = write_value(text, start, piece_end, is_number, field, vocabulary, entry)
         if fault == ReadFault.NONE:
-            fault = _append(workspace, True)
+            fault = _append(workspace, entry, field, True)
         elif (
             fault == ReadFault.NOT_A_NUMBER and find(vocabulary.values, text, start, piece_end - start, field) != ABSENT
         ):
@@ -174,7 +196,7 @@ def add_value(
 @subroutine
 def add_number(value: float, field: int, workspace: Workspace) -> ReadFault:
     fault = _write_number(value, field, workspace.vocabulary, _next_entry(workspace))
-    return _append(workspace, True) if fault == ReadFault.NONE else fault
+    return _append(workspace, _next_entry(workspace), field, True) if fault == ReadFault.NONE else fault
 
 
 @inline
@@ -239,7 +261,7 @@ def _add_name(text: WritableBytes, start: int, end: int, x: float, workspace: Wo
         row = vocabulary.fields[field, MISSING_ROW]
         return add_row(workspace, field, row, x, True, False) if row != ABSENT else ReadFault.NONE
     write_category(text, min(field_end + 1, end), end, field, x, _next_entry(workspace))
-    return _append(workspace, True)
+    return _append(workspace, _next_entry(workspace), field, True)
 
 
 @inline

@@ -106,13 +106,13 @@ def look_up_from(text: WritableBytes, workspace: Workspace, first: int) -> int:
     count, entries, pending = _find_recent(first, end, workspace), workspace.entries, workspace.pending
     for group in range(0, count + 2 * _GROUP, _GROUP):
         for index in range(group, min(group + _GROUP, count)):
-            _fetch_bucket(vocabulary, entries[pending[index]])
+            _fetch_bucket(vocabulary, entries[np.uint32(pending[np.uint64(index)])])
         for index in range(max(group - _GROUP, 0), min(group, count)):
-            entry = entries[pending[index]]
+            entry = entries[np.uint32(pending[np.uint64(index)])]
             if entry.length > SHORT:
                 prefetch_record(vocabulary.values, entry.bucket, entry.word, entry.length, entry.field)
         for index in range(max(group - 2 * _GROUP, 0), min(group - _GROUP, count)):
-            entry = entries[pending[index]]
+            entry = entries[np.uint32(pending[np.uint64(index)])]
             if _find_row(text, vocabulary, entry) and entry.length <= SHORT:
                 recent = workspace.recent_values[_recent_slot(entry, workspace)]
                 recent.word, recent.label, recent.row = entry.word, _label(entry), entry.row

@@ -42,9 +42,9 @@ def count_scores(tally: Tally, p: Doubles, start: int, end: int) -> None:
 def count_values(tally: Tally, workspace: Workspace, start: int, end: int, rows: int) -> None:
     """Count a run of entries that is part of `rows` rows. `count_missing` must follow."""
     for index in range(start, end):
-        entry = workspace.entries[index]
+        entry = workspace.entries[np.uint64(index)]
         if 0 <= entry.field < len(tally.slots):
-            workspace.fields[entry.field].given_rows += rows * entry.opens_field
+            workspace.fields[np.uint32(entry.field)].given_rows += rows * entry.opens_field
             if entry.unseen:
                 tally.values[tally.slots[entry.field], UNSEEN] += rows
 

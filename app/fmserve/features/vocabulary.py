@@ -351,12 +351,13 @@ def _name_fields(
 @inline
 def separator_of(vocabulary: Vocabulary, field: int) -> int:
     """Its bytes with the first one lowest, or 0."""
-    return int(vocabulary.fields[field, SEPARATOR]) & 0xFFFFFFFF if vocabulary.fields.shape[1] > SEPARATOR else 0
+    fields = vocabulary.fields
+    return int(fields[np.uint64(field), SEPARATOR]) & 0xFFFFFFFF if fields.shape[1] > SEPARATOR else 0
 
 
 @inline
 def spelling_of(vocabulary: Vocabulary, field: int) -> int:
-    return int(vocabulary.fields[field, SPELLING]) if vocabulary.fields.shape[1] > SPELLING else CANONICAL
+    return int(vocabulary.fields[np.uint64(field), SPELLING]) if vocabulary.fields.shape[1] > SPELLING else CANONICAL
 
 
 @inline

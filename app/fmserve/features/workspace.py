@@ -60,6 +60,7 @@ KEY = record(
     field="i4",
     slot="i4",
     items="i4",  # The length of a column.
+    next="i4",  # The key that last came after it, if that was written without an escape.
 )
 # A string, number or boolean of one of the model's fields, with its span in the text, less its quotes. `next` is the
 # index of its row's next value, and `candidate` counts only in columns.
@@ -85,6 +86,7 @@ CURSOR = record(
     serial="i8",
     context="i8",
     objects="i8",  # The last serial number of an object.
+    last_key="i8",
     row_keys="i8",  # How many keys the row has had, and how many of those the model lacks.
     ignored_keys="i8",
     ignored_hash="u8",  # Of all the names in the row that the model lacks.

@@ -1,8 +1,11 @@
 """From a row's JSON object, flat or nested, to the values that it gives the model's fields.
 
-The rules for nested values are in `nested_values.py`. Each key is found by its own text and its parent in a small hash
-table, which outlasts the request. So a key costs the same whichever others are absent, unused or in another order.
+The rules for nested values are in `nested_values.py`. A key is first compared with the one that followed the last key
+before. Failing that, it is found by its text and its parent in a small hash table. Both outlast the request, so a key
+costs little more when others are absent, unused or in another order.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +45,8 @@ def begin_keys(workspace: Workspace) -> None:
         for key in range(1, cursor.keys + 1):
             workspace.key_slots[workspace.keys[key].slot] = ROW
         cursor.keys = cursor.paths = 0
+    if cursor.keys == 0:
+        cursor.last_key = workspace.keys[ROW].next = ROW
 
 
 @subroutine
@@ -61,7 +66,7 @@ def _add_key(text: WritableBytes, start: int, end: int, parent: int, slot: int, 
     key.path_start, key.path_end, key.path_hash = cursor.paths, at, name_hash(paths, cursor.paths, at)
     key.field = find(workspace.vocabulary.names, paths, cursor.paths, length, 0)
     key.word, key.length, key.parent, key.object = word_of(text, start, end - start), end - start, parent, _IN_A_LIST
-    key.slot, key.items, workspace.key_slots[slot] = slot, 0, cursor.keys
+    key.slot, key.items, key.next, workspace.key_slots[slot] = slot, 0, ROW, cursor.keys
     paths[at], cursor.paths = END_OF_PIECE, at + 1
     return ReadFault.NONE
 
@@ -81,6 +86,32 @@ def _slot_of(text: WritableBytes, start: int, end: int, parent: int, workspace: 
     return slot
 
 
+@subroutine
+def _find_key(text: WritableBytes, quote: int, parent: int, workspace: Workspace) -> tuple[int, int, ReadFault]:
+    """Returns its index in `keys`, and its end."""
+    end, after = read_string(text, quote)
+    if after == MALFORMED or after_colon(text, after) == MALFORMED:
+        return ROW, quote, ReadFault.NOT_JSON
+    slot = np.uint32(_slot_of(text, quote + 1, end, parent, workspace))
+    if workspace.key_slots[slot] == ROW:
+        fault = _add_key(text, quote + 1, end, parent, int(slot), workspace)
+        if fault != ReadFault.NONE:
+            return ROW, quote, fault
+    index: Any = np.int64(workspace.key_slots[slot])
+    workspace.keys[np.uint32(workspace.cursor[0].last_key)].next = index if end + 1 == after else ROW
+    return index, after, ReadFault.NONE
+
+
+@inline
+def _end_of_expected_key(text: WritableBytes, quote: int, index: int, parent: int, workspace: Workspace) -> int:
+    """Or 0 if another is here. The processor can go on to the value while this comparison is still under way."""
+    key = workspace.keys[np.uint32(index)]
+    if index == ROW or key.parent != parent:
+        return 0
+    is_same = same_text(workspace.paths, key.path_end - key.length, text, quote + 1, key.length)
+    return quote + key.length + 2 if is_same and byte_at(text, quote + key.length + 1) == QUOTE else 0
+
+
 @inline
 def read_key(
     text: WritableBytes, at: int, parent: int, serial: int, workspace: Workspace
@@ -90,22 +121,23 @@ def read_key(
     if cursor.row_keys == MAX_ROW_ENTRIES:
         return ROW, at, ReadFault.ROW_TOO_LONG
     cursor.row_keys += 1
-    end, after = read_string(text, at) if byte_at(text, at) == QUOTE else (MALFORMED, MALFORMED)
-    after = after if after == MALFORMED else after_colon(text, after)
-    if after == MALFORMED:
+    if byte_at(text, at) != QUOTE:
         return ROW, at, ReadFault.NOT_JSON
-    slot = np.uint32(_slot_of(text, at + 1, end, parent, workspace))
-    if workspace.key_slots[slot] == ROW:
-        fault = _add_key(text, at + 1, end, parent, int(slot), workspace)
+    index: Any = np.int64(workspace.keys[np.uint32(cursor.last_key)].next)
+    after = _end_of_expected_key(text, at, index, parent, workspace)
+    if not after:
+        index, after, fault = _find_key(text, at, parent, workspace)
         if fault != ReadFault.NONE:
             return ROW, at, fault
-    index = np.uint32(workspace.key_slots[slot])
-    key = workspace.keys[index]
+    after = after_colon(text, after)
+    if after == MALFORMED:
+        return ROW, at, ReadFault.NOT_JSON
+    key, cursor.last_key = workspace.keys[np.uint32(index)], index
     if key.object == serial:  # Of a key that is repeated in one object, the last counts.
         for value in range(key.first_value, key.end_value):
             workspace.values[value].field = ABSENT
     key.object, key.first_value, key.end_value = serial, cursor.values, ABSENT
-    return np.int64(index), after, ReadFault.NONE  # type: ignore[return-value]
+    return index, after, ReadFault.NONE
 
 
 @inline

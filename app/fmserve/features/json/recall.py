@@ -30,11 +30,11 @@ _MIX_A, _MIX_B = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 @inline
 def _hash(text: Bytes, start: int, end: int) -> np.uint32:
-    state, at = np.uint64(end - start), start
+    state, at = np.uint64(0), start
     while at < end:
         one = word_at(text, max(min(at, end - 16), start)) ^ _MIX_A
-        other = word_at(text, max(min(at + 8, end - 8), start)) ^ _MIX_B ^ state
-        state, at = (one * other ^ high_product(one, other)), at + 16
+        other = word_at(text, max(min(at + 8, end - 8), start)) ^ _MIX_B * np.uint64(end - at)
+        state, at = state + (one * other ^ high_product(one, other)), at + 16
     return np.uint32(state >> np.uint64(32))
 
 
@@ -104,17 +104,18 @@ def _are_listed(ignored_hash: np.uint64, workspace: Workspace) -> bool:
 
 
 @inline
-def _add_kept_entries(ad: Any, workspace: Workspace) -> ReadFault:
-    first = _entries_at(ad) // _ENTRY_BYTES
-    workspace.cursor[0].known |= ad.names_a_field
+def _add_kept_entries(ad: Any, workspace: Workspace) -> bool:
+    """Says whether it did. On a fault it adds none, since only reading the ad can say where that is."""
+    cursor, first = workspace.cursor[0], _entries_at(ad) // _ENTRY_BYTES
     for index in range(first, first + ad.entry_count):
         kept = workspace.recent_ads.entries[np.uint32(index)]
         field, flags = kept.field_and_flags >> _FLAG_BITS, kept.field_and_flags
         fault = add_row(workspace, field, kept.row, kept.x, flags & _OPENS_FIELD != 0, flags & _UNSEEN != 0)
         if fault != ReadFault.NONE:
-            workspace.cursor[0].field = field
-            return fault
-    return ReadFault.NONE
+            cursor.entries, cursor.serial = workspace.part_starts[cursor.parts], cursor.serial + 1
+            return False
+    cursor.known = ad.names_a_field
+    return True
 
 
 @inline
@@ -166,7 +167,8 @@ def read_upcoming(
     is_recalled = is_found and (ad.ignored_hash == 0 or _are_listed(ad.ignored_hash, workspace))
     text_at, was_known = 0 if ad.is_ready else _keep_text(text, upcoming, recent), cursor.known
     cursor.known = False
-    at, fault = (end, _add_kept_entries(ad, workspace)) if is_recalled else read_row(text, start, workspace)
+    is_recalled = is_recalled and _add_kept_entries(ad, workspace)
+    at, fault = (end, ReadFault.NONE) if is_recalled else read_row(text, start, workspace)
     names_a_field, cursor.known = cursor.known, cursor.known | was_known
     if fault == ReadFault.NONE:
         fault = end_part(workspace, fill_missing)

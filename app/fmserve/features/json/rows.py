@@ -1,5 +1,7 @@
 """From one row's JSON to its entries. Each reader returns where the JSON goes on."""
 
+import numpy as np
+
 from fmserve.features.entry_writer import add_pair, add_value
 from fmserve.features.json.objects import ROW, begin_keys, find_values
 from fmserve.features.json.tokens import (
@@ -40,9 +42,9 @@ def _read_object(text: WritableBytes, at: int, workspace: Workspace) -> tuple[in
     at, fault = find_values(text, at, ROW, workspace)
     if cursor.values > MAX_ROW_ENTRIES:
         return at, ReadFault.ROW_TOO_LONG
-    return at, add_values(
-        text, 0, MAX_ROW_ENTRIES - cursor.ignored_keys, workspace
-    ) if fault == ReadFault.NONE else fault
+    if fault != ReadFault.NONE:
+        return at, fault
+    return at, add_values(text, 0, MAX_ROW_ENTRIES - cursor.ignored_keys, workspace)
 
 
 @subroutine
@@ -51,7 +53,7 @@ def add_values(text: WritableBytes, index: int, most_entries: int, workspace: Wo
     cursor = workspace.cursor[0]
     most_entries += cursor.entries
     while index < cursor.values:
-        value = workspace.values[index]
+        value = workspace.values[np.uint64(index)]
         index = value.next
         if value.field != ABSENT:
             fault = add_value(text, value.start, value.end, value.is_number, value.field, workspace)

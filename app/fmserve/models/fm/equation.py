@@ -52,7 +52,7 @@ def sum_part(weights: FmWeights, entries: EntryArray, start: int, end: int, sums
         row, x = items[i].row, items[i].x
         N += x * x
         if row >= 0:
-            L += weights.w[row] * x
+            L += weights.w[np.uint32(row)] * x
     k = len(sums) - VECTOR
     for l in range(0, k, _VECTOR_WIDTH):
         s_l = P_l = splat(0.0)

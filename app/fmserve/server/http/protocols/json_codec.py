@@ -84,7 +84,7 @@ def _read_predicts(jobs: Sequence[Job], _is_on_loop: bool) -> list[PredictReques
             if features:
                 request.features = Raw(job.body[features:features_end])
             if candidates:
-                request.candidates = Raw(job.body[candidates:candidates_end])
+                request.candidates = Raw(memoryview(job.body)[candidates:candidates_end])
             requests.append(_checked(request))
         except (msgspec.DecodeError, RecursionError, RequestError):
             requests.append(request_or_fault(read_predict, job))

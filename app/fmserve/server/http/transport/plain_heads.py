@@ -18,7 +18,7 @@ from fmserve.server.http.replies import JSON_LENGTH_HEADER
 from fmserve.server.http.transport.headers import DEADLINE_HEADER, MAX_HEADERS
 
 URL_START = len(b"POST ")
-_LONGEST_URL = 1024
+_LONGEST_URL, _LONGEST_HEAD = 1024, 4096
 _REPORTED = (DEADLINE_HEADER, b"authorization", JSON_LENGTH_HEADER)
 _NOT_PLAIN = (b"content-encoding", b"transfer-encoding", b"expect", b"upgrade", b"proxy-connection")
 _NAMED = word_list(*_REPORTED, b"content-length", b"connection", *_NOT_PLAIN)
@@ -34,9 +34,9 @@ _COLON, _END_OF_LINE = ord(":"), int.from_bytes(b"\r\n", "little")
 def read_plain_heads(reads: Sequence[bytes]) -> list[list[int]]:
     """For each read: where its URL ends and its body starts, which is 0 unless it is plain. Then the start and the end
     of the values of X-Deadline-Ms, Authorization and Inference-Header-Content-Length, which are 0 for an absent one."""
-    text, lengths = join_pieces(reads)
+    text, lengths = join_pieces([data[:_LONGEST_HEAD] for data in reads])  # Bodies would fill the processor's cache.
     places = np.zeros((len(reads), 2 + 2 * len(_REPORTED)), np.int32)
-    _read_heads(np.frombuffer(text, np.uint8), lengths, places)
+    _read_heads(np.frombuffer(text, np.uint8), lengths, np.fromiter(map(len, reads), np.int32, len(reads)), places)
     rows: list[list[int]] = places.tolist()
     return rows
 
@@ -60,7 +60,8 @@ def _lower_case(text: WritableBytes, at: int) -> int:
 
 
 @inline
-def _read_head(text: WritableBytes, start: int, end: int, places: WritableInts) -> None:
+def _read_head(text: WritableBytes, start: int, end: int, size: int, places: WritableInts) -> None:
+    """The span has the first bytes of a read of this size."""
     at = _skip_bytes(text, min(start + URL_START, end), ord("!"), ord("~"))
     if (
         ABSENT in (index_in(_POST, text, start, start + 6), index_in(_VERSION, text, at, at + 11))
@@ -70,7 +71,7 @@ def _read_head(text: WritableBytes, start: int, end: int, places: WritableInts) 
     places[0], at, seen, length = at - start, at + 11, 0, -1
     for _ in range(MAX_HEADERS):
         if int32_at(text, at) & 0xFFFF == _END_OF_LINE:
-            places[1] = at + 2 - start if at + 2 + length == end and length >= 0 else 0
+            places[1] = at + 2 - start if at + 2 + length == start + size and length >= 0 else 0
             return
         colon = _lower_case(text, at)
         if colon == at or byte_at(text, colon) != _COLON:
@@ -99,8 +100,8 @@ def _read_head(text: WritableBytes, start: int, end: int, places: WritableInts) 
 
 
 @kernel
-def _read_heads(text: WritableBytes, lengths: WritableInts, places: WritableIntMatrix) -> None:
+def _read_heads(text: WritableBytes, lengths: WritableInts, sizes: WritableInts, places: WritableIntMatrix) -> None:
     start = 0
     for read in range(len(lengths)):
-        _read_head(text, start, start + lengths[read], places[read])
+        _read_head(text, start, start + lengths[read], sizes[read], places[read])
         start += lengths[read] + 1
