@@ -19,9 +19,6 @@ from fmserve.models.row_entries import MAX_EXPLAINED_FIELDS, KnownAd, RowEntries
 from fmserve.models.sent_values import values_as_sent
 
 _LONGEST_SUMMARY = 60
-# A pair's JSON has these around its two fields, its interaction and its two fields' values.
-_PAIR_TEXTS = [Raw(text) for text in (b'{"fields":[', b",", b'],"interaction":', b',"values":[', b",", b"]},")]
-_PAIR_PARTS = len(_PAIR_TEXTS)
 _encode_lines = msgspec.json.Encoder().encode_lines
 _NEWLINE, _COMMA, _OPEN_LIST, _CLOSE_LIST = b"\n,[]"
 
@@ -80,10 +77,9 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
         labels = list(map(reader.field_names.__getitem__, labels))
         is_exact = model.vocabulary.has_exact_texts
         sent = values_as_sent(features, set(labels), is_exact)
-        given_by_ad = {
-            name: [value] if isinstance(value, str) else value for name, value in (ad.fields if ad else {}).items()
-        }
-        values = [sent.get(name) or [text for text in given_by_ad.get(name, ()) if text or is_exact] for name in labels]
+        for name, value in ad.fields.items() if ad else ():
+            sent.setdefault(name, [text for text in ([value] if isinstance(value, str) else value) if text or is_exact])
+        values = [sent.get(name, []) for name in labels]
     else:
         values = [_unnamed_values(model, entries, field) for field in labels]
     weights, largest_first = terms.weights.tolist(), (-np.abs(terms.weights)).argsort(kind="stable").tolist()
@@ -94,7 +90,7 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
         "bias": model.w0,
         "network": terms.network,
         "fields": [{"field": labels[at], "weight": weights[at], "values": values[at]} for at in largest_first],
-        "pairs": _pairs_as_json(terms.pairs, labels, [_summary(texts) for texts in values]),
+        "pairs": _pairs_as_json(terms.pairs, labels, list(map(_summary, values))),
         "unseen": [UnseenValue(*value) for value in entries.unseen],
         "ignored": entries.ignored or [],
         "ad": ad.fields if ad else None,
@@ -115,15 +111,26 @@ def _summary(values: list[str]) -> str:
 
 def _pairs_as_json(pairs: NDArray[np.float64], labels: list[Any], summaries: list[str]) -> Raw:
     """A pair that adds nothing, as when a field's vector is all zeros, is left out."""
-    places = pairs.reshape(-1).nonzero()[0]
+    places = (pairs != 0).reshape(-1).nonzero()[0]
     if not len(places):
         return Raw(b"[]")
-    places = places[(-np.abs(pairs.take(places))).argsort()]
-    lines, numbers = _encode_lines([*_PAIR_TEXTS, *labels, *summaries]), encode_json(pairs.take(places))
+    places = places.take((-np.abs(pairs.take(places))).argsort())
+    names, values, numbers = _encode_lines(labels), _encode_lines(summaries), encode_json(pairs.take(places))
+    lines = b"".join(
+        [
+            _around_each_line(b'{"fields":[', names, b","),
+            _around_each_line(b"", names, b'],"interaction":'),
+            _around_each_line(b',"values":[', values, b","),
+            _around_each_line(b"", values, b"]},"),
+        ]
+    )
     text = np.frombuffer(b"".join([lines, numbers[1:-1], b",", bytes(32)]), np.uint8)
-    # A field is named fewer than 2n times, and `_PAIR_TEXTS` take under 64 bytes.
-    out = np.empty(2 * len(labels) * len(lines) + 64 * len(places) + len(numbers) + 16, np.uint8)
-    return Raw(out.data[: _write_pairs(text, np.empty(_PAIR_PARTS + 2 * len(labels) + 1, np.int64), places, out)])
+    out = np.empty(len(labels) * len(lines) + len(numbers) + 16, np.uint8)  # No line is in more pairs than that.
+    return Raw(out.data[: _write_pairs(text, np.empty(4 * len(labels) + 1, np.int64), places, out)])
+
+
+def _around_each_line(before: bytes, lines: bytes, after: bytes) -> bytes:
+    return before + lines[:-1].replace(b"\n", after + b"\n" + before) + after + b"\n"
 
 
 @inline
@@ -134,30 +141,25 @@ def _after(text: Bytes, at: int, byte: int) -> int:
 
 
 @inline
-def _copy_lines(text: Bytes, starts: Longs, first: int, one: int, other: int, out: WritableBytes, to: int) -> int:
-    """Two lines, with three of `_PAIR_TEXTS` around them."""
-    to = copy_text(text, starts[first], starts[first + 1] - 1, out, to)
-    to = copy_text(text, starts[one], starts[one + 1] - 1, out, to)
-    to = copy_text(text, starts[first + 1], starts[first + 2] - 1, out, to)
-    to = copy_text(text, starts[other], starts[other + 1] - 1, out, to)
-    return copy_text(text, starts[first + 2], starts[first + 3] - 1, out, to)
+def _copy_line(text: Bytes, starts: Longs, line: int, out: WritableBytes, to: int) -> int:
+    return copy_text(text, starts[np.uint64(line)], starts[np.uint64(line + 1)] - 1, out, to)
 
 
 @kernel
 def _write_pairs(text: Bytes, starts: WritableLongs, places: Longs, out: WritableBytes) -> int:
-    """The text has a line for each of `_PAIR_TEXTS`, each field and each field's values, and then the interactions.
+    """The text has four runs of a line for each field, and then the interactions. A pair takes a line from each run.
 
     A pair is its place in the matrix of pairs. `starts` is scratch, for those of the lines. Returns the JSON's length.
     """
-    starts[0], count = 0, (len(starts) - _PAIR_PARTS) // 2
+    starts[0], count = 0, len(starts) // 4
     for line in range(1, len(starts)):
         starts[line] = _after(text, starts[line - 1], _NEWLINE)
     out[0], to, number = _OPEN_LIST, 1, starts[len(starts) - 1]
     for index in range(len(places)):
-        one, other = _PAIR_PARTS + places[index] // count, _PAIR_PARTS + places[index] % count
-        to = _copy_lines(text, starts, 0, one, other, out, to)
+        one, other = divmod(places[index], count)
+        to = _copy_line(text, starts, count + other, out, _copy_line(text, starts, one, out, to))
         following = _after(text, number, _COMMA)
         to, number = copy_text(text, number, following - 1, out, to), following
-        to = _copy_lines(text, starts, 3, count + one, count + other, out, to)
+        to = _copy_line(text, starts, 3 * count + other, out, _copy_line(text, starts, 2 * count + one, out, to))
     out[to - 1] = _CLOSE_LIST
     return to

@@ -94,6 +94,8 @@ def _rates(rig: Rig, served: Served, ours: Mapping[str, tuple[Server, Workload]]
             servers[name] = stack.enter_context(running_peer(MOSEC, weights, rig.on_server_core, scorer)), auctions
         for server, workload in servers.values():
             workload.check(server, PEER_TOLERANCE)  # Our layers are float32 too.
+        if RECURRING in servers:  # Its ads are new to the server for the first few thousand auctions.
+            _rate(rig, *servers[RECURRING])
         rounds = [{name: _rate(rig, *servers[name]) for name in servers} | bare() for _ in range(rig.rounds)]
     return {name: [rates[name] for rates in rounds] for name in rounds[0]}
 
