@@ -86,6 +86,7 @@ def test_a_padded_title_is_no_row_under_given_columns_but_a_sparse_row_is(save):
         ('a,b\n"x\ny",1\n  \n1,2,3\n4,5\n', "line 5: 3 cells"),
         ("Clicks in May\n" + CLEAN, "line 2: .*line 1 is a title"),
         ("# Needed,# Extra,# Extra\n" + CLEAN, "line 1 is a comment"),
+        ("# Needed | An id,# Extra | A name\n" + CLEAN, "line 1 is a comment"),
         ("0,1,1\n", "two columns are named '1'.*or add one if the file has no header"),
         ("Clicks in May,,\n,,\n" + CLEAN, "line 1 seems to be a title"),
         (";Clicks in May;\nSaved;today;\n" + CLEAN.replace(",", ";"), "line 1 seems to be a title"),

@@ -72,7 +72,8 @@ class DelimitedTable(Table):
 
     def _name_columns(self, cells: list[str], columns: Sequence[str] | None, usual_columns: UsualColumns) -> None:
         bare = [re.sub(r'^"(.*)"$', r"\1", cell.strip()) for cell in cells]
-        if len(bare) > 1 and all(cell.startswith("# ") for cell in bare):
+        splits = map(self._separator.join(bare).split, _SEPARATORS)  # A comment's text may have misled the separator.
+        if any(len(notes) > 1 and all(note.startswith("# ") for note in notes) for notes in splits):
             raise InputError(f"{self.path}: line {self._first_line} is a comment. Remove the lines above the header")
         folded = [cell.casefold() for cell in bare]
         if columns is None:
