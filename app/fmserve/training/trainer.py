@@ -20,6 +20,9 @@ from fmserve.training.tuning.tuner import CLEAR_GAIN, Tuner
 from fmserve.training.warm_start.training_record import RECORDED_SETTINGS
 
 _MOST_FACTORS = 1 << 30
+# Two separate fits differ so much from row to row that even this share of the loss may not be beyond chance. But
+# learning rows again risks little, and a chain that turns down such gains stays behind for good.
+_RELEARNING_GAIN = 0.02
 _STEPS = 1000
 _TUNING_SHARE = 0.9
 _USUAL_WORK = 6  # In attempts with factors. It only paces the progress bar.
@@ -168,7 +171,7 @@ def _choose(dataset: Dataset, k: int, progress: Callable[[float], None]) -> _Cho
         tuner = Tuner(dataset, 0, progress, relearn=True)
         before = tuner.linear()
     rival = tuner.factorized(k, before)
-    wins = tuner.beats(rival, first, CLEAR_GAIN)
+    wins = tuner.beats(rival, first, CLEAR_GAIN) or (widens and rival.loss < (1 - _RELEARNING_GAIN) * first.loss)
     return _Choice(rival if wins else first, relearn or (wins and widens), first, rival if k > known_k else None)
 
 
