@@ -33,7 +33,7 @@ def test_two_runs_teach_it_every_ads_rate(tmp_path, make):
         for number in numbers:
             platform.serve(Hour.draw(number, 2500))
         report = platform.retrain()
-        assert (report.problems, bool(report.impressions)) == ([], True)
+        assert (report["problems"], bool(report["impressions"])) == ([], True)
     model = fmserve.Model.load(platform.store)
     assert (model.family.title, model.about["original"]) == (original.family.title, original.version)
     assert platform.scores().mean(axis=1) == pytest.approx(AD_RATES * SITE_FACTORS.mean() * swing(6 * HOUR), rel=0.1)
