@@ -56,7 +56,8 @@ def whole_rows(
     quoted = re.compile(rf'"{inside}*+(" *(?!{edge}))?')
     for line, text in blocks:
         # Arrow passes the usual block several times faster, but cannot say where an unusual one is.
-        at = len(text) if pc.match_substring_regex(text.encode(), rows_of_one_line).as_py() else 0
+        is_usual = '"' not in text or pc.match_substring_regex(text.encode(), rows_of_one_line).as_py()
+        at = len(text) if is_usual else 0
         while (at := _end_of(plain, text, at)) < len(text):
             cell = quoted.match(text, at)
             assert cell is not None
