@@ -67,7 +67,7 @@ def scikit_learn(rows, fitted, held, train, test):
         model.fit(encoder.fit_transform(rows.lines[learnt]), rows.clicks[learnt])
         return model.predict_proba(encoder.transform(rows.lines[scored]))[:, 1]
 
-    grid = list(itertools.product((1, 3), (0.03, 0.1, 0.3, 1, 3)))
+    grid = list(itertools.product((1, 3), (0.03, 0.1, 0.3, 1, 3, 10)))
     chosen = best(grid, lambda settings: log_loss(rows.clicks[held], scores(settings, fitted, held)))
     return scores(chosen, train, test), chosen
 
