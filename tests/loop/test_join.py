@@ -269,6 +269,17 @@ def test_a_huge_value_leaves_the_joined_log_readable(run, tmp_path):
     assert (row["_unit"], row["a"], row["b"]) == (huge[:100_000], huge[:100_000], [huge[:100_000], "c"])
 
 
+def test_a_row_with_more_values_than_any_model_takes_loses_its_lists(run, tmp_path):
+    """The server took them because its model lacked those fields."""
+    many = {"city": "Oslo", "a": ["x"] * 6000, "b": ["y"] * 6000}
+    lines = [prediction("many", features=many), prediction("few", features={"a": ["x"] * 6000})]
+    report, rows = run(lines, "id,click\nmany,1\nfew,0\n")
+    model = fmserve.Model.build(0, [0, 0, 0], [[0]] * 3, ["city=Oslo", "a=x", "b=y"])
+    assert model.score(tmp_path / "joined.parquet").tolist() == [0.5, 0.5]
+    assert [(row["city"], len(row["a"] or ())) for row in rows] == [("Oslo", 0), (None, 6000)]
+    assert report.counts["long lists"] == 2
+
+
 def test_a_frame_that_expands_without_end_is_refused_early(run, tmp_path, monkeypatch):
     monkeypatch.setattr(log_files, "_LONGEST_LINE_BYTES", 8 << 20)
     write_log(tmp_path / "log", []).write_bytes(zstd.compress(bytes(32 << 20)))

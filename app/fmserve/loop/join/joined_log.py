@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fmserve.click_logs.columns import ID, TIME
+from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.files import Progress
 from fmserve.loop.join.joined_rows import FieldRules, JoinedRows, as_lists, spread
 from fmserve.tables.arrow import TEXT, TEXT_LIST, Array, decoded
@@ -41,12 +43,26 @@ def save_part(rows: JoinedRows, scratch: Path, counts: Counter[str]) -> Part:
             for name, cells in zip(rows.ours.column_names, rows.ours.columns, strict=True)
         }
     )
-    fields = {name: SparseColumn(column.rows, _coded(column.cells, counts)) for name, column in rows.fields.items()}
+    fields = _within_row_limit(rows.fields, len(ours), counts)
+    fields = {name: SparseColumn(column.rows, _coded(column.cells, counts)) for name, column in fields.items()}
     with tempfile.NamedTemporaryFile(dir=scratch, delete=False) as file:
         pickle.dump((ours, fields), file, pickle.HIGHEST_PROTOCOL)
     rows_with = {name: len(column.rows) for name, column in fields.items()}
     lists = {name for name, column in fields.items() if column.cells.type == TEXT_LIST}
     return Part(Path(file.name), len(ours), ours.schema, rows_with, lists)
+
+
+def _within_row_limit(fields: dict[str, SparseColumn], row_count: int, counts: Counter[str]) -> dict[str, SparseColumn]:
+    """Leave out the lists of a row that a later model would refuse. A server counts only its own model's values."""
+    lists = {name: column for name, column in fields.items() if column.cells.type == TEXT_LIST}
+    values = np.full(row_count, len(fields) - len(lists))
+    for rows, cells in lists.values():
+        values[rows] += np.asarray(pc.list_value_length(cells).fill_null(0))
+    for name, (rows, cells) in lists.items():
+        if not (fits := values[rows] <= MAX_ROW_ENTRIES).all():
+            counts["long lists"] += int((~fits).sum())
+            lists[name] = SparseColumn(rows[fits], cells.filter(fits))
+    return fields | lists
 
 
 def _coded(cells: Array, counts: Counter[str]) -> Array:
