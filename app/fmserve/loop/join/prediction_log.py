@@ -1,6 +1,6 @@
 """The part of the prediction log that a window needs. It is scanned for ids, and then asked for the lines that matched.
 
-Lines are numbered as they are scanned. Only a line's size is kept, so memory does not follow the log's.
+TakenLines are numbered as they are scanned. Only a line's size is kept, so memory does not follow the log's.
 """
 
 import math
@@ -64,7 +64,7 @@ class _Reading:
     untaken: int = 0
 
 
-class Lines(NamedTuple):
+class TakenLines(NamedTuple):
     texts: Texts
     is_present: NDArray[np.bool_]  # For each line that was asked for. The others' files have been deleted.
     catalogs: dict[str, LoggedCatalog]
@@ -153,7 +153,7 @@ class PredictionLog:
             block.reading.untaken += block.untaken
         return np.concatenate([np.empty(0, np.int32), *(block.sizes for block in self._blocks)])
 
-    def take(self, numbers: NDArray[np.int64]) -> Lines:
+    def take(self, numbers: NDArray[np.int64]) -> TakenLines:
         """If lines are taken in order of time, only a block or two of the files that overlap is in memory at once."""
         order = np.argsort(numbers, kind="stable")
         ascending, is_present = numbers[order], np.ones(len(numbers), bool)
@@ -176,7 +176,7 @@ class PredictionLog:
                 block.lines = block.numbers = None
             if not reading.untaken:
                 _close(reading)
-        return Lines(
+        return TakenLines(
             to_texts(_take(pa.concat_arrays(pieces), np.argsort(order[is_present[order]]))), is_present, catalogs
         )
 

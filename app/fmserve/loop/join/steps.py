@@ -32,7 +32,7 @@ from fmserve.loop.join.joined_log import JoinedLog, Part, save_part
 from fmserve.loop.join.joined_rows import FieldRules, joined_rows
 from fmserve.loop.join.matcher import Matcher, WindowTotals, insert, open_database
 from fmserve.loop.join.options import DEFAULT_LABEL, JoinOptions, microseconds
-from fmserve.loop.join.prediction_log import LOOK_BACK_SECONDS, Lines, PredictionLog
+from fmserve.loop.join.prediction_log import LOOK_BACK_SECONDS, PredictionLog, TakenLines
 from fmserve.loop.join.predictions import Predictions
 from fmserve.loop.join.report import JoinReport
 from fmserve.loop.trial_statistics import TrialStatistics, statistics_rows
@@ -96,7 +96,7 @@ def _started(log_dir: Location, options: JoinOptions, stage: Stage) -> Iterator[
 class _Batch(NamedTuple):
     """Some requests, with all of their events."""
 
-    lines: Lines
+    lines: TakenLines
     events: pa.Table
 
 

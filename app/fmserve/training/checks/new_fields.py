@@ -23,7 +23,7 @@ _LEAST_GAIN = math.log(1000)  # The same junk is tried every hour.
 _LEAST_SHARE_OF_LOSS = 1e-4
 
 
-class Entries(NamedTuple):
+class FieldValues(NamedTuple):
     """A field's values on the rows of the test: row `rows[i]` has the value numbered `codes[i]`."""
 
     rows: NDArray[np.int64]
@@ -32,7 +32,7 @@ class Entries(NamedTuple):
 
 class NewFieldTest:
     def __init__(
-        self, margins: NDArray[np.float64], sums: NDArray[np.float32], outcomes: Outcomes, known: Sequence[Entries]
+        self, margins: NDArray[np.float64], sums: NDArray[np.float32], outcomes: Outcomes, known: Sequence[FieldValues]
     ) -> None:
         """`margins` and `sums` are each row's φ and s under the previous model, whose fields are the `known`."""
         self._outcomes, self._blocks = outcomes, np.arange(len(margins)) * _BLOCKS // len(margins)
@@ -48,14 +48,14 @@ class NewFieldTest:
         self._margins, self._derivatives = margins, derivatives(margins, outcomes)
         self._loss, self._directions = self._summed_loss(margins), _main_directions(sums)
 
-    def is_passed_by(self, field: Entries) -> bool:
+    def is_passed_by(self, field: FieldValues) -> bool:
         """By a weight for each value, or by that and a vector, which is how a field that only interacts passes."""
         alone = self._moves(field, np.ones(len(self._margins)))
         with_pairs = alone + sum(self._moves(field, direction) for direction in self._directions)
         gain = self._loss - min(self._summed_loss(self._margins + moves) for moves in (*alone, *with_pairs))
         return gain > max(_LEAST_GAIN, _LEAST_SHARE_OF_LOSS * self._loss)
 
-    def _moves(self, field: Entries, x: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _moves(self, field: FieldValues, x: NDArray[np.float64]) -> NDArray[np.float64]:
         """For each penalty, what each row's margin gains from a weight on `x` that the earlier blocks have taught."""
         (rows, codes), (slopes, curvatures) = field, self._derivatives
         cells, size = codes * _BLOCKS + self._blocks[rows], (int(codes.max()) + 1) * _BLOCKS

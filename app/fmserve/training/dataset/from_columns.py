@@ -13,7 +13,7 @@ from fmserve.features.vocabulary import Categories, from_fields
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.training.checks import left_out
 from fmserve.training.checks.leaks import refuse_leaks, why_leaky
-from fmserve.training.checks.new_fields import MOST_ROWS, Entries, NewFieldTest
+from fmserve.training.checks.new_fields import MOST_ROWS, FieldValues, NewFieldTest
 from fmserve.training.dataset.dataset import Dataset, earlier_impressions
 from fmserve.training.dataset.fields import EncodedColumn, make_field, to_examples
 from fmserve.training.dataset.holdout import split_rows
@@ -144,10 +144,10 @@ class _Fields:
         return self._test.is_passed_by(_entries(encoded, rows))
 
 
-def _entries(encoded: EncodedColumn, rows: NDArray[np.int64]) -> Entries:
+def _entries(encoded: EncodedColumn, rows: NDArray[np.int64]) -> FieldValues:
     """Its values on the `rows`. Both are numbered from 0."""
     assert encoded.field is not None
     positions = np.full(len(encoded.features) if encoded.starts is None else len(encoded.starts) - 1, ABSENT)
     positions[rows] = np.arange(len(rows))
     owners, first_row = for_each_value(positions, encoded.starts), encoded.field.missing_row + 1 - len(encoded.old_rows)
-    return Entries(owners[owners != ABSENT], encoded.features[owners != ABSENT] - first_row)
+    return FieldValues(owners[owners != ABSENT], encoded.features[owners != ABSENT] - first_row)

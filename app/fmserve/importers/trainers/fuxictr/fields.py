@@ -15,7 +15,7 @@ from fmserve.features.vocabulary import Categories, Number
 from fmserve.importers.networks import FieldTable
 from fmserve.importers.state_dict import StateDict, as_layer
 from fmserve.importers.trainer_rows import number
-from fmserve.importers.trainers.fuxictr.folder import MEAN_ENCODER, Field
+from fmserve.importers.trainers.fuxictr.folder import MEAN_ENCODER, FuxiField
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.network.reference import Pooling
 
@@ -41,7 +41,7 @@ class ImportedField(NamedTuple):
     pooling: tuple[int, int, int] = (Pooling.SUM, ABSENT, 0)  # Its row of `Network.pooling`.
 
 
-def read_scales(given: Sequence[str], fields: Sequence[Field]) -> Scales:
+def read_scales(given: Sequence[str], fields: Sequence[FuxiField]) -> Scales:
     """Each of `given` is NAME=CENTER,SCALE."""
     wanted = [field.name for field in fields if field.feature.type == "numeric" and field.column.normalizer]
     scales: dict[str, tuple[float, float]] = {}
@@ -68,7 +68,7 @@ def read_scales(given: Sequence[str], fields: Sequence[Field]) -> Scales:
 
 
 def take_fields(
-    state: StateDict, fields: Sequence[Field], scales: Scales, *, has_linear_part: bool
+    state: StateDict, fields: Sequence[FuxiField], scales: Scales, *, has_linear_part: bool
 ) -> list[ImportedField]:
     imported, first_row = [], 0
     for field in fields:
@@ -88,14 +88,14 @@ def take_fields(
     return imported
 
 
-def _number(field: Field, table: FieldTable, first_row: int, center: float, scale: float) -> ImportedField:
+def _number(field: FuxiField, table: FieldTable, first_row: int, center: float, scale: float) -> ImportedField:
     """Its second row stands for a missing value, which FuxiCTR fills in before it normalises."""
     xs = np.array([1, (number(str(field.column.fill_na or 0)) - center) / scale])
     both_rows = FieldTable(*as_layer(table.vectors * xs[:, None], table.weights * xs))
     return ImportedField(both_rows, Number(field.name, first_row, first_row + 1, center=center, scale=scale))
 
 
-def _categories(field: Field, table: FieldTable, first_row: int) -> ImportedField:
+def _categories(field: FuxiField, table: FieldTable, first_row: int) -> ImportedField:
     name, feature, column, _ = field
     is_sequence, unseen = feature.type == "sequence", field.ids["__OOV__"]
     is_text = is_sequence or column.dtype == "str"

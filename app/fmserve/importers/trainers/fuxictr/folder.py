@@ -27,7 +27,7 @@ class Feature(msgspec.Struct):
     pretrained_emb: Any = None
 
 
-class Column(msgspec.Struct):
+class ColumnConfig(msgspec.Struct):
     """A field, or several alike, as dataset_config.yaml has it."""
 
     name: str | list[str]
@@ -61,21 +61,21 @@ class _FeatureMap(msgspec.Struct):
 
 
 class _Dataset(msgspec.Struct):
-    feature_cols: list[Column]
+    feature_cols: list[ColumnConfig]
     label_col: Any  # It comes last, so a file without it is cut short.
 
 
-class Field(NamedTuple):
+class FuxiField(NamedTuple):
     name: str
     feature: Feature
-    column: Column
+    column: ColumnConfig
     ids: dict[str, int]  # Of a category's or a sequence's values.
 
 
 class Folder(NamedTuple):
     weights: Path
     experiment: Experiment
-    fields: list[Field]  # In the model's order.
+    fields: list[FuxiField]  # In the model's order.
 
 
 def read_folder(folder: Path) -> Folder:
@@ -97,7 +97,7 @@ def read_folder(folder: Path) -> Folder:
         for name, feature in _used_features(feature_map, experiment).items():
             if name not in columns:
                 raise InputError(f"dataset_config.yaml lacks the column {quote(name)}, which feature_map.json has")
-            fields.append(Field(name, feature, columns[name], ids.get(name, {})))
+            fields.append(FuxiField(name, feature, columns[name], ids.get(name, {})))
             _expect_served_field(fields[-1])
         if not fields:
             raise InputError("feature_map.json has no features")
@@ -178,7 +178,7 @@ def _used_features(feature_map: _FeatureMap, experiment: Experiment) -> dict[str
     return {name: feature for name, feature in used.items() if feature.type != "meta"}
 
 
-def _expect_served_field(field: Field) -> None:
+def _expect_served_field(field: FuxiField) -> None:
     name, feature, column, ids = field
     encoders = (MEAN_ENCODER, _SUM_ENCODER) if feature.type == "sequence" else (None,)
     for setting, is_served in {

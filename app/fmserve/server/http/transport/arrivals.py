@@ -13,7 +13,7 @@ from fmserve.serving.batcher import Batcher
 from fmserve.serving.jobs import Caller, Job
 
 
-class Receiver(Caller, Protocol):
+class ArrivingCaller(Caller, Protocol):
     unread: bytes
 
     def parse_unread(self) -> None: ...
@@ -27,10 +27,10 @@ class Receiver(Caller, Protocol):
 class Arrivals:
     def __init__(self, batcher: Batcher, token_check: TokenCheck | None) -> None:
         self._batcher, self._token_check = batcher, token_check
-        self._arrived_at: dict[Receiver, float] = {}
+        self._arrived_at: dict[ArrivingCaller, float] = {}
         self._last_polled_at = -math.inf
 
-    def add(self, connection: Receiver) -> None:
+    def add(self, connection: ArrivingCaller) -> None:
         if not self._arrived_at:
             self._batcher.submit_later(self._read_jobs)
         self._arrived_at[connection] = monotonic()
