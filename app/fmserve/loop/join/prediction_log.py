@@ -1,6 +1,6 @@
 """The part of the prediction log that a window needs. It is scanned for ids, and then asked for the lines that matched.
 
-TakenLines are numbered as they are scanned. Only a line's size is kept, so memory does not follow the log's.
+Lines are numbered as they are scanned. Only a line's size is kept, so memory does not follow the log's.
 """
 
 import math
