@@ -85,7 +85,7 @@ def test_the_demos_catalog_goes_and_comes_back_with_the_demo(tmp_path, store, ca
     run("publish", real, "--name", "cvr")
     assert open_store(store).snapshot().catalogs.live.version == ads
     run("publish", real)
-    assert "The demo's catalog has gone" in capsys.readouterr().err
+    assert "The demo's catalog was withdrawn" in capsys.readouterr().err
     assert open_store(store).snapshot().catalogs.live is None
     run("rollback")
     assert open_store(store).snapshot().catalogs.live.version == ads

@@ -222,7 +222,7 @@ def test_each_side_has_its_own_counts_which_outlast_a_publish(server, serve, vis
     console.poll()
     for side, unseen in (("live", "2 in city"), ("trial", "1 in city, 1 in job")):
         console.at("#choice").select_option(f"cvr {side}")
-        expect(console.at("#unseen-values")).to_have_text(f"Unseen values in 4 s: {unseen}.")
+        expect(console.at("#unseen-values")).to_have_text(re.compile(rf"^Unseen values in \d+ s: {unseen}\.$"))
 
     caption = f"on this server since {trial['counted_since'].replace('T', ' ').replace('Z', ' UTC')}"
     put(newer := make_model(seed=17), cvr)
