@@ -107,7 +107,9 @@ def _cases():
             options = ImportOptions(normalize="nonorm" not in folder)
             yield Case("xlearn", folder, "model.bin", options, 2e-6)
             if "padded" not in folder:
-                yield Case("xlearn", folder, "model.txt", options)
+                text = Case("xlearn", folder, "model.txt", options)
+                k = len(text.path.read_text().splitlines()[-1].split()) - 1
+                yield text._replace(options=replace(options, check=text.check)) if k % 4 and k > 1 else text
         elif folder.startswith("alphafm"):
             yield Case("alphafm", folder, "model.bin" if "bin" in folder else "model.txt", ImportOptions(), 1e-6)
         elif folder.startswith("spark"):

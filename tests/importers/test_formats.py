@@ -88,8 +88,8 @@ def test_xlearn_keeps_padding_only_where_it_was_trained():
     assert CASES["xlearn-fm-ftrl-padded/model.bin"].model().V.shape == (300, 8)
 
 
-def test_xlearn_text_warns_only_where_padding_can_be_lost():
-    assert "binary file" in "".join(XLEARN_TEXT.imported().notes)
+def test_xlearn_text_needs_a_check_only_where_padding_can_be_lost():
+    assert "give --check" in CASES["xlearn-fm-ftrl-padded/model.bin"]._replace(file="model.txt").refusal()
     assert not CASES["xlearn-fm-ftrl/model.txt"].imported().notes
     assert not XLEARN_TEXT.imported(check=XLEARN_TEXT.check).notes
 

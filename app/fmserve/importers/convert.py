@@ -164,6 +164,8 @@ def _settle(job: _Job) -> tuple[_Setting, Comparison | None]:
 
     setting = _Setting(link, normalize, options.kind == "deepfm")
     if not options.check:
+        if weights.needs_check:
+            raise InputError(f"this file cannot show that it is whole, so give --check. {weights.caveat}")
         return setting, None
     comparison = _compare(job, setting)
     if comparison.mismatches:

@@ -42,6 +42,7 @@ class ImportedWeights:
     network: Network | None = None
     may_have_pairs: bool = False  # True: the user must say whether the network does
     caveat: str = ""  # a way in which the file may differ from the trainer's model, and cannot show it
+    needs_check: bool = False  # True: that is too likely to import the file unchecked
     notes: Sequence[str] = ()  # what else was assumed, or a caller must know
 
     @property

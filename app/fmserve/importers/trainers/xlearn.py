@@ -30,7 +30,8 @@ def read(stream: Stream, options: ImportOptions) -> ImportedWeights:
 
 
 def _weights(w0: float, w: NDArray[np.float32], V: NDArray[np.float32], caveat: str = "") -> ImportedWeights:
-    return ImportedWeights("xLearn", w0, w, V, normalize=None if V.shape[1] else False, caveat=caveat)
+    normalize = None if V.shape[1] else False
+    return ImportedWeights("xLearn", w0, w, V, normalize=normalize, caveat=caveat, needs_check=caveat == _PADDING_LOST)
 
 
 def _read_binary(file: BinaryReader) -> ImportedWeights:
