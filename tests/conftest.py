@@ -16,7 +16,7 @@ settings.load_profile("seeded")
 # These go first, so that no worker is left alone with one of them at the end.
 LONG_FILES = [
     "tests/loop/retrain/test_two_days.py",
-    "tests/test_loop.py",
+    "tests/test_install.py",
     "tests/server/test_swapping.py",
     "tests/server/test_workers.py",
     "tests/test_docs.py",
@@ -31,10 +31,10 @@ LONG_FILES = [
     "tests/server/test_failovers.py",
     "tests/importers/test_served.py",
     "tests/server/console/test_page.py",
-    "tests/test_install.py",
     "tests/server/test_inference.py",
     "tests/serving/test_prediction_log.py",
     "tests/store/test_s3.py",
+    "tests/test_loop.py",
     "tests/training/test_warm_start.py",
     "tests/models/test_scorer.py",
 ]

@@ -5,6 +5,9 @@ import shutil
 import subprocess
 import sys
 
+from fmserve import Model
+from fmserve.store import open_store
+from tests.manual import blocks, run_script
 from tests.servers import Server
 from tests.support import ROOT, need_program
 
@@ -15,7 +18,7 @@ def install(source, target):
     return {path.relative_to(target): path.read_bytes() for path in (target / "fmserve").rglob("*") if path.is_file()}
 
 
-def test_from_a_wheel_or_a_git_url_the_demo_is_served_without_the_train_extra(tmp_path, monkeypatch):
+def test_from_a_wheel_or_a_git_url_the_demo_needs_no_extra_and_the_loops_guide_runs(tmp_path, monkeypatch):
     git, repository = need_program("git", "git"), tmp_path / "repository"
     # The working tree as a commit of its own, so that changes not yet committed are tested too.
     repository.mkdir()
@@ -54,3 +57,20 @@ def test_from_a_wheel_or_a_git_url_the_demo_is_served_without_the_train_extra(tm
         assert server.answers("/")
     refusal = subprocess.run([site / "bin/fmserve", "catalog", "ads.csv", "--id", "id"], capture_output=True, text=True)
     assert "needs the `train` extra" in refusal.stderr
+
+    (site / "sitecustomize.py").unlink()
+    follow_the_loops_guide([site / "bin/fmserve"], tmp_path)
+
+
+def follow_the_loops_guide(command, folder):
+    """From after its first line, in a folder that has the demo."""
+    script = "".join(blocks(ROOT / "docs/loop.md", "sh")).removeprefix("fmserve demo\n")
+    script = script.replace("demo-traffic", "demo-traffic --url http://127.0.0.1:8000 --auctions 6000")
+    printed = run_script(script, folder, command=command)
+    with open_store(str(folder / "model_store")) as store:
+        state = store.state()
+    challenger, (promoted,) = Model.load(folder / "next.fm"), state.rolled_back
+    assert f"The trial of {challenger.version}" in printed
+    assert (state.get(promoted).parent, state.held, len(state.history)) == (challenger.version, True, 3)
+    rain, sun = challenger.predict({"occupation": "student", "ad": "disney"}, [{"weather": "rain"}, {"weather": "sun"}])
+    assert rain > 1.5 * sun

@@ -8,11 +8,8 @@ import pyarrow.parquet
 import pytest
 
 import fmserve
-from fmserve.store import open_store
 from tests.cli.commands import printed_by, run
-from tests.manual import blocks, run_script
 from tests.servers import Server
-from tests.support import ROOT
 
 NAMES = ["device.geo.city=Oslo", "device.geo.city=7", "device.geo.city=", "imp.id=1", "imp.id=2", "age", "age="]
 NAMES += ["size=big", "size=small", "size=", "price"]
@@ -104,17 +101,3 @@ def test_each_model_of_a_ranking_by_several_is_joined_with_its_own_scores(tmp_pa
         run("join", tmp_path / "log", tmp_path / "outcomes.csv", "-o", joined, "--wait", 0, "--name", name)
         (row,) = pyarrow.parquet.read_table(joined).to_pylist()
         assert (row["_version"], row["_p_click"]) == (scores["version"], scores["p_click"][1])
-
-
-def test_the_manuals_commands_run(tmp_path):
-    script = "\n".join(blocks(ROOT / "docs/loop.md", "sh"))
-    output = run_script(
-        script.replace("demo-traffic", "demo-traffic --url http://127.0.0.1:8000 --auctions 6000"), tmp_path
-    )
-    with open_store(str(tmp_path / "model_store")) as store:
-        state = store.state()
-    challenger, (promoted,) = fmserve.Model.load(tmp_path / "next.fm"), state.rolled_back
-    assert f"The trial of {challenger.version}" in output
-    assert (state.get(promoted).parent, state.held, len(state.history)) == (challenger.version, True, 3)
-    rain, sun = challenger.predict({"occupation": "student", "ad": "disney"}, [{"weather": "rain"}, {"weather": "sun"}])
-    assert rain > 1.5 * sun
