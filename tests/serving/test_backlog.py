@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fmserve.serving.backlog import Backlog
-from fmserve.serving.counters import Counters
 from fmserve.serving.jobs import Job
+from fmserve.serving.monitoring.counters import Counters
 
 MAX_WAIT = 0.01
 

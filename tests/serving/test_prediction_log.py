@@ -13,7 +13,13 @@ import pytest
 
 import fmserve
 from fmserve.prediction_files import LAST_DELETION, zstd
-from fmserve.serving.counters import LOG_FILES_DELETED, LOG_TOO_SLOW, LOG_WRITTEN, LOG_YOUNG_FILES_DELETED, Counters
+from fmserve.serving.monitoring.counters import (
+    LOG_FILES_DELETED,
+    LOG_TOO_SLOW,
+    LOG_WRITTEN,
+    LOG_YOUNG_FILES_DELETED,
+    Counters,
+)
 from fmserve.serving.prediction_log import folder as log_folder
 from fmserve.serving.prediction_log import recorder as recording
 from fmserve.serving.requests import PredictRequest, Scores, TrialSide, VersionedRequest

@@ -10,14 +10,14 @@ from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.server.http.replies import refusal
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import SharedCounters, create_shared_file
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.jobs import Job
+from fmserve.serving.monitoring.counters import SharedCounters, create_shared_file
+from fmserve.serving.monitoring.status import Status
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import Status
 
 
 class Caller:

@@ -13,12 +13,12 @@ import typer
 
 from fmserve.cli.terminal import say
 from fmserve.errors import StoreError
-from fmserve.serving.status import ServerProblem
+from fmserve.serving.monitoring.status import ServerProblem
 from fmserve.store import Series, Store
 from fmserve.store.index import Trial
 
 if TYPE_CHECKING:
-    from fmserve.serving.server_info import ServerInfo, TrialInfo
+    from fmserve.serving.monitoring.server_info import ServerInfo, TrialInfo
 
 DEFAULT_WAIT_SECONDS = 120
 _PAUSE_SECONDS = 0.2
@@ -125,7 +125,7 @@ def _detail(body: bytes) -> str:
 def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
     from pydantic import ValidationError  # Importing it would slow the start of every command.
 
-    from fmserve.serving.server_info import ServerInfo
+    from fmserve.serving.monitoring.server_info import ServerInfo
 
     request = urllib.request.Request(f"{url}/model")
     if token := os.environ.get("FMSERVE_TOKEN") or os.environ.get("FMSERVE_ADMIN_TOKEN"):

@@ -9,7 +9,7 @@ from typing import BinaryIO, Self
 import msgspec
 
 from fmserve.registry.selection import FileKey
-from fmserve.serving.status import Status
+from fmserve.serving.monitoring.status import Status
 
 _LENGTH_BYTES = 4
 

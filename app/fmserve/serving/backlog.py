@@ -3,8 +3,8 @@
 import math
 from collections import deque
 
-from fmserve.serving.counters import DEADLINE, OVERLOAD, Counters
 from fmserve.serving.jobs import OVERLOADED, TOO_LATE, Job
+from fmserve.serving.monitoring.counters import DEADLINE, OVERLOAD, Counters
 
 # An overload begins once requests have been late for _PATIENCE_SECONDS, more than _MANY wait, and as many have
 # come since. A few dozen busy connections, a pause of the machine or one burst therefore shed nothing.

@@ -15,8 +15,8 @@ from fmserve.features.workspace import Capacity
 from fmserve.models.embeddings import embed_as_json
 from fmserve.models.explanation import explain_as_json
 from fmserve.models.row_entries import is_quick_to_inspect
-from fmserve.serving.counters import Counters
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.monitoring.counters import Counters
 from fmserve.serving.predictor import Inspect, Observer, Predictor
 from fmserve.serving.requests import PredictRequest, RankRequest, Request, RowAnswer, RowRequest, Scores, detached
 from fmserve.serving.routing import Routing, Side

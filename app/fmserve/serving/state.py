@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from fmserve.errors import UnavailableError
 from fmserve.logger import logger
-from fmserve.serving.counters import ROUTES, SharedCounters
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.monitoring.counters import ROUTES, SharedCounters
+from fmserve.serving.monitoring.status import Status
 from fmserve.serving.requests import Scores, ScoringRequest
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Status
 from fmserve.store import DEFAULT_NAME
 
 # Called on the event loop, once for each request that has an `id` and was answered with scores.

@@ -13,7 +13,7 @@ import fmserve
 from fmserve.server.supervisor import loader
 from fmserve.server.supervisor.copier import Copier
 from fmserve.server.supervisor.follower import Follower
-from fmserve.serving.counters import SharedCounters, create_shared_file
+from fmserve.serving.monitoring.counters import SharedCounters, create_shared_file
 from fmserve.serving.settings import Settings
 from fmserve.store import Store, open_store
 from tests import plain

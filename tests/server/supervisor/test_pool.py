@@ -3,9 +3,9 @@ import signal
 import time
 
 from fmserve.server.supervisor import pool
-from fmserve.serving.counters import create_shared_file
+from fmserve.serving.monitoring.counters import create_shared_file
+from fmserve.serving.monitoring.status import Status
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import Status
 from tests.support import wait_until
 
 

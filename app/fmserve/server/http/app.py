@@ -22,8 +22,8 @@ from fmserve.server.http.routes.dry_run import dry_run_routes
 from fmserve.server.http.routes.status import status_routes
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
+from fmserve.serving.monitoring.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.state import WorkerState
 from fmserve.version import __version__
 

@@ -1,4 +1,4 @@
-"""The replies' shapes in the OpenAPI schema. That of /model is in serving/server_info.py."""
+"""The replies' shapes in the OpenAPI schema. That of /model is in serving/monitoring/server_info.py."""
 
 from typing import Annotated, Literal
 

@@ -17,9 +17,9 @@ from fmserve.server.supervisor.cache import Cache
 from fmserve.server.supervisor.copier import Copier, FileFault, cached_name, copy_model_file
 from fmserve.server.supervisor.loader import Loader
 from fmserve.server.supervisor.route_table import RouteTable
-from fmserve.serving.counters import SharedCounters
+from fmserve.serving.monitoring.counters import SharedCounters
+from fmserve.serving.monitoring.status import ModelStatus, ServerProblem, Status
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import ModelStatus, ServerProblem, Status
 from fmserve.store import DEFAULT_NAME, Series, Snapshot, State, Store, open_store
 
 _MODEL_SUFFIXES = (".fm", ".safetensors")

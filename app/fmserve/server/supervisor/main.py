@@ -17,10 +17,10 @@ from fmserve.server.http.model_info import example_request
 from fmserve.server.ports import reserve_port, shared_descriptor
 from fmserve.server.supervisor.follower import Follower
 from fmserve.server.supervisor.pool import Pool, Ticket
-from fmserve.serving.counters import SharedCounters, create_shared_file
+from fmserve.serving.monitoring.counters import SharedCounters, create_shared_file
+from fmserve.serving.monitoring.status import RouteStatus, Status
 from fmserve.serving.prediction_log.folder import prepare_folder
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import RouteStatus, Status
 from fmserve.store import DEFAULT_NAME
 
 _LOOK_SECONDS = 0.25

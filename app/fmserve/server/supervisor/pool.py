@@ -19,8 +19,8 @@ from fmserve.errors import FmserveError
 from fmserve.logger import logger
 from fmserve.registry.selection import FileKey
 from fmserve.server.messages import Applied, Channel, Message, Reload, Reloaded, Start, Unmapped, Update
+from fmserve.serving.monitoring.status import ServerProblem, Status, Workers
 from fmserve.serving.settings import Settings
-from fmserve.serving.status import ServerProblem, Status, Workers
 
 # A listening worker that has been silent for the first of these is reported, and for the second replaced.
 _REPORTED_SECONDS, _SILENT_SECONDS = 3, 8

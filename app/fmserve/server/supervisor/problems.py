@@ -6,7 +6,7 @@ from dataclasses import replace
 from fmserve.errors import StoreError, StoreUnreachableError, quote
 from fmserve.registry.selection import FileKey, Need, ServingPlan, is_lost, wanted
 from fmserve.server.supervisor.copier import FileFault
-from fmserve.serving.status import ProblemKind, ServerProblem, StoredState
+from fmserve.serving.monitoring.status import ProblemKind, ServerProblem, StoredState
 from fmserve.store import DEFAULT_NAME, Snapshot, State, Store
 
 

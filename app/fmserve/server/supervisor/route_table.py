@@ -7,8 +7,8 @@ from typing import BinaryIO
 from fmserve.models.model import Model
 from fmserve.registry.selection import FileKey, Pair, ServingPlan
 from fmserve.server.supervisor.slots import Slots
-from fmserve.serving.counters import DEPLOYMENT_SLOTS, FIELD_SLOTS, METERED_FIELDS, SharedCounters
-from fmserve.serving.status import DeploymentStatus, RouteStatus, TrialStatus
+from fmserve.serving.monitoring.counters import DEPLOYMENT_SLOTS, FIELD_SLOTS, METERED_FIELDS, SharedCounters
+from fmserve.serving.monitoring.status import DeploymentStatus, RouteStatus, TrialStatus
 from fmserve.store import Snapshot
 
 _LONGEST_LABEL = 100

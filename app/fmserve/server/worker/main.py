@@ -18,11 +18,11 @@ from fmserve.server.ports import listen
 from fmserve.server.worker.updater import Updater
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import SharedCounters
+from fmserve.serving.monitoring.counters import SharedCounters
+from fmserve.serving.monitoring.status import Status
 from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import Status
 
 _BEAT_SECONDS = 1
 

@@ -17,7 +17,7 @@ from fmserve.models.model import Model
 from fmserve.ranking.ad_table import AdTable, map_table
 from fmserve.registry.selection import FileKey
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.status import DeploymentStatus
+from fmserve.serving.monitoring.status import DeploymentStatus
 
 _STEP_BYTES = 4 << 20
 _PAUSE_SECONDS = 0.0005

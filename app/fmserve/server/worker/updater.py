@@ -16,9 +16,9 @@ from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.data_plane import DataPlane, warm
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.monitoring.status import DeploymentStatus, RouteStatus, Status
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import DeploymentStatus, RouteStatus, Status
 
 
 class Updater:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fmserve.catalog.catalog import Catalog
 from fmserve.kernels.decimals import encode_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
-from fmserve.serving.counters import LOG_TOO_SLOW, Counters
+from fmserve.serving.monitoring.counters import LOG_TOO_SLOW, Counters
 from fmserve.serving.prediction_log.writer import Chunk, Writer
 from fmserve.serving.requests import PredictRequest, RankRequest, Scores, ScoringRequest, VersionedRequest
 from fmserve.serving.settings import Settings

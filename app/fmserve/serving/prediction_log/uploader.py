@@ -12,7 +12,7 @@ from pathlib import Path
 from fmserve.errors import StoreError
 from fmserve.logger import logger
 from fmserve.prediction_files import DAY_FOLDER, FINISHED, time_in_name
-from fmserve.serving.counters import LOG_UPLOAD_FAILURES, Counters
+from fmserve.serving.monitoring.counters import LOG_UPLOAD_FAILURES, Counters
 from fmserve.serving.prediction_log.folder import finish_abandoned
 from fmserve.store.s3_bucket import Bucket
 

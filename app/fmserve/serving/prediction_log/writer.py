@@ -9,7 +9,13 @@ from typing import NamedTuple
 
 from fmserve.logger import logger
 from fmserve.prediction_files import zstd
-from fmserve.serving.counters import LOG_FAILED, LOG_FILES_DELETED, LOG_WRITTEN, LOG_YOUNG_FILES_DELETED, Counters
+from fmserve.serving.monitoring.counters import (
+    LOG_FAILED,
+    LOG_FILES_DELETED,
+    LOG_WRITTEN,
+    LOG_YOUNG_FILES_DELETED,
+    Counters,
+)
 from fmserve.serving.prediction_log.folder import OpenFile, delete_oldest, finish_abandoned
 
 # The first makes files a third the size of the second's, at over twice the CPU. It is used while that is a few percent

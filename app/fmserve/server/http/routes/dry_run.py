@@ -11,8 +11,8 @@ from fmserve.server.http.protocols.json_routes import PREDICT_DOCUMENTATION
 from fmserve.server.http.replies import refusal
 from fmserve.server.http.route_job import answer_as_job
 from fmserve.serving.background_thread import BackgroundThread
-from fmserve.serving.counters import Counters
 from fmserve.serving.data_plane import BackgroundDataPlane, DataPlane, Steps
+from fmserve.serving.monitoring.counters import Counters
 from fmserve.serving.requests import PredictRequest, Scores
 
 

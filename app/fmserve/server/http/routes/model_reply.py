@@ -5,10 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from fmserve.server.http.model_info import ModelInfo, describe
-from fmserve.serving.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.routing import Route, unit_position
-from fmserve.serving.server_info import (
+from fmserve.serving.monitoring.counters import LOG_FAILED, LOG_TOO_SLOW, LOG_WRITTEN, SharedCounters
+from fmserve.serving.monitoring.server_info import (
     CatalogInfo,
     LastRunInfo,
     LogInfo,
@@ -18,8 +17,9 @@ from fmserve.serving.server_info import (
     StoreInfo,
     TrialInfo,
 )
+from fmserve.serving.monitoring.status import DeploymentStatus, ScoreTotal, TrialStatus
+from fmserve.serving.routing import Route, unit_position
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import DeploymentStatus, ScoreTotal, TrialStatus
 from fmserve.store import MAX_MODELS, store_option
 from fmserve.store.learning import LastRun, format_time
 from fmserve.version import __version__

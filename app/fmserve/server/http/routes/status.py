@@ -13,8 +13,8 @@ from fmserve.server.http.replies import error_reply
 from fmserve.server.http.route_job import to_response
 from fmserve.server.http.routes.model_reply import ServedInfo, served_info, server_info
 from fmserve.server.http.routes.trial_queries import UnitQuery, asked_for
-from fmserve.serving.metrics import Metrics
-from fmserve.serving.server_info import ServerInfo
+from fmserve.serving.monitoring.metrics import Metrics
+from fmserve.serving.monitoring.server_info import ServerInfo
 from fmserve.serving.state import WorkerState
 
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 from fmserve.errors import RequestError
 from fmserve.server.http.protocols.registry import PROTOCOLS
 from fmserve.server.http.transport.headers import Headers
-from fmserve.serving.counters import OTHER_ROUTE, ROUTES
 from fmserve.serving.jobs import Codec
+from fmserve.serving.monitoring.counters import OTHER_ROUTE, ROUTES
 
 _ENDPOINTS = [
     (endpoint.url_pattern(), ROUTES.index(endpoint.path), endpoint.codec)

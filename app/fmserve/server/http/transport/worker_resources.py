@@ -20,7 +20,7 @@ from fmserve.server.http.transport.head import Exchange
 from fmserve.server.http.transport.shed_backoff import ShedBackoff
 from fmserve.server.http.transport.tokens import TokenCheck
 from fmserve.serving.batcher import Batcher
-from fmserve.serving.counters import MEMORY
+from fmserve.serving.monitoring.counters import MEMORY
 from fmserve.serving.state import WorkerState
 
 # A worker holds this much of unanswered requests and untaken replies. Past half of it, only small ones are let in.

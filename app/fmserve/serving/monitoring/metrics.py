@@ -14,7 +14,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from fmserve.features.tally import MISSING, SCORE_EDGES, UNSEEN
-from fmserve.serving.counters import (
+from fmserve.serving.monitoring.counters import (
     BATCH_EDGES,
     LOG_FILES_DELETED,
     LOG_RESULTS,
@@ -26,8 +26,8 @@ from fmserve.serving.counters import (
     SHED_REASONS,
     STATUSES,
 )
+from fmserve.serving.monitoring.status import ProblemKind, Status
 from fmserve.serving.state import WorkerState
-from fmserve.serving.status import ProblemKind, Status
 from fmserve.version import __version__
 
 Samples = Mapping[Any, float]  # By a tuple of label values.

@@ -5,7 +5,7 @@ A new key needs a default, so that a command can still read the reply of an olde
 
 from pydantic import BaseModel, Field
 
-from fmserve.serving.status import ServerProblem, StoredState, Workers
+from fmserve.serving.monitoring.status import ServerProblem, StoredState, Workers
 
 
 class StoreInfo(BaseModel):

@@ -18,8 +18,8 @@ from fmserve.errors import RequestError
 from fmserve.features.tally import SCORE_EDGES, Tally
 from fmserve.kernels.compiling import read_only
 from fmserve.serving.deployment import Deployment
+from fmserve.serving.monitoring.status import ScoreTotal
 from fmserve.serving.requests import Scores
-from fmserve.serving.status import ScoreTotal
 from fmserve.store import MAX_MODELS
 
 SCORING_ROUTES = ("/predict", "/rank", "/v2/models/{model}/infer", "/v2/models/{model}/versions/{version}/infer")
