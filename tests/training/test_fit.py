@@ -56,8 +56,8 @@ def test_a_fit_ends_where_the_penalised_log_loss_is_flat(kind, k):
         sample = Sample(sample.rows, Outcomes(*random.integers(3, size=(2, 60)) * 1.0, random.uniform(0.2, 0.6, 60)))
     if kind == "warm":
         w, V = random.normal(0, 1, FEATURES).astype("f4"), random.normal(0, 1, (FEATURES, k)).astype("f4")
-        before, evidence, curvatures = (random.random(shape, "f4") for shape in (FEATURES, FEATURES, (FEATURES, 2)))
-        prior = Prior(Weights(0, w, V), before, 5 * evidence, curvatures, w > 1, 0, 1, np.full(60, 0.3), offsets)
+        evidence, curvatures = (random.random(shape, "f4") for shape in (FEATURES, (FEATURES, 2)))
+        prior = Prior(Weights(0, w, V), 5 * evidence, curvatures, w > 1, 0, 1, np.full(60, 0.3), offsets)
     data = FitData(rows, FIELD_SIZES, sample, prior, offsets if kind == "offset" else None)
     penalties, centres = (np.repeat([0.5, 2], FIELD_SIZES), settings.v_penalty), (0, 0)
     if found := data.parabolas(settings):

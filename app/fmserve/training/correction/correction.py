@@ -149,8 +149,7 @@ class Correction:
         return replace(self.dataset, rows=rows, offsets=offsets.astype(np.float32), settings=settings)
 
     def _with_prior(self, dataset: Dataset, settings: Hyperparameters) -> Dataset:
-        penalties = settings.field_penalties.repeat(dataset.field_sizes)
-        prior = self._start.prior(dataset.rows, self._old_features, penalties, scales=dataset.scales)
+        prior = self._start.prior(dataset.rows, self._old_features, scales=dataset.scales)
         # What a value's rate was says little once it has moved.
         return replace(dataset, settings=settings, prior=prior._replace(evidence=prior.evidence * ~self._has_moved))
 

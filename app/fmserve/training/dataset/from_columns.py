@@ -55,7 +55,6 @@ def from_columns(
     )
     rare_values = tuple(encoded.rare_values for encoded in kept if encoded.rare_values)
     kept.clear()
-    settings = first_settings(start.previous if start else None, [field.name for field in made])
     return Dataset(
         rows,
         outcomes,
@@ -63,8 +62,8 @@ def from_columns(
         split,
         fields.summaries,
         ends,
-        settings,
-        start.prior(rows, old_rows, settings.field_penalties.repeat(sizes), layout) if start else None,
+        first_settings(start.previous if start else None, [field.name for field in made]),
+        start.prior(rows, old_rows, layout) if start else None,
         is_learnt,
         earlier_impressions(start, old_rows),
         from_fields(made),

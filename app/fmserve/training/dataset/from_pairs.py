@@ -40,7 +40,6 @@ def from_pairs(
     for piece in pieces if len(x) else ():
         x[piece] /= scales[features[piece]]
     rows, old_rows = Examples.of(starts, features, x), np.where(row_numbers < len(is_remembered), row_numbers, ABSENT)
-    settings = first_settings(start.previous if start else None, [""])
     return Dataset(
         rows,
         outcomes,
@@ -48,8 +47,8 @@ def from_pairs(
         split_rows(outcomes, is_learnt=is_learnt),
         {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"},
         ends,
-        settings,
-        start.prior(rows, old_rows, settings.field_penalties.repeat(len(scales)), scales=scales) if start else None,
+        first_settings(start.previous if start else None, [""]),
+        start.prior(rows, old_rows, scales=scales) if start else None,
         is_learnt,
         earlier_impressions(start, old_rows),
         row_numbers=row_numbers,

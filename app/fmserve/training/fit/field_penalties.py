@@ -24,11 +24,15 @@ def reestimated(
     data: FitData, settings: Hyperparameters, w: NDArray[np.float32], curvatures: NDArray[np.float64]
 ) -> Hyperparameters:
     """`w` was fitted under `settings`, and `curvatures` has each feature's H from the rows alone."""
+    firsts, penalties = np.cumsum(data.field_sizes) - data.field_sizes, data.w_penalties(settings)
     if data.prior:
         curvatures = curvatures + data.evidence_left(settings) * data.prior.curvatures[:, 0]
+        # A new value starts from its field's row for unseen values. What is left of that in its weight is not spread.
+        shares = (curvatures > 0) * penalties / (curvatures + penalties)
+        starts = np.add.reduceat(shares * w, firsts) / (np.add.reduceat(shares**2, firsts) + 1)
+        w = (curvatures > 0) * (w - shares * starts.repeat(data.field_sizes))
     impressions = data.sample.outcomes.weighted_impressions.sum() + (data.prior.impressions if data.prior else 0)
     b = np.clip(impressions * data.click_rate * (1 - data.click_rate) / _CURVATURE_FOR_ONE, _LEAST_B, _MOST_B)
-    firsts = np.cumsum(data.field_sizes) - data.field_sizes
-    settled = np.add.reduceat(curvatures / (curvatures + data.w_penalties(settings)), firsts)
+    settled = np.add.reduceat(curvatures / (curvatures + penalties), firsts)
     estimates = (settled + 1) / (np.add.reduceat(np.square(w, dtype=float), firsts) + 1 / b)
     return settings._replace(field_penalties=np.clip(estimates, _LEAST, _MOST).astype(np.float32), w_scale=1.0)

@@ -10,6 +10,8 @@ is replaced by chance:
     centre ← √(1 − d) · centre        1 / curvature ← (1 − d) / curvature + d / λ
 
 So a common value, which is known precisely, can follow the traffic, and a rare one keeps nearly all that it has learnt.
+
+A new λ moves no centre. Values that come together share what their rows taught, and each would claim all of it.
 """
 
 import math
@@ -42,7 +44,6 @@ class Prior(NamedTuple):
     """What the previous model taught, laid out for the new model's features. A new field has zeros."""
 
     weights: Weights
-    w_penalties: NDArray[np.float32]  # Those that each feature's w was learnt under.
     evidence: NDArray[np.float32]  # How many impressions it would take to know each feature's weights as well.
     curvatures: NDArray[np.float32]  # Of one impression, along each feature's w and along its v.
     is_anchored: NDArray[np.bool_]  # Whether its penalty pulls it to these weights, and not to zero.
@@ -68,14 +69,11 @@ def parabolas(
     evidence = np.maximum(prior.evidence - relearnt, 0)
     kept = np.where(prior.evidence > 0, evidence / np.maximum(prior.evidence, 1e-9), 1)
 
-    def shrinkage(
-        before: NDArray[np.float32] | float, after: NDArray[np.float32] | float, curvatures: NDArray[np.float32]
-    ) -> NDArray[np.float32]:
-        ratios = kept * (before + prior.evidence * curvatures) / (after + evidence * curvatures)
+    def shrinkage(penalties: NDArray[np.float32] | float, curvatures: NDArray[np.float32]) -> NDArray[np.float32]:
+        ratios = kept * (penalties + prior.evidence * curvatures) / (penalties + evidence * curvatures)
         return np.asarray(math.sqrt(1 - drift) * np.where(prior.is_anchored, 1, ratios), np.float32)
 
-    w_shrinkage = shrinkage(prior.w_penalties, w_penalties, w_curvatures)
-    v_shrinkage = shrinkage(settings.v_penalty, settings.v_penalty, v_curvatures)
+    w_shrinkage, v_shrinkage = shrinkage(w_penalties, w_curvatures), shrinkage(settings.v_penalty, v_curvatures)
     left = evidence * (1 - drift) / (1 + drift * evidence * w_curvatures / w_penalties)
     return Parabolas(
         w_penalties + left * w_curvatures, settings.v_penalty + left * v_curvatures, w_shrinkage, v_shrinkage, left

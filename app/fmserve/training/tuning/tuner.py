@@ -99,7 +99,7 @@ class Tuner:
                 elif attempt.loss > _PLAINLY_WORSE * best.loss:
                     break
         # Finer settings add a small share to what factors gain, and on a long log they take most of the time.
-        if not self.beats(best, before, _LARGE_GAIN if self._descent.is_long else LEAST_GAIN, _CERTAINTY):
+        if not self.beats(best, before, _LARGE_GAIN if self._descent.is_long else LEAST_GAIN):
             return best
         best = self._walk(best, 2, "v_step", "w_step", least_gain=CLEAR_GAIN, certainty=_CERTAINTY)
         best = self._walk(best, 1.75, "v_penalty", certainty=_CERTAINTY)
@@ -114,15 +114,12 @@ class Tuner:
         return self._can_compare and gain.mean > least
 
     def _with_new_penalties(self, best: Attempt) -> Attempt:
+        """They rest on all that the model has learnt, and pay only over many logs. So one log can only veto them."""
         data = self._linear.data
         assert data.prior is not None
         curvatures = data.impressions_by_feature(data.sample) * data.prior.curvatures[:, 0]
-        for _ in range(_MOST_MOVES if self._can_compare else 0):
-            attempt = self._linear.one(0, reestimated(data, best.settings, best.weights.w, curvatures), best.weights)
-            if not self.beats(attempt, best):
-                break
-            best = attempt
-        return best
+        attempt = self._linear.one(0, reestimated(data, best.settings, best.weights.w, curvatures), best.weights)
+        return attempt if self._can_compare and not self.beats(best, attempt) else best
 
     def _walk(
         self, first: Attempt, factor: float, *names: str, least_gain: float = LEAST_GAIN, certainty: float | None = None

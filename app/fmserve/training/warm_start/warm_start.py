@@ -44,7 +44,6 @@ class WarmStart:
         self,
         rows: Examples,
         old_rows: NDArray[np.int64],
-        w_penalties: NDArray[np.float32],
         fields: Sequence[FieldRows] = (),
         scales: NDArray[np.float32] | None = None,
     ) -> Prior:
@@ -76,9 +75,7 @@ class WarmStart:
         curvatures = (totals + totals.sum(axis=0) / max(counts.sum(), 1e-9)) / (counts[:, None] + 1)
         evidence, curvatures = evidence.astype(np.float32), curvatures.astype(np.float32)
         remembered = self.fading * self._remembered
-        return Prior(
-            weights, w_penalties, evidence, curvatures, is_anchored, remembered, self._log_length, p, pair_terms
-        )
+        return Prior(weights, evidence, curvatures, is_anchored, remembered, self._log_length, p, pair_terms)
 
 
 def _directions_in_use(V: NDArray[np.float32], counts: NDArray[np.float64]) -> float:
