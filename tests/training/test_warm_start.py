@@ -61,6 +61,39 @@ def test_a_risen_click_rate_is_followed_at_once(first):
     assert figures_of(model, risen).predicted_over_observed == pytest.approx(1, abs=0.02)
 
 
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_an_ad_whose_rate_has_doubled_is_followed_in_one_step(is_imported):
+    def hour(rates):
+        ad, turn = np.arange(20_000) % 20, np.arange(20_000) // 20
+        return pa.table({"click": (turn * 0.618 + ad / 20) % 1 < rates[ad], "ad": ad})
+
+    rates = np.linspace(0.1, 0.3, 20)
+    model = model_of(hour(rates), 0)
+    model = Model.build(model.w0, model.w, model.V, model.vocabulary) if is_imported else model
+    rates[3] *= 2
+    scores = model_of(hour(rates), init=model).predict(candidates=[{"ad": ad} for ad in range(20)])
+    assert scores[3] == pytest.approx(rates[3], rel=0.05)
+    assert scores == pytest.approx(rates, rel=0.08)
+
+
+def test_a_chain_unlearns_the_penalties_of_a_short_first_log():
+    """Ads differ, slots do not, and visitors differ a little but are mostly too rare to show it."""
+    random = np.random.default_rng(0)
+    ads, visitors = random.normal(0, 1, 40), random.normal(0, 0.2, 5000)
+
+    def hour(count):
+        ad, slot, visitor = (random.integers(size, size=count) for size in (40, 40, 5000))
+        click = random.random(count) < 1 / (1 + np.exp(1 - ads[ad] - visitors[visitor]))
+        return pa.table({"click": click, "ad": ad, "slot": slot, "visitor": visitor})
+
+    model = model_of(hour(300), 0)
+    for _ in range(4):
+        model = model_of(hour(3000), init=model)
+    ad, slot, visitor = model.training_arrays["penalties"]
+    assert ad == pytest.approx(1 / ads.var(), rel=0.3)
+    assert min(slot, visitor) > 15
+
+
 def test_new_values_and_a_new_field_are_learnt(first):
     hour = planted(3000, seed=1)
     clicks, random = hour["click"].to_numpy(), np.random.default_rng(0)

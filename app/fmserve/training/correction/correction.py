@@ -16,7 +16,6 @@ from fmserve.models.model import Model
 from fmserve.training.correction.added_rows import with_named_rows, with_numbered_rows
 from fmserve.training.correction.log_entries import LogEntries
 from fmserve.training.correction.log_odds import log_odds
-from fmserve.training.correction.moved_values import find_moved
 from fmserve.training.correction.state import ADDED, KINDS, MOVED, ORIGINAL, CorrectionState
 from fmserve.training.dataset.dataset import Dataset, earlier_impressions
 from fmserve.training.dataset.holdout import split_rows
@@ -26,6 +25,7 @@ from fmserve.training.fit.prior import Hyperparameters
 from fmserve.training.trainer import Trained, train
 from fmserve.training.tuning.tuner import Tuner
 from fmserve.training.warm_start.fingerprints import log_ends
+from fmserve.training.warm_start.moved_values import find_moved
 from fmserve.training.warm_start.previous_model import FEWEST_REMEMBERED, first_settings
 from fmserve.training.warm_start.warm_start import WarmStart
 
@@ -84,8 +84,7 @@ class Correction:
         groups[used[has_moved]] += MOVED - groups[used[has_moved]] % KINDS
 
         # From here on an array has an item for each feature. Those that share a penalty must be side by side.
-        order = np.argsort(groups[used], kind="stable")
-        self._rows, self._has_moved = used[order], has_moved[order]
+        self._rows = used[np.argsort(groups[used], kind="stable")]
         self._groups, self._old_features = groups[self._rows], old_features[self._rows]
         self._examples = Examples.of(starts, _places(self._rows, len(w))[rows], x)
         self._earlier_w = np.where(self._old_features != ABSENT, start.previous.model.w[self._old_features], 0)
@@ -124,7 +123,8 @@ class Correction:
             dataset = self._with_tangent(odds - slopes * terms, slopes, settings)
             if not round_number and not len(self._state.corrected_rows):
                 settings = _first_penalties(dataset)
-            trained = train(self._with_prior(dataset, settings), 0, progress, **options)
+            prior = self._start.prior(dataset.rows, self._old_features, dataset.split.fitted, scales=dataset.scales)
+            trained = train(replace(dataset, settings=settings, prior=prior), 0, progress, **options)
             earlier_terms, terms = terms, self._terms(trained.model.w)
             odds = odds + slopes * (terms - earlier_terms) + trained.model.w0
             clicks = impressions * logistic(odds)
@@ -147,11 +147,6 @@ class Correction:
         assert scales is not None
         rows = Examples.of(starts, features, x / scales[features] * slopes.astype(np.float32).repeat(np.diff(starts)))
         return replace(self.dataset, rows=rows, offsets=offsets.astype(np.float32), settings=settings)
-
-    def _with_prior(self, dataset: Dataset, settings: Hyperparameters) -> Dataset:
-        prior = self._start.prior(dataset.rows, self._old_features, scales=dataset.scales)
-        # What a value's rate was says little once it has moved.
-        return replace(dataset, settings=settings, prior=prior._replace(evidence=prior.evidence * ~self._has_moved))
 
     def _corrected(self, corrections: Model, bias: float) -> Model:
         model, extended = self._model, self._next

@@ -63,7 +63,7 @@ def from_columns(
         fields.summaries,
         ends,
         first_settings(start.previous if start else None, [field.name for field in made]),
-        start.prior(rows, old_rows, layout) if start else None,
+        start.prior(rows, old_rows, split.fitted, layout) if start else None,
         is_learnt,
         earlier_impressions(start, old_rows),
         from_fields(made),

@@ -40,15 +40,16 @@ def from_pairs(
     for piece in pieces if len(x) else ():
         x[piece] /= scales[features[piece]]
     rows, old_rows = Examples.of(starts, features, x), np.where(row_numbers < len(is_remembered), row_numbers, ABSENT)
+    split = split_rows(outcomes, is_learnt=is_learnt)
     return Dataset(
         rows,
         outcomes,
         np.array([len(scales)]),
-        split_rows(outcomes, is_learnt=is_learnt),
+        split,
         {"features": f"{len(row_numbers):,} in use, numbered up to {row_numbers[-1]:,}"},
         ends,
         first_settings(start.previous if start else None, [""]),
-        start.prior(rows, old_rows, scales=scales) if start else None,
+        start.prior(rows, old_rows, split.fitted, scales=scales) if start else None,
         is_learnt,
         earlier_impressions(start, old_rows),
         row_numbers=row_numbers,

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from fmserve.click_logs.outcomes import Outcomes
 from fmserve.evaluation.metrics import Probabilities
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.training.fit.data import total_by_feature
+from fmserve.training.fit.data import Sample, total_by_feature
 from fmserve.training.fit.descent import Examples, add_curvatures
 from fmserve.training.fit.missing_values import FieldRows
 from fmserve.training.fit.prior import Prior, Weights
 from fmserve.training.warm_start.evidence import read_evidence
+from fmserve.training.warm_start.moved_values import find_moved
 from fmserve.training.warm_start.previous_model import PreviousModel
 
 # The counts that decide which values stay are of as many impressions as the model began with, or of ten logs' if more.
@@ -44,6 +45,7 @@ class WarmStart:
         self,
         rows: Examples,
         old_rows: NDArray[np.int64],
+        fitted: Sample,
         fields: Sequence[FieldRows] = (),
         scales: NDArray[np.float32] | None = None,
     ) -> Prior:
@@ -67,6 +69,8 @@ class WarmStart:
             evidence = is_old * np.maximum(counts * self._remembered / impressions.sum(), _LEAST_ASSUMED_EVIDENCE)
         else:
             evidence = is_old * self._evidence.evidence[old_rows]
+        # What a value's rate was says little once it has moved.
+        evidence *= ~find_moved(rows, len(old_rows), fitted.where(~self.is_learnt[fitted.rows]), p)
 
         # One more impression of the usual curvature speaks for the features that the log has little or nothing of.
         totals, pair_terms = np.zeros((len(old_rows), 2)), np.empty(len(p), np.float32)
