@@ -1,9 +1,10 @@
 """Compiles many kernels at once, on several cores.
 
-Numba compiles on one core, and a kernel is usually compiled as its module is imported. After `defer_compiling`, one
-that the cache lacks waits in a queue instead, until the first call of any that waits. By then a command has imported
-most of what it needs. This process and a few helper processes then share out the queue's modules, by taking a lock for
-each, and the results meet in Numba's cache. A helper that fails costs only time, since what it left is compiled here.
+Numba compiles on one core, and a kernel is usually compiled as its module is imported. After `defer_compiling`, it
+waits in a queue instead. One that the cache has is loaded at its own first call, so a command loads only those it uses.
+The others wait until the first call of any of them, by when a command has imported most of what it needs. This process
+and a few helper processes then share out their modules, by taking a lock for each, and the results meet in Numba's
+cache. A helper that fails costs only time, since what it left is compiled here.
 
 This module does not import Numba, so that a command which scores nothing starts quickly.
 """
@@ -26,7 +27,7 @@ _MOST_HELPERS = 3  # Each needs about 300 MB, and with more the largest kernel w
 class Uncompiled(NamedTuple):
     module: str
     lock_file: Path  # One for the whole module, whose kernels tend to share their parts.
-    size: int  # Only a guess at how long it takes, in no unit.
+    size: int  # Only a guess at how long it takes, in no unit. It is 0 if the cache has it.
     compile: Callable[[], None]  # It loads the kernel if the cache has it by then, and may be called again.
 
 
@@ -59,7 +60,7 @@ def add(kernel: Uncompiled) -> None:
 
 
 def compile_for_call(kernel: Uncompiled) -> None:
-    if _queue.is_helper:
+    if _queue.is_helper or not kernel.size:
         _compile_module([kernel], wait=True)
     else:
         compile_queued()
@@ -73,7 +74,7 @@ def compile_queued() -> None:
         for kernel in kernels:
             modules.setdefault(kernel.module, []).append(kernel)
         largest_first = sorted(modules, key=lambda module: -max(kernel.size for kernel in modules[module]))
-        with _helpers(largest_first):
+        with _helpers([module for module in largest_first if any(kernel.size for kernel in modules[module])]):
             for wait in (False, True):
                 for module in largest_first:
                     _compile_module(modules[module], wait=wait)
@@ -83,8 +84,9 @@ def _compile_module(kernels: Sequence[Uncompiled], *, wait: bool) -> None:
     """Without `wait`, do nothing if another process is compiling them."""
     with contextlib.ExitStack() as stack:
         try:
-            lock = stack.enter_context(kernels[0].lock_file.open("ab"))
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if any(kernel.size for kernel in kernels):
+                lock = stack.enter_context(kernels[0].lock_file.open("ab"))
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
             return
         except OSError:

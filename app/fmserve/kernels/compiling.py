@@ -21,7 +21,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import DTypeLike, NDArray
 
 from fmserve.kernels import compile_queue
-from fmserve.kernels.part_compiler import PartCompiler
+from fmserve.kernels.kernel_compiler import KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Scalar = TypeVar("Scalar", bound=np.generic)
@@ -60,6 +60,7 @@ _OPTIONS = {
     # Without its runtime, Numba does not count references to arrays at every inlined call.
     "_nrt": False,
     "no_cfunc_wrapper": True,
+    "pipeline_class": KernelCompiler,
 }
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 
@@ -82,11 +83,20 @@ def subroutine(function: Function) -> Function:
 
 
 def _part(function: Function, *, is_inline: bool) -> Function:
-    part = numba.njit(forceinline=is_inline, no_cpython_wrapper=True, pipeline_class=PartCompiler, **_OPTIONS)(function)
-    # Numba would compile it anew for each constant that it is called with.
-    resolve = part.get_call_template
-    part.get_call_template = lambda arguments, keywords: resolve(tuple(map(types.unliteral, arguments)), keywords)
+    part = numba.njit(forceinline=is_inline, no_cpython_wrapper=True, **_OPTIONS)(function)
+    resolve, hints = part.get_call_template, [*map(function.__annotations__.get, function.__code__.co_varnames)]
+    part.get_call_template = lambda arguments, keywords: resolve(tuple(map(_as_stated, arguments, hints)), keywords)
     return cast(Function, part)
+
+
+def _as_stated(given: Any, hint: Any) -> Any:
+    """Numba would compile a part anew for each constant, each width of integer, and each array that is writable."""
+    given = types.unliteral(given)
+    if hint is int and isinstance(given, types.Integer) and given.signed:
+        return types.int64
+    if isinstance(given, types.Array) and get_origin(hint) is Annotated and not numba_type(hint).mutable:
+        return given.copy(readonly=True)
+    return given
 
 
 def kernel(function: Function) -> Function:
@@ -111,11 +121,11 @@ def _load_or_queue(compiled: Any, signature: tuple[Any, ...]) -> None:
     cache, module = compiled._cache, compiled.__module__
     if cache._index_key(signature, compiled.targetctx.codegen()) in cache._cache_file._load_index():
         # The usual method first imports all of the compiler, which takes a quarter of a second and 47 MB.
-        cache.load_overload = cache._load_overload
-        _compile(compiled, signature)
-        return
+        cache.load_overload, size = cache._load_overload, 0
+    else:
+        size = sum(len(function.__code__.co_code) for function in _with_parts(compiled.py_func, set()))
+        _explain_the_wait()
     lock_file = Path(cache.cache_path, f"{module}_{_cache_key(module)}.lock")
-    size = sum(len(function.__code__.co_code) for function in _with_parts(compiled.py_func, set()))
     queued = compile_queue.Uncompiled(module, lock_file, size, functools.partial(_compile, compiled, signature))
 
     def before_first_call(*_: Any, **__: Any) -> Any:
@@ -128,7 +138,6 @@ def _load_or_queue(compiled: Any, signature: tuple[Any, ...]) -> None:
 
     # Numba calls these methods when it has no code for some arguments. `_compile` puts its own back.
     compiled._compile_for_args, compiled.get_call_template = before_first_call, before_first_use_in_a_kernel
-    _explain_the_wait()
     compile_queue.add(queued)
 
 
