@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.columns.encoder import ColumnEncoder, Lists, cells_of_columns, cells_of_pairs
+from fmserve.features.columns.encoder import Coded, ColumnEncoder, Lists, cells_of_columns, cells_of_pairs
+from fmserve.features.lookups import LOOKUPS_AT_ONCE
 from fmserve.features.text.texts import Texts
 from fmserve.models.scorer import Scorer
-from tests import plain
 from tests.models.test_scorer import CAPACITY, MODELS, NUMBERS, comparable, make_model, score_bodies
 
 PLAIN = Model.build(0.1, np.linspace(-1, 1, 5), np.linspace(-1, 1, 10).reshape(5, 2))
@@ -26,35 +26,31 @@ def assert_same_as_json(model, requests, bodies):
 
 
 @st.composite
-def columns(draw, count):
+def columns(draw, count, may_be_coded):
     """A column, and its values as JSON would hold them."""
 
     def of(values):
         return draw(st.lists(values, min_size=count, max_size=count))
 
-    kind = draw(st.sampled_from(["texts", "lists", "floats", "integers", "booleans"]))
+    kind = draw(st.sampled_from(["texts", "lists", "coded"][: 2 + may_be_coded]))
     if kind == "texts":
         return Texts.of(values := of(TEXTS)), values
     if kind == "lists":
         values = of(st.lists(TEXTS, max_size=3))
         return Lists(Texts.of(text for row in values for text in row), np.cumsum([0, *map(len, values)])), values
-    if kind == "floats":
-        values = of(NUMBERS | st.sampled_from([None, 7.0, 1e22, -0.0]))
-        return np.array(values, np.float64), values
-    return np.array(values := of(st.integers(-3, 8) if kind == "integers" else st.booleans())), values
+    distinct = draw(st.lists(TEXTS, min_size=1, max_size=3)) * draw(st.sampled_from([1, LOOKUPS_AT_ONCE + 1]))
+    codes = of(st.integers(0, len(distinct) - 1))
+    return Coded(Texts.of(distinct), np.array(codes, np.int32)), [distinct[code] for code in codes]
 
 
-@given(MODELS, st.integers(1, 4), st.data())
+@given(MODELS, st.integers(1, 12), st.data())
 def test_columns_get_the_scores_tallies_and_faults_of_their_json(model, count, data):
-    names = st.lists(st.sampled_from([*plain.FIELDS, "other"]), unique=True, max_size=3)
-    shared = {name: data.draw(columns(1)) for name in data.draw(names)}
-    own = {name: data.draw(columns(count)) for name in data.draw(names)}
-    body = {
-        "features": {name: values[0] for name, (_, values) in shared.items()},
-        "candidates": [{name: values[row] for name, (_, values) in own.items()} for row in range(count)],
-    }
-    given_columns = ({name: column for name, (column, _) in side.items()} for side in (own, shared))
-    assert_same_as_json(model, [cells_of_columns(model.vocabulary, count, *given_columns)], [body])
+    vocabulary = model.vocabulary
+    fields = data.draw(st.lists(st.integers(0, len(vocabulary.fields) - 1), unique=True, max_size=4))
+    own = {field: data.draw(columns(count, not vocabulary.separator(field))) for field in fields}
+    rows = [{vocabulary.field_name(field): values[row] for field, (_, values) in own.items()} for row in range(count)]
+    cells = cells_of_columns(vocabulary, count, {field: column for field, (column, _) in own.items()})
+    assert_same_as_json(model, [cells], [{"candidates": rows}])
 
 
 @given(st.booleans(), st.data())
@@ -66,19 +62,17 @@ def test_pairs_get_the_scores_tallies_and_faults_of_their_json(named, data):
     assert_same_as_json(model, [cells], [{"candidates": rows}])
 
 
-@pytest.mark.parametrize("row", [{"city": ["x"] * 10_001}, {"city": ["x"] * 10_000, "other": ["y"]}])
-def test_the_limits_are_those_of_json(row):
-    own = {name: Lists(Texts.of(values), np.array([0, len(values)])) for name, values in row.items()}
-    assert_same_as_json(make_model(), [cells_of_columns(make_model().vocabulary, 1, own)], [{"candidates": [row]}])
+@pytest.mark.parametrize("count", [10_000, 10_001])
+def test_the_limit_is_that_of_json(count):
+    model, values = make_model(), ["x"] * count
+    own = {model.vocabulary.names.find("city"): Lists(Texts.of(values), np.array([0, count]))}
+    assert_same_as_json(model, [cells_of_columns(model.vocabulary, 1, own)], [{"candidates": [{"city": values}]}])
 
 
-def test_a_narrow_float_means_its_shortest_decimal():
-    column = np.array([0.1, 2.5, np.nan], np.float32)
-    cells = cells_of_columns(make_model().vocabulary, 3, {"price": column, "slot": column})
-    assert_same_as_json(make_model(), [cells], [{"candidates": [{"price": x, "slot": x} for x in (0.1, 2.5, None)]}])
-
-
-@pytest.mark.parametrize("column", [np.arange(3), Lists(np.arange(3), np.array([0, 5, 3]))])
+@pytest.mark.parametrize(
+    "column", [Texts.of("abc"), Lists(Texts.of("abc"), np.array([0, 5, 3])), Coded(Texts.of("a"), np.array([0, 1]))]
+)
 def test_a_column_of_the_wrong_shape_is_refused(column):
+    vocabulary = make_model().vocabulary
     with pytest.raises(RequestError, match=r"candidates\.slot"):
-        cells_of_columns(make_model().vocabulary, 2, {"slot": column})
+        cells_of_columns(vocabulary, 2, {vocabulary.names.find("slot"): column})

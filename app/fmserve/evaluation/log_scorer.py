@@ -22,7 +22,7 @@ from fmserve.features.columns.encoder import (
     cells_of_pairs,
 )
 from fmserve.features.entries import Entries
-from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_ROW_ENTRIES, MAX_X
+from fmserve.features.limits import MAX_REQUEST_ENTRIES, MAX_X
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.files import Progress
 from fmserve.kernels.hash_table import ABSENT
@@ -32,6 +32,8 @@ from fmserve.tables import Source, Table, TableRows, open_table
 from fmserve.tables.arrow import decoded, flatten, to_texts
 from fmserve.tables.table import JOINED_MARK
 from fmserve.threads import map_in_threads
+
+_MOST_ROWS_AT_ONCE = 1000  # With fewer, threads wait for the GIL between kernels. With more, entries leave the cache.
 
 
 def trained_label(*models: Model) -> str | None:
@@ -61,7 +63,7 @@ class LogScorer:
         self._fields = [field.name for field in model.fields()]
         largest = {"buckets": math.inf, "number": MAX_X} if is_joined(table) else {}
         self._largest = {field.name: largest[field.kind] for field in model.fields() if field.kind in largest}
-        self._rows_at_once = max(1, MAX_REQUEST_ENTRIES // (MAX_ROW_ENTRIES + len(self._fields)))
+        self._rows_at_once = min(_MOST_ROWS_AT_ONCE, MAX_REQUEST_ENTRIES // (len(self._fields) + 1) + 1)
         self._field_of = {} if table.has_pairs else self._match_columns()
         self._ignored_pairs = 0
         self._counts_lock = threading.Lock()
@@ -164,7 +166,8 @@ class LogScorer:
     def _cells(self, batch: TableRows, keep_texts: bool = False) -> Cells:
         vocabulary = self._model.vocabulary
         if batch.pairs is None:
-            columns = {field: self._column(batch, name, field, keep_texts) for name, field in self._field_of.items()}
+            find, named = vocabulary.names.find, self._field_of.items()
+            columns = {find(field): self._column(batch, name, field, keep_texts) for name, field in named}
             return cells_of_columns(vocabulary, len(batch), columns)
         ignored = self._count_ignored_pairs(batch)  # This also refuses what is not a row number.
         with self._counts_lock:

@@ -107,7 +107,7 @@ class DelimitedTable(Table):
 
     def _rows(self, start: int, text: str, quoting: Quoting, is_escaped: bool) -> TableRows:
         block, numbers = self._parse(start, text, quoting)
-        cells = {name: self._unpadded(name, block[name].combine_chunks()) for name in self.columns}
+        cells = {name: self._unpadded(name, _whole(block[name])) for name in self.columns}
         if is_escaped:
             cells = {name: without_escapes(column) for name, column in cells.items()}
         kept = ~_blank_rows(list(cells.values())) & (numbers >= self._first_line + self._has_header)
@@ -143,7 +143,9 @@ class DelimitedTable(Table):
             misfits.append(row)
             return "skip"
 
-        data = (double_the_quotes(text, self._separator) if quoting is Quoting.BACKSLASH else text).encode() + b"\n"
+        data = (double_the_quotes(text, self._separator) if quoting is Quoting.BACKSLASH else text).encode()
+        if not data.endswith(b"\n"):
+            data += b"\n"
         block = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             # Only on one thread does Arrow number the rows that it cannot take.
@@ -161,7 +163,7 @@ class DelimitedTable(Table):
         heights = np.ones(len(block) + len(misfits), np.int64)
         taken = np.delete(np.arange(len(heights)), [row.number - 1 for row in misfits])
         for column in block.columns if quoting is not Quoting.NONE else ():
-            if _has_line_breaks(column.combine_chunks()):
+            if _has_line_breaks(_whole(column)):
                 heights[taken] += pc.count_substring_regex(column, LINE_BREAK).to_numpy()
         lines = start + heights.cumsum() - heights
         for row in misfits:
@@ -197,6 +199,11 @@ def _is_header(folded_cells: Sequence[str], names: Sequence[str]) -> bool:
     """One name in its own place is enough to tell, and so are two anywhere."""
     folded = [name.casefold() for name in names]
     return any(map(str.__eq__, folded, folded_cells)) or len(set(folded).intersection(folded_cells)) > 1
+
+
+def _whole(column: Any) -> Array:
+    """`combine_chunks` would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _has_line_breaks(column: Array) -> bool:
