@@ -28,7 +28,15 @@ from fmserve.kernels.compiling import (
     subroutine,
 )
 from fmserve.kernels.hash_table import hash_of, same_text, word_of
-from fmserve.kernels.intrinsics import byte_at, prefetch, store_word, word_at
+from fmserve.kernels.intrinsics import (
+    byte_at,
+    count_bits,
+    match_64_bytes,
+    prefetch,
+    store_word,
+    trailing_zeros,
+    word_at,
+)
 from fmserve.tables.arrow import TEXT, Array, from_texts
 from fmserve.tables.cell_text import text_of_number, text_of_values
 
@@ -36,7 +44,7 @@ OBJECT, LIST, NULL = b"{[n"  # The first byte of each of these kinds of value.
 _END_OBJECT, _END_LIST, _QUOTE, _BACKSLASH, _COMMA, _COLON, _SPACE, _TAB, _RETURN, _NEWLINE = b'}]"\\,: \t\r\n'
 _TRUE, _FALSE, _MINUS, _POINT, _ZERO, _NINE = b"tf-.09"
 _BRACKET_BIT = 0x20  # A square bracket and a curly one differ in this bit alone.
-_PADDING = np.zeros(64, np.uint8)  # Ends every scan, and lets a kernel read 32 bytes at a time.
+_PADDING = np.zeros(128, np.uint8)  # Ends every scan, and lets a kernel read 64 bytes at a time.
 _MALFORMED, _TOO_MANY_KEYS = -1, -2
 _PREFETCH_AHEAD = 16
 _RARE_SPELLINGS = json.JSONDecoder(parse_int=text_of_number, parse_float=text_of_number, parse_constant=text_of_number)
@@ -55,6 +63,7 @@ class _Keys(NamedTuple):
     ends: WritableInts
     counts: WritableInts
     last_member: WritableInts
+    following: WritableInts  # The key that last came after it.
     has_nested: WritableInts  # Whether a value of the key is a list or an object.
 
 
@@ -75,10 +84,10 @@ class JsonValues:
     may_nest: bool = True  # False if no value is a list or an object.
 
     @classmethod
-    def of(cls, texts: Texts) -> Self:
+    def of(cls, *runs: Texts) -> Self:
         """Each text is one value, and all together are under 2 GB."""
-        offsets = texts.offsets.astype(np.int32)
-        return cls(np.concatenate([texts.data, _PADDING]), offsets[:-1], offsets[1:])
+        offsets = np.concatenate([[0], *(np.diff(texts.offsets) for texts in runs)]).cumsum(dtype=np.int32)
+        return cls(np.concatenate([*(texts.data for texts in runs), _PADDING]), offsets[:-1], offsets[1:])
 
     @classmethod
     def leading_objects(cls, data: bytes) -> tuple[Self, int]:
@@ -117,7 +126,7 @@ class JsonValues:
         found, most_keys, count = _Members(*_room(self._bytes() // 5, 4)), 16, _TOO_MANY_KEYS
         while count == _TOO_MANY_KEYS:
             most_keys *= 16
-            keys = _Keys(np.zeros(2 * most_keys, np.int32), *np.zeros((5, most_keys), np.int32))
+            keys = _Keys(np.zeros(2 * most_keys, np.int32), *np.zeros((6, most_keys), np.int32))
             count, key_count = _find_members(self.text, self.starts, self.ends, keys, found)
         if count == _MALFORMED:
             raise MalformedJsonError
@@ -204,11 +213,20 @@ def _skip_string(text: Bytes, at: int) -> int:
 
 @subroutine
 def _skip_nested(text: Bytes, at: int) -> int:
-    depth = 0
-    while at != _MALFORMED:
+    """It stops only at brackets, backslashes and control bytes. Counting the quotes tells if one is in a string."""
+    depth = quotes = 0
+    while True:
+        stops = match_64_bytes(text, at, LIST, _END_LIST) | match_64_bytes(text, at, OBJECT, _END_OBJECT)
+        stops |= match_64_bytes(text, at, 0xFF, _SPACE - 1)
+        quotes += count_bits(match_64_bytes(text, at, _QUOTE, _QUOTE) & (stops & -stops) - 1)
+        at += trailing_zeros(stops)
+        if not stops:
+            continue
         byte, at = byte_at(text, at), at + 1
-        if byte == _QUOTE:
-            at = _skip_string(text, at)
+        if quotes & 1:
+            if byte < _SPACE or byte == 0xFF:
+                return _MALFORMED
+            at += byte == _BACKSLASH
         elif byte | _BRACKET_BIT == OBJECT:
             depth += 1
         elif byte | _BRACKET_BIT == _END_OBJECT:
@@ -217,7 +235,6 @@ def _skip_nested(text: Bytes, at: int) -> int:
                 return at
         elif byte in (0, _NEWLINE):
             return _MALFORMED
-    return _MALFORMED
 
 
 @inline
@@ -293,12 +310,18 @@ def _slot_of_key(text: Bytes, start: int, end: int, keys: _Keys) -> int:
 def _find_members(text: Bytes, starts: Ints, ends: Ints, keys: _Keys, found: _Members) -> tuple[int, int]:
     """Returns the number of members or a fault, and the number of keys."""
     count = key_count = 0
+    key = np.uint32(0)
     for parent in range(len(starts)):
         if starts[parent] == ends[parent] or byte_at(text, starts[parent]) != OBJECT:
             continue
         at = _skip_space(text, starts[parent] + 1)
         while byte_at(text, at) != _END_OBJECT:
-            key_end = _skip_string(text, at + 1) if byte_at(text, at) == _QUOTE else _MALFORMED
+            previous, key = key, np.uint32(keys.following[key])
+            known, length = keys.starts[key] + 0, keys.ends[key] - keys.starts[key]
+            key_end = at + length
+            is_foreseen = length > 0 and key_end < ends[parent] and same_text(text, known, text, at, length)
+            if not is_foreseen:
+                key_end = _skip_string(text, at + 1) if byte_at(text, at) == _QUOTE else _MALFORMED
             if key_end == _MALFORMED or byte_at(text, _skip_space(text, key_end)) != _COLON:
                 return _MALFORMED, 0
             start = _skip_space(text, _skip_space(text, key_end) + 1)
@@ -307,19 +330,22 @@ def _find_members(text: Bytes, starts: Ints, ends: Ints, keys: _Keys, found: _Me
             if not 0 <= following < ends[parent]:
                 return _MALFORMED, 0
 
-            slot = _slot_of_key(text, at, key_end, keys)
-            if not keys.slots[slot]:
-                if key_count == len(keys.starts):
-                    return _TOO_MANY_KEYS, 0
-                keys.starts[key_count], keys.ends[key_count] = at, key_end
-                key_count += 1
-                keys.slots[slot] = key_count
-            key = keys.slots[slot] - 1
-            if not keys.counts[key] or found.parents[keys.last_member[key]] != parent:
-                keys.last_member[key], found.keys[count], found.parents[count] = count, key, parent
+            if not is_foreseen:
+                slot = _slot_of_key(text, at, key_end, keys)
+                if not keys.slots[slot]:
+                    if key_count == len(keys.starts):
+                        return _TOO_MANY_KEYS, 0
+                    keys.starts[key_count], keys.ends[key_count] = at, key_end
+                    key_count += 1
+                    keys.slots[slot] = key_count
+                keys.following[previous] = key = np.uint32(keys.slots[slot] - 1)
+            member = np.uint32(keys.last_member[key])
+            if not keys.counts[key] or found.parents[member] != parent:
+                member = np.uint32(count)
+                keys.last_member[key], found.keys[member], found.parents[member] = member, key, parent
                 keys.counts[key] += 1
                 count += 1
-            found.starts[keys.last_member[key]], found.ends[keys.last_member[key]] = start, end
+            found.starts[member], found.ends[member] = start, end
             keys.has_nested[key] |= byte_at(text, start) | _BRACKET_BIT == OBJECT
             at = following
     return count, key_count

@@ -16,6 +16,8 @@ import numpy as np
 
 from fmserve.errors import InputError
 from fmserve.features.text.texts import Texts
+from fmserve.kernels.compiling import Bytes, WritableInts, kernel
+from fmserve.kernels.intrinsics import match_64_bytes, trailing_zeros
 from fmserve.prediction_files import (
     DAY_FOLDER,
     FINISHED,
@@ -37,6 +39,7 @@ _BLOCK_BYTES = 4 << 20
 _LONGEST_LINE_BYTES = 128 << 20  # A request has 8 MiB at most, and a line of ads holds the fields of 10,000.
 _CLOCK_SLACK_SECONDS = 60  # A file is named just after its first record, and a file server has a clock of its own.
 _DAY_SECONDS = 86_400
+_NEWLINE = ord("\n")
 
 
 class DamagedFileError(InputError):
@@ -91,9 +94,22 @@ class LogFile:
 
 
 def _lines(content: bytearray) -> Texts:
-    data = np.frombuffer(content, np.uint8)
-    offsets = np.append(0, np.flatnonzero(data == ord("\n")) + 1)
+    data, room = np.frombuffer(content, np.uint8), np.empty(len(content) + 1, np.int32)
+    offsets = room[: _find_lines(data, room) + 1].astype(np.int64)
     return Texts(data[: offsets[-1]], offsets)
+
+
+@kernel
+def _find_lines(data: Bytes, offsets: WritableInts) -> int:
+    """Returns how many there are. Line i is from `offsets[i]` to `offsets[i + 1]`, with its line feed."""
+    offsets[0] = count = at = 0
+    while at < len(data):
+        found = match_64_bytes(data, at, _NEWLINE, _NEWLINE) if at + 64 <= len(data) else int(data[at] == _NEWLINE)
+        while found:
+            count += 1
+            offsets[count], found = at + trailing_zeros(found) + 1, found & found - 1
+        at += 64 if at + 64 <= len(data) else 1
+    return count
 
 
 def list_log(location: str, since: float, scratch: Path) -> tuple[list[LogFile], list[Deletion]]:

@@ -25,6 +25,7 @@ from fmserve.loop.join.log_files import DamagedFileError, LogFile, list_log
 from fmserve.loop.join.predictions import LoggedCatalog, Predictions
 from fmserve.prediction_files import CatalogAds
 from fmserve.tables.arrow import TEXT, Array, from_texts, to_texts
+from fmserve.tables.json_values import JsonValues
 from fmserve.threads import map_in_threads
 
 # Requests from this long before the window are read too. They show which events and retries belong to an earlier one.
@@ -65,7 +66,7 @@ class _Reading:
 
 
 class TakenLines(NamedTuple):
-    texts: Texts
+    values: JsonValues
     is_present: NDArray[np.bool_]  # For each line that was asked for. The others' files have been deleted.
     catalogs: dict[str, LoggedCatalog]
 
@@ -158,7 +159,7 @@ class PredictionLog:
         order = np.argsort(numbers, kind="stable")
         ascending, is_present = numbers[order], np.ones(len(numbers), bool)
         indices, starts = np.unique(np.searchsorted(self._first_numbers, ascending, "right") - 1, return_index=True)
-        pieces: list[Array] = [pa.array([], TEXT)]
+        pieces: list[Texts] = []
         catalogs: dict[str, LoggedCatalog] = {}
         for index, start, end in zip(indices, starts, [*starts[1:], len(numbers)], strict=True):
             block, reading = self._blocks[index], self._blocks[index].reading
@@ -168,7 +169,7 @@ class PredictionLog:
                 reading.blocks, is_present[order[start:end]] = None, False
                 continue
             assert block.numbers is not None
-            pieces.append(_take(block.lines, np.searchsorted(block.numbers, ascending[start:end])))
+            pieces.append(to_texts(_take(block.lines, np.searchsorted(block.numbers, ascending[start:end]))))
             catalogs |= reading.catalogs
             block.untaken -= end - start
             reading.untaken -= end - start
@@ -176,9 +177,7 @@ class PredictionLog:
                 block.lines = block.numbers = None
             if not reading.untaken:
                 _close(reading)
-        return TakenLines(
-            to_texts(_take(pa.concat_arrays(pieces), np.argsort(order[is_present[order]]))), is_present, catalogs
-        )
+        return TakenLines(JsonValues.of(*pieces).take(np.argsort(order[is_present[order]])), is_present, catalogs)
 
     def close(self) -> None:
         for block in self._blocks:
@@ -214,7 +213,7 @@ class PredictionLog:
 
 def _scan_block(lines: Texts, model: str) -> _ScannedBlock:
     from_texts(lines).validate(full=True)
-    predictions = Predictions(lines, model)
+    predictions = Predictions(JsonValues.of(lines), model)
     kinds = predictions.lines["type"].texts()
     unknown = np.flatnonzero(pc.invert(pc.is_in(kinds, pa.array(["prediction", "ads"], TEXT))))
     if any(map(str.strip, lines.some(unknown))):

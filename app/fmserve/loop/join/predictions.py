@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fmserve.errors import InputError, quote
-from fmserve.features.text.texts import Texts
 from fmserve.loop.join.ids import one_spelling
 from fmserve.tables.arrow import TEXT, Array, to_texts
 from fmserve.tables.json_values import LIST, OBJECT, JsonValues, MalformedJsonError
@@ -49,10 +48,10 @@ class Objects:
 class Predictions:
     """A request has one or more *rows*: its candidates, its ads, or else its features alone."""
 
-    def __init__(self, lines: Texts, model: str) -> None:
-        self.lines = Objects(JsonValues.of(lines))
+    def __init__(self, lines: JsonValues, model: str) -> None:
+        self.lines = Objects(lines)
         entries, offsets = self.lines["scores"].items()
-        self._entries, self._count = Objects(entries), lines.count
+        self._entries, self._count = Objects(entries), len(lines)
         self.models = self._entries["model"].texts()  # Of all the lines, each of which may have several.
         of_model = np.flatnonzero(pc.equal(self.models, model))
         # The lines that this model scored. Any of them may name it twice.

@@ -41,7 +41,7 @@ from fmserve.tables.arrow import TEXT
 from fmserve.tables.sources import Location
 from fmserve.threads import map_in_threads
 
-_BYTES_AT_ONCE = 12 << 20  # Of the log's lines.
+_BYTES_AT_ONCE = 24 << 20  # Of the log's lines.
 _LOOK_AHEAD_SECONDS = 600  # How far past the wait the log is read at first, to find both kinds of event there.
 _NEVER = 10**12  # In seconds. Later than any request.
 _MANY_UNMATCHED_SHARE = 0.2
@@ -244,7 +244,7 @@ class _Join:
         column = {name: table[name].to_numpy() for name in table.column_names if name != "ad"}
         indices, ads = _request_indices(column["number"]), table["ad"].combine_chunks().cast(TEXT)
         events = Events(indices, column["file"], column["candidate"], ads, column["is_shown"], column["clicked"])
-        requests, times = Predictions(lines.texts, self._options.name), np.zeros(lines.texts.count, np.int64)
+        requests, times = Predictions(lines.values, self._options.name), np.zeros(len(lines.values), np.int64)
         times[indices] = column["time"]
         finder = ImpressionFinder(requests, events, rules.ad_field)
         impressions = finder.find(has_only_clicks)
