@@ -99,7 +99,7 @@ class Tuner:
                 elif attempt.loss > _PLAINLY_WORSE * best.loss:
                     break
         # Finer settings add a small share to what factors gain, and on a long log they take most of the time.
-        if not self.beats(best, before, _LARGE_GAIN if self._descent.is_long else LEAST_GAIN):
+        if not self.beats(best, before, _LARGE_GAIN if self._descent.is_long else LEAST_GAIN, _CERTAINTY):
             return best
         best = self._walk(best, 2, "v_step", "w_step", least_gain=CLEAR_GAIN, certainty=_CERTAINTY)
         best = self._walk(best, 1.75, "v_penalty", certainty=_CERTAINTY)
