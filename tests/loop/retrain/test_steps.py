@@ -168,3 +168,16 @@ def test_a_model_that_is_worse_on_the_latest_rows_is_stored_for_a_person_to_over
     assert platform.state().live == first
     run_suggested(problem)
     assert platform.retrain()["impressions"] == 0
+
+
+def test_a_model_without_factors_gains_them_from_a_longer_window(tmp_path):
+    """Pairs matter only from the second hour on, so the first run finds no use for factors."""
+    platform, reports = Platform(tmp_path, first_model(1.2, about={"factors": 4})), []
+    for number in range(4):
+        hour = draw(number)
+        hour.rates = np.where((hour.ads + hour.sites) % 2, 0.2, 0.4) if number else np.full(len(hour.ads), 0.3)
+        platform.serve(hour)
+        had_factors = fmserve.Model.load(platform.store).factors
+        reports.append((had_factors, platform.retrain(accept_shift=True)["relearnt_impressions"]))
+    assert any(relearnt and not had_factors for had_factors, relearnt in reports)
+    assert fmserve.Model.load(platform.store).factors == 4

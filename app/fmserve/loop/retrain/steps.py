@@ -19,6 +19,7 @@ from fmserve.store import DamagedError, LiveChangedError, Release, ReleaseFacts,
 from fmserve.store.learning import LastRun, format_time, with_stretches
 from fmserve.store.policy import continue_trial
 from fmserve.training.warm_start.previous_model import is_kept_whole
+from fmserve.training.warm_start.training_record import read_record
 
 
 def retrain(store: Store, options: RetrainOptions, stage: Stage = unwatched_stage) -> RetrainReport:
@@ -69,8 +70,9 @@ class _Run:
         if lesson is None:
             self._record_without_learning()
             return
-        has_free_factors = live.factors and not is_kept_whole(live)  # Only they gain from seeing old rows again.
-        earlier = windows.earlier_window(lesson.stretch, len(lesson.new.times), last_run) if has_free_factors else None
+        # Only factors gain from seeing old rows again. A model without any may need those rows to show that they pay.
+        may_fit_factors = (live.factors or read_record(live).factors) and not is_kept_whole(live)
+        earlier = windows.earlier_window(lesson.stretch, len(lesson.new.times), last_run) if may_fit_factors else None
         if earlier:
             lesson = lesson._replace(earlier=finder.earlier_rows(earlier, window, lesson, self._stage))
         with self._stage("Training") as progress:
