@@ -49,12 +49,16 @@ def quarters(log, rows, test, once):
         print(f"  {way}: {loss:.4f} ({excess:+.2%}){verdict(excess, QUARTER_GOALS.get((log.name, way)))}", flush=True)
 
 
-def chain(log, model, test, *, window=1, times=1):
-    """Each step of `test` is scored before it is learnt. Gives the mean loss from the second on, and CPU a step."""
+def chain(log, model, test, *, window=1, times=1, before=None):
+    """Each step of `test` is scored before it is learnt. Gives the mean loss from the second on, and CPU a step.
+
+    Given the rows `before` the test's, each step trains afresh on those and on all the steps so far.
+    """
     steps, losses, seconds = bounds(test, STEPS), [], []
     for step, ((_, end), (_, next_end)) in enumerate(pairwise(steps)):
         for _ in range(times):
-            model, spent = train(log, test[steps[max(0, step + 1 - window)][0] : end], model)
+            latest = test[steps[max(0, step + 1 - window)][0] : end]
+            model, spent = train(log, pa.concat_tables([before, test[:end]])) if before else train(log, latest, model)
             seconds.append(spent)
         losses.append(loss_of(model, test[end:next_end]))
     return np.mean(losses), np.mean(seconds)
@@ -67,9 +71,10 @@ def steps_in_time(log, rows, test, first):
     for name, options in (("each step learnt twice", {"times": 2}), ("a window of three steps", {"window": 3})):
         other, _ = chain(log, first, test, **options)
         print(f"  {name}: {other:.4f} ({other - loss:+.4f}){verdict(other - loss, OVERLAP_GOAL)}", flush=True)
-    _, afresh = train(log, pa.concat_tables([rows, test[: len(test) // 2]]))
-    share = seconds / afresh
-    print(f"  CPU: {seconds:.2f} s a step, {share:.3f} of training afresh at the middle one{verdict(share, CPU_GOAL)}")
+    afresh, afresh_seconds = chain(log, None, test, before=rows)
+    print(f"  training afresh at each step: {afresh:.4f}, in {afresh_seconds:.2f} CPU seconds")
+    share = seconds / afresh_seconds
+    print(f"  a step of the chain takes {seconds:.2f}, or {share:.3f} of that{verdict(share, CPU_GOAL)}")
 
 
 def main():
