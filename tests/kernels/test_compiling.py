@@ -101,3 +101,5 @@ def test_deferred_kernels_are_shared_with_a_helper_at_the_first_call(tmp_path):
     )
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     assert run(tmp_path, "-c", DEFERRED, PYTHONPATH=path) == ["0", "20", "1", "1", "refused"]
+    # Now that the cache has them all, only the one that is called is loaded.
+    assert run(tmp_path, "-c", DEFERRED, PYTHONPATH=path) == ["0", "20", "0", "0", "refused"]

@@ -18,6 +18,7 @@ from fmserve.cli.arguments import (
     check_output,
     split_columns,
 )
+from fmserve.cli.score import keep_freed_memory
 from fmserve.cli.terminal import aligned, progress_bar, say
 from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
@@ -49,6 +50,7 @@ def evaluate(
 ) -> None:
     """Measure a model on a click log: AUC, log loss, calibration and unseen values."""
     require_train_extra("Evaluating")
+    keep_freed_memory()
 
     from fmserve.evaluation.figures import evaluate_log
     from fmserve.evaluation.log_scorer import open_log

@@ -1,5 +1,7 @@
 """`score`."""
 
+import ctypes
+import platform
 import sys
 
 import msgspec
@@ -8,6 +10,15 @@ from fmserve.cli.arguments import ColumnsOption, LabelOption, LogsArgument, Mode
 from fmserve.cli.terminal import say
 from fmserve.extras import require_train_extra
 from fmserve.store import DEFAULT_NAME
+
+_MALLOC_TRIM_THRESHOLD, _MALLOC_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+def keep_freed_memory() -> None:
+    """glibc would give each batch's arrays back to the system, which then has to clear them for the next batch."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_MALLOC_MMAP_THRESHOLD, 32 << 20)
+        ctypes.CDLL(None).mallopt(_MALLOC_TRIM_THRESHOLD, 256 << 20)
 
 
 def score(
@@ -19,6 +30,7 @@ def score(
 ) -> None:
     """Print each row's click probability, one a line, as the server would give it. The log needs no label."""
     require_train_extra("Scoring a log")
+    keep_freed_memory()
 
     from fmserve.evaluation.log_scorer import LogScorer, open_log, scored_batches
     from fmserve.registry.publishing import load_model

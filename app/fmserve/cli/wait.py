@@ -1,12 +1,9 @@
 """`--wait URL`: ask a server, until it serves what a command made live or it is clear why it does not."""
 
-import http.client
 import os
 import re
 import time
-import urllib.request
 from typing import TYPE_CHECKING, Annotated
-from urllib.error import HTTPError
 
 import msgspec
 import typer
@@ -123,7 +120,11 @@ def _detail(body: bytes) -> str:
 
 
 def _ask(url: str, wanted: AwaitedVersion) -> Obstacle | None:
-    from pydantic import ValidationError  # Importing it would slow the start of every command.
+    import http.client  # Importing these would slow the start of every command.
+    import urllib.request
+    from urllib.error import HTTPError
+
+    from pydantic import ValidationError
 
     from fmserve.serving.monitoring.server_info import ServerInfo
 

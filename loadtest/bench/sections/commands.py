@@ -1,14 +1,16 @@
 """Part of the section on the other paths: `score`, `evaluate`, `publish` and the first compile, on all cores."""
 
+import compileall
 import hashlib
 import io
 import json
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -22,32 +24,37 @@ from loadtest.bench.fields import hex_digits
 from loadtest.bench.report import Comparison, Target, comparisons, verdicts
 from loadtest.bench.rig import OUR_TOLERANCE, Result, Rig
 from loadtest.bench.workloads import Floats, Market, Shape
-from loadtest.processes import COMPILE_COMMAND, FMSERVE_COMMAND, LoadTestError, output_of
+from loadtest.processes import COMPILE_COMMAND, FMSERVE_COMMAND, ROOT, LoadTestError, output_of
 
 LOG_ROWS = (10_000, 1_000_000)
 CHECKED_ROWS = 10_000
-# Half of the time that fmserve 0.2.0 took for the larger log, in units of DuckDB's.
-SCORE_GOALS = {"csv": 4.7, "parquet": 4.9}
-# Every cell is read, as it must be for scoring. It prints its time, which leaves out the start of Python.
-_DUCKDB = """import duckdb, sys, time
-started = time.monotonic()
-duckdb.sql(f"select max(length(columns(*)::varchar)) from '{sys.argv[1]}'").fetchall()
-print(time.monotonic() - started)"""
+SCORE_GOAL = 0.5  # Of release 0.2.0's time, for the larger log.
+_RELEASE_COMMIT = "be47d54"
+# A factorization machine is laid out alike in its format and in today's, so both read the one file.
+_RUN_RELEASE = "import fmserve.models.container as files; files.NEWEST_FORMAT = 3; import fmserve.__main__"
 PUBLISHED_FEATURES = {100_000: None, 2_670_000: 2.5}  # With the goal. The larger model has 320 MB.
 COMPILE_GOAL_SECONDS = 25
 
 
 def score_and_evaluate(rig: Rig) -> str:
+    """Release 0.2.0 is taken from this repository's history, and runs on today's libraries."""
+    archive = output_of(["git", "-C", ROOT, "archive", _RELEASE_COMMIT, "app"])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(rig.folder / "release", filter="data")
+    compileall.compile_dir(source := rig.folder / "release/app", quiet=1)
+    programs = FMSERVE_COMMAND, ("env", f"PYTHONPATH={source}", sys.executable, "-c", _RUN_RELEASE)
     found = []
     for count in LOG_ROWS:
         logs, answers = _write_logs(rig, count)
         for kind, log in logs.items():
-            rounds = [_score_once(rig, log, count, answers) for _ in range(rig.rounds)]
-            score, evaluate, duckdb = zip(*rounds, strict=True)
-            goal = SCORE_GOALS[kind] if count == LOG_ROWS[-1] else None
-            found.append(Comparison(f"`score`, {count:,} rows of {kind}", score, duckdb, goal))
-            found.append(Comparison(f"`evaluate`, {count:,} rows of {kind}", evaluate, duckdb, goal))
-    return comparisons("The whole command, s", "DuckDB's reading", found)
+            once = partial(_score_once, rig, log, count, answers)
+            if not found:  # Each compiles its kernels.
+                list(map(once, programs))
+            ours, theirs = (zip(*rounds, strict=True) for rounds in rig.interleaved(programs, once).values())
+            goal = SCORE_GOAL if count == LOG_ROWS[-1] else None
+            for name, *seconds in zip(("score", "evaluate"), ours, theirs, strict=True):
+                found.append(Comparison(f"`{name}`, {count:,} rows of {kind}", seconds[0], seconds[1], goal))
+    return comparisons("The whole command, s", "release 0.2.0", found)
 
 
 def _write_logs(rig: Rig, count: int) -> tuple[dict[str, Path], Floats]:
@@ -57,15 +64,15 @@ def _write_logs(rig: Rig, count: int) -> tuple[dict[str, Path], Floats]:
         name: pa.array(hex_digits(own)).cast(pa.string()) for name, own in zip(market.fields, rows.T, strict=True)
     }
     log = pa.table({**columns, "click": np.random.default_rng(0).binomial(1, 0.04, count)})
-    paths = {kind: rig.folder / f"log.{kind}" for kind in SCORE_GOALS}
+    paths = {kind: rig.folder / f"log.{kind}" for kind in ("csv", "parquet")}
     pyarrow.csv.write_csv(log, paths["csv"], pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none"))
     pyarrow.parquet.write_table(log, paths["parquet"], row_group_size=2**17)
     return paths, 1 / (1 + np.exp(-market.w0 - market.side(rows[-CHECKED_ROWS:])[1]))
 
 
-def _score_once(rig: Rig, log: Path, count: int, answers: Floats) -> tuple[float, float, float]:
-    """The seconds of `score`, of `evaluate` and of DuckDB."""
-    command, files = [*rig.on_all_cores, *FMSERVE_COMMAND], (rig.model_file(rig.market), log)
+def _score_once(rig: Rig, log: Path, count: int, answers: Floats, program: Sequence[str]) -> tuple[float, float]:
+    """The seconds of `score` and of `evaluate`."""
+    command, files = [*rig.on_all_cores, *program], (rig.model_file(rig.market), log)
     score_seconds, lines = _timed(partial(output_of, [*command, "score", *files]))
     evaluate_seconds, report = _timed(partial(output_of, [*command, "evaluate", *files, "--json"]))
     p = np.loadtxt(io.BytesIO(lines))
@@ -73,7 +80,7 @@ def _score_once(rig: Rig, log: Path, count: int, answers: Floats) -> tuple[float
         raise LoadTestError(f"`score` gave wrong scores for {log.name}")
     if not np.isclose(json.loads(report)["predicted_rate"], p.mean()):
         raise LoadTestError(f"`evaluate` and `score` disagree on {log.name}")
-    return score_seconds, evaluate_seconds, float(output_of([*rig.on_all_cores, sys.executable, "-c", _DUCKDB, log]))
+    return score_seconds, evaluate_seconds
 
 
 def publish(rig: Rig) -> str:

@@ -10,9 +10,9 @@ import pyarrow.parquet
 
 from fmserve.errors import InputError
 from fmserve.files import MAX_LINE_LENGTH
-from fmserve.tables.table import BATCH_ROWS
 from fmserve.threads import map_in_threads
 
+_BATCH_ROWS = 65_536  # Each batch comes with its own copy of the dictionaries, which its reader then looks up.
 _BATCH_BYTES = 128 << 20  # The most that a batch may take once it is decoded.
 _LOOKED_AT_VALUES = 1024
 
@@ -20,7 +20,7 @@ _LOOKED_AT_VALUES = 1024
 def rows_that_fit(source: Path, metadata: Any) -> int:
     """How many rows to read at once. Raises if a row is past the limit."""
     sizes = map_in_threads(partial(_row_bytes, source, metadata), range(metadata.num_row_groups))
-    return max(min(BATCH_ROWS, _BATCH_BYTES // (1 + max(sizes, default=0))), 1)
+    return max(min(_BATCH_ROWS, _BATCH_BYTES // (1 + max(sizes, default=0))), 1)
 
 
 def _row_bytes(source: Path, metadata: Any, group: int) -> int:
