@@ -56,6 +56,11 @@ def test_broken_json_is_never_read_past_its_end(row, at, inserted):
         assert all(len(column) == 1 for column in found.values())
 
 
+def test_an_escape_or_a_bracket_may_be_anywhere_in_a_long_nested_value():
+    rows = [{"a": {"b": "x" * length + '"}\\', "c": ["]" + "y" * length]}, "d": "1"} for length in range(140)]
+    assert cells(JsonValues.of(Texts.of(map(json.dumps, rows)))) == cells(rows)
+
+
 def test_objects_end_to_end_are_rows_however_long_their_line_is(tmp_path, monkeypatch):
     monkeypatch.setattr(json_lines, "BLOCK_BYTES", 50)
     monkeypatch.setattr(json_lines, "MAX_LINE_LENGTH", 100)
