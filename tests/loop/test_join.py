@@ -123,7 +123,7 @@ def test_fields_come_and_go_and_files_are_merged_in_order_of_time(run, tmp_path,
         ("id,click\nx,1\n", {"start": "yesterday"}, "--from takes a time"),
         ("id,click\nx,1\n", {"start": "2027-01-02", "end": "2027-01-01"}, "--to .* is before --from"),
         ("id,click\nx,1\n", {"shown": "outcomes.csv"}, "both --shown and --clicks, or else OUTCOMES"),
-        ("id,candidate,click\nx,0,1\n", {"name": "cvr"}, "Choose one of 'default'"),
+        ("id,candidate,click\nx,0,1\n", {"name": "cvr"}, "only of 'default'"),
     ],
 )
 def test_bad_outcomes_and_options_name_their_cause(run, outcomes, options, cause):

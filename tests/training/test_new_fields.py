@@ -26,8 +26,8 @@ def test_junk_keys_become_no_fields_and_share_a_line_of_the_report(first):
     rare = {f"rare{row}": np.where(np.arange(2000) // 10 == row, TELLING, "") for row in range(20)}
     hour = prepared(with_columns(HOUR, **junk, **rare, copy=HOUR["ad"], weather=TELLING), first)
     assert [field.name for field in hour.train().model.fields()] == ["user", "ad", "price", "weather"]
-    assert list(hour.changes) == ["weather", "41 columns", "20 columns"]
-    assert "under 1% of the rows" in hour.changes["20 columns"]
+    assert list(hour.changes) == ["weather", "junk1", "rare0"]
+    assert "under 1% of the rows" in hour.changes["rare0"]
     assert "a new field" in prepared(with_columns(HOUR, **junk), first, trust=["junk3"]).changes["junk3"]
 
 

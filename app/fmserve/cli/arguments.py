@@ -15,9 +15,7 @@ ModelArgument = Annotated[
 NameOption = Annotated[str, typer.Option("--name", metavar="NAME", help="Which model, if the store holds several.")]
 LogsArgument = Annotated[
     list[str],
-    typer.Argument(
-        metavar="LOG...", help="CSV, TSV, JSON Lines, Parquet or libsvm: files, folders, patterns or s3://."
-    ),
+    typer.Argument(metavar="LOG", help="CSV, TSV, JSON Lines, Parquet or libsvm: files, folders, patterns or s3://."),
 ]
 LabelOption = Annotated[
     str | None, typer.Option(metavar="COL", help="The column of clicks: 0/1, -1/1 or true/false. Guessed by its name.")

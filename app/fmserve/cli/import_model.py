@@ -179,7 +179,7 @@ def _report(imported: "Imported", output: Path) -> None:
     model, comparison, notes = imported
     rows, k = model.row_count, model.factors
     normalised = ", normalised rows" if model.normalize else ""
-    say(f"Wrote {output}, version {model.version}: {rows:,} rows, k = {k}, {model.link} link{normalised}.")
+    say(f"Wrote {output}, version {model.version}: {rows:,} features, k = {k}, {model.link} link{normalised}.")
     if not model.family.is_trainable:  # The kind that fmserve itself trains needs no introduction.
         say(f"It is a {model.family.title}.")
     if model.has_vocabulary:

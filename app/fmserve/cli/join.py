@@ -53,7 +53,7 @@ def join(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.parquet", help="The log to write.")],
     outcomes: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[OUTCOMES]...", help="In place of events: tables of shown ads with a label."),
+        typer.Argument(metavar="OUTCOMES", help="In place of events: tables of shown ads with a label."),
     ] = None,
     shown: ShownOption = None,
     clicks: ClicksOption = None,

@@ -21,11 +21,16 @@ def inspect(source: ModelArgument, name: NameOption = DEFAULT_NAME) -> None:
     """Check a model and describe it."""
     import numpy as np
 
+    from fmserve.features.vocabulary import MISSING_ROW
     from fmserve.registry.publishing import load_model
 
     model = load_model(source, name)
     vocabulary = model.vocabulary
-    values = np.bincount(vocabulary.values.stored_keys().groups, minlength=len(vocabulary.fields))
+    keys = vocabulary.values.stored_keys()
+    is_category = keys.numbers != vocabulary.fields[keys.groups, MISSING_ROW]
+    # A value's other spellings share its row.
+    fields_and_rows = np.unique((keys.groups.astype(np.int64) << 32 | keys.numbers)[is_category])
+    values = np.bincount(fields_and_rows >> 32, minlength=len(vocabulary.fields))
     facts = {
         "version": model.version,
         "size": decimal(len(model.container.mapping or b"")),

@@ -7,7 +7,7 @@ import typer
 
 from fmserve.cli.arguments import AcceptShiftOption, MaxShiftOption, NameOption
 from fmserve.cli.join import AdOption, CandidateOption, ClicksOption, IdOption, LogDirArgument, ShownOption, WaitOption
-from fmserve.cli.store import StoreOption
+from fmserve.cli.store import StoreOption, saying_side_effects
 from fmserve.cli.terminal import progress_bar, say
 from fmserve.extras import require_train_extra
 from fmserve.loop.join.options import EventColumns
@@ -48,7 +48,7 @@ def retrain(
     options = RetrainOptions(log_dir, *events, wait, start, columns, label, max_shift, accept_shift)
     from fmserve.loop.retrain import steps
 
-    with open_store(store, "models", name) as models:
+    with open_store(store, "models", name) as models, saying_side_effects(models):
         report = steps.retrain(models, options, lambda title: progress_bar(f"{title:<20}"))
     for line in report.lines():
         say(line)

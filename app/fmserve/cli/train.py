@@ -112,7 +112,7 @@ def train(
         say(f"Wrote {output}, which is that model unchanged: too few rows are new to learn from.")
         return
 
-    say(f"Wrote {output}, version {model.version}: {model.row_count:,} rows, k = {model.factors}.")
+    say(f"Wrote {output}, version {model.version}: {model.row_count:,} features, k = {model.factors}.")
     rate = f"Negative rate {model.negative_rate:g}" + (", as before" if previous and negative_rate is None else "")
     if model.negative_rate == 1:
         say(f"{rate}: the log is assumed to have kept every non-click. If it did not, give --negative-rate.")

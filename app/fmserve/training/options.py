@@ -30,6 +30,7 @@ class TrainOptions:
     negative_rate: float | None = None
     max_shift: float = DEFAULT_MAX_SHIFT
     accept_shift: bool = False
+    adds_fields: bool = True  # Whether a warm start may make a field of a new column.
 
     def __post_init__(self) -> None:
         shift_limit(self.max_shift, self.accept_shift)

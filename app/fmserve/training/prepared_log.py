@@ -111,6 +111,8 @@ def prepare_log(
     for name in (previous.record.weight, previous.record.impressions) if previous and is_joined(table) else ():
         if name in others:
             notes.append(f"In a joined log, {quote(name)} is a caller's key unless --weight or --impressions names it.")
+    if previous and not options.adds_fields:
+        reasons = dict.fromkeys(set(others) - previous.kinds.keys(), left_out.NOT_A_FIELD) | reasons
     names = [name for name in others if name not in reasons]
 
     readers = LogReader(table, plan, names, previous)

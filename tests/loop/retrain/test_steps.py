@@ -86,6 +86,29 @@ def test_a_model_that_was_trained_by_hand_is_continued_from_its_last_row(platfor
     assert platform.retrain()["impressions"] == platform.count(until, platform.state().live.learnt_until)[0]
 
 
+def test_events_for_a_model_that_no_caller_names_stop_the_run(platform):
+    fmserve.publish(first_model(), platform.store, name="cvr")
+    with pytest.raises(InputError, match=r"no score of the model 'cvr'.*`models`"):
+        platform.retrain(name="cvr", start=format_time(START))
+
+
+@pytest.mark.parametrize("has_trial", [False, True])
+def test_a_new_field_waits_for_the_end_of_a_trial_which_may_be_testing_it(tmp_path, has_trial):
+    platform = Platform(tmp_path, fmserve.Model.build(-2, [0], [[0]], ["site=0"]))
+    platform.serve(Hour.draw(5, 6000))
+    if has_trial:
+        run(
+            "trial",
+            fmserve.publish(first_model(), platform.store, activate=False),
+            "--share",
+            0.5,
+            "--store",
+            platform.store,
+        )
+    assert platform.retrain()["impressions"]
+    assert [field.name for field in fmserve.Model.load(platform.store).fields()] == ["site", "ad"][: 2 - has_trial]
+
+
 def test_repaired_files_bring_pending_time_in(platform):
     platform.retrain()
     platform.serve(draw(6))

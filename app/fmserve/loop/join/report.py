@@ -22,7 +22,7 @@ _MEANINGS = {
     "impressions sent as pairs": "impression(s) sent as [feature, x] pairs, which have no columns",
     "deleted requests": "request(s) whose file was deleted during the join",
     "repeated requests": "request(s) that came again, of which the last counts",
-    "repeated outcomes": "further outcome(s) of an impression, such as its click or a repeated line",
+    "repeated outcomes": "row(s) merged with another of the same impression, such as a repeated line",
     "long lists": "list(s) left out of rows that had more than 10,000 values",
     "cut values": "value(s) cut to their first 100,000 characters",
 }

@@ -187,10 +187,10 @@ class _Join:
         name, models = self._options.name, self.log.models
         if label in JOIN_COLUMNS:
             raise InputError(f"the joined log has a column {quote(label)} of its own, so the label needs another name")
-        if models and name not in models and self._options.start is None:
+        if models and name not in models and self.reader.files:
             raise InputError(
-                f"{self._log_dir} holds no score of the model {quote(name)}. "
-                f"Choose one of {listed(sorted(models))} with --name"
+                f"{self._log_dir} holds no score of the model {quote(name)} for these events, only of "
+                f"{listed(sorted(models))}. Choose one with --name, or have callers name this one in `models`"
             )
         checks.refuse_rounded_ids(self.reader.files, self.matcher)
 

@@ -64,7 +64,7 @@ class RetrainReport:
             lines.append(f"Joined {joined.impressions:,} impressions with {joined.clicks:,} clicks, up to {until}.")
         lines += report_lines(joined) if joined else []
         if self.verdict and self.verdict.sound:
-            lines.append(f"In the sound stretches, {describe_clicks(self.verdict.sound)}.")
+            lines.append(f"Before this run, {describe_clicks(self.verdict.sound)}.")
             lines += [
                 f"Excluded {part.stretch}, where {describe_clicks([part])}." for part in _merged(self.verdict.excluded)
             ]

@@ -76,7 +76,7 @@ class _Run:
         if earlier:
             lesson = lesson._replace(earlier=finder.earlier_rows(earlier, window, lesson, self._stage))
         with self._stage("Training") as progress:
-            report.retrained = retrained = learn(live, lesson, progress)
+            report.retrained = retrained = learn(live, lesson, progress, in_trial=self._state.trial is not None)
         if not retrained.objection:
             self._retrain_challenger(lesson)
         self._publish(retrained, lesson, window, retrained.relearnt if earlier else None)
@@ -103,7 +103,7 @@ class _Run:
             return
         try:
             with self._stage("Training the trial") as progress:
-                retrained = learn(load_release(Model, self._store, release), lesson, progress)
+                retrained = learn(load_release(Model, self._store, release), lesson, progress, in_trial=True)
         except (InputError, ModelError, DamagedError) as error:
             report.problems.append(f"The challenger {trial.version} could not be retrained, and falls behind: {error}")
             return

@@ -42,9 +42,10 @@ class Retrained(NamedTuple):
     notes: list[str]
 
 
-def learn(parent: Model, lesson: Lesson, progress: Progress) -> Retrained:
+def learn(parent: Model, lesson: Lesson, progress: Progress, *, in_trial: bool) -> Retrained:
+    """Neither side of a trial gains a field, because a field that only one has may be what the trial is testing."""
     # The joined log has every non-click, and its stretches have been judged already.
-    options = TrainOptions(label=lesson.label, negative_rate=1, accept_shift=True)
+    options = TrainOptions(label=lesson.label, negative_rate=1, accept_shift=True, adds_fields=not in_trial)
     logs = [log for log in (lesson.earlier, lesson.new) if log]
     prepared = prepare_log([log.path for log in logs], options, parent, check_table=_rename)
     trained = prepared.train(progress, sum(len(log.times) for log in logs[:-1]) + lesson.level_from)

@@ -44,9 +44,9 @@ class ColumnKindCheck:
         """A note for the user, if the column is left out or its cells look like lists."""
         self._refuse_numbers()
         if self.why_left_out == left_out.LIKE_WEIGHT:
-            return f"Column {quote(self.name)} looks like a weight. To learn from it, name it in --numeric or --trust."
+            return f"Column {quote(self.name)} looks like a weight. To learn from it, use `train --trust`."
         if self.why_left_out:
-            return f"Column {quote(self.name)} holds fractions. To learn from it, name it in --numeric."
+            return f"Column {quote(self.name)} holds fractions. To learn from it, use `train --numeric`."
         distinct = set(self._cells)
         bracketed = [cell for cell in distinct if items_in_brackets(cell)]
         if 2 * len(bracketed) >= len(distinct) > 0 and not self._is_joined:

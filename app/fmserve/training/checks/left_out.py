@@ -14,8 +14,9 @@ FRACTION = re.compile(r" *[-+]?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)? *")
 _FRAME_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _UNIQUE_SHARE = 0.99
 _LEAST_SHARE_GIVEN = 0.01
-BID = "left out: it is the ad's bid. --trust would bring it in"
-NO_GAIN = "left out: the model lacks it, and it does not lower the held-out log loss. --trust would bring it in"
+BID = "left out: it is the ad's bid. `train --trust` would keep it"
+NO_GAIN = "left out: it is new, and does not lower the held-out log loss. `train --trust` would keep it"
+NOT_A_FIELD = "left out: the model lacks it"
 LIKE_WEIGHT = "left out: it looks like a weight"
 _ALWAYS_EMPTY = "left out: it is always empty"
 

@@ -122,8 +122,7 @@ class _Fields:
     def changes(self) -> dict[str, str]:
         """Columns that are left out for the same reason share a line, since callers may send hundreds."""
         return self._changed | {
-            names[0] if len(names) == 1 else f"{len(names):,} columns": reason
-            + f" ({listed(names)})" * (len(names) > 1)
+            names[0]: reason + (f". So are {len(names) - 1:,} more: {listed(names[1:])}" if names[1:] else "")
             for reason, names in self._left_out.items()
         }
 
