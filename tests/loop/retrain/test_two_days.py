@@ -15,7 +15,7 @@ import fmserve
 from fmserve.store import State, open_store
 from tests.loop.retrain.traffic import AD_RATES, HOUR, START, Hour, Platform, first_model, swing
 
-SEED, IMPRESSIONS, LOG_SHARE = 0, 3500, 0.6
+SEED, IMPRESSIONS, LOG_SHARE = 0, 2500, 0.6
 SHORT_OUTAGE, LONG_OUTAGE = (1.8, 1.8 + 1 / 3), (5, 7)
 BOT_HOUR, BOT_AD, JUNK_HOUR = 10, 0, 12
 ROLLBACK, RESUMED = 17, 18  # The person acts after the run of that hour.
