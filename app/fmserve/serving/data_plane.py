@@ -31,7 +31,8 @@ Steps = Iterator[list[tuple[int, Answer | RequestError]]]
 LARGE_BYTES = 256 << 10  # Past this, a request takes more than about a millisecond, and is answered in a thread.
 BATCH_BYTES, BATCH_REQUESTS = 128 << 10, 256
 CAPACITY = Capacity(BATCH_REQUESTS, 2 * MAX_CANDIDATES + 2 * BATCH_REQUESTS, 1 << 16, LARGE_BYTES + BATCH_BYTES)
-RECENT_AD_BYTES = 64 << 20  # A worker's deployments each have an equal share.
+# For one deployment, and for all of a worker's. A trial or a second model therefore takes no room from the first.
+RECENT_AD_BYTES, ALL_RECENT_AD_BYTES = 64 << 20, 192 << 20
 # In a family's `row_work`, of which 20 million take a millisecond at most. An auction's rows need under half of theirs.
 _BATCH_WORK = 50_000_000
 _MOST_WORK_ON_LOOP = 100_000_000
@@ -49,9 +50,10 @@ class DataPlane:
         self.routing, self._predictors = routing, {}
         sides = [side for route in routing.routes.values() for side in route.sides]
         for side in sides:
+            recent_ad_bytes = min(RECENT_AD_BYTES, ALL_RECENT_AD_BYTES // len(sides))
             # A request has one part more than it has rows.
             parts = min(CAPACITY.parts, _rows_within(_MOST_WORK_ON_LOOP, side.deployment) + 1)
-            capacity = CAPACITY._replace(parts=parts, recent_ad_bytes=RECENT_AD_BYTES // len(sides))
+            capacity = CAPACITY._replace(parts=parts, recent_ad_bytes=recent_ad_bytes)
             most_rows = min(batch_rows, _rows_within(_BATCH_WORK, side.deployment))
             self._predictors[side] = Predictor(side, capacity, most_rows, observer)
         # Who answers a request that names a model like this, and is dealt neither by its unit nor by a version.
