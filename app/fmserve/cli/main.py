@@ -60,17 +60,8 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print fmse
         raise typer.Exit
 
 
-class _WithoutPandas:
-    """Where pandas is installed, Arrow spends 0.15 s importing it, only to ask whether a list is a data frame."""
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("the fmserve command does without pandas", name=name)
-
-
 def main() -> None:
     gc.set_threshold(50_000)  # Importing Numba makes many objects, none of them garbage.
-    sys.meta_path.insert(0, _WithoutPandas())
     defer_compiling()
     try:
         app(prog_name="fmserve")
