@@ -3,16 +3,14 @@
 python -m loadtest.quality.chains FOLDER [--logs kuairand avazu criteo frappe]
 """
 
-import argparse
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 import fmserve
-from loadtest.quality.logs import LOGS
+from loadtest.quality.logs import read_arguments
 
 STEPS = 14
 NEW, GROWING = "each new quarter alone", "a growing window"
@@ -78,12 +76,9 @@ def steps_in_time(log, rows, test, first):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
-    arguments = parser.parse_args()
-    for log in map(LOGS.get, arguments.logs):
-        rows, test = (log.read(arguments.folder, part) for part in ("train", "test"))
+    folder, logs = read_arguments(__doc__)
+    for log in logs:
+        rows, test = (log.read(folder, part) for part in ("train", "test"))
         for factors in (0, None):
             model, _ = train(log, rows, factors=factors)
             figures = fmserve.evaluate(model, test)

@@ -1,5 +1,7 @@
 """The samples of real logs. FOLDER has a folder for each, with a train.* and a test.* file."""
 
+import argparse
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -34,3 +36,12 @@ LOGS = {
         Log("frappe", "label", [], [], {}),
     )
 }
+
+
+def read_arguments(description):
+    """The folder, and the logs that the command line chooses."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
+    arguments = parser.parse_args()
+    return arguments.folder, [LOGS[name] for name in arguments.logs]

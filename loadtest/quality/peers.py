@@ -7,7 +7,6 @@ Each is tuned as fmserve tunes itself: on the last 15% of the training rows. It 
 that model sees the test rows. The linear peers get fmserve's buckets of numbers, and its lists split into their items.
 """
 
-import argparse
 import itertools
 import tempfile
 from pathlib import Path
@@ -22,7 +21,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import OrdinalEncoder, TargetEncoder
 
 from fmserve.training.dataset.fields import bucket_edges
-from loadtest.quality.logs import LOGS
+from loadtest.quality.logs import read_arguments
 
 HELD_SHARE = 0.15
 
@@ -140,12 +139,9 @@ def vowpal_wabbit(rows, fitted, held, train, test):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
-    arguments = parser.parse_args()
-    for log in map(LOGS.get, arguments.logs):
-        rows = Rows(log, arguments.folder)
+    folder, logs = read_arguments(__doc__)
+    for log in logs:
+        rows = Rows(log, folder)
         count, cut = rows.train_count, round((1 - HELD_SHARE) * rows.train_count)
         fitted, held, train, test = slice(0, cut), slice(cut, count), slice(0, count), slice(count, len(rows.clicks))
         for peer in (scikit_learn, light_gbm, vowpal_wabbit):
