@@ -16,7 +16,8 @@ from fmserve.errors import InputError, quote
 from fmserve.features.limits import MAX_DEPTH
 from fmserve.tables.arrow import TEXT, Array, decoded
 from fmserve.tables.cell_text import text_of_array, text_of_values
-from fmserve.tables.json_values import LIST, NULL, OBJECT, JsonValues
+from fmserve.tables.json_kernels import LIST, NULL, OBJECT
+from fmserve.tables.json_values import JsonValues
 from fmserve.tables.table import MAX_COLUMNS
 
 Values: TypeAlias = JsonValues | list[Any] | Array

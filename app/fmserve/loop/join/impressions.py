@@ -15,7 +15,7 @@ from fmserve.loop.join.events import NO_CANDIDATE
 from fmserve.loop.join.ids import one_spelling
 from fmserve.loop.join.predictions import Indices, Predictions, ranges
 from fmserve.tables.arrow import TEXT, Array
-from fmserve.tables.json_values import NULL
+from fmserve.tables.json_kernels import NULL
 from fmserve.tables.nesting import FlatColumns
 
 _NOWHERE, _SEVERAL = -1, -2  # In place of a row or an impression.

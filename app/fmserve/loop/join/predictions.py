@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from fmserve.errors import InputError, quote
 from fmserve.loop.join.ids import one_spelling
 from fmserve.tables.arrow import TEXT, Array, to_texts
-from fmserve.tables.json_values import LIST, OBJECT, JsonValues, MalformedJsonError
+from fmserve.tables.json_kernels import LIST, OBJECT
+from fmserve.tables.json_values import JsonValues, MalformedJsonError
 from fmserve.tables.nesting import FlatColumns
 
 Indices = NDArray[np.int64]
