@@ -10,6 +10,7 @@ from fmserve.features.lookups import LOOKUPS_AT_ONCE
 from fmserve.features.text.texts import Texts
 from fmserve.models.scorer import Scorer
 from tests.models.test_scorer import CAPACITY, MODELS, NUMBERS, comparable, make_model, score_bodies
+from tests.outcomes import outcomes
 
 PLAIN = Model.build(0.1, np.linspace(-1, 1, 5), np.linspace(-1, 1, 10).reshape(5, 2))
 NAMES = st.sampled_from(["city=上海", "city=x", "slot=7.0", "slot=", "price", "age", "new=1"])
@@ -19,8 +20,8 @@ TEXTS = st.sampled_from(["", "7.0", "TRUE", "1e3", "-0", "2e9", "上海", '"\n',
 def assert_same_as_json(model, requests, bodies):
     tally, expected_tally = model.new_tally(), model.new_tally()
     scorer = Scorer(model.family, model.link_function, model.vocabulary, CAPACITY, tally, ColumnEncoder)
-    outcomes, expected = scorer.score(requests, 10**6), score_bodies(model, *bodies, tally=expected_tally)
-    assert [*map(comparable, outcomes)] == [*map(comparable, expected)]
+    found, expected = outcomes(scorer.score(requests, 10**6)), score_bodies(model, *bodies, tally=expected_tally)
+    assert [*map(comparable, found)] == [*map(comparable, expected)]
     assert tally.values.tolist() == expected_tally.values.tolist()
     assert tally.scores.tolist() == expected_tally.scores.tolist()
 

@@ -1,6 +1,5 @@
 """A body whose rows were cut out must be scored just if msgspec accepts all of it, and then with the same result."""
 
-import json
 import random
 
 import pytest
@@ -8,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fmserve.errors import RequestError
-from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.protocols.json_codec import PREDICT, read_predict, request_or_fault
-from tests.models.test_scorer import ANY_JSON, CAPACITY, comparable, job_of, make_model, spell
+from fmserve.server.http.protocols.json_codec import PREDICT, read_predict
+from tests.models.test_scorer import ANY_JSON, CAPACITY, make_model, spell
+from tests.outcomes import job_of, outcomes, rows_of
 
 MODEL = make_model()
 SCORER = Scorer(MODEL.family, MODEL.link_function, MODEL.vocabulary, CAPACITY._replace(recent_ad_bytes=1 << 16))
-NEIGHBOUR = JsonRows(b'{"mobile":"TRUE","city":"a\\u003db"}', b'[{"slot":7}]')
+NEIGHBOUR = b'{"mobile":"TRUE","city":"a\\u003db"}', b'[{"slot":7}]'
 CUTTER = EnvelopeCutter(b"features", b"candidates")
 ROW = r'{"city":"上海","slot":-3,"mobile":true,"age":1.5e1,"z\/":{"a":[null,"\ud83c\udf89\\",{}]}}'
 BODIES = [
@@ -24,23 +23,29 @@ BODIES = [
     '{"candidates": [{"slot": "7"}, [["slot=7", 0.5], ["age", 2]], {"slot": 0}, {"slot": 7}], "model": "m"}',
     '{"candidates":{"slot":["7","0","x"],"age":[1,[2,3],null],"z":[{"a":1},true,""]},"features":{"city":["x"]}}',
     '{"features":{"candidates":[{"slot":7}]},"candidates":[{"slot":0}]}',
+    '{"unit"\n:-1,"ads":null,"models":[\n"a"],"features":{"slot":7},"candidates":null,"id":-1}',
     '{"candidates":[{"slot":7}],"model":"m","candidates":[{"slot":0}]}',
 ]
 DAMAGE = [*(bytes([byte]) for byte in b'{}[]",:\\ \n\x00\x0b\x7f\xff\xc3-+.019eEtnu'), b"", b"null", b"}]", b'"a":']
 
 
-def outcome_of(request):
+def outcome_of(request, pieces):
     """Beside another request, which a reader that ran on would change."""
-    if isinstance(request, RequestError):
-        return None
-    outcome, neighbour = SCORER.score([request, NEIGHBOUR], 100)
-    assert neighbour == SCORER.score([NEIGHBOUR], 1)[0]
-    return None if isinstance(outcome, RequestError) else (comparable(outcome), request.model, request.id)
+    outcome, neighbour = outcomes(SCORER.score(rows_of(pieces, NEIGHBOUR), 100))
+    assert [neighbour] == outcomes(SCORER.score(rows_of(NEIGHBOUR), 1))
+    return None if isinstance(outcome, RequestError) else (outcome, request.model, request.unit, request.id)
 
 
 def is_scored(body):
-    cut = outcome_of(PREDICT.decode([job_of(body)], True)[0])
-    assert cut == outcome_of(request_or_fault(read_predict, job_of(body))), body
+    batch, faults = PREDICT.decode([job_of(b'{"features":{}}'), job_of(body), job_of(b'{"features":[],"id":1}')], True)
+    assert (len(batch.requests) + len(faults), batch.requests[-1].id) == (3, 1), body
+    cut = None if faults else outcome_of(batch.requests[1], batch.rows.pieces(1))
+    try:
+        whole = read_predict(job_of(body))
+    except RequestError:
+        assert cut is None, body
+    else:
+        assert cut == outcome_of(whole, (whole.features, whole.candidates)), body
     return cut is not None
 
 
@@ -48,8 +53,8 @@ def is_scored(body):
 def test_rows_are_cut_out_whole_whatever_their_strings_hold(value, text, chance):
     rows = spell([text, value, {text: [text]}], chance).strip().encode()
     body = b' { "id": "}", "candidates" : %b , "features":null} ' % rows
-    ((envelope, (_, _, start, end)),) = CUTTER.cut([body])
-    assert (json.loads(envelope), body[start:end]) == ({"id": "}", "features": None}, rows)
+    envelopes, cut = CUTTER.cut([body], [0])
+    assert (envelopes.tobytes(), *cut.pieces(0)) == (b'{"id":"}"}\n', b"", rows)
 
 
 @given(
@@ -57,8 +62,8 @@ def test_rows_are_cut_out_whole_whatever_their_strings_hold(value, text, chance)
 )
 def test_only_utf8_is_cut(some):
     for text in (bytes(some) + b"\x80" * tail for tail in range(4)):
-        ((envelope, _),) = CUTTER.cut([b'{"features":{"%b":1}}' % text])
-        assert bool(envelope) == (text.decode(errors="ignore").encode() == text)
+        envelopes, _ = CUTTER.cut([b'{"features":{"%b":1}}' % text], [0])
+        assert (envelopes.tobytes() == b"{}\n") == (text.decode(errors="ignore").encode() == text)
 
 
 @pytest.mark.parametrize("body", [body.encode() for body in BODIES])

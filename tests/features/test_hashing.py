@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from msgspec import Raw
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.utils import murmurhash3_32
 
@@ -26,9 +25,8 @@ def entry_of(value, hasher, size=MAX_ROWS, name="f", numbers=(), doubles=()):
     """The row and the x of a value, which is given as JSON."""
     vocabulary, row = hashed_vocabulary(hasher, size, [name], numbers, doubles), f"{{{json.dumps(name)}:{value}}}"
     encoder = JsonEncoder(vocabulary, size, capacity_for(len(row), vocabulary))
-    (outcome,) = encoder.encode([JsonRows(Raw(row))], 1)
-    if isinstance(outcome, RequestError):
-        raise outcome
+    if faults := encoder.encode(JsonRows.of(row.encode(), b""), 1).faults:
+        raise faults[0]
     return encoder.entries.items[: encoder.entries.part_starts[1]][["row", "x"]].tolist()
 
 

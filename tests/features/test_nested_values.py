@@ -38,7 +38,7 @@ def test_requests_and_tables_follow_the_same_rules(value):
 
     request = json.dumps({"top": value}).encode()
     encoder = JsonEncoder(VOCABULARY, len(TEXTS), capacity_for(len(request), VOCABULARY))
-    encoder.encode([JsonRows(Raw(request))], 1)
+    encoder.encode(JsonRows.of(Raw(request), b""), 1)
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]
     assert {(PATHS[entry["field"]], TEXTS[entry["row"]]) for entry in entries} == expected
 

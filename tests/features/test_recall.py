@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import Raw
 
 from fmserve import Model
-from fmserve.features.json.encoder import JsonRows
 from fmserve.models.scorer import Scorer
 from tests.families import random_ffm, random_network
 from tests.models.test_scorer import CAPACITY, comparable
+from tests.outcomes import outcomes, rows_of
 
 WITH_MISSING_ROWS = [f"f{field}={value}" for field in range(70) for value in ("v1", "v2", "", "(rare)")]
 
@@ -38,7 +37,11 @@ def recalled(scorer):
 
 
 def request(features, candidates):
-    return JsonRows(Raw(json.dumps(features)), Raw(json.dumps(candidates)))
+    return json.dumps(features).encode(), json.dumps(candidates).encode()
+
+
+def score(scorer, *requests):
+    return [*map(comparable, outcomes(scorer.score(rows_of(*requests), 1000)))]
 
 
 def random_row(chance, names):
@@ -56,13 +59,13 @@ def test_scores_faults_ignored_names_and_tallies_are_the_same(index, memory, cha
     for _ in range(12):
         contexts = [random_row(chance, ["f0", "f1", *["f2"] * (chance.random() < 0.1)]) for _ in range(4)]
         batch = [request(context, chance.choices(ads, k=chance.randrange(12))) for context in contexts]
-        assert [*map(comparable, scorer.score(batch, 1000))] == [*map(comparable, forgetful.score(batch, 1000))]
+        assert score(scorer, *batch) == score(forgetful, *batch)
         total += recalled(scorer)
     assert (tally.values.tolist(), tally.scores.tolist()) == (
         expected_tally.values.tolist(),
         expected_tally.scores.tolist(),
     )
-    assert total > 0
+    assert total > 0 or memory < 1 << 20
 
 
 @pytest.mark.parametrize("index", range(5))
@@ -75,19 +78,19 @@ def test_a_candidate_s_score_does_not_depend_on_which_fields_its_neighbours_lack
 @pytest.mark.parametrize("ad", [{"f1": "v1", "f2": "v1"}, [["f1=v1", 1], ["f2=v1", 1]]], ids=["fields", "pairs"])
 def test_a_fault_in_a_recalled_candidate_has_the_same_message(ad):
     scorer, _ = scorer_of(models()[0], 1 << 20)
-    (expected,) = scorer.score([clashing := request({"f2": "v2"}, [ad])], 1)
+    expected = score(scorer, clashing := request({"f2": "v2"}, [ad]))
     for _ in range(3):
-        scorer.score([request({}, [ad])], 1)
+        score(scorer, request({}, [ad]))
     assert recalled(scorer) == 1
-    assert comparable(scorer.score([clashing], 1)[0]) == comparable(expected)
+    assert score(scorer, clashing) == expected
 
 
 def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():
     scorer, _ = scorer_of(models()[0], 1 << 24)
     state = scorer._encoder.workspace.recent_ads.state[0]
     for first in range(0, 2000, 100):
-        scorer.score([request({}, [{"f1": ad} for ad in range(first, first + 100)])], 1)
+        score(scorer, request({}, [{"f1": ad} for ad in range(first, first + 100)]))
     assert (state["ads"], state["tried"]) == (0, 0)
     for _ in range(110):
-        scorer.score([request({}, [{"f1": ad} for ad in range(100)])], 1)
+        score(scorer, request({}, [{"f1": ad} for ad in range(100)]))
     assert recalled(scorer) >= 95

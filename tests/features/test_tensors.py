@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as arrays
 from fmserve.errors import RequestError
 from fmserve.server.http.protocols.inference import codec
 from fmserve.server.http.protocols.inference.tensors import DATATYPES
-from tests.models.test_scorer import job_of
+from tests.outcomes import job_of
 
 COMPACT = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
 WRITERS = [COMPACT, json.dumps, partial(json.dumps, indent=1, sort_keys=True)]
@@ -39,15 +39,11 @@ def request_of(tensors, dumps=COMPACT, **rest):
 
 
 def decode(body, length):
-    (request,) = codec.INFER.decode([job_of(body, b"%d" % length)], False)
-    if isinstance(request, RequestError):
-        raise request
-    return (
-        request.id,
-        request.unit,
-        json.loads(bytes(request.features)),
-        json.loads(bytes(request.candidates) or "null"),
-    )
+    batch, faults = codec.INFER.decode([job_of(body, b"%d" % length)], False)
+    if faults:
+        raise faults[0]
+    (request,), (features, candidates) = batch.requests, map(bytes, batch.rows.pieces(0))
+    return request.id, request.unit, json.loads(features), json.loads(candidates or "null")
 
 
 def read_in_python(body, length):
@@ -108,8 +104,8 @@ def test_tensors_become_features_and_columns(drawn, dumps):
 def test_the_kernel_writes_floats_of_full_precision_as_python_does():
     numbers = np.append(2.0 ** np.arange(-17, 49), 10 ** np.random.default_rng(0).uniform(-5, 15, 9000))
     body, length = request_of([("x", numbers, True)])
-    (request,) = codec.INFER.decode([job_of(body, b"%d" % length)], True)
-    assert json.loads(bytes(request.candidates), parse_float=Decimal)["x"] == [
+    batch, _ = codec.INFER.decode([job_of(body, b"%d" % length)], True)
+    assert json.loads(bytes(batch.rows.pieces(0)[1]), parse_float=Decimal)["x"] == [
         Decimal(repr(x)) for x in numbers.tolist()
     ]
 

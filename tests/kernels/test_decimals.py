@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from fmserve.kernels.decimals import encode_json
+from fmserve.kernels.decimals import encode_json, lists_as_json
 
 
 def test_every_number_parses_back_to_the_same_float():
@@ -14,11 +14,19 @@ def test_every_number_parses_back_to_the_same_float():
     numbers *= random.choice([-1, 1], len(numbers))
     text = encode_json(numbers)
     assert json.loads(text) == numbers.tolist()
-    assert b"e" not in text  # So the kernel wrote them all.
+    assert b"e" not in text  # So none was left to the C library.
 
 
 @pytest.mark.parametrize(
     "numbers", [[], [[]], [[0.5, 1], [2, 0]], [[0.5], [1e7]], [0.5, 1e-300], [0.5, np.nextafter(2.0**-40, 0)]]
 )
-def test_matrices_and_the_numbers_that_are_left_to_msgspec(numbers):
+def test_matrices_and_the_numbers_that_need_an_exponent(numbers):
     assert json.loads(encode_json(np.array(numbers))) == numbers
+
+
+def test_lists_of_any_lengths_and_any_floats():
+    numbers = np.random.default_rng(0).integers(0, 2**64, 20_000, np.uint64).view(np.float64)
+    numbers[:2] = np.nan, np.inf
+    expected = [number if np.isfinite(number) else None for number in numbers.tolist()]
+    lists = lists_as_json(numbers, np.array([0, 1, 0, len(numbers) - 1], np.int32))
+    assert [*map(json.loads, lists)] == [[], expected[:1], [], expected[1:]]

@@ -1,6 +1,5 @@
 import json
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,16 +8,16 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.errors import RequestError
-from fmserve.features.encoder import CapacityError, ignored_names
+from fmserve.features.encoder import CapacityError
 from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
 from fmserve.models.scorer import Scorer
 from fmserve.server.http.protocols.json_codec import read_predict
-from fmserve.serving.jobs import Job
 from tests import plain
+from tests.outcomes import job_of, outcomes, rows_of
 
-CAPACITY = Capacity(requests=64, parts=2000, entries=20_000, text_bytes=1 << 16)
+CAPACITY = Capacity(requests=64, parts=2000, entries=20_000, text_bytes=1 << 17)
 make_model = cache(plain.make_model)
 MODELS = st.builds(
     make_model,
@@ -59,22 +58,15 @@ ANY_JSON = st.recursive(
 )
 
 
-def job_of(body, json_length=None):
-    return Job(None, None, body, 0, 0, json_length=json_length)
-
-
 def score_bodies(model, *bodies, room=CAPACITY, most_rows=10**6, tally=None):
     texts = (body if isinstance(body, str) else json.dumps(body) for body in bodies)
-    requests = [read_predict(job_of(text.encode())) for text in texts]
-    outcomes = Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(requests, most_rows)
-    return [outcome if isinstance(outcome, RequestError) else comparable(outcome) for outcome in outcomes]
+    rows = rows_of(*((body.features, body.candidates) for body in (read_predict(job_of(t.encode())) for t in texts)))
+    return outcomes(Scorer(model.family, model.link_function, model.vocabulary, room, tally).score(rows, most_rows))
 
 
 def comparable(outcome):
-    """A fault's place and cause, or else the scores and the ignored names, in lists."""
-    if isinstance(outcome, RequestError):
-        return outcome.place, outcome.cause
-    return list(outcome[0]), outcome[1] if isinstance(outcome[1], list) else ignored_names(outcome[1])
+    """A fault's place and cause, or else the scores and the ignored names."""
+    return (outcome.place, outcome.cause) if isinstance(outcome, RequestError) else outcome
 
 
 @given(MODELS, ROWS)
@@ -276,8 +268,8 @@ def test_values_found_lately_are_not_mistaken_for_others():
     model = Model.build(0, np.linspace(-2, 2, len(names)), np.zeros((len(names), 0)), names)
     scorer = Scorer(model.family, model.link_function, model.vocabulary, CAPACITY._replace(entries=30))
     for row in np.random.default_rng(0).integers(len(names), size=2000):
-        request = SimpleNamespace(features=json.dumps(dict([names[row].split("=")])).encode(), candidates=b"")
-        assert scorer.score([request], 1)[0][0] == pytest.approx([1 / (1 + np.exp(-model.w[row]))])
+        request = json.dumps(dict([names[row].split("=")])).encode(), b""
+        assert scorer.score(rows_of(request), 1).p == pytest.approx([1 / (1 + np.exp(-model.w[row]))])
 
 
 def test_keys_are_told_apart_however_many_earlier_rows_have_had():

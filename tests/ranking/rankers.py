@@ -8,7 +8,8 @@ from fmserve import Catalog
 from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker, rank_by_product
 from fmserve.serving.data_plane import CAPACITY
-from fmserve.serving.requests import PredictRequest, RankRequest
+from fmserve.serving.requests import PredictBody, RankRequest
+from tests.outcomes import outcomes, rows_of
 
 
 def make_ranker(model, ads, bid="bid"):
@@ -48,4 +49,6 @@ def take_turns(searches, between=lambda: None):
 
 
 def score(ranker, *bodies):
-    return ranker.score([msgspec.json.decode(json.dumps(body), type=PredictRequest) for body in bodies], 10**6)
+    decoded = [msgspec.json.decode(json.dumps(body), type=PredictBody) for body in bodies]
+    rows = rows_of(*((body.features, b"") for body in decoded))
+    return outcomes(ranker.score(rows, [body.ads for body in decoded], 10**6))

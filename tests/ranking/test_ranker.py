@@ -275,9 +275,9 @@ def test_an_unknown_id_has_no_score_and_a_bad_request_fails_alone():
     assert str(outcomes[0]) == "features.slot: this field is given in both `features` and the catalog's ads"
     assert (outcomes[1].place, outcomes[3].place) == (("ads", 1), ("ads",))
     p, ignored, unknown, numbers = outcomes[2]
-    assert numbers.tolist() == [0, -1, 1, -1, -1]
+    assert numbers == [0, -1, 1, -1, -1]
     assert p == pytest.approx([plain.score(model, {"slot": 0}), None, plain.score(model, {"slot": 7}), None, None])
-    assert (ignored_names(ignored), [bytes(ad) for ad in unknown]) == (["new"], [b'"gone"', b"9"])
+    assert (ignored, unknown) == (["new"], ["gone", 9])
     assert outcomes[4][0] == []
 
 

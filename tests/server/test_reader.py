@@ -1,15 +1,17 @@
 """The kernel that reads plain heads must read them just as httptools does, however that is given the bytes."""
 
+import math
 import random
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fmserve.server.http.replies import HttpError
+from fmserve.server.http.transport.headers import read_budget
 from fmserve.server.http.transport.plain_heads import URL_START, read_plain_heads
 from fmserve.server.http.transport.reader import RequestReader
 
-REPORTED = [b"x-deadline-ms", b"authorization", b"inference-header-content-length"]
+REPORTED = [b"authorization", b"inference-header-content-length"]
 ORDINARY = [
     b"Host: x",
     b"Connection: Keep-Alive",
@@ -30,6 +32,9 @@ ODD = [
     b"Content-Length: 2",
     b"X-Deadline-Ms: 1 ",
     b"X-Deadline-Ms: 2",
+    b"X-Deadline-Ms: -1e2",
+    b"X-Deadline-Ms: inf",
+    b"Authorization: Bearer b",
     b"Host : x",
     b" folded",
     b": x",
@@ -39,7 +44,11 @@ ODD = [
 class Recorded(list):
     def head(self, head, _):
         is_special = not head.headers.keys().isdisjoint([b"expect", b"content-encoding", b"transfer-encoding"])
-        self.append((head.method, head.url, head.keep_alive, is_special, [*map(head.headers.get, REPORTED)]))
+        budget = read_budget(head.headers[b"x-deadline-ms"]) if b"x-deadline-ms" in head.headers else math.inf
+        self.append((head.method, head.url, head.keep_alive, is_special, [*map(head.headers.get, REPORTED)], budget))
+
+    def skipped(self, error):
+        self.append(str(error))
 
     def hold(self, size):
         pass
@@ -59,13 +68,17 @@ def parsed(reads):
 
 
 def are_plain(reads):
-    heads = read_plain_heads(reads)
-    for data, (url_end, body_start, *spans) in zip(reads, heads, strict=True):
-        if body_start:
-            values = [data[start:end] if start else None for start, end in zip(spans[::2], spans[1::2], strict=True)]
-            head = b"POST", data[URL_START:url_end], True, False, values
-            assert parsed([data]) == [head, data[body_start:], False], data
-    return [bool(head[1]) for head in heads]
+    heads, first = read_plain_heads(reads), 0
+    for url_end, *spans, end in heads.runs:
+        url = reads[first][URL_START:url_end]
+        values = [reads[first][start:stop] or None for start, stop in zip(spans[::2], spans[1::2], strict=True)]
+        for data, body_start, budget in [*zip(reads, heads.body_starts, heads.budgets, strict=True)][first:end]:
+            assert bool(body_start) == bool(url)
+            if body_start:
+                assert parsed([data]) == [(b"POST", url, True, False, values, budget), data[body_start:], False], data
+        first = end
+    assert first == len(reads)
+    return [*map(bool, heads.body_starts)]
 
 
 def written(lines, body, length=None):

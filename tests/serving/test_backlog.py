@@ -24,10 +24,10 @@ def serve(arrivals, seconds_each, callers_return_until=0.0):
     while coming or backlog:
         now = now if backlog else max(now, coming[-1])
         while coming and coming[-1] <= now:
-            jobs.append(job := Job(Waiting(), None, b"", coming.pop(), np.inf))
-            backlog.add(job)
+            jobs.append(job := Job(Waiting(), None, b"", 0, 0, coming.pop(), np.inf))
+            backlog.add([job])
         backlog.shed(now)
-        waits.append(now - backlog.take().queued_at)
+        waits.append(now - backlog.take(1, 1)[0].queued_at)
         now += seconds_each
         if now < callers_return_until:
             coming.append(now)

@@ -75,10 +75,10 @@ def test_a_fault_in_the_rows_syntax_goes_before_any_other(state):
 def test_an_exception_fails_one_request_and_not_the_batcher(state, monkeypatch, caplog):
     predict = Predictor.predict
 
-    def predict_or_break(predictor, requests):
-        if any(b"poison" in bytes(request.features) for request in requests):
+    def predict_or_break(predictor, batch, indices):
+        if any(b"poison" in bytes(batch.rows.pieces(index)[0]) for index in indices):
             raise MemoryError
-        return predict(predictor, requests)
+        return predict(predictor, batch, indices)
 
     monkeypatch.setattr(Predictor, "predict", predict_or_break)
     callers = [Caller({"features": {"city": city}}) for city in ["a", "poison", *"bcdefghijklmnop"]]
@@ -118,7 +118,7 @@ def test_few_bytes_of_much_work_make_small_batches_or_leave_the_loop(monkeypatch
 
     def watched(*arguments):
         results = predict(*arguments)
-        rows = sum(len(result.p_click) for result in results if not isinstance(result, Exception))
+        rows = len(results.scored.p)
         calls.append((threading.current_thread() is threading.main_thread(), rows))
         return results
 

@@ -12,7 +12,10 @@ import numpy as np
 import pytest
 
 import fmserve
+from fmserve.features.text.pieces import join_pieces
+from fmserve.models.scored import Scored
 from fmserve.prediction_files import LAST_DELETION, zstd
+from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.serving.monitoring.counters import (
     LOG_FILES_DELETED,
     LOG_TOO_SLOW,
@@ -22,15 +25,24 @@ from fmserve.serving.monitoring.counters import (
 )
 from fmserve.serving.prediction_log import folder as log_folder
 from fmserve.serving.prediction_log import recorder as recording
-from fmserve.serving.requests import PredictRequest, Scores, TrialSide, VersionedRequest
+from fmserve.serving.requests import Scores, Source, TrialSide
 from fmserve.serving.settings import Settings
 from tests import plain
 from tests.minio_server import MinioServer
+from tests.outcomes import job_of
 from tests.prediction_logs import logged
 from tests.servers import Server
 from tests.support import run_fmserve, wait_until
 
-SCORES = Scores("default", "v1", None, None, [0.5], ())
+
+def one_score(name="default", trial=None, catalog=None):
+    ad_numbers = None if catalog is None else np.zeros(1, np.int32)
+    scored = Scored(np.ones(1, np.int32), join_pieces([b""]), 0, {}, np.array([0.5]), ad_numbers)
+    return Scores(Source(name, "v1", trial, catalog), scored)
+
+
+def batch_of(body):
+    return PREDICT.decode([job_of(json.dumps(body, indent=1).encode())], True)[0]
 
 
 def record(folder, count, each=lambda recorder: None, **settings):
@@ -40,8 +52,7 @@ def record(folder, count, each=lambda recorder: None, **settings):
     async def record_all():
         recorder = recording.Recorder(folder, Settings(**settings), counters)
         for number in range(count):
-            body = json.dumps({"id": number, "features": {"noise": os.urandom(500).hex()}}, indent=1)
-            recorder(msgspec.json.decode(body, type=PredictRequest), [SCORES])
+            recorder(batch_of({"id": number, "features": {"noise": os.urandom(500).hex()}}), [0], [one_score()])
             await asyncio.sleep(each(recorder) or 0)
         recorder.close()
 
@@ -174,13 +185,13 @@ def test_the_log_goes_to_s3_and_is_joined_from_there_and_an_outage_holds_up_no_r
 def test_models_that_are_served_with_different_catalogs_are_each_logged_with_their_own(tmp_path):
     catalogs = [fmserve.Catalog.of_records([{"ad": "a", "size": size}], "ad") for size in ("big", "small")]
     results = [
-        Scores(name, "v1", None, catalog, [0.5], (), (), np.zeros(1, int))
+        one_score(name, catalog=catalog)
         for name, catalog in zip(("default", "cvr", "third"), [*catalogs, catalogs[0]], strict=True)
     ]
 
     async def record_one():
         recorder = recording.Recorder(tmp_path, Settings(), Counters.unshared())
-        recorder(msgspec.json.decode('{"id": 1, "ads": ["a"]}', type=PredictRequest), results)
+        recorder(batch_of({"id": 1, "ads": ["a"]}), [0], results)
         recorder.close()
 
     asyncio.run(record_one())
@@ -190,12 +201,14 @@ def test_models_that_are_served_with_different_catalogs_are_each_logged_with_the
 
 
 def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
-    scores = Scores("default", "v1", TrialSide("salt", True, 0.25), None, [0.5], ())
+    scores = one_score(trial=TrialSide("salt", True, 0.25))
 
     async def record_both():
         recorder = recording.Recorder(tmp_path, Settings(log_share=0.999), Counters.unshared())
         for version in (None, "v1"):
-            recorder(VersionedRequest(id=1, version=version, unit=""), [scores])
+            recorder(
+                msgspec.structs.replace(batch_of({"id": 1, "unit": "", "features": {}}), version=version), [0], [scores]
+            )
         recorder.close()
 
     asyncio.run(record_both())

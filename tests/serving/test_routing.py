@@ -1,10 +1,13 @@
+import asyncio
+
 import pytest
 
 from fmserve import Catalog
 from fmserve.server.http.protocols.json_codec import PREDICT, RANK
-from fmserve.serving.requests import TrialSide
+from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.routing import Route, unit_position
 from tests import plain
+from tests.prediction_logs import logged
 from tests.serving.workers import Caller, ask, deploy, run, serving, swap
 
 CLICK, CVR, CHALLENGER = (plain.make_model(seed) for seed in range(3))
@@ -115,14 +118,21 @@ def test_requests_without_a_unit_keep_the_share_even_when_batches_overflow(unit)
 @pytest.mark.parametrize(
     ("body", "codec"), [*((body, PREDICT) for body in FORMS.values()), ({"features": ROW}, RANK)], ids=[*FORMS, "rank"]
 )
-def test_the_recorder_hears_once_of_each_scored_request_that_has_an_id(body, codec):
-    state, heard = serving(Route(LIVE, TRIAL, 1.0, "s"), OTHER), []
-    state.recorder = lambda request, scored: heard.append((request.id, [(s.version, s.name, s.trial) for s in scored]))
+def test_each_scored_request_that_has_an_id_is_logged_once(body, codec, tmp_path):
+    async def start_recorder():
+        return Recorder(tmp_path, state.settings, state.counters.on_loop)
+
+    state = serving(Route(LIVE, TRIAL, 1.0, "s"), OTHER)
+    state.recorder = asyncio.run(start_recorder())
     extras = [{"id": 0}, {}, {"id": ""}, {"id": "refused", "features": {"age": "x"}}]
-    extras += [{"id": "both", "models": ["cvr", "default"]}] * (codec is PREDICT)
-    run(state, [Caller(body | extra, codec) for extra in extras])
-    challenger = CHALLENGER.version, "default", TrialSide("s", is_challenger=True, share=1.0)
-    assert heard == [(0, [challenger]), ("both", [(CVR.version, "cvr", None), challenger])][: 1 + (codec is PREDICT)]
+    run(state, [Caller(body | extra, codec) for extra in [*extras, {"id": "both", "models": ["cvr", "default"]}]])
+    state.recorder.close()
+    heard = {
+        line["id"]: [(one["version"], one["model"], one.get("trial")) for one in line["scores"]]
+        for line in logged(tmp_path)
+    }
+    challenger = CHALLENGER.version, "default", "s"
+    assert (heard, len(logged(tmp_path))) == ({"0": [challenger], "both": [(CVR.version, "cvr", None), challenger]}, 2)
 
 
 def test_a_recorder_that_fails_costs_no_request(caplog):
@@ -146,7 +156,7 @@ def test_models_that_are_served_with_different_catalogs_each_name_their_own():
         (["cvr", "behind"], [CATALOG.version, older.version]),
     ):
         headers = ask(state, FORMS["ads"] | {"models": names}).reply.headers
-        assert f"x-catalog-version: {', '.join(versions)}\r\n" in headers.decode()
+        assert headers["x-catalog-version"] == ", ".join(versions)
 
 
 def test_several_models_rank_by_the_product_of_their_scores_each_on_its_side_of_a_trial():

@@ -5,19 +5,22 @@ import json
 import math
 import os
 import time
+from collections import namedtuple
 
 from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.server.http.protocols.json_codec import PREDICT
-from fmserve.server.http.replies import refusal
+from fmserve.server.http.replies import read_reply, refusal
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.jobs import Job
+from fmserve.serving.jobs import Job, Target
 from fmserve.serving.monitoring.counters import SharedCounters, create_shared_file
 from fmserve.serving.monitoring.status import Status
 from fmserve.serving.routing import Route, Routing
 from fmserve.serving.settings import Settings
 from fmserve.serving.state import WorkerState
+
+ReadReply = namedtuple("ReadReply", "status headers content")
 
 
 class Caller:
@@ -28,7 +31,8 @@ class Caller:
 
     def respond(self, reply):
         assert self.reply is None
-        self.reply, self.answered_at = reply, time.monotonic_ns()
+        self.reply, self.answered_at = ReadReply(*read_reply(reply)), time.monotonic_ns()
+        return True
 
     def refuse(self, error):
         self.respond(refusal(error))
@@ -62,7 +66,8 @@ def run(state, callers, after_turn=None):
 
     async def submit_all():
         batcher, turns, deadline = Batcher(state), 0, time.monotonic() + 60
-        batcher.submit(Job(one, one.codec, one.body, time.monotonic(), one.deadline) for one in callers)
+        targets, now = {one.codec: Target(one.codec) for one in callers}, time.monotonic()
+        batcher.submit([Job(one, targets[one.codec], one.body, 0, now, now, one.deadline) for one in callers])
         while not all(caller.reply for caller in callers):
             assert time.monotonic() < deadline
             await asyncio.sleep(0)

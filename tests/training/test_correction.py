@@ -135,9 +135,9 @@ def test_every_way_to_ask_gives_the_same_score(pair):
     assert [fmserve.Model(model.container).explain(context | ad).p_click for ad in ads] == pytest.approx(p, 1e-5)
 
     scorer = Scorer(model.family, model.link_function, model.vocabulary, CAPACITY)
-    request = JsonRows(*(json.dumps(part).encode() for part in (context, ads)))
+    request = JsonRows.of(*(json.dumps(part).encode() for part in (context, ads)))
     for _ in range(4):  # The later ones recall the ads.
-        assert np.array(scorer.score([request], 1)[0][0]) == pytest.approx(p, 1e-5)
+        assert scorer.score(request, 1).p == pytest.approx(p, 1e-5)
     ranker = make_ranker(model, [{"id": place, **ad} for place, ad in enumerate(ads)], bid=None)
     ((by_ids, *_),) = score(ranker, {"features": context, "ads": list(map(str, range(len(ads))))})
     assert np.array(by_ids) == pytest.approx(p, 1e-5)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.catalog.ad_columns import AdLocator, Column, spans
 from fmserve.catalog.ad_json import write_ads
 from fmserve.catalog.catalog import Catalog
-from fmserve.errors import InputError, RequestError
+from fmserve.errors import InputError
 from fmserve.features.json.encoder import JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.texts import Texts
 from fmserve.features.workspace import BesideAds, Capacity
@@ -113,12 +113,12 @@ def _encode(
             checked = msgspec.json.decode(text.decode(), type=msgspec.Raw)
         except (ValueError, RecursionError) as error:
             raise InputError(f"{place(start)}, or an ad soon after it, is not valid JSON: {error}") from None
-        (outcome,) = encoder.encode([JsonRows(candidates=checked)], 1)
-        if isinstance(outcome, RequestError):
-            ad = int(outcome.place[1]) if outcome.place[1:] else 0
-            column = f", column {outcome.place[2]!r}" if outcome.place[2:] else ""
-            raise InputError(f"{place(start + ad)}{column}: {outcome.cause}")
-        if outcome[0] != end - start:
+        encoded = encoder.encode(JsonRows.of(b"", checked), 1)
+        if fault := encoded.faults.get(0):
+            ad = int(fault.place[1]) if fault.place[1:] else 0
+            column = f", column {fault.place[2]!r}" if fault.place[2:] else ""
+            raise InputError(f"{place(start + ad)}{column}: {fault.cause}")
+        if encoded.rows[0] != end - start:
             raise InputError(f"{place(start)}, or an ad soon after it, is not one JSON object")
         yield slice(start, end), encoder
 

@@ -12,8 +12,8 @@ from fmserve.features.json.tokens import (
 )
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.text.json_strings import QUOTE
+from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.text.values import SPARE, category_of_number, category_of_text
-from fmserve.features.workspace import END_OF_PIECE
 from fmserve.kernels.compiling import Bytes, Longs, WritableBytes, WritableInts, inline, kernel
 from fmserve.kernels.hash_table import ABSENT, HashTable, find, find_in, prefetch_bucket, word_of
 from fmserve.kernels.intrinsics import byte_at

@@ -129,10 +129,10 @@ class LogScorer:
         p = np.empty(len(batch))
         for start in range(0, len(batch), self._rows_at_once):
             end = min(start + self._rows_at_once, len(batch))
-            (outcome,) = scorer.score([cells._replace(first=start, end=end)], 1)
-            if isinstance(outcome, RequestError):
-                raise self._blame(outcome, batch, start)
-            p[start:end] = outcome[0]
+            scored = scorer.score([cells._replace(first=start, end=end)], 1)
+            if scored.faults:
+                raise self._blame(scored.faults[0], batch, start)
+            p[start:end] = scored.p
         with self._counts_lock:
             self._tally.values[:] += tally.values
         return p
@@ -158,9 +158,8 @@ class LogScorer:
         encoder = ColumnEncoder(model.vocabulary, model.row_count, capacity, model.family.numbered_fields)
         for start in range(0, len(batch), self._rows_at_once):
             end = min(start + self._rows_at_once, len(batch))
-            (outcome,) = encoder.encode([cells._replace(first=start, end=end)], 1)
-            if isinstance(outcome, RequestError):
-                raise self._blame(outcome, batch, start)
+            if faults := encoder.encode([cells._replace(first=start, end=end)], 1).faults:
+                raise self._blame(faults[0], batch, start)
             yield slice(start, end), encoder.entries, cells.text
 
     def _cells(self, batch: TableRows, keep_texts: bool = False) -> Cells:

@@ -1,15 +1,16 @@
 """What every encoder offers, and its faults in words."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Raw
+import numpy as np
+from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import Entries
+from fmserve.features.text.pieces import split_pieces
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import (
     ALL_CANDIDATES,
@@ -22,10 +23,8 @@ from fmserve.features.workspace import (
 from fmserve.kernels.by_address import by_address
 from fmserve.kernels.hash_table import ABSENT
 
-Ignored = Raw  # The names that a model lacks, as a JSON list for the reply. It is empty if there are none.
-NOTHING_IGNORED = Raw()
-EncodedRequest = tuple[int, Ignored] | RequestError  # A request's count of rows and its ignored names, or its fault.
-AnyRequest = TypeVar("AnyRequest")
+Ignored = bytes  # The names that a model lacks, as a JSON list for the reply. It is empty if there are none.
+Requests = TypeVar("Requests")
 
 _CAUSES = {
     ReadFault.NOT_A_ROW: "expected an object of fields, or a list of [feature, x] pairs",
@@ -62,7 +61,19 @@ class CapacityError(TooLargeError):
     """A request did not fit its batch. One that does not fit `capacity_for` its own size is past the limit."""
 
 
-class Encoder(ABC, Generic[AnyRequest]):
+class Encoded(msgspec.Struct, gc=False):
+    """What became of the requests that an encoder took. Later batches do not change it."""
+
+    rows: NDArray[np.int32]  # How many scores each gets. One that has a fault gets none.
+    ignored: NDArray[np.uint8]  # A piece for each.
+    ignoring: int  # How many of those that have no fault ignore something.
+    faults: dict[int, RequestError]  # By the request's place among them.
+
+    def ignored_by_request(self) -> list[Ignored]:
+        return split_pieces(self.ignored, len(self.rows))
+
+
+class Encoder(ABC, Generic[Requests]):
     """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""
 
     def __init__(
@@ -78,27 +89,23 @@ class Encoder(ABC, Generic[AnyRequest]):
         self.workspace = space = new_workspace(vocabulary, row_count, capacity, numbered_fields, beside_ads, ad_width)
         self.workspace_address = by_address(space, WORKSPACE_ADDRESS)  # What kernels take.
         self.entries = Entries(space.entries, space.part_starts, space.requests, space.parts, space.recent_ads.sums)
-        self._rows, self._ignored_ends = space.requests["rows"], space.requests["ignored_end"]
-        self._ignored = space.ignored.data
+        self._rows, self._totals = space.requests["rows"], space.cursor[["ignored", "ignoring", "faults"]]
 
     @abstractmethod
-    def encode(self, requests: Sequence[AnyRequest], most_rows: int) -> list[EncodedRequest]:
+    def encode(self, requests: Requests, most_rows: int) -> Encoded:
         """Take the first requests, until they make `most_rows` rows."""
 
-    def _outcomes(self, taken: int) -> list[EncodedRequest]:
-        outcomes: list[EncodedRequest] = []
-        start, ends = 0, self._ignored_ends[:taken].tolist()
-        names = self._ignored[: ends[-1] if ends else 0].tobytes()
-        for rows, end in zip(self._rows[:taken].tolist(), ends, strict=True):
-            ignored = Raw(b"[%b]" % names[start : end - 1]) if end > start else NOTHING_IGNORED
-            outcomes.append((rows, ignored) if rows else self._error(len(outcomes), ignored) or (0, ignored))
-            start = end
-        return outcomes
+    def _encoded(self, taken: int) -> Encoded:
+        ignored_end, ignoring, fault_count = self._totals.item()
+        encoded = Encoded(self._rows[:taken].copy(), self.workspace.ignored[: ignored_end + 32].copy(), ignoring, {})
+        if fault_count:
+            ignored = encoded.ignored_by_request()
+            for request in self.workspace.requests["fault"][:taken].nonzero()[0].tolist():
+                encoded.faults[request] = self._error(request, ignored[request])
+        return encoded
 
-    def _error(self, request: int, ignored: Ignored) -> RequestError | None:
+    def _error(self, request: int, ignored: Ignored) -> RequestError:
         *_, fault, candidate, field, pair = self.workspace.requests[request].tolist()
-        if fault == ReadFault.NONE:
-            return None
         if fault == ReadFault.OVER_CAPACITY:
             cause = f"more than the limit of {limits.MAX_REQUEST_ENTRIES:,} entries in a request"
             return CapacityError(cause, (), "too_long")

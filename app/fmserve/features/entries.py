@@ -24,7 +24,7 @@ ENTRY = record(
     x="f8", word="u8", bucket="i8", row="i4", field="i4", start="i4", length="i4", opens_field="?", unseen="?"
 )
 # `rows` is how many scores it gets. The last three place a fault, and are ABSENT where they do not apply.
-REQUEST = record(first_part="i4", rows="i4", ignored_end="i4", fault="i4", candidate="i4", field="i4", pair="i4")
+REQUEST = record(first_part="i4", rows="i4", fault="i4", candidate="i4", field="i4", pair="i4")
 # What spares work for a family that has an `ad_width`. Any other family need only score each part's entries.
 PART = record(
     fill_count="i4",  # Its last entries are this many fills.

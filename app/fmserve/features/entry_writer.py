@@ -219,10 +219,10 @@ def ignore(
         slot = slot + 1 & last_slot
     if cursor.listed == MAX_IGNORED:
         return ReadFault.NONE
-    if cursor.ignored + MOST_ESCAPED_BYTES * (end - start + 2) > len(out):
+    if cursor.ignored + MOST_ESCAPED_BYTES * (end - start + 2) + len(workspace.requests) > len(out) - SPARE:
         return ReadFault.OVER_CAPACITY
     workspace.listed[slot].context, workspace.listed[slot].hash = cursor.context, hashed
-    at = cursor.ignored
+    out[cursor.ignored], at = ord("["), cursor.ignored + (cursor.listed == 0)
     at = copy_text(text, start, end, out, at) if is_row_number else write_string(text, start, end, out, at)
     out[at], cursor.ignored, cursor.listed = COMMA, at + 1, cursor.listed + 1
     return ReadFault.NONE

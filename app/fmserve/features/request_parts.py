@@ -6,6 +6,7 @@ import numpy as np
 
 from fmserve.features.entries import FILL_SLOTS
 from fmserve.features.entry_writer import add_row
+from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.vocabulary import MISSING_ROW
 from fmserve.features.workspace import ReadFault, Workspace
 from fmserve.kernels.compiling import inline, subroutine
@@ -18,8 +19,8 @@ _FIELD_BITS = 62
 def begin_request(workspace: Workspace, index: int) -> None:
     cursor, request = workspace.cursor[0], workspace.requests[index]
     if index == 0:
-        cursor.entries, cursor.parts, cursor.ignored = 0, 0, 0
-    request.first_part, request.ignored_end = cursor.parts, cursor.ignored
+        cursor.entries = cursor.parts = cursor.ignored = cursor.ignoring = cursor.faults = 0
+    request.first_part = cursor.parts
     cursor.known, cursor.listed, cursor.field, cursor.pair = workspace.beside_ads, 0, ABSENT, ABSENT
     cursor.context = cursor.serial = cursor.serial + 1
 
@@ -78,9 +79,15 @@ def end_part(workspace: Workspace, fill_missing: bool) -> ReadFault:
 def end_request(workspace: Workspace, index: int, count: int, fault: ReadFault) -> None:
     """`count` is its rows or, with a fault, the candidate at fault. Such a request gives back its parts and entries."""
     cursor, request = workspace.cursor[0], workspace.requests[index]
-    if fault == ReadFault.NONE and count > 0 and cursor.ignored > request.ignored_end and not cursor.known:
+    if fault == ReadFault.NONE and count > 0 and cursor.listed > 0 and not cursor.known:
         count, fault = ABSENT, ReadFault.NOTHING_KNOWN
-    request.rows, request.ignored_end, request.fault = count, cursor.ignored, fault.value
-    if fault != ReadFault.NONE:
+    if cursor.listed > 0:
+        workspace.ignored[cursor.ignored - 1] = ord("]")
+    workspace.ignored[cursor.ignored], cursor.ignored = END_OF_PIECE, cursor.ignored + 1
+    request.rows, request.fault = count, fault.value
+    if fault == ReadFault.NONE:
+        cursor.ignoring += cursor.listed > 0
+    else:
+        cursor.faults += 1
         request.rows, request.candidate, request.field, request.pair = 0, count, cursor.field, cursor.pair
         cursor.parts, cursor.entries = request.first_part, workspace.part_starts[request.first_part]

@@ -1,5 +1,6 @@
 """Counts of what was scored, made in bulk: the spread of the scores, and unseen and missing values by field."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,10 +26,10 @@ class Tally(NamedTuple):
 
 @inline
 def count_scores(tally: Tally, p: Doubles, start: int, end: int) -> None:
-    """A negative p stands for no score."""
+    """NaN stands for no score."""
     total = 0.0
     for row in range(start, end):
-        if p[row] < 0:
+        if math.isnan(p[row]):
             continue
         bucket = 0
         for edge in range(len(SCORE_EDGES)):

@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from fmserve.features.entries import ENTRY, FILL_SLOTS, PART, REQUEST, EntryArray, PartArray, RequestArray, record
 from fmserve.features.limits import MAX_CANDIDATES, MAX_DEPTH, MAX_IGNORED, MAX_ROW_ENTRIES
 from fmserve.features.recent_ads import RecentAds, new_recent_ads
+from fmserve.features.text.values import SPARE
 from fmserve.features.vocabulary import MISSING_ROW, Vocabulary
 from fmserve.kernels.by_address import address_type
 from fmserve.kernels.compiling import Ints, WritableBytes, WritableInts, array_type, read_only
 from fmserve.kernels.hash_table import ABSENT
 
-# Ends each piece of JSON in a batch's text. Valid JSON never holds it, before its escapes are undone or after.
-END_OF_PIECE = 0xFF
 PENDING = -2
 _MOST_RECENT = 1 << 14  # 256 KiB, which stays in a core's own cache.
 ALL_CANDIDATES = -2  # In place of the candidate at fault.
@@ -83,6 +82,8 @@ CURSOR = record(
     paths="i8",
     values="i8",
     unshared_fields="i8",
+    ignoring="i8",  # How many of the batch's requests are scored without some of their names.
+    faults="i8",
     serial="i8",
     context="i8",
     objects="i8",  # The last serial number of an object.
@@ -106,10 +107,11 @@ class Workspace(NamedTuple):
     part_starts: WritableInts
     requests: RequestArray
     parts: PartArray
-    ignored: WritableBytes  # Names as JSON, with a comma after each.
+    ignored: WritableBytes  # A piece for each request: its `Ignored`.
     listed: Marks  # Those names.
     listed_rows: Marks  # The `ignored_hash` of some rows whose names are all listed.
     fills: Marks  # The `given_bits` of the part that last had each fill slot.
+    text: WritableBytes  # The working text, to which the JSON of a few requests at a time is copied.
     keys: Annotated[NDArray[np.void], array_type(KEY, writable=True)]  # Those seen lately. Key 0 stands for a row.
     key_slots: WritableInts  # A hash table of their indices.
     paths: WritableBytes
@@ -171,10 +173,11 @@ def new_workspace(
         part_starts=np.zeros(capacity.parts + 1, np.int32),
         requests=np.empty(capacity.requests, REQUEST),
         parts=np.empty(capacity.parts, PART),
-        ignored=np.empty(capacity.text_bytes, np.uint8),
+        ignored=np.empty(capacity.text_bytes + capacity.requests + SPARE, np.uint8),
         listed=np.zeros(2 << MAX_IGNORED.bit_length(), MARK),
         listed_rows=np.zeros(64, MARK),
         fills=np.zeros(FILL_SLOTS, MARK),
+        text=np.empty(capacity.text_bytes + 2 + SPARE, np.uint8),
         keys=np.empty(most_keys, KEY),
         key_slots=np.zeros(2 << most_keys.bit_length(), np.int32),
         paths=np.empty(capacity.text_bytes, np.uint8),

@@ -1,43 +1,53 @@
 """Arrays of numbers as JSON, without a Python float for each. Every one parses back to exactly the same float64."""
 
 import math
-from collections.abc import Sequence
 from fractions import Fraction
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.kernels.compiling import Doubles, WritableBytes, inline, kernel
-from fmserve.kernels.intrinsics import byte_at, high_product, store_word, trailing_zeros, word_at
+from fmserve.kernels.compiling import Doubles, WritableBytes, WritableInts, inline, kernel
+from fmserve.kernels.intrinsics import byte_at, high_product, print_scientific, store_word, trailing_zeros
 
-Numbers = Sequence[float | None] | NDArray[np.float64]
-
-_MANY = 16  # From this many on, the kernel's call costs less than Python's floats do.
-_HALVINGS = 40  # The kernel writes 0, and numbers whose size is from 2⁻⁴⁰ to below _TOO_LARGE.
+_HALVINGS = 40  # A number whose size is below 2⁻⁴⁰, or from _TOO_LARGE on, is written with an exponent.
 _TOO_LARGE = 1e7
 _DIGITS = 18
 # A number that is m / 2⁶⁴ × 2⁻ʰ, with m from 2⁶³ on, is written to _PLACES[h] decimals. Its digits, taken as a whole
 # number, are then at least 2 × 10¹⁶, so the next float64 is over two units away, and they are off by under one.
 _PLACES = np.array([max(_DIGITS, math.ceil(math.log10(4e16 * 2**halvings))) for halvings in range(_HALVINGS)])
 _SIXTEENTHS = np.array([round(Fraction(16 * 10 ** int(places), 2**h)) for h, places in enumerate(_PLACES)], np.uint64)
-_MOST_BYTES = len("[-9999999.],") + int(_PLACES[-1])
+_MOST_BYTES = len("-9999999.,") + int(_PLACES[-1])
 _ZEROS = np.uint64(int.from_bytes(b"00000000", "little"))
+_NULL = np.uint64(int.from_bytes(b"null", "little"))
 _EXPONENT_OF_HALF = 1022
 _OPEN, _COMMA, _CLOSE, _ZERO, _POINT, _MINUS = b"[,]0.-"
 
 
-def kept_runs(numbers: NDArray[np.float64], runs: int) -> Numbers:
-    """A copy, in the form of which `encode_json` writes that many slices faster."""
-    return numbers.copy() if len(numbers) >= _MANY * runs else numbers.tolist()
+def lists_as_json(numbers: NDArray[np.float64], lengths: NDArray[np.int32]) -> list[bytes]:
+    """The numbers, as one list after another of these lengths. NaN is null."""
+    text, ends = np.empty(most_bytes(len(numbers), len(lengths)), np.uint8), lengths.astype(np.int32)
+    _write_lists(numbers, ends, text)
+    return cut_at(text, ends)
 
 
-def _array_as_json(numbers: NDArray[np.float64]) -> object:
+def most_bytes(numbers: int, lists: int) -> int:
+    """That `write_list` needs."""
+    return _MOST_BYTES * numbers + 2 * lists + 8
+
+
+def cut_at(text: NDArray[np.uint8], ends: NDArray[np.int32]) -> list[bytes]:
+    """The texts that a kernel wrote end to end."""
+    places, start = ends.tolist(), 0
+    whole = text[: places[-1] if places else 0].tobytes()
+    return [whole[start : (start := end)] for end in places]
+
+
+def _array_as_json(numbers: NDArray[np.float64]) -> msgspec.Raw:
     """A vector, or a matrix."""
-    text = np.empty(_MOST_BYTES * numbers.size + 8, np.uint8)
-    if not (end := _write_lists(numbers.reshape(-1), numbers.shape[-1], text)):
-        return numbers.tolist()
-    return msgspec.Raw(text.data[1 : end - 1] if numbers.ndim == 1 else text.data[:end])
+    if numbers.ndim == 1:
+        return msgspec.Raw(lists_as_json(numbers, np.array(numbers.shape))[0])
+    return msgspec.Raw(b"[%b]" % b",".join(lists_as_json(numbers.reshape(-1), np.full(*numbers.shape))))
 
 
 encode_json = msgspec.json.Encoder(enc_hook=_array_as_json).encode
@@ -51,6 +61,15 @@ def _eight_digits(number: int) -> np.uint64:
     twos = hundreds | fours - 100 * hundreds << 16
     tens = twos * 103 >> 10 & 0x000F_000F_000F_000F
     return np.uint64(tens | twos - 10 * tens << 8) | _ZEROS
+
+
+@inline
+def write_whole_number(number: int, text: WritableBytes, at: int) -> int:
+    """Of up to eight digits. Returns where it ends."""
+    digits = _eight_digits(number)
+    zeros = min(trailing_zeros(digits ^ _ZEROS) // 8, 7)
+    store_word(text, at, digits >> np.uint64(8 * zeros))
+    return at + 8 - zeros
 
 
 @inline
@@ -68,33 +87,46 @@ def _write_fraction(mantissa: np.uint64, halvings: int, text: WritableBytes, at:
     return end
 
 
+@inline
+def write_number(number: float, text: WritableBytes, at: int) -> int:
+    """Returns where it ends."""
+    bits, size = np.float64(number).view(np.uint64), abs(number)
+    if not math.isfinite(number):
+        store_word(text, at, _NULL)
+        return at + 4
+    text[np.uint64(at)] = _MINUS
+    at += int(np.int64(bits >> np.uint64(63)))
+    halvings = _EXPONENT_OF_HALF - int(np.int64(bits >> np.uint64(52) & np.uint64(0x7FF)))
+    mantissa = bits << np.uint64(11) | np.uint64(1 << 63)
+    if 0 <= halvings < _HALVINGS:
+        text[np.uint64(at)] = _ZERO
+    elif size == 0 or 1 <= size < _TOO_LARGE:
+        at = write_whole_number(int(size), text, at) - 1
+        mantissa, halvings = np.uint64((size - int(size)) * 2.0**64), 0
+    else:
+        end = at + print_scientific(text, at, 16, size)
+        text[at + 1] = _POINT  # The locale may have another.
+        return end
+    text[np.uint64(at + 1)] = _POINT
+    return _write_fraction(mantissa, halvings, text, at + 2)
+
+
+@inline
+def write_list(numbers: Doubles, first: int, end: int, text: WritableBytes, at: int) -> int:
+    """Returns where it ends."""
+    text[at] = _OPEN
+    for index in range(first, end):
+        at = write_number(numbers[np.uint64(index)], text, at + 1)
+        text[np.uint64(at)] = _COMMA
+    at += first == end
+    text[at] = _CLOSE
+    return at + 1
+
+
 @kernel
-def _write_lists(numbers: Doubles, width: int, text: WritableBytes) -> int:
-    """A list of lists of this width. Returns its length, or 0 if it is empty or a number is outside the range."""
-    text[0], at, column = _OPEN, 1, 0
-    for index in range(len(numbers)):
-        bits, size = word_at(numbers, 8 * index), abs(numbers[index])
-        halvings = _EXPONENT_OF_HALF - np.int64(bits >> np.uint64(52) & np.uint64(0x7FF))
-        if not (size == 0 or (halvings < _HALVINGS and size < _TOO_LARGE)):
-            return 0
-        text[at] = _OPEN
-        at += column == 0
-        text[at] = _MINUS
-        at += np.int64(bits >> np.uint64(63))  # type: ignore[assignment]
-        mantissa = bits << np.uint64(11) | np.uint64(1 << 63)
-        if 0 < size < 1:
-            text[at] = _ZERO
-        else:
-            whole = _eight_digits(int(size))
-            zeros = min(trailing_zeros(whole ^ _ZEROS) // 8, 7)
-            store_word(text, at, whole >> np.uint64(8 * zeros))
-            at, mantissa, halvings = at + 7 - zeros, np.uint64((size - int(size)) * 2.0**64), np.int64(0)
-        text[at + 1] = _POINT
-        at = _write_fraction(mantissa, halvings, text, at + 2)  # type: ignore[arg-type]
-        column = column + 1 if column + 1 < width else 0
-        text[at] = _CLOSE
-        at += column == 0
-        text[at] = _COMMA
-        at += 1
-    text[at - 1] = _CLOSE
-    return at if len(numbers) else 0
+def _write_lists(numbers: Doubles, lengths: WritableInts, text: WritableBytes) -> None:
+    """Each length is replaced by where its list ends."""
+    at = first = 0
+    for index in range(len(lengths)):
+        at, first = write_list(numbers, first, first + lengths[index], text, at), first + lengths[index]
+        lengths[index] = at

@@ -83,6 +83,16 @@ def _store_word(_: Any, array: Any, offset: Any, word: Any) -> Any:
     return types.none(array, types.int64, types.uint64), generate
 
 
+def _copy_bytes(_: Any, array: Any, start: Any, end: Any, out: Any, to: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        size = builder.sub(arguments[2], arguments[1])
+        place = checked_address(context, builder, out, arguments[3], _BYTE, arguments[4], size)
+        cgutils.raw_memcpy(builder, place, _address(context, builder, signature, arguments, size), size, 1)
+        return builder.add(arguments[4], size)
+
+    return types.int64(array, types.int64, types.int64, out, types.int64), generate
+
+
 def _high_product(_: Any, one: Any, other: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
@@ -146,6 +156,8 @@ word_at: Callable[[NDArray[Any], int], np.uint64] = _loader(types.uint64, types.
 float32_at: Callable[[NDArray[Any], int], float] = _loader(types.float32, types.float64)
 float64_at: Callable[[NDArray[Any], int], float] = _loader(types.float64, types.float64)
 store_word: Callable[[NDArray[Any], int, np.uint64], None] = intrinsic(_store_word)
+# Also takes the end of a long span, and another array and offset to copy it to. Returns where the copy ends.
+copy_bytes: Callable[[NDArray[Any], int, int, NDArray[Any], int], int] = intrinsic(_copy_bytes)
 # These also take a lowest and a highest byte, and 0 follows 255. Bit i says whether byte i is in that range.
 match_32_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(32)
 match_64_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(64)

@@ -54,7 +54,7 @@ def embed_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None) -
         "version": model.version,
         "fields": labels,
         "vectors": model.family.embed(entries.items, groups, len(labels)),
-        "ignored": entries.ignored or [],
+        "ignored": entries.ignored,
         "ad": ad.fields if ad else None,
     }
     return encode_json(embedding)

@@ -92,7 +92,7 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
         "fields": [{"field": labels[at], "weight": weights[at], "values": values[at]} for at in largest_first],
         "pairs": _pairs_as_json(terms.pairs, labels, list(map(_summary, values))),
         "unseen": [UnseenValue(*value) for value in entries.unseen],
-        "ignored": entries.ignored or [],
+        "ignored": entries.ignored,
         "ad": ad.fields if ad else None,
     }
     return encode_json(explanation)

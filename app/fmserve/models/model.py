@@ -21,12 +21,12 @@ from fmserve.features.text.texts import Texts
 from fmserve.features.vocabulary import NO_VOCABULARY, VOCABULARY_LAYOUT, Field, Vocabulary, from_names
 from fmserve.files import save_atomically
 from fmserve.kernels.compiling import Arrays, Layout, read_only
-from fmserve.kernels.decimals import Numbers
 from fmserve.models import probes
 from fmserve.models.container import TRAINING_PREFIX, Container, map_file, pack, read_facts
 from fmserve.models.family import Family, check_weights
 from fmserve.models.link import Link, LinkName
-from fmserve.models.scorer import Scored, Scorer
+from fmserve.models.scored import Scored
+from fmserve.models.scorer import Scorer
 
 Row = Mapping[str, Any] | Sequence[Sequence[Any]]
 RowNames = Sequence[str] | Mapping[str, int] | Vocabulary
@@ -253,37 +253,35 @@ class _RowScorer:
         self, features: Row | None, candidates: Sequence[Row] | None
     ) -> tuple[NDArray[np.float64], list[str | int]]:
         """The probabilities and the ignored names of any number of candidates, a request's worth at a time."""
-        shared = msgspec.Raw(b"" if features is None else to_json(features))
+        shared = b"" if features is None else to_json(features)
         if candidates is None:
-            scores, ignored = self._score_request(JsonRows(shared), 0)
-            return np.array(scores), ignored
+            return self._score_request(JsonRows.of(shared, b""), 0)
         p, ignored = np.empty(len(candidates)), []
         for start in range(0, len(candidates) or 1, self._at_once):
-            rows = msgspec.Raw(to_json(list(candidates[start : start + self._at_once])))
-            p[start : start + self._at_once], names = self._score_request(JsonRows(shared, rows), start)
+            rows = JsonRows.of(shared, to_json(list(candidates[start : start + self._at_once])))
+            p[start : start + self._at_once], names = self._score_request(rows, start)
             ignored += names
         return p, ignored
 
-    def _score_request(self, rows: JsonRows, first_candidate: int) -> tuple[Numbers, list[str | int]]:
-        size = len(rows.features) + len(rows.candidates)
-        outcome = self._score_small(rows) if size <= SMALL_CAPACITY.text_bytes else None
-        if outcome is None or isinstance(outcome, CapacityError):
-            (outcome,) = Scorer(*self._model, capacity_for(size, self._model[2])).score([rows], 1)
-        if isinstance(outcome, RequestError):
-            place = list(outcome.place)
+    def _score_request(self, rows: JsonRows, first_candidate: int) -> tuple[NDArray[np.float64], list[str | int]]:
+        scored = self._score_small(rows) if len(rows.text) <= SMALL_CAPACITY.text_bytes else None
+        if scored is None or isinstance(scored.faults.get(0), CapacityError):
+            scored = Scorer(*self._model, capacity_for(len(rows.text), self._model[2])).score(rows, 1)
+        if fault := scored.faults.get(0):
+            place = list(fault.place)
             if place[:1] == ["candidates"] and place[1:]:
                 place[1] = first_candidate + int(place[1])
-            raise type(outcome)(outcome.cause, place, outcome.kind)
-        return outcome[0], ignored_names(outcome[1])
+            raise type(fault)(fault.cause, place, fault.kind)
+        return scored.p, ignored_names(scored.ignored_by_request()[0]) if scored.ignoring else []
 
     def _score_small(self, rows: JsonRows) -> Scored:
         try:
             scorer = self._idle.pop()
         except IndexError:
             scorer = Scorer(*self._model, SMALL_CAPACITY)
-        (outcome,) = scorer.score([rows], 1)
+        scored = scorer.score(rows, 1)
         self._idle.append(scorer)
-        return outcome
+        return scored
 
 
 def _layout_for(facts: str) -> Layout:

@@ -7,7 +7,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError, Ignored
 from fmserve.features.json.encoder import SMALL_CAPACITY, JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.values import SPARE
@@ -34,7 +33,7 @@ class RowEntries(NamedTuple):
     items: NDArray[np.void]
     square_sum: float  # N, which counts the other entries too.
     unseen: list[tuple[str, str]]
-    ignored: Ignored
+    ignored: msgspec.Raw  # A JSON list.
 
 
 def is_quick_to_inspect(model: Model, features: msgspec.Raw) -> bool:
@@ -55,17 +54,17 @@ class RowReader:
         return [field.name for field in self.model.fields()]
 
     def read(self, features: msgspec.Raw, ad: KnownAd | None = None) -> RowEntries:
-        rows = JsonRows(features) if ad is None else JsonRows(features, ad.as_candidates)
-        size, given = len(rows.features) + len(rows.candidates), None if ad is None else ad.given_fields.tobytes()
+        rows = JsonRows.of(features, b"" if ad is None else ad.as_candidates)
+        size, given = len(rows.text), None if ad is None else ad.given_fields.tobytes()
         if size <= SMALL_CAPACITY.text_bytes:
             if given not in self._encoders:
                 self._encoders[given] = self._new_encoder(SMALL_CAPACITY, ad)
-            (outcome,) = (encoder := self._encoders[given]).encode([rows], 1)
-        if size > SMALL_CAPACITY.text_bytes or isinstance(outcome, CapacityError):
-            (outcome,) = (encoder := self._new_encoder(capacity_for(size, self.model.vocabulary), ad)).encode([rows], 1)
-        if isinstance(outcome, RequestError):
-            raise outcome
-        return _row_entries(self.model, encoder, features, outcome[1])
+            encoded = (encoder := self._encoders[given]).encode(rows, 1)
+        if size > SMALL_CAPACITY.text_bytes or isinstance(encoded.faults.get(0), CapacityError):
+            encoded = (encoder := self._new_encoder(capacity_for(size, self.model.vocabulary), ad)).encode(rows, 1)
+        if encoded.faults:
+            raise encoded.faults.pop(0)
+        return _row_entries(self.model, encoder, features, encoded.ignored_by_request()[0])
 
     def _new_encoder(self, capacity: Capacity, ad: KnownAd | None) -> JsonEncoder:
         model, beside_ads = self.model, None if ad is None else BesideAds(refused_fields=ad.given_fields)
@@ -74,15 +73,15 @@ class RowReader:
 
 def _row_entries(model: Model, encoder: JsonEncoder, features: msgspec.Raw, ignored: Ignored) -> RowEntries:
     entries = encoder.entries.items[: encoder.entries.part_starts[2]]
-    unseen, sent = [], None
+    unseen, sent, text = [], None, encoder.workspace.text
     for index in entries["unseen"].nonzero()[0].tolist():
         field, start, length = (int(entries[member][index]) for member in ("field", "start", "length"))
         name = model.vocabulary.field_name(field)
-        if start < len(encoder.text) - SPARE:
-            unseen.append((name, encoder.text[start : start + length].decode()))
+        if start < len(text) - SPARE:
+            unseen.append((name, text[start : start + length].tobytes().decode()))
         else:  # A number with an exponent was spelt out in the spare room, which has since been reused.
             sent = sent or values_as_sent(features, {field.name for field in model.fields()})
             unseen.append((name, ", ".join(sent[name][:20])[:100]))
     known = entries.take((entries["row"] >= 0).nonzero()[0])
     fields = known["field"] if model.has_vocabulary or model.family.numbered_fields else known["row"]
-    return RowEntries(fields, known, float(entries["x"] @ entries["x"]), unseen, ignored)
+    return RowEntries(fields, known, float(entries["x"] @ entries["x"]), unseen, msgspec.Raw(ignored or b"[]"))

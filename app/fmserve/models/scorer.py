@@ -1,24 +1,32 @@
 """Scores batches of requests. It knows no transport: the server, the commands and the Python API all use it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from fmserve.errors import RequestError
 from fmserve.features.columns.cells import Cells
-from fmserve.features.encoder import Encoder, Ignored
-from fmserve.features.json.encoder import JsonEncoder, JsonRequest
+from fmserve.features.encoder import Encoder
+from fmserve.features.json.encoder import JsonEncoder, JsonRows
 from fmserve.features.json.recall import remember_ads
 from fmserve.features.tally import Tally, count_batch
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import Capacity, WorkspaceAddress
+from fmserve.features.workspace import Capacity, Workspace
+from fmserve.kernels.by_address import address_type, by_address
 from fmserve.kernels.compiling import WritableDoubles, kernel
-from fmserve.kernels.decimals import Numbers, kept_runs
 from fmserve.models.family import Family
 from fmserve.models.link import Link, probability
+from fmserve.models.scored import Scored
 
-Scored = tuple[Numbers, Ignored] | RequestError  # A request's probabilities and the names that the model lacks.
+
+class _Finishing(NamedTuple):
+    link: Link
+    tally: Tally
+    workspace: Workspace
+    p: WritableDoubles
+
+
+_FINISHING = address_type(_Finishing)
 
 
 class Scorer:
@@ -33,29 +41,23 @@ class Scorer:
         tally: Tally | None = None,
         encoder: type[Encoder[Any]] = JsonEncoder,
     ) -> None:
-        self._find_margins, self._link, self._tally = family.new_margins(), link, tally or Tally.of_fields(0)
+        self._find_margins, self._p = family.new_margins(), np.empty(capacity.parts)
         self._encoder = encoder(vocabulary, family.row_count, capacity, family.numbered_fields, None, family.ad_width)
-        self._p = np.empty(capacity.parts)
+        finishing = _Finishing(link, tally or Tally.of_fields(0), self._encoder.workspace, self._p)
+        self._finishing = by_address(finishing, _FINISHING)
 
-    def score(self, requests: Sequence[JsonRequest] | Sequence[Cells], most_rows: int) -> list[Scored]:
-        """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
-        encoder = self._encoder
-        encoded = encoder.encode(requests, most_rows)
-        rows = self._find_margins(encoder.entries, len(encoded), self._p)
-        _finish_batch(self._link, self._tally, encoder.workspace_address, len(encoded), self._p, rows)
-        p, end = kept_runs(self._p[:rows], len(encoded)), 0
-        return [
-            (p[end : (end := end + outcome[0])], outcome[1]) if isinstance(outcome, tuple) else outcome
-            for outcome in encoded
-        ]
+    def score(self, requests: JsonRows | Sequence[Cells], most_rows: int) -> Scored:
+        """Score the first requests, until they make `most_rows` rows."""
+        encoded = self._encoder.encode(requests, most_rows)
+        count = self._find_margins(self._encoder.entries, len(encoded.rows), self._p)
+        _finish_batch(self._finishing, len(encoded.rows), count)
+        return Scored(encoded.rows, encoded.ignored, encoded.ignoring, encoded.faults, self._p[:count].copy())
 
 
 @kernel
-def _finish_batch(
-    link: Link, tally: Tally, workspace: WorkspaceAddress, requests: int, p: WritableDoubles, rows: int
-) -> None:
-    """`p` has the margins, which become probabilities."""
+def _finish_batch(batch: Annotated[_Finishing, _FINISHING], requests: int, rows: int) -> None:
+    """Its `p` has the margins, which become probabilities."""
     for row in range(rows):
-        p[row] = probability(link, p[row])
-    count_batch(tally, workspace, requests, p, rows)
-    remember_ads(workspace)
+        batch.p[row] = probability(batch.link, batch.p[row])
+    count_batch(batch.tally, batch.workspace, requests, batch.p, rows)
+    remember_ads(batch.workspace)

@@ -1,12 +1,12 @@
 """The last step in scoring known ads, the same for every family."""
 
+import math
+
 from fmserve.features.tally import Tally, count_missing, count_scores, count_values
 from fmserve.features.workspace import WorkspaceAddress
 from fmserve.kernels.compiling import Ints, WritableDoubles, kernel
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.link import Link, probability
-
-UNKNOWN_AD = -1.0  # In place of a probability.
 
 
 @kernel
@@ -15,7 +15,7 @@ def link_and_count(
 ) -> int:
     """Replace each request's margins by probabilities, and tally them. Returns how many ads were unknown.
 
-    A request without a known ad is counted as one row.
+    Those get NaN. A request without a known ad is counted as one row.
     """
     end, rows, unknown = 0, 0, 0
     for request in range(len(counts)):
@@ -25,7 +25,7 @@ def link_and_count(
         known = 0
         for at in range(start, end):
             known += ads[at] != ABSENT
-            p[at] = UNKNOWN_AD if ads[at] == ABSENT else probability(link, p[at])
+            p[at] = math.nan if ads[at] == ABSENT else probability(link, p[at])
         count_scores(tally, p, start, end)
         part = workspace.requests[request].first_part
         count_values(tally, workspace, workspace.part_starts[part], workspace.part_starts[part + 2], max(known, 1))

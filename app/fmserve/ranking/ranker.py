@@ -1,7 +1,7 @@
 """Scores and ranks a catalog's ads for requests. It knows no transport."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -13,13 +13,14 @@ from fmserve.catalog.compatibility import context_encoder
 from fmserve.catalog.id_lookup import find_ads
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError, Ignored, ignored_names
-from fmserve.features.json.encoder import JsonRequest, JsonRows, join_pieces
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.tally import Tally
+from fmserve.features.text.pieces import join_pieces
 from fmserve.features.workspace import Capacity
-from fmserve.kernels.decimals import Numbers, kept_runs
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
-from fmserve.ranking.ad_probabilities import UNKNOWN_AD, link_and_count
+from fmserve.models.scored import Scored
+from fmserve.ranking.ad_probabilities import link_and_count
 from fmserve.ranking.ad_table import AdTable
 from fmserve.ranking.filter.where import AdFilter, list_error
 from fmserve.ranking.search.full_scan import ads_a_slice, copy_of_context
@@ -29,14 +30,6 @@ from fmserve.ranking.search.top_heap import NO_BIDS, new_heap, sort_worst
 _ADS_SORTED_A_STEP, _MOST_SCORED_A_STEP = 100, 1000
 _NO_ADS, _NO_SCORES = np.zeros(1, np.int32), np.empty(0)
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
-
-# As the Scorer's, then the ids that the catalog lacks, then each ad's place in it, which is ABSENT for those.
-ScoredAds = tuple[Numbers, Ignored, Sequence[Raw], NDArray[np.int32]] | RequestError
-
-
-class ListedAds(JsonRequest, Protocol):
-    @property
-    def ads(self) -> Raw: ...
 
 
 class RankQuery(Protocol):
@@ -72,41 +65,41 @@ class Ranker:
         # Columns kept for `where` alone are normal. But if the model has none of them, all ads score alike.
         self._all_ignored = [] if len(table.fields) else catalog.columns()
 
-    def score(self, requests: Sequence[ListedAds], most_rows: int) -> list[ScoredAds]:
-        """Score the first requests, until they make `most_rows` rows. A request's fault is returned in its place."""
-        text, counts = join_pieces([request.ads for request in requests])
+    def score(self, rows: JsonRows, id_lists: Sequence[Raw], most_rows: int) -> Scored:
+        """Score the first requests, until they make `most_rows` rows. Each has its `features`, and a list of ids."""
+        text, counts = join_pieces(id_lists), np.array([*map(len, id_lists)], np.int32)
         ads = np.zeros(len(text) // 2, np.int32)
-        taken = find_ads(np.frombuffer(text, np.uint8), counts, most_rows, self.catalog.index, ads, np.empty_like(ads))
+        taken = find_ads(text, counts, most_rows, self.catalog.index, ads, np.empty_like(ads))
         if len(self.catalog.paused_ads):  # Such an ad is unknown.
             ads[self._is_paused[ads]] = ABSENT
-        sizes, rows = [], 0
+        sizes, total = [], 0
         for count in counts[:taken].tolist():
-            if rows >= most_rows or count > self._most_ads:
+            if total >= most_rows or count > self._most_ads:
                 break
             sizes.append(count)
-            rows += max(count, 1)
+            total += max(count, 1)
         if not sizes:
-            return [CapacityError("more ads than fit a batch", ["ads"], "too_long")]
-        encoder = self._encoder
-        encoded = encoder.encode(requests[: len(sizes)], len(sizes))
-        counts, scores = counts[: len(encoded)], np.empty(rows)
-        self._known_ads.find_margins(encoder.entries, counts, ads, scores)
-        any_unknown = link_and_count(self._link, encoder.workspace_address, self._tally, counts, ads, scores)
-
-        outcomes: list[ScoredAds] = []
-        end = 0
-        for request, count, outcome in zip(requests, sizes, encoded, strict=False):
-            start, end = end, end + max(count, 0)
-            if isinstance(outcome, RequestError):
-                outcomes.append(outcome)
-            elif count < 0:
-                outcomes.append(list_error(count, "ads"))
-            elif any_unknown and UNKNOWN_AD in scores[start:end]:
-                known = [None if score == UNKNOWN_AD else score for score in scores[start:end].tolist()]
-                outcomes.append((known, self._ignored(outcome[1]), _unknown(known, request.ads), ads[start:end]))
-            else:
-                outcomes.append((kept_runs(scores[start:end], 1), self._ignored(outcome[1]), (), ads[start:end]))
-        return outcomes
+            return Scored.of_fault(CapacityError("more ads than fit a batch", ["ads"], "too_long"))
+        encoded = self._encoder.encode(rows.some(range(len(sizes))), len(sizes))
+        counts, p = counts[: len(encoded.rows)], np.empty(total)
+        self._known_ads.find_margins(self._encoder.entries, counts, ads, p)
+        any_unknown = link_and_count(self._link, self._encoder.workspace_address, self._tally, counts, ads, p)
+        sizes = sizes[: len(counts)]
+        faults = {place: list_error(count, "ads") for place, count in enumerate(sizes) if count < 0} | encoded.faults
+        kept: Any = slice(sum(sizes))
+        if faults:
+            is_scored = [place not in faults for place in range(len(sizes))]
+            kept, counts = np.repeat(is_scored, counts.clip(0)).nonzero()[0], np.where(is_scored, counts, 0)
+        scored = Scored(counts, encoded.ignored, encoded.ignoring, faults, p[kept], ads := ads[kept])
+        if faults or self._all_ignored:
+            ignored = [*map(self._ignored, scored.ignored_by_request())]
+            scored.ignored = join_pieces(ignored)
+            scored.ignoring = sum(bool(names) for place, names in enumerate(ignored) if place not in faults)
+        if any_unknown:
+            unknown = [*map(_unknown_ids, id_lists, (ads[own] for own in scored.rows_by_request()))]
+            scored.unknown_ads = join_pieces([b"[%b]" % b",".join(ids) if ids else b"" for ids in unknown])
+            scored.unknown_ad_count = sum(map(len, unknown))
+        return scored
 
     def rank(self, request: RankQuery) -> Generator[None, None, Ranking]:
         """Pauses after each fraction of a millisecond, so that other requests can be served."""
@@ -136,16 +129,16 @@ class Ranker:
 
     def _encode(self, features: Raw) -> Ignored:
         """The context is left in the encoder, and so must be used or copied before the next pause."""
-        (outcome,) = self._encoder.encode([JsonRows(features)], 1)
-        if isinstance(outcome, RequestError):
-            raise outcome
+        encoded = self._encoder.encode(JsonRows.of(features, b""), 1)
+        if encoded.faults:
+            raise encoded.faults.pop(0)
         link_and_count(self._link, self._encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, _NO_SCORES)
-        return self._ignored(outcome[1])
+        return self._ignored(encoded.ignored_by_request()[0] if encoded.ignoring else b"")
 
     def _ignored(self, in_request: Ignored) -> Ignored:
         if not self._all_ignored:
             return in_request
-        return Raw(msgspec.json.encode(list(dict.fromkeys([*ignored_names(in_request), *self._all_ignored]))))
+        return msgspec.json.encode(list(dict.fromkeys([*ignored_names(in_request), *self._all_ignored])))
 
 
 def rank_by_product(rankers: Mapping[str, Ranker], request: RankQuery) -> Generator[None, None, list[Ranking]]:
@@ -181,7 +174,7 @@ def _sort(heap: NDArray[np.void], catalog: Catalog) -> Generator[None, None, tup
     return ads[: len(ids)], ids
 
 
-def _unknown(p: Sequence[float | None], ids: Raw) -> list[Raw]:
-    return [
-        *map(Raw, dict.fromkeys(bytes(ad) for ad, score in zip(_decode_list(ids), p, strict=True) if score is None))
-    ]
+def _unknown_ids(id_list: Raw, ads: NDArray[np.int32]) -> list[bytes]:
+    places = (ads == ABSENT).nonzero()[0].tolist()
+    ids = _decode_list(id_list) if places else []
+    return [*dict.fromkeys(bytes(ids[place]) for place in places)]

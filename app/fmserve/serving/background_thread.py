@@ -6,7 +6,7 @@ from functools import partial
 from time import monotonic
 
 from fmserve.serving.backlog import Backlog
-from fmserve.serving.batch import Batch, Outcome, deliver
+from fmserve.serving.batch import Outcome, answer_alone, deliver
 from fmserve.serving.data_plane import BackgroundDataPlane
 from fmserve.serving.jobs import Job
 from fmserve.serving.routing import Routing
@@ -22,8 +22,8 @@ class BackgroundThread:
         self._is_busy = False
 
     def submit(self, job: Job) -> None:
-        if self._backlog.is_wanted(job, monotonic()):
-            self._backlog.add(job)
+        if self._backlog.wanted([job], monotonic()):
+            self._backlog.add([job])
             self._start_next()
 
     async def catch_up(self) -> None:
@@ -33,21 +33,21 @@ class BackgroundThread:
     def _start_next(self) -> None:
         self._backlog.shed(now := monotonic())
         while self._backlog and not self._is_busy:
-            job, data_plane = self._backlog.take(), self._state.data_plane
+            (job,), data_plane = self._backlog.take(1, 1), self._state.data_plane
             if data_plane is None:
                 job.caller.refuse(self._state.no_model())
-            elif self._backlog.is_wanted(job, now):
+            elif self._backlog.wanted([job], now):
                 self._is_busy = True
                 future = asyncio.get_running_loop().run_in_executor(self._thread, self._answer, data_plane.routing, job)
                 future.add_done_callback(partial(self._finish, data_plane.routing, job))
 
-    def _answer(self, routing: Routing, job: Job) -> list[Outcome]:
-        return Batch(BackgroundDataPlane(routing, self._state.counters.on_background_thread), [job]).finish()
+    def _answer(self, routing: Routing, job: Job) -> Outcome:
+        return answer_alone(BackgroundDataPlane(routing, self._state.counters.on_background_thread), job)
 
-    def _finish(self, routing: Routing, job: Job, future: "asyncio.Future[list[Outcome]]") -> None:
+    def _finish(self, routing: Routing, job: Job, future: "asyncio.Future[Outcome]") -> None:
         self._is_busy = False
         if self._state.data_plane is None or routing is not self._state.data_plane.routing:
             self._backlog.put_back(job)  # After a swap, no reply may name the old version.
         else:
-            deliver(future.result(), self._state.recorder)
+            deliver(future.result(), self._state)
         self._start_next()

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 
 from fmserve.serving.jobs import OVERLOADED, TOO_LATE, Job
 from fmserve.serving.monitoring.counters import DEADLINE, OVERLOAD, Counters
@@ -25,21 +26,29 @@ class Backlog(deque[Job]):
         self._arrivals = 0  # Since `_late_since`.
         self._is_overloaded = self._is_newest_first = False
 
-    def add(self, job: Job) -> None:
-        self._arrivals += 1
-        self.append(job)
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._arrivals += len(jobs)
+        self.extend(jobs)
 
-    def take(self) -> Job:
+    def take(self, most_jobs: int, most_bytes: int) -> list[Job]:
         """The oldest, as a rule. Behind a long and late queue every request would be late, so then the newest."""
-        return self.pop() if self._is_newest_first else self.popleft()
+        jobs, pop = [], self.pop if self._is_newest_first else self.popleft
+        for _ in range(min(most_jobs, len(self))):
+            jobs.append(job := pop())
+            if (most_bytes := most_bytes - len(job.data)) <= 0:
+                break
+        return jobs
 
-    def is_wanted(self, job: Job, now: float) -> bool:
-        """If its caller has gone or its deadline cannot be met, it is refused."""
-        if now + len(job.body) * _LEAST_SECONDS_A_BYTE < job.deadline and not job.caller.is_gone:
-            return True
-        self._counters.shed[DEADLINE] += not job.caller.is_gone
-        job.caller.refuse(TOO_LATE)
-        return False
+    def wanted(self, jobs: Sequence[Job], now: float) -> list[Job]:
+        """The others are refused, because their callers have gone or their deadlines cannot be met."""
+        wanted = []
+        for job in jobs:
+            if now + len(job.data) * _LEAST_SECONDS_A_BYTE < job.deadline and not job.caller.is_gone:
+                wanted.append(job)
+            else:
+                self._counters.shed[DEADLINE] += not job.caller.is_gone
+                job.caller.refuse(TOO_LATE)
+        return wanted
 
     def put_back(self, job: Job) -> None:
         """So that it is taken next."""

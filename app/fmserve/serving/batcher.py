@@ -7,14 +7,14 @@ between.
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.backlog import Backlog
 from fmserve.serving.batch import Batch, deliver
 from fmserve.serving.data_plane import BATCH_BYTES, BATCH_REQUESTS, LARGE_BYTES, DataPlane
-from fmserve.serving.jobs import Job
+from fmserve.serving.jobs import Job, Target
 from fmserve.serving.state import WorkerState
 
 _MOST_SEARCHES_BEGUN = 16
@@ -57,23 +57,22 @@ class _Lane:
                 self.backlog.put_back(job)
 
     def _begin(self, data_plane: DataPlane, now: float) -> None:
-        backlog, size = self.backlog, 0
-        by_codec: dict[object, list[Job]] = defaultdict(list)
-        for _ in range(min(len(backlog), self._jobs_a_batch)):
-            if backlog.is_wanted(job := backlog.take(), now):
-                by_codec[job.codec].append(job)
-                if (size := size + len(job.body)) >= BATCH_BYTES:
-                    break
-        self._begun += [Batch(data_plane, jobs) for jobs in by_codec.values()]
+        by_target: dict[Target, list[Job]] = defaultdict(list)
+        for job in self.backlog.wanted(self.backlog.take(self._jobs_a_batch, BATCH_BYTES), now):
+            by_target[job.target].append(job)
+        for jobs in by_target.values():
+            self._begun.append(Batch(data_plane, jobs))
 
     def _step(self, batch: Batch, now: float) -> int:
         """Returns how many jobs it answered. A search is dropped as soon as it is not wanted."""
-        if len(batch.jobs) == 1 and not self.backlog.is_wanted(batch.jobs[0], now):
+        if len(batch.jobs) == 1 and not self.backlog.wanted(batch.jobs, now):
             return 0
-        deliver(outcomes := batch.step(), self._state.recorder, self._hand_on)
-        if not batch.is_done:
+        before = len(batch.answered)
+        for outcome in batch.step():
+            deliver(outcome, self._state, self._hand_on)
+        if len(batch.answered) < len(batch.jobs):
             self._begun.append(batch)
-        return len(outcomes)
+        return len(batch.answered) - before
 
 
 class Batcher:
@@ -83,19 +82,21 @@ class Batcher:
         self._batched = _Lane(state, min(state.settings.batch_rows, BATCH_REQUESTS), 1, hand_on)
         self._others = _Lane(state, 1, _MOST_SEARCHES_BEGUN, hand_on)
         self._call_soon = asyncio.get_running_loop().call_soon
-        self._read_jobs: Callable[[], Iterable[Job]] | None = None
+        self._read_jobs: Callable[[], Sequence[Job]] | None = None
         self._turn_due_since: float | None = None
         self.is_keeping_up = True  # Whether its last turn left nothing waiting.
 
-    def submit(self, jobs: Iterable[Job]) -> None:
-        for job in jobs:
-            if len(job.body) > LARGE_BYTES:
+    def submit(self, jobs: Sequence[Job]) -> None:
+        batched = [job for job in jobs if job.target.codec.is_batched and len(job.data) <= LARGE_BYTES]
+        self._batched.backlog.add(batched)
+        for job in jobs if len(batched) < len(jobs) else ():
+            if len(job.data) > LARGE_BYTES:
                 self._background_thread.submit(job)
-            else:
-                (self._batched if job.codec.is_batched else self._others).backlog.add(job)
+            elif not job.target.codec.is_batched:
+                self._others.backlog.add([job])
         self._ask_for_turn()
 
-    def submit_later(self, read_jobs: Callable[[], Iterable[Job]]) -> None:
+    def submit_later(self, read_jobs: Callable[[], Sequence[Job]]) -> None:
         """The next turn starts by calling this, so that a transport can read all that has arrived in one go."""
         self._read_jobs = read_jobs
         self._ask_for_turn()

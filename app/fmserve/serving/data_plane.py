@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Raw
 
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError
-from fmserve.features.json.encoder import capacity_for
+from fmserve.features.json.encoder import JsonRows, capacity_for
 from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.workspace import Capacity
 from fmserve.models.embeddings import embed_as_json
@@ -18,15 +18,25 @@ from fmserve.models.row_entries import is_quick_to_inspect
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.monitoring.counters import Counters
 from fmserve.serving.predictor import Inspect, Observer, Predictor
-from fmserve.serving.requests import PredictRequest, RankRequest, Request, RowAnswer, RowRequest, Scores, detached
+from fmserve.serving.requests import (
+    PredictBatch,
+    PredictRequest,
+    RankAnswer,
+    RankRequest,
+    RowAnswer,
+    RowRequest,
+    Scores,
+    detached,
+)
 from fmserve.serving.routing import Routing, Side
 from fmserve.store import DEFAULT_NAME
 
 Asked = TypeVar("Asked")
 Answer = TypeVar("Answer")
-# Work in short steps. Each gives the index and the answer of any requests that it has finished. A fault that stands in
-# the place of a request is that request's answer.
-Steps = Iterator[list[tuple[int, Answer | RequestError]]]
+# The indices of some requests, rising, and what answers them all. A fault answers one.
+Answers = list[tuple[Sequence[int], Answer | RequestError]]
+# Work in short steps, each of which may finish some requests.
+Steps = Iterator[Answers[Answer]]
 
 LARGE_BYTES = 256 << 10  # Past this, a request takes more than about a millisecond, and is answered in a thread.
 BATCH_BYTES, BATCH_REQUESTS = 128 << 10, 256
@@ -36,6 +46,17 @@ RECENT_AD_BYTES, ALL_RECENT_AD_BYTES = 64 << 20, 192 << 20
 # In a family's `row_work`, of which 20 million take a millisecond at most. An auction's rows need under half of theirs.
 _BATCH_WORK = 50_000_000
 _MOST_WORK_ON_LOOP = 100_000_000
+
+
+_NO_SCORES: Sequence[Scores] = ()
+
+
+class _Course(NamedTuple):
+    """The predictors that score a request, one after another. Requests are batched if all of this is the same."""
+
+    predictors: tuple[Predictor, ...]
+    has_ads: bool
+    has_models: bool
 
 
 class DataPlane:
@@ -56,81 +77,85 @@ class DataPlane:
             capacity = CAPACITY._replace(parts=parts, recent_ad_bytes=recent_ad_bytes)
             most_rows = min(batch_rows, _rows_within(_BATCH_WORK, side.deployment))
             self._predictors[side] = Predictor(side, capacity, most_rows, observer)
-        # Who answers a request that names a model like this, and is dealt neither by its unit nor by a version.
-        self._by_name: dict[str | None, Predictor] = {
-            name: self._predictors[route.sides[0]] for name, route in routing.routes.items() if route.trial is None
-        }
-        if DEFAULT_NAME in self._by_name:
-            self._by_name[None] = self._by_name[DEFAULT_NAME]
+        # Where a request goes that names a model like this, and is not dealt by its unit.
+        self._with_rows: dict[str | None, _Course] = {}
+        self._with_ads: dict[str | None, _Course] = {}
+        for name, route in routing.routes.items():
+            for spelling in () if route.trial else (name, None, "") if name == DEFAULT_NAME else (name,):
+                self._with_rows[spelling] = _Course((self._predictors[route.sides[0]],), False, False)
+                self._with_ads[spelling] = self._with_rows[spelling]._replace(has_ads=True)
 
-    def predict(self, requests: Sequence[PredictRequest | RequestError]) -> Steps[Sequence[Scores]]:
-        """Each request gets the Scores of each model that it names. A step is one predictor's batch."""
-        answers: list[tuple[int, Sequence[Scores] | RequestError]] = []
-        waiting: dict[tuple[Predictor, bool], list[int]] = defaultdict(list)  # Rows and ads are batched apart.
-        several: dict[int, tuple[list[Predictor], list[Scores]]] = {}  # Its models take it one after another.
-        for index, request in enumerate(requests):
-            if isinstance(request, RequestError):
-                answers.append((index, request))
-            elif not request.models and request.version is None and (named := self._by_name.get(request.model)):
-                waiting[named, not request.ads].append(index)
-            elif isinstance(predictors := self._deal(request), RequestError):
-                answers.append((index, predictors))
-            else:
-                waiting[predictors[0], not request.ads].append(index)
-                if len(predictors) > 1:
-                    several[index] = predictors, []
-        while waiting:
-            predictor, has_rows = key = next(iter(waiting))
-            indices = waiting.pop(key)
-            results = predictor.predict([requests[index] for index in indices])  # type: ignore[misc]
-            if len(results) > 1 and isinstance(results[-1], CapacityError):  # It may fit at the head of a batch.
-                results.pop()
-            if len(results) < len(indices):
-                waiting[key] = indices[len(results) :]
-            for index, result in zip(indices, results, strict=False):
-                if index not in several:
-                    answers.append((index, (result,) if isinstance(result, Scores) else result))
-                elif isinstance(result, RequestError):
-                    answers.append((index, result.of_model(predictor.deployment.name)))
-                else:
-                    predictors, scores = several[index]
-                    scores.append(result)
-                    if len(scores) == len(predictors):
-                        answers.append((index, scores))
-                    else:
-                        waiting[predictors[len(scores)], has_rows].append(index)
+    def predict(self, batch: PredictBatch) -> Steps[Sequence[Scores]]:
+        """Requests get the Scores of each model that they name. A step is one predictor's batch."""
+        answers: Answers[Sequence[Scores]] = []
+        # Each has a course, the requests that take it, and the Scores that they have from its first predictors.
+        waiting = [(course, indices, _NO_SCORES) for course, indices in self._deal(batch, answers).items()]
+        for course, indices, found in waiting:
+            scores = course.predictors[len(found)].predict(batch, indices)
+            taken, faults = len(scores.scored.rows), scores.scored.faults
+            if taken > 1 and isinstance(faults.get(taken - 1), CapacityError):  # It may fit at the head of a batch.
+                taken -= 1
+            if taken < len(indices):
+                waiting.append((course, indices[taken:], _some(found, range(taken, len(indices)))))
+                indices, found = indices[:taken], _some(found, range(taken))
+            found = [*found, scores]
+            if faults:
+                for place in faults.keys() & range(taken):
+                    fault = faults[place].of_model(scores.source.name) if course.predictors[1:] else faults[place]
+                    answers.append(([indices[place]], fault))
+                places = [place for place in range(taken) if place not in faults]
+                indices, found = [indices[place] for place in places], _some(found, places)
+            if indices and len(found) < len(course.predictors):
+                waiting.append((course, indices, found))
+            elif indices:
+                answers.append((indices, found))
             yield answers
             answers = []
         yield answers
 
-    def rank(self, requests: Sequence[RankRequest | RequestError]) -> Steps[Sequence[Scores]]:
+    def _deal(self, batch: PredictBatch, answers: Answers[Any]) -> dict[_Course, list[int]]:
+        """The requests that take each course. One that has none gets its fault among the answers."""
+        with_rows, with_ads = (self._with_rows, self._with_ads) if batch.version is None else ({}, {})
+        courses = [
+            None if request.models else (with_ads if request.ads else with_rows).get(request.model)
+            for request in batch.requests
+        ]
+        if (first := courses[0]) and courses.count(first) == len(courses):
+            return {first: [*range(len(courses))]}
+        dealt = defaultdict(list)
+        for index, (course, request) in enumerate(zip(courses, batch.requests, strict=True)):
+            try:
+                if course is None:
+                    size = len(batch.rows.text) + len(request.ads)
+                    predictors = [self._predictor(side, size) for side in self.routing.deal(request, batch.version)]
+                    course = _Course(tuple(predictors), bool(request.ads), bool(request.models))
+                dealt[course].append(index)
+            except RequestError as error:
+                answers.append(([index], detached(error)))
+        return dealt
+
+    def rank(self, requests: Sequence[RankRequest]) -> Steps[Sequence[RankAnswer]]:
         return one_by_one(requests, self._search)
 
-    def _search(self, request: RankRequest) -> Generator[None, None, Sequence[Scores]]:
-        if not request.models and (named := self._by_name.get(request.model)):
-            return named.rank(request)
-        first, *others = (self._predictor(side, request) for side in self.routing.deal(request))
+    def _search(self, request: RankRequest) -> Generator[None, None, Sequence[RankAnswer]]:
+        if not request.models and (named := self._with_ads.get(request.model)):
+            return named.predictors[0].rank(request)
+        first, *others = (self._predictor(side, request.json_bytes()) for side in self.routing.deal(request))
         return Predictor.rank_together([first, *others], request) if others else first.rank(request)
 
-    def explain(self, requests: Sequence[RowRequest | RequestError]) -> Steps[RowAnswer]:
+    def explain(self, requests: Sequence[RowRequest]) -> Steps[RowAnswer]:
         return one_by_one(requests, lambda request: self._inspect(request, explain_as_json))
 
-    def embed(self, requests: Sequence[RowRequest | RequestError]) -> Steps[RowAnswer]:
+    def embed(self, requests: Sequence[RowRequest]) -> Steps[RowAnswer]:
         return one_by_one(requests, lambda request: self._inspect(request, embed_as_json))
 
     def _inspect(self, request: RowRequest, inspect: Inspect) -> RowAnswer:
         (side,) = self.routing.deal(request)
         if self.is_on_loop and not is_quick_to_inspect(side.deployment.model, request.features):
             raise CapacityError("too much work for the event loop")
-        return self._predictor(side, request).inspect(request, inspect)
+        return self._predictor(side, len(request.features)).inspect(request, inspect)
 
-    def _deal(self, request: PredictRequest) -> list[Predictor] | RequestError:
-        try:
-            return [self._predictor(side, request) for side in self.routing.deal(request)]
-        except RequestError as error:
-            return detached(error)
-
-    def _predictor(self, side: Side, request: Request) -> Predictor:
+    def _predictor(self, side: Side, json_bytes: int) -> Predictor:
         return self._predictors[side]
 
 
@@ -140,19 +165,19 @@ class BackgroundDataPlane(DataPlane):
     is_on_loop = False
 
     def __init__(self, routing: Routing, observer: Observer) -> None:
-        self.routing, self._by_name, self._observer = routing, {}, observer
+        self.routing, self._with_rows, self._with_ads, self._observer = routing, {}, {}, observer
 
-    def _predictor(self, side: Side, request: Request) -> Predictor:
-        return Predictor(side, capacity_for(request.json_bytes(), side.deployment.model.vocabulary), 1, self._observer)
+    def _predictor(self, side: Side, json_bytes: int) -> Predictor:
+        return Predictor(side, capacity_for(json_bytes, side.deployment.model.vocabulary), 1, self._observer)
 
 
 def one_by_one(
-    requests: Sequence[Asked | RequestError], answer: Callable[[Asked], Answer | Generator[None, None, Answer]]
+    requests: Sequence[Asked], answer: Callable[[Asked], Answer | Generator[None, None, Answer]]
 ) -> Steps[Answer]:
     """`answer` may raise a request's fault. If it is a generator, each of its pauses ends a step."""
     for index, request in enumerate(requests):
         try:
-            found = request if isinstance(request, RequestError) else answer(request)
+            found: Any = answer(request)
             while isinstance(found, Generator):
                 next(found)
                 yield []
@@ -160,16 +185,20 @@ def one_by_one(
             found = stop.value
         except RequestError as error:
             found = detached(error)
-        yield [(index, found)]
+        yield [([index], found)]
 
 
 def warm(deployment: Deployment) -> None:
     """Numba takes milliseconds over the first call of each kernel. These calls are counted nowhere."""
     predictor = Predictor(Side(deployment, None), CAPACITY, 1, Counters.unshared())
-    for request in (PredictRequest(Raw(b"{}")), PredictRequest(ads=Raw(b"[0]"))):
-        predictor.predict([request])
+    for request in (PredictRequest(), PredictRequest(ads=Raw(b"[0]"))):
+        predictor.predict(PredictBatch([request], JsonRows.of(b"{}", b"")), [0])
     with suppress(RequestError):  # As when there is no catalog.
         next(predictor.rank(RankRequest(Raw(b"{}"))), None)
+
+
+def _some(found: Sequence[Scores], places: Sequence[int]) -> list[Scores]:
+    return [Scores(scores.source, scores.scored.some(places)) for scores in found]
 
 
 def _rows_within(work: int, deployment: Deployment) -> int:

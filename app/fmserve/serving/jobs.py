@@ -9,7 +9,7 @@ from msgspec import Struct
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.serving.data_plane import DataPlane, Steps
 
-Request = TypeVar("Request")
+Requests = TypeVar("Requests")
 Answer = TypeVar("Answer")
 
 
@@ -23,12 +23,7 @@ TOO_LATE = UnavailableError("the request cannot be answered within its deadline"
 FAILED = InternalError("the server failed on this request, and has logged why")
 
 
-class Reply(Struct, gc=False):
-    """What a codec writes, and a transport sends."""
-
-    status: int
-    content: bytes
-    headers: bytes  # Whole lines, the content type among them.
+Reply = bytes  # All that a transport sends, as a codec wrote it.
 
 
 class Caller(Protocol):
@@ -36,32 +31,47 @@ class Caller(Protocol):
 
     is_gone: bool
 
-    def respond(self, reply: Reply) -> None: ...
+    def respond(self, reply: Reply) -> bool:
+        """Says whether it was sent."""
 
     def refuse(self, error: RequestError) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Codec(Generic[Request, Answer]):
-    """One protocol's form of one kind of request."""
+class Codec(Generic[Requests, Answer]):
+    """One protocol's form of one kind of request. Each of its functions takes many requests at once."""
 
-    # It is told whether it runs on the event loop. There, it gives a CapacityError for a body that would take long.
-    decode: Callable[[Sequence["Job"], bool], Sequence[Request | RequestError]]
-    ask: Callable[[DataPlane, Sequence[Request | RequestError]], Steps[Answer]]  # As a rule, a method of DataPlane.
-    encode: Callable[[Request, Answer], Reply]
+    # Gives the jobs' requests, less those that have a fault, and the faults by their jobs' places. It is told whether
+    # it runs on the event loop. There, a body that would take long gets a CapacityError.
+    decode: Callable[[Sequence["Job"], bool], tuple[Requests, dict[int, RequestError]]]
+    ask: Callable[[DataPlane, Requests], Steps[Answer]]  # As a rule, a method of DataPlane.
+    encode: Callable[[Requests, Sequence[int], Answer], Sequence[Reply]]  # A reply for each of these indices.
     # If `decode` leaves the rows' syntax to the encoder, this raises any fault in it, which goes before all others.
     check_syntax: Callable[["Job"], object] | None = None
     is_batched: bool = False  # If not, each request takes turns with the others of its kind.
+
+
+class Target(Struct, frozen=True, eq=False):
+    """What a request's URL says. The jobs of one batch share one of these."""
+
+    codec: Codec[Any, Any]
+    route: int | None = None  # Where in the metrics' ROUTES its replies count, unless its caller counts them.
+    model: str | None = None
+    version: str | None = None
 
 
 class Job(Struct, frozen=True, gc=False):
     """Times are those of `time.monotonic`."""
 
     caller: Caller
-    codec: Codec[Any, Any]
-    body: bytes
+    target: Target
+    data: bytes  # It ends with the body.
+    body_start: int
+    began_at: float  # When its first byte was read.
     queued_at: float
     deadline: float
-    model: str | None = None  # These two are from the path, if its endpoint has them there.
-    version: str | None = None
     json_length: bytes | None = None  # A header, as it was sent, that says where the JSON ends and binary data begins.
+
+    @property
+    def body(self) -> bytes:
+        return self.data[self.body_start :]

@@ -4,17 +4,16 @@ The annotations also give the routes' request bodies in the OpenAPI schema.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-import numpy as np
 from msgspec import Meta, Raw, Struct, structs
-from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.errors import RequestError, TooLargeError
-from fmserve.features.encoder import Ignored
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.limits import MAX_CANDIDATES
-from fmserve.kernels.decimals import Numbers
+from fmserve.models.scored import Scored
+from fmserve.ranking.ranker import Ranking
 
 MAX_ID_CHARACTERS = 256
 MAX_MODELS = 64  # In one request.
@@ -76,24 +75,31 @@ class ScoringRequest(Request, kw_only=True):
     id: RequestId = None
 
     def check_id(self) -> None:
-        """A codec calls this if `id` is not None."""
-        if self.id == "":
-            self.id = None
-        elif len(str(self.id)) > MAX_ID_CHARACTERS:
+        if len(str(self.id)) > MAX_ID_CHARACTERS:
             raise TooLargeError(f"longer than the limit of {MAX_ID_CHARACTERS} characters", ["id"], "too_long")
 
 
-class PredictRequest(ScoringRequest, kw_only=False):
+class PredictBody(ScoringRequest, kw_only=False):
+    """All of it, as /docs and the errors describe it."""
+
     features: RawFeatures = Raw()
     candidates: Candidates = Raw()
     ads: AdIds = Raw()
     models: ModelNames = None
-    version: ClassVar[str | None] = None
 
 
-class VersionedRequest(PredictRequest):
-    # If it is given, this one of the model's served versions scores the request.
-    version: str | None = None  # type: ignore[misc]
+class PredictRequest(ScoringRequest):
+    """All but its `features` and `candidates`, which are in its batch. Decoding refuses an id that may be too long."""
+
+    id: Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)] | Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
+    ads: Raw = Raw()
+    models: ModelNames = None
+
+
+class PredictBatch(Struct, gc=False):
+    requests: Sequence[PredictRequest]
+    rows: JsonRows
+    version: str | None = None  # If it is given, this one of the model's served versions scores the requests.
 
 
 class RankRequest(ScoringRequest, kw_only=False):
@@ -111,20 +117,25 @@ class TrialSide(Struct, frozen=True, gc=False):
     share: float  # The challenger's share of the traffic.
 
 
-class Scores(Struct, gc=False):
-    """One deployment's answer. It is kept while other batches are scored, so it holds no view of scratch space."""
+class Source(Struct, frozen=True, gc=False):
+    """Who gave an answer."""
 
     name: str
     version: str
     trial: TrialSide | None
     catalog: Catalog | None  # If the ads came from it.
-    p_click: Numbers  # Write them with `encode_json`.
-    ignored: Ignored
-    unknown_ads: Sequence[Raw] = ()
-    ad_numbers: NDArray[np.int32] | None = None  # Each ad's place in the catalog, or ABSENT for an unknown id.
-    ads: Sequence[str] = ()  # Those that a search found.
-    bid: Sequence[float] | None = None  # From a search by value.
-    value: Sequence[float] | None = None  # From that, or from a search by several models.
+
+
+class Scores(Struct, gc=False):
+    """One deployment's answer to some requests."""
+
+    source: Source
+    scored: Scored
+
+
+class RankAnswer(Struct, gc=False):
+    source: Source
+    ranking: Ranking
 
 
 class RowAnswer(Struct, gc=False):

@@ -71,12 +71,12 @@ class Routing:
         """Some clients write a name that they do not use as ""."""
         return self._named(name or DEFAULT_NAME, "model")
 
-    def deal(self, request: Request) -> list[Side]:
+    def deal(self, request: Request, version: str | None = None) -> list[Side]:
         """A side of each model that the request names. Deal once, since chance decides for one that has no unit."""
-        if isinstance(request, PredictRequest | RankRequest) and request.models:
+        if isinstance(request, (PredictRequest, RankRequest)) and request.models:
             return [self._named(name, "models").deal(request.unit) for name in request.models]
-        if isinstance(request, PredictRequest) and request.version is not None:
-            return [self.route(request.model).side_of(request.version)]
+        if version is not None:
+            return [self.route(request.model).side_of(version)]
         return [self.route(request.model).deal(request.unit)]
 
     def _named(self, name: str, key: str) -> Route:

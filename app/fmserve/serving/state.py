@@ -1,6 +1,7 @@
 """One worker's state, as its event loop sees it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from fmserve.errors import UnavailableError
 from fmserve.logger import logger
@@ -8,12 +9,11 @@ from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.monitoring.counters import ROUTES, SharedCounters
 from fmserve.serving.monitoring.status import Status
-from fmserve.serving.requests import Scores, ScoringRequest
 from fmserve.serving.settings import Settings
 from fmserve.store import DEFAULT_NAME
 
-# Called on the event loop, once for each request that has an `id` and was answered with scores.
-RecordPrediction = Callable[[ScoringRequest, Sequence[Scores]], None]
+# Called on the event loop with what a codec has encoded: a batch's requests, the indices of some, and their answer.
+RecordAnswer = Callable[[Any, Sequence[int], Any], None]
 
 
 class WorkerState:
@@ -22,7 +22,7 @@ class WorkerState:
         self.counters = counters
         self.status = status
         self.data_plane: DataPlane | None = None
-        self.recorder: RecordPrediction | None = None
+        self.recorder: RecordAnswer | None = None
         self.draining = False
         self.count_request = self._count_and_log if settings.access_log else counters.on_loop.count_request
 
@@ -44,6 +44,7 @@ class WorkerState:
             return "the server is shutting down"
         return "; ".join(problem.message for problem in self.status.problems) or "it is loading"
 
-    def _count_and_log(self, route: int, status: int, seconds: float) -> None:
-        self.counters.on_loop.count_request(route, status, seconds)
-        logger.info("%s %d %.3f ms", ROUTES[route], status, 1000 * seconds)
+    def _count_and_log(self, route: int, status: int, seconds: float, count: int = 1) -> None:
+        self.counters.on_loop.count_request(route, status, seconds, count)
+        for _ in range(count):
+            logger.info("%s %d %.3f ms", ROUTES[route], status, 1000 * seconds)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features.columns.cells import CELL, MEMBER, NUMERAL, TEXT, Cells, encode_cells, fill_cells, look_up_cells
-from fmserve.features.encoder import EncodedRequest, Encoder
+from fmserve.features.encoder import Encoded, Encoder
 from fmserve.features.entries import ENTRY
 from fmserve.features.lookups import LOOKUPS_AT_ONCE
 from fmserve.features.text.json_strings import MOST_ESCAPED_BYTES
@@ -42,13 +42,13 @@ class Coded(NamedTuple):
 EncoderColumn = Texts | Lists | Coded  # The empty text is missing.
 
 
-class ColumnEncoder(Encoder[Cells]):
-    def encode(self, requests: Sequence[Cells], most_rows: int) -> list[EncodedRequest]:
+class ColumnEncoder(Encoder[Sequence[Cells]]):
+    def encode(self, requests: Sequence[Cells], most_rows: int) -> Encoded:
         taken, rows = 0, 0
         while taken < min(len(requests), len(self.workspace.requests)) and rows < most_rows:
             rows += encode_cells(requests[taken], taken, self.workspace_address)
             taken += 1
-        return self._outcomes(taken)
+        return self._encoded(taken)
 
 
 def capacity_for_cells(cells: Cells, most_rows: int, vocabulary: Vocabulary) -> Capacity:

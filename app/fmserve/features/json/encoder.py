@@ -1,37 +1,48 @@
 """The encoder for requests that come as JSON."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Self
 
 import numpy as np
-from msgspec import Raw
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from fmserve.features import limits
-from fmserve.features.encoder import EncodedRequest, Encoder
+from fmserve.features.encoder import Encoded, Encoder
 from fmserve.features.json.requests import encode_requests
-from fmserve.features.text.values import SPARE
+from fmserve.features.text.pieces import Piece
 from fmserve.features.vocabulary import Vocabulary
-from fmserve.features.workspace import END_OF_PIECE, Capacity
+from fmserve.features.workspace import Capacity
 
 SMALL_CAPACITY = Capacity(requests=1, parts=512, entries=1 << 14, text_bytes=128 << 10)  # Worth keeping for the next.
-_SEPARATOR = bytearray([END_OF_PIECE])
-_SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
 
 
-class JsonRequest(Protocol):
-    """Two pieces of valid UTF-8, with no space around them. The encoder checks their JSON. An absent piece is empty."""
+class JsonRows(Struct, gc=False):
+    """The `features` and the `candidates` of several requests, as pieces of one text that nothing changes.
 
-    @property
-    def features(self) -> Raw: ...
+    A piece is valid UTF-8, with no space around it. The encoder checks its JSON. An absent piece is empty.
+    """
 
-    @property
-    def candidates(self) -> Raw: ...
+    text: NDArray[np.uint8]
+    spans: NDArray[np.int32]  # For each request, the start and the end of the one piece and then of the other.
 
+    @classmethod
+    def of(cls, *pieces: Piece) -> Self:
+        """Two for each request."""
+        spans: list[int] = []
+        end = 0
+        for piece in pieces:
+            spans += end, (end := end + len(piece))
+        return cls(np.frombuffer(bytearray().join(pieces), np.uint8), np.array(spans, np.int32).reshape(-1, 4))
 
-class JsonRows(NamedTuple):
-    features: Raw = Raw()
-    candidates: Raw = Raw()
+    def some(self, requests: Sequence[int]) -> "JsonRows":
+        """The indices must be rising."""
+        return self if len(requests) == len(self.spans) else JsonRows(self.text, self.spans.take(requests, 0))
+
+    def pieces(self, request: int) -> tuple[memoryview, memoryview]:
+        features, features_end, candidates, candidates_end = self.spans[request].tolist()
+        text = self.text.data
+        return text[features:features_end], text[candidates:candidates_end]
 
 
 def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
@@ -44,19 +55,6 @@ def capacity_for(text_bytes: int, vocabulary: Vocabulary) -> Capacity:
     return Capacity(requests=1, parts=parts, entries=entries, text_bytes=names)
 
 
-def join_pieces(pieces: Sequence[Raw | bytes]) -> tuple[bytearray, NDArray[np.int32]]:
-    """A working text in which END_OF_PIECE follows each piece, and the pieces' lengths."""
-    return _SEPARATOR.join([*pieces, _SPARE_ROOM]), np.fromiter(map(len, pieces), np.int32, len(pieces))
-
-
-class JsonEncoder(Encoder[JsonRequest]):
-    text = bytearray()  # The last batch's, which its entries point into.
-
-    def encode(self, requests: Sequence[JsonRequest], most_rows: int) -> list[EncodedRequest]:
-        pieces: list[Raw] = []
-        for request in requests[: len(self.workspace.requests)]:
-            pieces += request.features, request.candidates
-        self.text, lengths = join_pieces(pieces)
-        text = np.frombuffer(self.text, np.uint8)
-        taken = encode_requests(text, lengths, most_rows, self.workspace_address)
-        return self._outcomes(taken)
+class JsonEncoder(Encoder[JsonRows]):
+    def encode(self, requests: JsonRows, most_rows: int) -> Encoded:
+        return self._encoded(encode_requests(requests.text, requests.spans, most_rows, self.workspace_address))

@@ -1,12 +1,15 @@
 """Takes the rows out of requests' bodies, so that msgspec need not scan what the encoder will read anyway."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fmserve.features.json.encoder import join_pieces
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.tokens import (
     CLOSE_OBJECT,
+    COLON,
+    NULL,
     OPEN_OBJECT,
     after_colon,
     is_opening,
@@ -16,30 +19,30 @@ from fmserve.features.json.tokens import (
     skip_word,
 )
 from fmserve.features.text.json_strings import COMMA, MALFORMED, QUOTE, is_utf8, next_unquotable, skip_string
-from fmserve.features.workspace import END_OF_PIECE
+from fmserve.features.text.pieces import join_pieces
 from fmserve.kernels.compiling import Bytes, WritableBytes, WritableIntMatrix, WritableInts, inline, kernel
 from fmserve.kernels.hash_table import ABSENT, copy_text
 from fmserve.kernels.intrinsics import byte_at
 from fmserve.kernels.word_lists import index_in, word_list
 
-_SEPARATOR = bytes([END_OF_PIECE])
+_TAB, _NEWLINE, _ZERO = b"\t\n0"
 
 
 class EnvelopeCutter:
-    """A body's *envelope* is its object without some of its keys, if their values are lists or objects."""
+    """A body's *envelope* is its object without some of its keys, if their values are lists, objects or null."""
 
     def __init__(self, *keys: bytes) -> None:
         self._keys, self._width = word_list(*keys), 2 * len(keys)
 
-    def cut(self, bodies: Sequence[bytes]) -> Iterator[tuple[bytes, list[int]]]:
-        """Each one's envelope, and the start and the end of each value that was cut out, or two zeros.
+    def cut(self, texts: Sequence[bytes], body_starts: Sequence[int]) -> tuple[NDArray[np.uint8], JsonRows]:
+        """The envelopes of the bodies that end these texts, each on a line, and the values that were cut out.
 
-        Those values are UTF-8, but may not be valid JSON. The envelope is empty if the body is not plainly an object.
+        Those are UTF-8, but may not be valid JSON. An envelope is `0` unless its body is plainly an object that has
+        such a value.
         """
-        text, lengths = join_pieces(bodies)
-        out, spans = np.empty(len(text), np.uint8), np.zeros((len(bodies), self._width), np.int32)
-        end = _cut_all(np.frombuffer(text, np.uint8), lengths, self._keys, out, spans)
-        return zip(out[:end].tobytes().split(_SEPARATOR), spans.tolist(), strict=False)
+        text, sizes = join_pieces(texts), np.array([*body_starts, *map(len, texts)], np.int32)
+        out, spans = np.empty(len(text) + len(texts), np.uint8), np.zeros((len(texts), self._width), np.int32)
+        return out[: _cut_all(text, sizes, self._keys, out, spans)], JsonRows(text, spans)
 
 
 @inline
@@ -50,9 +53,18 @@ def _skip_value(text: Bytes, at: int) -> int:
 
 
 @inline
+def _copy_on_one_line(text: Bytes, start: int, end: int, out: WritableBytes, to: int) -> int:
+    """A line break becomes a tab. Both are space between values, and neither may be in a string."""
+    copy_text(text, start, end, out, to)
+    for at in range(to, to + end - start if is_opening(byte_at(text, start)) else 0):
+        out[np.uint64(at)] = _TAB if out[np.uint64(at)] == _NEWLINE else out[np.uint64(at)]
+    return to + end - start
+
+
+@inline
 def _cut(text: Bytes, start: int, end: int, keys: Bytes, spans: WritableInts, out: WritableBytes, to: int) -> int:
     """Returns where its envelope ends in `out`, or MALFORMED. A key with an escape or a repeat is left to msgspec."""
-    at, seen, first = skip_space(text, start), 0, to + 1
+    at, seen, first, has_cut = skip_space(text, start), 0, to + 1, False
     if byte_at(text, at) != OPEN_OBJECT or not is_utf8(text, start, end):
         return MALFORMED
     out[to], to, at = OPEN_OBJECT, first, skip_space(text, at + 1)
@@ -67,22 +79,31 @@ def _cut(text: Bytes, start: int, end: int, keys: Bytes, spans: WritableInts, ou
             return MALFORMED
         seen |= 1 << key if key != ABSENT else 0
         if key != ABSENT and is_opening(byte_at(text, value)):
-            spans[2 * key], spans[2 * key + 1] = value - start, value_end - start
-        else:
-            to = copy_text(text, at, value_end, out, to) + 1
+            spans[2 * key], spans[2 * key + 1], has_cut = value, value_end, True
+        elif key == ABSENT or byte_at(text, value) != NULL:
+            to = copy_text(text, at, key_end + 1, out, to) + 1
+            out[to - 1] = COLON
+            to = _copy_on_one_line(text, value, value_end, out, to) + 1
             out[to - 1] = COMMA
         at = next_item(text, value_end)
         if at == MALFORMED:
             return MALFORMED
     to = max(to - 1, first)
     out[to] = CLOSE_OBJECT
-    return to + 1 if byte_at(text, at) == CLOSE_OBJECT and skip_space(text, at + 1) == end else MALFORMED
+    is_whole = byte_at(text, at) == CLOSE_OBJECT and skip_space(text, at + 1) == end
+    return to + 1 if is_whole and has_cut else MALFORMED
 
 
 @kernel
-def _cut_all(text: Bytes, lengths: WritableInts, keys: Bytes, out: WritableBytes, spans: WritableIntMatrix) -> int:
+def _cut_all(
+    text: WritableBytes, sizes: WritableInts, keys: Bytes, out: WritableBytes, spans: WritableIntMatrix
+) -> int:
+    """`sizes` says where in each piece its body starts, and then how long each piece is."""
     start = to = 0
-    for body in range(len(lengths)):
-        to = max(to, _cut(text, start, start + lengths[body], keys, spans[body], out, to))
-        out[to], to, start = END_OF_PIECE, to + 1, start + lengths[body] + 1
+    for body in range(len(spans)):
+        end = start + sizes[len(spans) + body]
+        envelope_end = _cut(text, start + sizes[body], end, keys, spans[body], out, to)
+        if envelope_end == MALFORMED:
+            out[to], envelope_end = _ZERO, to + 1
+        out[envelope_end], to, start = _NEWLINE, envelope_end + 1, end + 1
     return to

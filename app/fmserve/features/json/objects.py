@@ -24,8 +24,9 @@ from fmserve.features.json.tokens import (
 )
 from fmserve.features.limits import MAX_DEPTH, MAX_PATH_BYTES, MAX_ROW_ENTRIES
 from fmserve.features.text.json_strings import MALFORMED, QUOTE, read_string
+from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.text.values import POINT
-from fmserve.features.workspace import END_OF_PIECE, MOST_KEYS_KEPT, ReadFault, Workspace
+from fmserve.features.workspace import MOST_KEYS_KEPT, ReadFault, Workspace
 from fmserve.kernels.compiling import WritableBytes, inline, subroutine
 from fmserve.kernels.hash_table import ABSENT, SHORT, copy_text, find, same_text, word_of
 from fmserve.kernels.intrinsics import byte_at

@@ -8,10 +8,12 @@ from fmserve.features.limits import MAX_CANDIDATES
 from fmserve.features.lookups import LOOKUPS_AT_ONCE, look_up_from
 from fmserve.features.request_parts import begin_request, end_part, end_request
 from fmserve.features.text.json_strings import MALFORMED
-from fmserve.features.workspace import END_OF_PIECE, ReadFault, Workspace, WorkspaceAddress
-from fmserve.kernels.compiling import WritableBytes, WritableInts, inline, kernel
+from fmserve.features.text.pieces import END_OF_PIECE
+from fmserve.features.text.values import SPARE
+from fmserve.features.workspace import ReadFault, Workspace, WorkspaceAddress
+from fmserve.kernels.compiling import WritableBytes, WritableIntMatrix, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.kernels.intrinsics import byte_at
+from fmserve.kernels.intrinsics import byte_at, copy_bytes
 
 
 @inline
@@ -54,25 +56,37 @@ def _read_request(text: WritableBytes, features: int, candidates: int, workspace
     return count, ReadFault.NOT_JSON if fault == ReadFault.NONE and byte_at(text, end) != END_OF_PIECE else fault
 
 
-@kernel
-def encode_requests(
-    text: WritableBytes, piece_lengths: WritableInts, most_rows: int, workspace: WorkspaceAddress
-) -> int:
-    """Fill `workspace` from a working text that holds two pieces a request: its `features` and its `candidates`.
+@inline
+def _copy_piece(text: WritableBytes, start: int, end: int, workspace: Workspace, to: int) -> int:
+    """Returns where the next one may go."""
+    to = copy_bytes(text, start, end, workspace.text, to)
+    workspace.text[to] = END_OF_PIECE
+    return to + 1
 
-    Stops once it has `most_rows` rows or is full, and returns how many requests it took.
+
+@kernel
+def encode_requests(text: WritableBytes, spans: WritableIntMatrix, most_rows: int, workspace: WorkspaceAddress) -> int:
+    """Fill `workspace` from `JsonRows`. Stops once it has `most_rows` rows or is full, and returns how many it took.
+
+    Reading changes a text, so each request is first copied. Once the values of the earlier ones have been looked up,
+    their room is used again, and so stays in the processor's cache.
     """
-    taken, rows, at, looked_up = 0, 0, 0, 0
-    is_last = len(piece_lengths) == 0 or most_rows <= 0
+    taken, rows, at, looked_up, fault = 0, 0, 0, 0, ReadFault.NONE
     forget_if_full(workspace.recent_ads)
-    while not is_last:
-        candidates = at + piece_lengths[2 * taken] + 1
+    while True:
+        is_done = taken == min(len(spans), len(workspace.requests)) or rows >= most_rows
+        is_done |= fault == ReadFault.OVER_CAPACITY
+        size = 0 if is_done else spans[taken, 1] - spans[taken, 0] + spans[taken, 3] - spans[taken, 2] + 2
+        room = len(workspace.text) - SPARE
+        if taken and (is_done or at + size > room or workspace.cursor[0].entries - looked_up >= LOOKUPS_AT_ONCE):
+            at, looked_up = 0, look_up_from(workspace.text, workspace, looked_up)
+        if is_done:
+            return taken
         begin_request(workspace, taken)
-        count, fault = _read_request(text, at, candidates, workspace)
+        count, fault = ABSENT, ReadFault.OVER_CAPACITY
+        if size <= room:
+            features, candidates = at, _copy_piece(text, spans[taken, 0], spans[taken, 1], workspace, at)
+            at = _copy_piece(text, spans[taken, 2], spans[taken, 3], workspace, candidates)
+            count, fault = _read_request(workspace.text, features, candidates, workspace)
         end_request(workspace, taken, count, fault)
-        at = candidates + piece_lengths[2 * taken + 1] + 1
         taken, rows = taken + 1, rows + workspace.requests[taken].rows
-        is_last = 2 * taken == len(piece_lengths) or rows >= most_rows or fault == ReadFault.OVER_CAPACITY
-        if is_last or workspace.cursor[0].entries - looked_up >= LOOKUPS_AT_ONCE:
-            looked_up = look_up_from(text, workspace, looked_up)
-    return taken

@@ -4,8 +4,8 @@ That the text is UTF-8 must be known already.
 """
 
 from fmserve.features.text.json_strings import BACKSLASH, COMMA, MALFORMED, QUOTE, read_string
+from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.text.values import LOWER_CASE_BIT, LOWER_E, MINUS, PLUS, POINT, SPACE, ZERO, is_digit, skip_digits
-from fmserve.features.workspace import END_OF_PIECE
 from fmserve.kernels.compiling import Bytes, WritableBytes, inline, subroutine
 from fmserve.kernels.intrinsics import byte_at, count_bits, int32_at, match_64_bytes, trailing_zeros
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from fmserve.catalog.catalog import Catalog
 from fmserve.catalog.id_lookup import BAD_ID, NO_VALUE, NOT_A_LIST, TOO_MANY, find_items
 from fmserve.errors import RequestError, TooLargeError, listed
-from fmserve.features.json.encoder import join_pieces
 from fmserve.features.json.tokens import CLOSE_LIST, OPEN_LIST, OPEN_OBJECT
 from fmserve.features.limits import MAX_CANDIDATES
+from fmserve.features.text.pieces import join_pieces
 from fmserve.features.text.spellings import NULL_MARKERS, plain_text
 from fmserve.kernels.compiling import read_only
 from fmserve.kernels.hash_table import ABSENT, HashTable
@@ -220,7 +220,7 @@ def _look_up(
     items: Raw, table: HashTable, group: int, are_ids: bool, most: int
 ) -> Generator[None, None, tuple[NDArray[np.int32], bool]]:
     """The numbers of a list's items, up to `most` or the first bad one, and whether those are all."""
-    text = np.frombuffer(join_pieces([items])[0], np.uint8)
+    text = join_pieces([items])
     found, ends = np.empty(min(most, len(items) // 2), np.int32), np.empty(_ITEMS_A_STEP, np.int32)
     total, count, at = 0, _ITEMS_A_STEP, 1
     while count == _ITEMS_A_STEP:

@@ -1,5 +1,10 @@
 """What every route shares: the form of a reply and of an error."""
 
+import time
+from email.utils import formatdate
+from functools import lru_cache
+from http import HTTPStatus
+
 import msgspec
 
 from fmserve.errors import RequestError
@@ -19,6 +24,30 @@ class HttpError(RequestError):
         self.status = status
 
 
+def http_reply(content: bytes, headers: bytes = JSON, status: int = 200) -> Reply:
+    """`headers` are whole lines."""
+    return b"%b%d\r\n\r\n%b" % (start_of_reply(status, headers, int(time.time())), len(content), content)
+
+
+@lru_cache(64)
+def start_of_reply(status: int, headers: bytes, second: int) -> bytes:
+    """All that comes before the number of bytes in its content."""
+    line = b"HTTP/1.1 %d %b" % (status, HTTPStatus(status).phrase.encode())
+    return b"%b\r\ndate: %b\r\n%bcontent-length: " % (line, http_date(second), headers)
+
+
+@lru_cache(1)
+def http_date(second: int) -> bytes:
+    return formatdate(second, usegmt=True).encode()
+
+
+def read_reply(reply: Reply) -> tuple[int, dict[str, str], bytes]:
+    """Its status, the headers that it was given, and its content."""
+    head, _, content = reply.partition(b"\r\n\r\n")
+    status_line, _, *lines, _ = head.decode().split("\r\n")
+    return int(status_line.split()[1]), dict(line.split(": ", 1) for line in lines), content
+
+
 def refusal(error: RequestError) -> Reply:
     """An error in FastAPI's shape."""
     if error.status != 422:
@@ -29,4 +58,4 @@ def refusal(error: RequestError) -> Reply:
 
 def error_reply(status: int, body: object) -> Reply:
     """With the headers that HTTP wants beside this status."""
-    return Reply(status, encode(body), JSON + _ERROR_HEADERS.get(status, b""))
+    return http_reply(encode(body), JSON + _ERROR_HEADERS.get(status, b""), status)

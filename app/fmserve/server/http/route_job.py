@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import Request, Response
 
 from fmserve.errors import RequestError
-from fmserve.server.http.replies import JSON_LENGTH_HEADER
-from fmserve.serving.jobs import Codec, Job, Reply
+from fmserve.server.http.replies import JSON_LENGTH_HEADER, read_reply
+from fmserve.serving.jobs import Codec, Job, Reply, Target
 
 # A caller who sent one of these would otherwise be answered by another model than the one that they meant.
 _NOT_IN_A_URL = {
@@ -26,9 +26,10 @@ class _WaitingRoute:
     def __init__(self) -> None:
         self.outcome: asyncio.Future[Reply | RequestError] = asyncio.get_running_loop().create_future()
 
-    def respond(self, reply: Reply | RequestError) -> None:
-        if not self.outcome.cancelled():
+    def respond(self, reply: Reply | RequestError) -> bool:
+        if is_awaited := not self.outcome.cancelled():
             self.outcome.set_result(reply)
+        return is_awaited
 
     def refuse(self, error: RequestError) -> None:
         self.respond(error)
@@ -42,13 +43,13 @@ async def answer_as_job(
         if key in request.query_params and not is_allowed:
             raise RequestError(cause, ["query", key], "query")
     exchange, caller = request.state.exchange, _WaitingRoute()  # The connection has read all of it.
-    model, version = request.path_params.get("model"), request.path_params.get("version")
+    target = Target(codec, None, request.path_params.get("model"), request.path_params.get("version"))
     json_length = exchange.head.headers.get(JSON_LENGTH_HEADER)
-    submit(Job(caller, codec, exchange.body, monotonic(), exchange.deadline, model, version, json_length))
+    submit(Job(caller, target, exchange.body, 0, exchange.began_at, monotonic(), exchange.deadline, json_length))
     outcome = await caller.outcome
     return to_response(outcome if isinstance(outcome, Reply) else refusal(outcome))
 
 
 def to_response(reply: Reply) -> Response:
-    headers = dict(line.split(": ", 1) for line in reply.headers.decode().splitlines())
-    return Response(reply.content, reply.status, headers)
+    status, headers, content = read_reply(reply)
+    return Response(content, status, headers)

@@ -9,17 +9,17 @@ import os
 import tempfile
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fmserve.errors import RequestError
 from fmserve.features.tally import SCORE_EDGES, Tally
 from fmserve.kernels.compiling import read_only
+from fmserve.models.scored import Scored
+from fmserve.ranking.ranker import Ranking
 from fmserve.serving.deployment import Deployment
 from fmserve.serving.monitoring.status import ScoreTotal
-from fmserve.serving.requests import Scores
 from fmserve.store import MAX_MODELS
 
 SCORING_ROUTES = ("/predict", "/rank", "/v2/models/{model}/infer", "/v2/models/{model}/versions/{version}/infer")
@@ -90,27 +90,24 @@ class Counters:
         field_slots = read_only(np.array(deployment.field_slots), np.int32)
         return Tally(self._row["scores"][deployment.slot], self._row["values"], field_slots)
 
-    def count_request(self, route: int, status: int, seconds: float) -> None:
-        self._requests[route][_STATUS_INDEX[status]] += 1
+    def count_request(self, route: int, status: int, seconds: float, count: int = 1) -> None:
+        self._requests[route][_STATUS_INDEX[status]] += count
         if status == 200:
-            histogram = self._seconds[route]
-            histogram[bisect_left(SECONDS_EDGES, seconds)] += 1
-            histogram[-1] += seconds
+            _observe(self._seconds[route], SECONDS_EDGES, seconds, count)
 
-    def predicted(self, deployment: Deployment, results: Sequence[Scores | RequestError]) -> None:
-        rows = 0
-        for result in results:
-            if isinstance(result, Scores):
-                rows += len(result.p_click)
-                if result.ignored or result.unknown_ads:
-                    self._ignored[deployment.slot] += bool(result.ignored)
-                    self._unknown_ads[deployment.slot] += len(result.unknown_ads)
-        for histogram, size in ((self._batch_requests, len(results)), (self._batch_rows, rows)):
-            histogram[bisect_left(BATCH_EDGES, size)] += 1
-            histogram[-1] += size
+    def predicted(self, deployment: Deployment, scored: Scored) -> None:
+        self._ignored[deployment.slot] += scored.ignoring
+        self._unknown_ads[deployment.slot] += scored.unknown_ad_count
+        _observe(self._batch_requests, BATCH_EDGES, len(scored.rows))
+        _observe(self._batch_rows, BATCH_EDGES, len(scored.p))
 
-    def ranked(self, deployment: Deployment, result: Scores) -> None:
-        self._ignored[deployment.slot] += bool(result.ignored)
+    def ranked(self, deployment: Deployment, ranking: Ranking) -> None:
+        self._ignored[deployment.slot] += bool(ranking.ignored)
+
+
+def _observe(histogram: "memoryview[Any]", edges: Sequence[float], value: float, times: int = 1) -> None:
+    histogram[bisect_left(edges, value)] += times
+    histogram[-1] += value * times
 
 
 class SharedCounters:

@@ -3,8 +3,9 @@
 import asyncio
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -12,18 +13,19 @@ from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
-from fmserve.kernels.decimals import encode_json
+from fmserve.kernels.decimals import lists_as_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
 from fmserve.serving.monitoring.counters import LOG_TOO_SLOW, Counters
 from fmserve.serving.prediction_log.writer import Chunk, Writer
-from fmserve.serving.requests import PredictRequest, RankRequest, Scores, ScoringRequest, VersionedRequest
+from fmserve.serving.requests import PredictBatch, RankAnswer, RankRequest, Scores, ScoringRequest, Source
 from fmserve.serving.settings import Settings
 
 _CHUNK_BYTES = 256 << 10  # Small enough to be compressed while it is still in the processor's cache.
 _FLUSH_SECONDS = 0.2
 _MOST_WAITING_BYTES = 64 << 20
 _LARGEST_FILE_BYTES = 512 << 20  # Before compression.
-_ABSENT = Raw(b"null")
+Answer = TypeVar("Answer", Scores, RankAnswer)
+_NULL = b"null"
 _encoder = msgspec.json.Encoder()
 
 
@@ -46,18 +48,13 @@ class Recorder:
         self._ads_in_file: dict[str, NDArray[np.bool_]] = {}  # By the catalog's version.
         self._tick()
 
-    def __call__(self, request: ScoringRequest, results: Sequence[Scores]) -> None:
-        if self._share < 1 and not is_sampled(str(request.id), self._share):
-            return
-        if self._is_behind:
-            self._counts[LOG_TOO_SLOW] += 1
-            return
-        if len(results) == 1:
-            self._add_prediction(request, results)
-        else:  # A model that the live catalog does not suit may be served with an older one.
-            for catalog in dict.fromkeys(scores.catalog for scores in results):
-                self._add_prediction(request, [scores for scores in results if scores.catalog is catalog])
-        self._records += 1
+    def __call__(self, requests: Any, indices: Sequence[int], answers: Any) -> None:
+        """Each request that has an `id` and was answered with scores gets a record."""
+        if isinstance(requests, PredictBatch):
+            self._add_batch(requests, indices, answers)
+        elif isinstance(request := requests[indices[0]], RankRequest) and self._takes(request):
+            for own in _by_catalog(answers):
+                self._add_ranking(request, own)
         if len(self._lines) >= self._chunk_bytes:
             self._flush()
 
@@ -67,20 +64,41 @@ class Recorder:
         self._end_file()
         self._writer.close()
 
-    def _add_prediction(self, request: ScoringRequest, results: Sequence[Scores]) -> None:
-        first = results[0]
-        unit = None if request.unit is None or request.unit == "" else str(request.unit)
-        line = Prediction(str(request.id), time.time(), [_model_scores(request, scores) for scores in results], unit)
-        line.log_share = self._share
-        if isinstance(request, RankRequest):
-            line.features, line.ads = request.features, Raw(_encoder.encode(first.ads))
-        elif isinstance(request, PredictRequest):
-            line.features, line.candidates = request.features or _ABSENT, request.candidates or _ABSENT
-            line.ads = request.ads or _ABSENT
-        if first.ad_numbers is not None and first.catalog is not None:
-            line.catalog = first.catalog.version
-            self._add_new_ads(first.catalog, first.ad_numbers)
+    def _takes(self, request: ScoringRequest) -> bool:
+        if request.id is None or request.id == "" or (self._share < 1 and not is_sampled(str(request.id), self._share)):
+            return False
+        if self._is_behind:
+            self._counts[LOG_TOO_SLOW] += 1
+            return False
+        self._records += 1
+        return True
+
+    def _add_batch(self, batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> None:
+        taken = [(place, index) for place, index in enumerate(indices) if self._takes(batch.requests[index])]
+        for own in _by_catalog(answers) if taken else ():
+            p_clicks = [(scores.source, lists_as_json(scores.scored.p, scores.scored.rows)) for scores in own]
+            ad_numbers = own[0].scored.ad_numbers
+            rows = [] if ad_numbers is None else own[0].scored.rows_by_request()
+            for place, index in taken:
+                # A caller who chose the version was not dealt to it by chance, and would bias the trial's comparison.
+                scores = [_model_scores(source, lists[place], batch.version is None) for source, lists in p_clicks]
+                line, (features, candidates) = self._new_line(batch.requests[index], scores), batch.rows.pieces(index)
+                line.features, line.candidates = Raw(features or _NULL), Raw(candidates or _NULL)
+                if ad_numbers is not None:
+                    line.ads = batch.requests[index].ads
+                    line.catalog = self._add_new_ads(own[0].source, ad_numbers[rows[place]])
+                self._add(line)
+
+    def _add_ranking(self, request: RankRequest, answers: Sequence[RankAnswer]) -> None:
+        scores = [_model_scores(one.source, _encoder.encode(one.ranking.p_click), True) for one in answers]
+        line, first = self._new_line(request, scores), answers[0]
+        line.features, line.ads = request.features, Raw(_encoder.encode(first.ranking.ads))
+        line.catalog = self._add_new_ads(first.source, first.ranking.ad_numbers)
         self._add(line)
+
+    def _new_line(self, request: ScoringRequest, scores: Sequence[ModelScores]) -> Prediction:
+        unit = None if request.unit is None or request.unit == "" else str(request.unit)
+        return Prediction(str(request.id), time.time(), scores, unit, log_share=self._share)
 
     def _add(self, line: Prediction | CatalogAds) -> None:
         lines, start = self._lines, len(self._lines)
@@ -90,7 +108,9 @@ class Recorder:
             lines[start:] = lines[start:].replace(b"\n", b" ").replace(b"\r", b" ")
         lines += b"\n"
 
-    def _add_new_ads(self, catalog: Catalog, ads: NDArray[np.int32]) -> None:
+    def _add_new_ads(self, source: Source, ads: NDArray[np.int32]) -> str:
+        """Returns the version of their catalog."""
+        catalog = cast(Catalog, source.catalog)
         if (is_in_file := self._ads_in_file.get(catalog.version)) is None:
             is_in_file = self._ads_in_file[catalog.version] = np.zeros(len(catalog) + 1, bool)
             is_in_file[-1] = True  # An unknown id has the number -1.
@@ -99,6 +119,7 @@ class Recorder:
             is_in_file[new] = True
             fields = "".join(catalog.ads.some(new)).removesuffix(",")
             self._add(CatalogAds(catalog.version, catalog.ids.some(new), Raw(f"[{fields}]"), catalog.bid_column or ""))
+        return catalog.version
 
     def _tick(self) -> None:
         self._flush()
@@ -124,10 +145,16 @@ class Recorder:
         self._file_number, self._bytes_in_file, self._ads_in_file = self._file_number + 1, 0, {}
 
 
-def _model_scores(request: ScoringRequest, scores: Scores) -> ModelScores:
-    logged = ModelScores(scores.name, scores.version, Raw(encode_json(scores.p_click)))
-    # A caller who chose the version was not dealt to it by chance, and would bias the trial's comparison.
-    if scores.trial and not (isinstance(request, VersionedRequest) and request.version):
-        logged.trial, logged.is_challenger = scores.trial.salt, scores.trial.is_challenger
-        logged.share = scores.trial.share
+def _by_catalog(answers: Sequence[Answer]) -> Iterable[list[Answer]]:
+    """A model that the live catalog does not suit may be served with an older one, and so needs a line of its own."""
+    by_catalog: dict[Catalog | None, list[Answer]] = {}
+    for answer in answers:
+        by_catalog.setdefault(answer.source.catalog, []).append(answer)
+    return by_catalog.values()
+
+
+def _model_scores(source: Source, p_click: bytes, was_dealt: bool) -> ModelScores:
+    logged = ModelScores(source.name, source.version, Raw(p_click))
+    if was_dealt and (trial := source.trial):
+        logged.trial, logged.is_challenger, logged.share = trial.salt, trial.is_challenger, trial.share
     return logged

@@ -9,36 +9,42 @@ from msgspec import Raw
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.errors import RequestError
-from fmserve.features.encoder import NOTHING_IGNORED, Ignored
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.features.limits import MAX_DEPTH
-from fmserve.kernels.decimals import Numbers, encode_json
-from fmserve.server.http.replies import JSON
+from fmserve.features.text.pieces import Piece
+from fmserve.server.http.protocols.score_replies import score_replies
+from fmserve.server.http.replies import JSON, encode, http_reply
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
-from fmserve.serving.requests import PredictRequest, RankRequest, RowAnswer, RowRequest, Scores, detached
+from fmserve.serving.requests import (
+    PredictBatch,
+    PredictBody,
+    PredictRequest,
+    RankAnswer,
+    RankRequest,
+    RowAnswer,
+    RowRequest,
+    Scores,
+    detached,
+)
 
 Body = TypeVar("Body", bound=msgspec.Struct)
+Faults = dict[int, RequestError]
 _NULL, _ABSENT = Raw(b"null"), Raw()
 _GZIP = b"\x1f\x8b"
 _ROWS = EnvelopeCutter(b"features", b"candidates")
-_decode_envelope = msgspec.json.Decoder(PredictRequest).decode
-
-
-class _ScoresBody(msgspec.Struct, omit_defaults=True, gc=False):
-    version: str
-    p_click: Numbers
-    ignored: Ignored = NOTHING_IGNORED
-    unknown_ads: Sequence[Raw] = ()
+_decoder = msgspec.json.Decoder(PredictRequest)
+_DOUBTS = msgspec.DecodeError, RecursionError, RequestError
 
 
 class _RankingBody(msgspec.Struct, omit_defaults=True, gc=False):
     version: str
-    ads: Sequence[str]
-    p_click: Numbers
+    ads: Sequence[str] | None = None
+    p_click: Sequence[float] | None = None
     bid: Sequence[float] | None = None
     value: Sequence[float] | None = None
-    ignored: Ignored = NOTHING_IGNORED
+    ignored: Raw | None = None
 
 
 def read_body(body: bytes, body_type: type[Body]) -> Body:
@@ -62,102 +68,131 @@ def read_body(body: bytes, body_type: type[Body]) -> Body:
         raise RequestError(cause if body else "the body is empty: send a JSON object", (), "json_invalid") from None
 
 
-def each_job(read: Callable[[Job], Body]) -> Callable[[Sequence[Job], bool], list[Body | RequestError]]:
+def each_job(read: Callable[[Job], Body]) -> Callable[[Sequence[Job], bool], tuple[list[Body], Faults]]:
     """A codec's `decode`, from a function that reads one job or raises its fault."""
-    return lambda jobs, _: [request_or_fault(read, job) for job in jobs]
+
+    def decode(jobs: Sequence[Job], _is_on_loop: bool) -> tuple[list[Body], Faults]:
+        requests, faults = [], {}
+        for place, job in enumerate(jobs):
+            try:
+                requests.append(read(job))
+            except RequestError as error:
+                faults[place] = detached(error)
+        return requests, faults
+
+    return decode
 
 
-def request_or_fault(read: Callable[[Job], Body], job: Job) -> Body | RequestError:
+def _read_predicts(jobs: Sequence[Job], _is_on_loop: bool) -> tuple[PredictBatch, Faults]:
+    """msgspec sees only the envelopes, all at once."""
+    envelopes, rows = _ROWS.cut([job.data for job in jobs], [job.body_start for job in jobs])
     try:
-        return read(job)
-    except RequestError as error:
-        return detached(error)
+        requests = _decoder.decode_lines(envelopes.data)
+        if [request for request in requests if request.ads or request.models]:
+            for place, request in enumerate(requests):
+                _check_keys(request, rows.pieces(place)[1])
+    except _DOUBTS:
+        return _read_one_by_one(jobs, envelopes.tobytes().split(b"\n"), rows)
+    return PredictBatch(requests, rows), {}
 
 
-def _read_predicts(jobs: Sequence[Job], _is_on_loop: bool) -> list[PredictRequest | RequestError]:
-    """msgspec sees only the envelopes, unless one has a fault. Then it reads that whole body, to say where."""
-    requests: list[PredictRequest | RequestError] = []
-    for job, (envelope, spans) in zip(jobs, _ROWS.cut([job.body for job in jobs]), strict=True):
-        features, features_end, candidates, candidates_end = spans
+def _read_one_by_one(jobs: Sequence[Job], envelopes: Sequence[bytes], rows: JsonRows) -> tuple[PredictBatch, Faults]:
+    """If an envelope is odd, msgspec reads that whole body, and so can say where any fault is."""
+    requests, pieces, faults = [], list[Piece](), {}
+    for place, job in enumerate(jobs):
+        own: Sequence[Piece] = rows.pieces(place)
         try:
-            request = _decode_envelope(envelope)
-            if features:
-                request.features = Raw(job.body[features:features_end])
-            if candidates:
-                request.candidates = Raw(memoryview(job.body)[candidates:candidates_end])
-            requests.append(_checked(request))
-        except (msgspec.DecodeError, RecursionError, RequestError):
-            requests.append(request_or_fault(read_predict, job))
-    return requests
+            _check_keys(request := _decoder.decode(envelopes[place]), own[1])
+        except _DOUBTS:
+            try:
+                body = read_predict(job)
+            except RequestError as error:
+                faults[place] = detached(error)
+                continue
+            request = PredictRequest(**{key: getattr(body, key) for key in PredictRequest.__struct_fields__})
+            own = body.features, body.candidates
+        requests.append(request)
+        pieces += own
+    return PredictBatch(requests, JsonRows.of(*pieces)), faults
 
 
-def read_predict(job: Job) -> PredictRequest:
-    return _checked(read_body(job.body, PredictRequest))
-
-
-def _checked(request: PredictRequest) -> PredictRequest:
-    # Many clients write a key that they do not use as null.
-    if request.features == _NULL:
-        request.features = _ABSENT
-    if request.candidates == _NULL:
-        request.candidates = _ABSENT
-    if request.ads == _NULL:
-        request.ads = _ABSENT
-    if request.ads:
-        if request.candidates:
-            raise RequestError("give `ads` or `candidates`, not both", ["ads"])
-    elif not (request.features or request.candidates):
+def read_predict(job: Job) -> PredictBody:
+    body = read_body(job.body, PredictBody)
+    body.features, body.candidates = _given(body.features), _given(body.candidates)
+    if not (body.features or body.candidates or _given(body.ads)):
         raise RequestError("give `features`, `candidates`, or both", (), "missing")
+    _check_keys(body, body.candidates)
+    body.check_id()
+    return body
+
+
+def _given(value: Raw) -> Raw:
+    """Many clients write a key that they do not use as null."""
+    return _ABSENT if value == _NULL else value
+
+
+def _check_keys(request: PredictRequest | PredictBody, candidates: Piece) -> None:
+    request.ads = _given(request.ads)
+    if request.ads and candidates:
+        raise RequestError("give `ads` or `candidates`, not both", ["ads"])
+    _check_models(request)
+
+
+def _check_models(request: PredictRequest | PredictBody | RankRequest) -> None:
     if request.models:
-        _check_models(request)
-    if request.id is not None:
-        request.check_id()
-    return request
-
-
-def _check_models(request: PredictRequest | RankRequest) -> None:
-    if request.model:
-        raise RequestError("give `model` or `models`, not both", ["models"])
-    request.models = list(dict.fromkeys(request.models or ()))
+        if request.model:
+            raise RequestError("give `model` or `models`, not both", ["models"])
+        request.models = list(dict.fromkeys(request.models))
 
 
 def _read_rank(job: Job) -> RankRequest:
     request = read_body(job.body, RankRequest)
-    if request.exclude == _NULL:
-        request.exclude = _ABSENT
-    if request.where == _NULL:
-        request.where = _ABSENT
-    if request.models:
-        _check_models(request)
-    if request.id is not None:
-        request.check_id()
+    request.exclude, request.where = _given(request.exclude), _given(request.where)
+    _check_models(request)
+    request.check_id()
     return request
 
 
-def _write_scores(request: PredictRequest, answers: Sequence[Scores]) -> Reply:
-    if request.models:
-        content = encode_json({"models": {scores.name: _scores_body(scores) for scores in answers}})
-    else:
-        content = encode_json(_scores_body(answers[0]))
-    return Reply(200, content, JSON if answers[0].catalog is None else _headers(*[one.catalog for one in answers]))
+def _write_scores(batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> list[Reply]:
+    source = answers[0].source
+    headers = JSON if source.catalog is None else _headers(*[scores.source.catalog for scores in answers])
+    if not batch.requests[indices[0]].models:
+        return score_replies(answers[0].scored, source.version, headers)
+    names = [scores.source.name for scores in answers]
+    by_model = [map(_content, score_replies(scores.scored, scores.source.version, b"")) for scores in answers]
+    return [
+        http_reply(encode({"models": dict(zip(names, contents, strict=True))}), headers)
+        for contents in zip(*by_model, strict=True)
+    ]
 
 
-def _scores_body(scores: Scores) -> _ScoresBody:
-    return _ScoresBody(scores.version, scores.p_click, scores.ignored, scores.unknown_ads)
+def _content(reply: Reply) -> Raw:
+    return Raw(reply.partition(b"\r\n\r\n")[2])
 
 
-def _write_ranking(request: RankRequest, answers: Sequence[Scores]) -> Reply:
-    best = answers[0]
-    if request.models:
-        ranked = {"ads": best.ads, "value": best.p_click if best.value is None else best.value}
-        bids, models = {} if best.bid is None else {"bid": best.bid}, {one.name: _scores_body(one) for one in answers}
-        return Reply(200, encode_json(ranked | bids | {"models": models}), _headers(*[one.catalog for one in answers]))
-    body = _RankingBody(best.version, best.ads, best.p_click, best.bid, best.value, best.ignored)
-    return Reply(200, encode_json(body), _headers(best.catalog))
+def _write_ranking(
+    requests: Sequence[RankRequest], indices: Sequence[int], answers: Sequence[RankAnswer]
+) -> list[Reply]:
+    best, headers = answers[0].ranking, _headers(*[one.source.catalog for one in answers])
+    if not requests[indices[0]].models:
+        return [http_reply(encode(_ranking_body(answers[0], best.ads, best.bid, best.value)), headers)]
+    ranked = {"ads": best.ads, "value": best.p_click if best.value is None else best.value}
+    bids, models = (
+        {} if best.bid is None else {"bid": best.bid},
+        {one.source.name: _ranking_body(one) for one in answers},
+    )
+    return [http_reply(encode(ranked | bids | {"models": models}), headers)]
 
 
-def _write_row_answer(_: RowRequest, answer: RowAnswer) -> Reply:
-    return Reply(200, answer.json, _headers(answer.catalog))
+def _ranking_body(
+    answer: RankAnswer, ads: list[str] | None = None, bid: list[float] | None = None, value: list[float] | None = None
+) -> _RankingBody:
+    p_click, ignored, *_ = answer.ranking
+    return _RankingBody(answer.source.version, ads, p_click, bid, value, Raw(ignored) if ignored else None)
+
+
+def _write_row_answer(_: Sequence[RowRequest], __: Sequence[int], answer: RowAnswer) -> list[Reply]:
+    return [http_reply(answer.json, _headers(answer.catalog))]
 
 
 def _headers(*catalogs: Catalog | None) -> bytes:

@@ -10,7 +10,7 @@ from fmserve.server.http import schemas
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
 from fmserve.server.http.protocols.json_codec import EMBED, EXPLAIN, PREDICT, RANK
 from fmserve.server.http.replies import refusal
-from fmserve.serving.requests import PredictRequest, RankRequest, RowRequest
+from fmserve.serving.requests import PredictBody, RankRequest, RowRequest
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     404: {"model": schemas.Refusal, "description": "No model has that name"},
@@ -47,7 +47,7 @@ def _documentation(name: str, body: type[msgspec.Struct], reply: object, descrip
 
 PREDICT_DOCUMENTATION = _documentation(
     "predict",
-    PredictRequest,
+    PredictBody,
     schemas.PredictReply | schemas.ModelsReply,
     "The probability of a click on an impression, on each candidate, or on each of some of the catalog's ads.",
 )

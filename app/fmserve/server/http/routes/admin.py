@@ -10,13 +10,13 @@ from fastapi.security import HTTPBearer
 from fmserve.errors import RequestError, UnavailableError
 from fmserve.models.embeddings import Closeness, Neighbours, similar
 from fmserve.server.http import schemas
-from fmserve.server.http.replies import JSON, encode, refusal
+from fmserve.server.http.replies import encode, http_reply, refusal
 from fmserve.server.http.route_job import answer_as_job
 from fmserve.server.http.routes.trial_queries import UnitQuery, asked_for
 from fmserve.server.http.transport.tokens import bears_token
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.data_plane import DataPlane, one_by_one
-from fmserve.serving.jobs import Codec, Reply
+from fmserve.serving.jobs import Codec
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
 
@@ -95,10 +95,10 @@ def admin_routes(
             except RequestError as error:
                 raise RequestError(error.cause, ["query", *error.place], "query") from None
 
-        codec = Codec[str, Neighbours](
-            decode=lambda *_: [feature],
+        codec = Codec[list[str], Neighbours](
+            decode=lambda *_: ([feature], {}),
             ask=lambda data_plane, features: one_by_one(features, partial(find, data_plane)),
-            encode=lambda _, found: Reply(200, encode(found), JSON),
+            encode=lambda _, __, found: [http_reply(encode(found))],
         )
         return await answer_as_job(request, codec, inquiries.submit, refusal)
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
-from fmserve.errors import RequestError
 from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.server.http.protocols.json_routes import PREDICT_DOCUMENTATION
 from fmserve.server.http.replies import refusal
@@ -13,16 +12,13 @@ from fmserve.server.http.route_job import answer_as_job
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.data_plane import BackgroundDataPlane, DataPlane, Steps
 from fmserve.serving.monitoring.counters import Counters
-from fmserve.serving.requests import PredictRequest, Scores
+from fmserve.serving.requests import PredictBatch, Scores
 
 
-def _predict_uncounted(
-    data_plane: DataPlane, requests: Sequence[PredictRequest | RequestError]
-) -> Steps[Sequence[Scores]]:
-    for request in requests:
-        if isinstance(request, PredictRequest):
-            request.id = None  # Only a request that has one is logged.
-    return BackgroundDataPlane(data_plane.routing, Counters.unshared()).predict(requests)
+def _predict_uncounted(data_plane: DataPlane, batch: PredictBatch) -> Steps[Sequence[Scores]]:
+    for request in batch.requests:
+        request.id = None  # Only a request that has one is logged.
+    return BackgroundDataPlane(data_plane.routing, Counters.unshared()).predict(batch)
 
 
 def dry_run_routes(inquiries: BackgroundThread) -> APIRouter:

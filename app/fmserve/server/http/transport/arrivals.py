@@ -1,12 +1,13 @@
 """What idle connections have received in one turn of the event loop. It is read all together, and becomes jobs."""
 
 import math
+from collections.abc import Callable
+from itertools import islice
 from time import monotonic
 from typing import Protocol
 
-from fmserve.errors import RequestError
 from fmserve.server.http.transport.head import Exchange, plain_head
-from fmserve.server.http.transport.headers import KERNEL_TICK, read_budget
+from fmserve.server.http.transport.headers import KERNEL_TICK
 from fmserve.server.http.transport.plain_heads import URL_START, read_plain_heads
 from fmserve.server.http.transport.tokens import TokenCheck
 from fmserve.serving.batcher import Batcher
@@ -14,50 +15,44 @@ from fmserve.serving.jobs import Caller, Job
 
 
 class ArrivingCaller(Caller, Protocol):
-    unread: bytes
+    current: Exchange | None
 
-    def parse_unread(self) -> None: ...
-
-    def begin(self, exchange: Exchange) -> bool:
-        """Take this as what `unread` holds, unless memory is short."""
+    def parse(self, data: bytes) -> None: ...
 
     def seconds_in_kernel(self) -> float: ...
 
 
 class Arrivals:
-    def __init__(self, batcher: Batcher, token_check: TokenCheck | None) -> None:
-        self._batcher, self._token_check = batcher, token_check
-        self._arrived_at: dict[ArrivingCaller, float] = {}
-        self._last_polled_at = -math.inf
+    def __init__(self, batcher: Batcher, token_check: TokenCheck | None, hold: Callable[[int], bool]) -> None:
+        """`hold` counts bytes as held until they are answered, unless memory is short."""
+        self._batcher, self._token_check, self._hold = batcher, token_check, hold
+        self.unread: dict[ArrivingCaller, bytes] = {}  # A connection adds to it, and may take its bytes back.
+        self._polled_at = self._last_polled_at = -math.inf
 
-    def add(self, connection: ArrivingCaller) -> None:
-        if not self._arrived_at:
-            self._batcher.submit_later(self._read_jobs)
-        self._arrived_at[connection] = monotonic()
+    def expect_more(self) -> None:
+        """Call it before adding the first of a turn. One poll has found them all."""
+        self._last_polled_at, self._polled_at = self._polled_at, monotonic()
+        self._batcher.submit_later(self._read_jobs)
 
     def _read_jobs(self) -> list[Job]:
-        arrived_at, self._arrived_at, jobs = self._arrived_at, {}, []
+        connections, reads, began_at, jobs = [*self.unread], [*self.unread.values()], self._polled_at, []
+        self.unread.clear()
+        heads, first = read_plain_heads(reads), 0
         # These bytes came after the last poll that found any. If that was just now, the kernel has no wait to tell of.
         may_have_waited = monotonic() - self._last_polled_at > KERNEL_TICK
-        self._last_polled_at, token_check = next(iter(arrived_at.values())), self._token_check
-        heads = read_plain_heads([connection.unread for connection in arrived_at])
-        for (connection, began_at), places in zip(arrived_at.items(), heads, strict=True):
-            url_end, body_start, budget, budget_end, token, token_end, length, length_end = places
-            data, deadline = connection.unread, math.inf
-            head = plain_head(data[URL_START:url_end]) if body_start and data else None
-            if head is None or head.codec is None or (token_check and not token_check.is_usual(data[token:token_end])):
-                connection.parse_unread()
+        requests = zip(connections, reads, heads.body_starts, heads.budgets, strict=True)
+        for url_end, token, token_end, length, length_end, end in heads.runs:
+            data, run, size = reads[first], islice(requests, end - first), sum(map(len, reads[first:end]))
+            head, json_length, first = plain_head(data[URL_START:url_end]), data[length:length_end] or None, end
+            is_allowed = self._token_check is None or self._token_check.is_usual(data[token:token_end])
+            if (target := head.target) is None or not (is_allowed and self._hold(size)):
+                for connection, data, _, _ in run:
+                    connection.parse(data)
                 continue
-            if budget:
-                try:
-                    since = min(began_at, monotonic() - connection.seconds_in_kernel()) if may_have_waited else began_at
-                    deadline = since + read_budget(data[budget:budget_end])
-                except RequestError:
-                    connection.parse_unread()
-                    continue
-            if connection.begin(Exchange(head, began_at, True, len(data), deadline)):
-                body, json_length = data[body_start:], data[length:length_end] if length else None
-                jobs.append(
-                    Job(connection, head.codec, body, began_at, deadline, head.model, head.version, json_length)
-                )
+            for connection, data, body_start, budget in run:
+                deadline = began_at + budget
+                if may_have_waited and budget < math.inf:
+                    deadline = min(began_at, monotonic() - connection.seconds_in_kernel()) + budget
+                connection.current = Exchange(head, began_at, True, len(data), deadline)
+                jobs.append(Job(connection, target, data, body_start, began_at, began_at, deadline, json_length))
         return jobs

@@ -9,12 +9,11 @@ from time import monotonic
 from typing import cast
 
 from uvicorn.protocols.http.flow_control import FlowControl
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from fmserve.errors import RequestError
 from fmserve.features.limits import MAX_BODY_BYTES
 from fmserve.server.http.protocols.registry import protocol_of
-from fmserve.server.http.replies import JSON_LENGTH_HEADER, HttpError
+from fmserve.server.http.replies import JSON_LENGTH_HEADER, HttpError, read_reply
 from fmserve.server.http.transport.head import Exchange, Head
 from fmserve.server.http.transport.headers import (
     DEADLINE_HEADER,
@@ -25,10 +24,9 @@ from fmserve.server.http.transport.headers import (
     time_in_kernel,
 )
 from fmserve.server.http.transport.reader import RequestReader
-from fmserve.server.http.transport.worker_resources import MAX_HELD_BYTES, SMALL_BYTES, WorkerResources
+from fmserve.server.http.transport.worker_resources import SMALL_BYTES, WorkerResources
 from fmserve.serving.jobs import OVERLOADED, Job, Reply
 
-_REPLY = b"%sdate: %s\r\ncontent-length: %d\r\n%s\r\n%s"
 _BYTES_A_PIPELINED_REQUEST = 2 << 10  # What is kept for one, beside its own bytes.
 _SHED_AGAIN_SECONDS = 1
 _FIRST_REQUEST_SECONDS = 0.1  # A connection that has been silent for less than this may be about to ask.
@@ -39,11 +37,12 @@ class Connection(asyncio.Protocol):
 
     def __init__(self, shared: WorkerResources, accepted: socket.socket) -> None:
         self._shared, self._socket = shared, accepted
-        self.unread = b""  # What it has handed to the Arrivals. Before all else, the parser must be given this.
+        self._unread = shared.arrivals.unread
+        self._is_between_requests = True  # If so, nothing is being read, waits, or is being written.
         self.is_gone = False
         self._reader: RequestReader | None = RequestReader(self)  # None once no more requests will be read.
         self._incoming: Exchange | None = None  # While its body is still coming.
-        self._current: Exchange | None = None  # Being answered.
+        self.current: Exchange | None = None  # Being answered.
         self._pipelined: deque[Exchange] = deque()
         self._unsent_bytes = 0  # Of replies that the caller is slow to take.
         self._shed_at = -math.inf
@@ -59,32 +58,31 @@ class Connection(asyncio.Protocol):
         self._shared.connections.add(self)
 
     def data_received(self, data: bytes) -> None:
-        reader = self._reader
-        is_busy = self._current is not None or self.unread or self._pipelined or self._flow.write_paused
-        if is_busy or reader is None or reader.is_in_request or len(data) > SMALL_BYTES:
-            self.unread += data
-            self.parse_unread()
+        is_between_requests, self._is_between_requests, unread = self._is_between_requests, False, self._unread
+        if is_between_requests and len(data) <= SMALL_BYTES:
+            if not unread:
+                self._shared.arrivals.expect_more()
+            unread[self] = data
         else:
-            self.unread = data
-            self._shared.arrivals.add(self)
+            self.parse(data)
 
     def eof_received(self) -> bool:
         """A caller may close its own half and still wait for its replies."""
-        self.parse_unread()
+        self.parse()
         self._caller_has_finished = True
         self._stop_reading()
-        return self._current is not None or bool(self._pipelined)
+        return self.current is not None or bool(self._pipelined)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._shared.connections.discard(self)
         self._stop_reading()
         self._drop_pipelined()
-        self.is_gone, self.unread = True, b""
-        if (
-            self._current is not None and self._current.head.codec is None
-        ):  # A job holds its bytes until it is answered.
-            self._release(self._current)
-            self._current = None
+        self._unread.pop(self, None)
+        self.is_gone = True
+        # A job holds its bytes until it is answered.
+        if self.current is not None and self.current.head.target is None:
+            self._release(self.current)
+            self.current = None
         self.resume_writing()
 
     def pause_writing(self) -> None:
@@ -100,21 +98,14 @@ class Connection(asyncio.Protocol):
 
     # What the Arrivals call.
 
-    def parse_unread(self) -> None:
-        data, self.unread = self.unread, b""
+    def parse(self, data: bytes = b"") -> None:
+        """The parser reads these bytes, after any that the Arrivals still have."""
+        data = self._unread.pop(self, b"") + data
         if data and self._reader is not None:
             try:
                 self._reader.feed(data)
             except HttpError as error:
                 self._refuse_and_close(error)
-
-    def begin(self, exchange: Exchange) -> bool:
-        if self._shared.held_bytes > MAX_HELD_BYTES // 2:
-            self.parse_unread()
-            return False
-        self._shared.held_bytes += exchange.held_bytes
-        self._current, self.unread = exchange, b""
-        return True
 
     def seconds_in_kernel(self) -> float:
         return time_in_kernel(self._socket)
@@ -146,32 +137,28 @@ class Connection(asyncio.Protocol):
 
     # What the batcher calls.
 
-    def respond(self, reply: Reply) -> None:
-        if (exchange := self._current) is None:
-            return
+    def respond(self, reply: Reply) -> bool:
+        if (exchange := self.current) is None:
+            return False
         if self._transport.is_closing():
             self._release(exchange)
-            return
+            return False
         keep_alive = exchange.keep_alive and not self._is_retired
-        headers = reply.headers if keep_alive else reply.headers + b"connection: close\r\n"
-        shared, status, content = self._shared, reply.status, reply.content
-        self._transport.write(_REPLY % (STATUS_LINE[status], shared.date, len(content), headers, content))
+        self._transport.write(reply if keep_alive else reply.replace(b"\r\n", b"\r\nconnection: close\r\n", 1))
         self._end(keep_alive)
-        shared.state.count_request(exchange.head.route, status, self.active_at - exchange.began_at)
+        return True
 
     def refuse(self, error: RequestError) -> None:
-        if (exchange := self._current) is None:
+        if (exchange := self.current) is None:
             return
         reply = protocol_of(exchange.head.path).refusal(error)
         if error is OVERLOADED:
             last_shed_at, self._shed_at = self._shed_at, monotonic()
-            if (
-                self._shed_at - last_shed_at <= _SHED_AGAIN_SECONDS
-            ):  # One who is shed only now and then is told at once.
+            if self._shed_at - last_shed_at <= _SHED_AGAIN_SECONDS:  # One who is seldom shed is told at once.
                 self._release(exchange)
-                self._shared.delayed_refusals.add(partial(self.respond, reply), exchange.deadline)
+                self._shared.delayed_refusals.add(partial(self._send_refusal, exchange, reply), exchange.deadline)
                 return
-        self.respond(Reply(reply.status, b"", reply.headers) if exchange.head.method == b"HEAD" else reply)
+        self._send_refusal(exchange, reply)
 
     # What the server calls.
 
@@ -181,7 +168,7 @@ class Connection(asyncio.Protocol):
 
     def shutdown(self) -> None:
         self.retire()
-        self.parse_unread()
+        self.parse()
         if self._is_idle():
             self._transport.close()
         elif self._incoming is None:
@@ -189,7 +176,7 @@ class Connection(asyncio.Protocol):
 
     def make_room(self, now: float) -> None:
         self.retire()
-        if self._current is None and not self.unread and now - self.active_at > _FIRST_REQUEST_SECONDS:
+        if self.current is None and self not in self._unread and now - self.active_at > _FIRST_REQUEST_SECONDS:
             self._transport.abort()
 
     def close_if_stale(self, now: float) -> None:
@@ -197,7 +184,7 @@ class Connection(asyncio.Protocol):
         if self._flow.write_paused or self._transport.is_closing() or (reader is None and self._is_idle()):
             if now - self.active_at > settings.request_seconds:
                 self._transport.abort()
-        elif self._current is not None or self._pipelined or self.unread:
+        elif self.current is not None or self._pipelined or self in self._unread:
             return
         elif reader is not None and reader.is_in_request:
             if now - max(reader.began_at, self.active_at) > settings.request_seconds:
@@ -206,8 +193,13 @@ class Connection(asyncio.Protocol):
         elif now - self.active_at > settings.idle_seconds:
             self._transport.close()
 
+    def _send_refusal(self, exchange: Exchange, reply: Reply) -> None:
+        status, _, content = read_reply(reply)
+        if self.respond(reply.removesuffix(content) if exchange.head.method == b"HEAD" else reply):
+            self._shared.state.count_request(exchange.head.route, status, 0.0)
+
     def _is_idle(self) -> bool:
-        return self._current is None and self._incoming is None and not self._pipelined
+        return self.current is None and self._incoming is None and not self._pipelined
 
     def _read_headers(self, exchange: Exchange) -> None:
         headers = exchange.head.headers
@@ -217,11 +209,11 @@ class Connection(asyncio.Protocol):
             exchange.budget = read_budget(headers[DEADLINE_HEADER])
         if b"content-encoding" in headers or b"transfer-encoding" in headers:
             exchange.compression = read_compression(headers)
-        if b"expect" in headers and self._current is None and not self._pipelined:
+        if b"expect" in headers and self.current is None and not self._pipelined:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _queue(self, exchange: Exchange) -> None:
-        if self._current is None and not self._pipelined and not self._flow.write_paused:
+        if self.current is None and not self._pipelined and not self._flow.write_paused:
             self._start(exchange)
         else:
             self._transport.pause_reading()
@@ -236,21 +228,24 @@ class Connection(asyncio.Protocol):
                 self._stop_reading()
 
     def _start_next(self) -> None:
-        if self._current is None and self._pipelined and not self._flow.write_paused:
+        if self.current is None and self._pipelined and not self._flow.write_paused:
             exchange = self._pipelined.popleft()
             if not self._pipelined:
                 self._resume_reading()
             self._start(exchange)
 
     def _start(self, exchange: Exchange) -> None:
-        self._current, head = exchange, exchange.head
+        self.current, head = exchange, exchange.head
         if exchange.error is not None:
             self.refuse(exchange.error)
         elif exchange.compression is not None and exchange.body:
             self._shared.run(self._decompress_and_start(exchange, exchange.compression))
-        elif head.codec is not None:
-            target = head.model, head.version, head.headers.get(JSON_LENGTH_HEADER)
-            self._shared.batcher.submit([Job(self, head.codec, exchange.body, monotonic(), exchange.deadline, *target)])
+        elif head.target is not None:
+            times, json_length = (
+                (exchange.began_at, monotonic(), exchange.deadline),
+                head.headers.get(JSON_LENGTH_HEADER),
+            )
+            self._shared.batcher.submit([Job(self, head.target, exchange.body, 0, *times, json_length)])
         else:
             exchange.keep_alive &= not self._is_retired
             try:
@@ -279,14 +274,16 @@ class Connection(asyncio.Protocol):
 
     def _end(self, keep_alive: bool) -> None:
         """The current exchange's reply has been written."""
-        if self._current is None:  # The connection was lost meanwhile.
+        if self.current is None:  # The connection was lost meanwhile.
             return
-        self._release(self._current)
-        self._current, self.active_at = None, monotonic()
+        self._shared.held_bytes -= self.current.held_bytes
+        self.current, self.active_at = None, monotonic()
         if keep_alive and self._pipelined:
             self._shared.loop.call_soon(self._start_next)
         elif not keep_alive or self._reader is None:
             self._close()
+        else:
+            self._is_between_requests = not (self._reader.is_in_request or self._flow.write_paused)
 
     def _refuse_and_close(self, error: HttpError) -> None:
         """For a request that cannot be read to its end."""
@@ -322,6 +319,7 @@ class Connection(asyncio.Protocol):
         if self._reader is not None:
             self._reader.stop()
         self._reader = self._incoming = None
+        self._is_between_requests = False
 
     def _drop_pipelined(self) -> None:
         while self._pipelined:

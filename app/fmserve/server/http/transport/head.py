@@ -2,14 +2,13 @@
 
 import math
 from functools import lru_cache
-from typing import Any
 
 from msgspec import Struct
 
 from fmserve.errors import RequestError
 from fmserve.server.http.protocols.registry import PROTOCOLS
-from fmserve.server.http.transport.headers import Headers
-from fmserve.serving.jobs import Codec
+from fmserve.server.http.transport.headers import LONGEST_URL, Headers
+from fmserve.serving.jobs import Target
 from fmserve.serving.monitoring.counters import OTHER_ROUTE, ROUTES
 
 _ENDPOINTS = [
@@ -20,28 +19,32 @@ _ENDPOINTS = [
 
 
 class Head:
-    """Requests may share one, so it is never changed. With a `codec`, they go straight to the batcher."""
+    """Requests may share one, so it is never changed. With a `target`, they go straight to the batcher."""
 
     def __init__(self, method: bytes, url: bytes, headers: Headers, keep_alive: bool) -> None:
         self.method, self.url, self.headers, self.keep_alive = method, url, headers, keep_alive
-        self.codec: Codec[Any, Any] | None = None
-        self.model: str | None = None  # These two are from the path, if its endpoint has them there.
-        self.version: str | None = None
-        for pattern, route, codec in _ENDPOINTS:
-            if method == b"POST" and (match := pattern.fullmatch(url)):
-                names = {key: name.decode() for key, name in match.groupdict().items()}
-                self.route, self.codec = route, codec
-                self.model, self.version = names.get("model"), names.get("version")
-                break
-        else:
-            self.route = ROUTES.index(self.path) if self.path in ROUTES else OTHER_ROUTE
+        self.target = _target_of(url) if method == b"POST" and len(url) <= LONGEST_URL else None
+
+    @property
+    def route(self) -> int:
+        if self.target is not None and self.target.route is not None:
+            return self.target.route
+        return ROUTES.index(self.path) if self.path in ROUTES else OTHER_ROUTE
 
     @property
     def path(self) -> str:
         return self.url.partition(b"?")[0].decode("latin-1")
 
 
-@lru_cache(256)
+@lru_cache(1024)
+def _target_of(url: bytes) -> Target | None:
+    for pattern, route, codec in _ENDPOINTS:
+        if match := pattern.fullmatch(url):
+            return Target(codec, route, **{key: name.decode() for key, name in match.groupdict().items()})
+    return None
+
+
+@lru_cache(1024)
 def plain_head(url: bytes) -> Head:
     """For all the plain requests to one URL. What matters of their headers is in their jobs."""
     return Head(b"POST", url, {}, keep_alive=True)

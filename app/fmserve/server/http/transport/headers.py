@@ -14,6 +14,7 @@ from fmserve.server.http.replies import HttpError
 
 Headers = Mapping[bytes, bytes]
 MAX_HEAD_BYTES, MAX_HEADERS = 64 << 10, 200
+LONGEST_URL = 1024  # Of those that go straight to the batcher.
 DEADLINE_HEADER = b"x-deadline-ms"
 _ZLIB_WINDOWS = {b"gzip": 16 + zlib.MAX_WBITS, b"x-gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 _STEP_BYTES, _COMPRESSED_STEP_BYTES = 128 << 10, 32 << 10

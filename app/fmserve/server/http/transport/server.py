@@ -55,7 +55,6 @@ class HttpServer(uvicorn.Server):
     def _tick(self) -> None:
         """One timer for all connections costs less than one for each request."""
         self._shared.loop.call_later(min(1, self._state.settings.request_seconds / 2), self._tick)
-        self._shared.update_date()
         now = monotonic()
         for connection in list(self._shared.connections):
             connection.close_if_stale(now)

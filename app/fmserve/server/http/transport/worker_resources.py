@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine
-from email.utils import formatdate
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,7 +14,7 @@ from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 from uvicorn.server import ServerState
 
 from fmserve.errors import UnavailableError
-from fmserve.server.http.replies import HttpError
+from fmserve.server.http.replies import HttpError, http_date
 from fmserve.server.http.transport.arrivals import Arrivals
 from fmserve.server.http.transport.head import Exchange
 from fmserve.server.http.transport.shed_backoff import ShedBackoff
@@ -34,13 +34,9 @@ class WorkerResources:
         self.connections: set[Any] = server_state.connections
         self.loop = asyncio.get_running_loop()
         self.token_check = TokenCheck(state.settings) if state.settings.token else None
-        self.arrivals = Arrivals(batcher, self.token_check)
+        self.arrivals = Arrivals(batcher, self.token_check, self._hold_if_easy)
         self.delayed_refusals = ShedBackoff(batcher)
         self.held_bytes = 0
-        self.update_date()
-
-    def update_date(self) -> None:
-        self.date = formatdate(usegmt=True).encode()
 
     def hold(self, exchange: Exchange, size: int) -> None:
         exchange.held_bytes += size
@@ -50,6 +46,12 @@ class WorkerResources:
         ):
             self.state.counters.on_loop.shed[MEMORY] += 1
             raise UnavailableError("the server is overloaded: it holds too many bytes of requests")
+
+    def _hold_if_easy(self, size: int) -> bool:
+        """Near the limit, `hold` must decide for each request."""
+        if is_easy := self.held_bytes + size <= MAX_HELD_BYTES // 2:
+            self.held_bytes += size
+        return is_easy
 
     def run(self, work: Coroutine[None, None, None]) -> None:
         """As a task that a shutdown waits for."""
@@ -83,7 +85,7 @@ class WorkerResources:
             logger=logging.getLogger("uvicorn.error"),
             access_logger=logging.getLogger("uvicorn.access"),
             access_log=False,
-            default_headers=[(b"date", self.date)],
+            default_headers=[(b"date", http_date(int(time.time())))],
             message_event=asyncio.Event(),
             expect_100_continue=False,
             keep_alive=exchange.keep_alive,

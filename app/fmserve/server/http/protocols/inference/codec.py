@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from itertools import accumulate
+from typing import cast
 
 import msgspec
-import numpy as np
 from msgspec import Raw, Struct
 
 from fmserve.errors import RequestError, quote
 from fmserve.features.encoder import CapacityError, ignored_names
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.features.json.python_rows import without_python_words
-from fmserve.kernels.decimals import Numbers, encode_json
+from fmserve.kernels.decimals import lists_as_json
 from fmserve.server.http.protocols.inference.tensors import Input, read_tensors
 from fmserve.server.http.protocols.inference.transcribing import transcribe
-from fmserve.server.http.protocols.json_codec import read_body, request_or_fault
-from fmserve.server.http.replies import JSON, JSON_LENGTH_HEADER, error_reply
+from fmserve.server.http.protocols.json_codec import Faults, read_body
+from fmserve.server.http.replies import JSON_LENGTH_HEADER, encode, error_reply, http_reply
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
-from fmserve.serving.requests import Scores, Unit, VersionedRequest
+from fmserve.serving.requests import PredictBatch, PredictRequest, Scores, Unit, detached
 
 OUTPUT = "p_click"
 _INPUTS = EnvelopeCutter(b"inputs")
@@ -58,7 +59,7 @@ class _Output(Struct, omit_defaults=True, gc=False):
     name: str
     datatype: str
     shape: tuple[int]
-    data: Numbers | None = None
+    data: Raw | None = None
     parameters: dict[str, int] | None = None
 
 
@@ -70,33 +71,45 @@ class _Response(Struct, omit_defaults=True, gc=False):
     parameters: dict[str, str] | None = None
 
 
-class InferRequest(VersionedRequest):
+class InferRequest(PredictRequest):
     wants_binary: bool = False
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-def _read_requests(jobs: Sequence[Job], is_on_loop: bool) -> list[InferRequest | RequestError]:
-    envelopes = _INPUTS.cut([job.body[: _json_length(job) or 0] for job in jobs])
-    return [
-        request_or_fault(partial(_read_request, envelope, inputs, is_on_loop), job)
-        for job, (envelope, (inputs, _)) in zip(jobs, envelopes, strict=True)
-    ]
+_Read = tuple[InferRequest, bytes, bytes]  # With its `features` and its `candidates`.
 
 
-def _read_request(envelope: bytes, inputs_start: int, is_on_loop: bool, job: Job) -> InferRequest:
+def _read_requests(jobs: Sequence[Job], is_on_loop: bool) -> tuple[PredictBatch, Faults]:
+    heads = [job.data[job.body_start : job.body_start + (_json_length(job) or 0)] for job in jobs]
+    lines, inputs = _INPUTS.cut(heads, [0] * len(jobs))
+    envelopes, head_starts = lines.tobytes().split(b"\n"), [*accumulate((len(head) + 1 for head in heads), initial=0)]
+    requests, pieces, faults = [], list[bytes](), {}
+    for place, (start, _) in enumerate(inputs.spans.tolist()):
+        try:
+            request, *rows = _read_request(jobs[place], envelopes[place], start - head_starts[place], is_on_loop)
+        except RequestError as error:
+            faults[place] = detached(error)
+        else:
+            requests.append(request)
+            pieces += rows
+    return PredictBatch(requests, JsonRows.of(*pieces), jobs[0].target.version), faults
+
+
+def _read_request(job: Job, envelope: bytes, inputs_start: int, is_on_loop: bool) -> _Read:
+    body = job.body
     if (json_length := _json_length(job)) is None:
-        raise RequestError(
-            f"Inference-Header-Content-Length must be a count of bytes, up to the body's {len(job.body):,}"
-        )
-    if inputs_start and (rows := transcribe(job.body, inputs_start, json_length)):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return _request_of(job, _decode_envelope(envelope), *rows)
-    if is_on_loop and len(job.body) > _MOST_BYTES_ON_LOOP:
+        raise RequestError(f"Inference-Header-Content-Length must be a count of bytes, up to the body's {len(body):,}")
+    with suppress(msgspec.DecodeError, RecursionError):
+        decoded = _decode_envelope(envelope)  # It fails unless the inputs were cut out.
+        if rows := transcribe(body, inputs_start, json_length):
+            return _request_of(job, decoded), *rows
+    if is_on_loop and len(body) > _MOST_BYTES_ON_LOOP:
         raise CapacityError("too much work for the event loop")
-    body = _read_json(job)
-    return _request_of(job, body, *read_tensors(body.inputs, memoryview(job.body)[json_length:]))
+    whole = _read_json(job)
+    rows = read_tensors(whole.inputs, memoryview(body)[json_length:])
+    return _request_of(job, whole), *rows
 
 
 def _read_json(job: Job) -> _Body:
@@ -106,13 +119,14 @@ def _read_json(job: Job) -> _Body:
 
 def _json_length(job: Job) -> int | None:
     """None if its header is not valid."""
+    size = len(job.data) - job.body_start
     if (header := job.json_length) is None:
-        return len(job.body)
-    return int(header) if header.strip().isdigit() and len(header) < 20 and int(header) <= len(job.body) else None
+        return size
+    return int(header) if header.strip().isdigit() and len(header) < 20 and int(header) <= size else None
 
 
-def _request_of(job: Job, envelope: _Envelope, features: bytes, candidates: bytes) -> InferRequest:
-    request = InferRequest(Raw(features), Raw(candidates), model=job.model, version=job.version, id=envelope.id)
+def _request_of(job: Job, envelope: _Envelope) -> InferRequest:
+    request = InferRequest(model=job.target.model, id=envelope.id or None)
     if envelope.parameters is not None:
         request.unit, request.wants_binary = envelope.parameters.unit, envelope.parameters.binary_data_output
     for output in envelope.outputs or ():
@@ -126,23 +140,27 @@ def _request_of(job: Job, envelope: _Envelope, features: bytes, candidates: byte
             )
         if parameters.binary_data is not None:
             request.wants_binary = parameters.binary_data
-    if request.id is not None:
-        request.check_id()
+    request.check_id()
     return request
 
 
-def _write_response(request: InferRequest, answers: Sequence[Scores]) -> Reply:
-    (scores,) = answers
-    output = _Output(OUTPUT, "FP64", (len(scores.p_click),))
-    parameters = {"ignored": ",".join(map(str, ignored_names(scores.ignored)))} if scores.ignored else None
-    response = _Response(scores.name, scores.version, (output,), request.id, parameters)
-    if not request.wants_binary:
-        output.data = scores.p_click
-        return Reply(200, encode_json(response), JSON)
-    data = np.asarray(scores.p_click, np.float64).tobytes()
-    output.parameters = {"binary_data_size": len(data)}
-    head = encode_json(response)
-    return Reply(200, head + data, _BINARY_HEADERS % len(head))
+def _write_responses(batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> list[Reply]:
+    source, scored, replies = answers[0].source, answers[0].scored, []
+    requests = cast(list[InferRequest], [batch.requests[index] for index in indices])
+    lists = [] if all(request.wants_binary for request in requests) else lists_as_json(scored.p, scored.rows)
+    for place, (rows, ignored) in enumerate(zip(scored.rows_by_request(), scored.ignored_by_request(), strict=True)):
+        request, output = requests[place], _Output(OUTPUT, "FP64", (rows.stop - rows.start,))
+        parameters = {"ignored": ",".join(map(str, ignored_names(ignored)))} if ignored else None
+        response = _Response(source.name, source.version, (output,), request.id, parameters)
+        if request.wants_binary:
+            data = scored.p[rows].tobytes()
+            output.parameters = {"binary_data_size": len(data)}
+            head = encode(response)
+            replies.append(http_reply(head + data, _BINARY_HEADERS % len(head)))
+        else:
+            output.data = Raw(lists[place])
+            replies.append(http_reply(encode(response)))
+    return replies
 
 
 def refusal(error: RequestError) -> Reply:
@@ -159,4 +177,4 @@ def refusal(error: RequestError) -> Reply:
     return error_reply(400 if error.status == 422 else error.status, {"error": message})
 
 
-INFER = Codec(_read_requests, DataPlane.predict, _write_response, check_syntax=_read_json, is_batched=True)
+INFER = Codec(_read_requests, DataPlane.predict, _write_responses, check_syntax=_read_json, is_batched=True)

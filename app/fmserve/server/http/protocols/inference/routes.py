@@ -9,10 +9,9 @@ from fmserve.errors import UnavailableError
 from fmserve.server.http.model_info import describe
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
 from fmserve.server.http.protocols.inference.codec import INFER, OUTPUT, refusal
-from fmserve.server.http.replies import JSON, encode
+from fmserve.server.http.replies import encode, http_reply
 from fmserve.server.http.route_job import to_response
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.jobs import Reply
 from fmserve.serving.state import WorkerState
 from fmserve.store import DEFAULT_NAME
 from fmserve.version import __version__
@@ -82,7 +81,7 @@ def _routes(state: WorkerState) -> APIRouter:
             "inputs": [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in inputs.items()],
             "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
         }
-        return to_response(Reply(200, encode(metadata), JSON))
+        return to_response(http_reply(encode(metadata)))
 
     async def model_ready(model: str, version: str | None = None) -> dict[str, Any]:
         served(model, version)
@@ -101,7 +100,7 @@ def _routes(state: WorkerState) -> APIRouter:
             ],
             "output": [{"name": OUTPUT, "data_type": "TYPE_FP64", "dims": [-1]}],
         }
-        return to_response(Reply(200, encode(configuration), JSON))
+        return to_response(http_reply(encode(configuration)))
 
     for path in _MODEL_PATHS:
         router.get(path)(model_metadata)

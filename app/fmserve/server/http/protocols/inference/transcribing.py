@@ -26,8 +26,8 @@ from fmserve.features.json.tokens import (
 )
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.text.json_strings import COMMA, MALFORMED, QUOTE, is_utf8, skip_string, write_string
+from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.text.values import MINUS, POINT, SPARE, ZERO, parse_number, skip_digits
-from fmserve.features.workspace import END_OF_PIECE
 from fmserve.kernels.compiling import Bytes, WritableBytes, WritableWords, inline, kernel, subroutine
 from fmserve.kernels.hash_table import ABSENT, copy_text, word_of
 from fmserve.kernels.intrinsics import byte_at, float32_at, float64_at, high_product, int32_at, store_word, word_at
