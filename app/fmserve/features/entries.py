@@ -33,7 +33,10 @@ PART = record(
     fill_slot="i4",
     sums_at="i4",  # 0, or where in `ad_sums` the sums of its own entries are kept from one batch to another.
     is_summed="?",  # Whether they are there already. If not, the family writes them there.
-    recent_slot="i4",  # For the encoder.
+    # The last two are the encoder's. A part that `is_summed` may leave its own entries out, unless they are hashed. An
+    # earlier part with the same fields then counts for it.
+    copies="i4",
+    new_ad="i4",
 )
 FILL_SLOTS = 64
 

@@ -47,7 +47,7 @@ def _add_fills(part: Any, workspace: Workspace) -> ReadFault:
     if has_all_bits and workspace.ad_width and last.context == cursor.context and last.hash == bits:
         part.fill_slot = slot + 1
         return ReadFault.NONE
-    last.context, last.hash = cursor.context, bits
+    last.context, last.hash, last.part = cursor.context, bits, cursor.parts
     for index in range(cursor.unshared_fields):
         field = workspace.unshared_fields[index]
         if workspace.fields[field].given_in != cursor.serial:
@@ -58,14 +58,22 @@ def _add_fills(part: Any, workspace: Workspace) -> ReadFault:
     return ReadFault.NONE
 
 
+@inline
+def blank_part(workspace: Workspace) -> Any:
+    """The next one, for which there must be room."""
+    part = workspace.parts[np.uint64(workspace.cursor[0].parts)]
+    part.fill_count, part.fill_slot, part.sums_at, part.is_summed = 0, 0, 0, False
+    part.copies, part.new_ad = 0, 0
+    return part
+
+
 @subroutine
 def end_part(workspace: Workspace, fill_missing: bool) -> ReadFault:
     """`fill_missing` adds the missing row of each field that neither this part nor `features` gave."""
     cursor = workspace.cursor[0]
     if cursor.parts == len(workspace.parts):
         return ReadFault.OVER_CAPACITY
-    part = workspace.parts[cursor.parts]
-    part.fill_count, part.fill_slot, part.sums_at, part.is_summed, part.recent_slot = 0, 0, 0, False, ABSENT
+    part = blank_part(workspace)
     if cursor.serial == cursor.context:
         _list_unshared_fields(workspace)
     if fill_missing and _add_fills(part, workspace) != ReadFault.NONE:

@@ -62,11 +62,13 @@ def count_missing(tally: Tally, workspace: Workspace, rows: int) -> None:
 @inline
 def count_batch(tally: Tally, workspace: Workspace, requests: int, p: Doubles, rows: int) -> None:
     count_scores(tally, p, 0, rows)
+    starts = workspace.part_starts
     for index in range(requests):
-        part, candidates = workspace.requests[index].first_part, workspace.requests[index].rows
+        context, candidates = workspace.requests[index].first_part, workspace.requests[index].rows
         if candidates > 0:
-            count_values(tally, workspace, workspace.part_starts[part], workspace.part_starts[part + 1], candidates)
-            count_values(
-                tally, workspace, workspace.part_starts[part + 1], workspace.part_starts[part + 1 + candidates], 1
-            )
+            count_values(tally, workspace, starts[context], starts[context + 1], candidates)
+            count_values(tally, workspace, starts[context + 1], starts[context + 1 + candidates], 1)
+            for part in range(context + 1, context + 1 + candidates):
+                if workspace.parts[np.uint64(part)].copies:
+                    count_values(tally, workspace, starts[part], starts[part + 1], workspace.parts[part].copies)
     count_missing(tally, workspace, rows)

@@ -69,6 +69,8 @@ LEVEL = record(key="i8", object="i8")
 # A member of a set that is emptied for each request. Every part gets a new serial number, so marks made with one never
 # need clearing. `context` is that of `features`.
 MARK = record(hash="u8", context="i8")
+# The same, of something that a part had. A shape's part also had the fills that the part `filled_by` has entries for.
+PART_MARK = record(hash="u8", context="i8", part="i4", filled_by="i4")
 # A short category that was found lately: its text as a word, its field and length as a label, and its row.
 RECENT_VALUE = record(word="u8", label="i4", row="i4")
 # `bit` stands for it in `Cursor.given_bits`.
@@ -96,7 +98,7 @@ CURSOR = record(
     field="i4",  # These two place a fault.
     pair="i4",
 )
-Marks = Annotated[NDArray[np.void], array_type(MARK, writable=True)]
+PartMarks = Annotated[NDArray[np.void], array_type(PART_MARK, writable=True)]
 
 
 class Workspace(NamedTuple):
@@ -108,9 +110,9 @@ class Workspace(NamedTuple):
     requests: RequestArray
     parts: PartArray
     ignored: WritableBytes  # A piece for each request: its `Ignored`.
-    listed: Marks  # Those names.
-    listed_rows: Marks  # The `ignored_hash` of some rows whose names are all listed.
-    fills: Marks  # The `given_bits` of the part that last had each fill slot.
+    listed: Annotated[NDArray[np.void], array_type(MARK, writable=True)]  # Those names.
+    shapes: PartMarks  # Those of some recent ads in the request.
+    fills: PartMarks  # The `given_bits` of the part that last wrote each fill slot.
     text: WritableBytes  # The working text, to which the JSON of a few requests at a time is copied.
     keys: Annotated[NDArray[np.void], array_type(KEY, writable=True)]  # Those seen lately. Key 0 stands for a row.
     key_slots: WritableInts  # A hash table of their indices.
@@ -175,8 +177,8 @@ def new_workspace(
         parts=np.empty(capacity.parts, PART),
         ignored=np.empty(capacity.text_bytes + capacity.requests + SPARE, np.uint8),
         listed=np.zeros(2 << MAX_IGNORED.bit_length(), MARK),
-        listed_rows=np.zeros(64, MARK),
-        fills=np.zeros(FILL_SLOTS, MARK),
+        shapes=np.zeros(256, PART_MARK),
+        fills=np.zeros(FILL_SLOTS, PART_MARK),
         text=np.empty(capacity.text_bytes + 2 + SPARE, np.uint8),
         keys=np.empty(most_keys, KEY),
         key_slots=np.zeros(2 << most_keys.bit_length(), np.int32),

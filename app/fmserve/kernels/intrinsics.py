@@ -93,6 +93,16 @@ def _copy_bytes(_: Any, array: Any, start: Any, end: Any, out: Any, to: Any) -> 
     return types.int64(array, types.int64, types.int64, out, types.int64), generate
 
 
+def _same_bytes(_: Any, array: Any, offset: Any, other: Any, other_offset: Any, length: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        size = arguments[4]
+        place = checked_address(context, builder, other, arguments[2], _BYTE, arguments[3], size)
+        operands = [_address(context, builder, signature, arguments, size), place, size]
+        return builder.icmp_signed("==", call_function(builder, "memcmp", _INT32, operands), _INT32(0))
+
+    return types.boolean(array, types.int64, other, types.int64, types.int64), generate
+
+
 def _high_product(_: Any, one: Any, other: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         wide = ir.IntType(128)
@@ -158,6 +168,8 @@ float64_at: Callable[[NDArray[Any], int], float] = _loader(types.float64, types.
 store_word: Callable[[NDArray[Any], int, np.uint64], None] = intrinsic(_store_word)
 # Also takes the end of a long span, and another array and offset to copy it to. Returns where the copy ends.
 copy_bytes: Callable[[NDArray[Any], int, int, NDArray[Any], int], int] = intrinsic(_copy_bytes)
+# Also takes another array and offset, and the length of a long span to compare.
+same_bytes: Callable[[NDArray[Any], int, NDArray[Any], int, int], bool] = intrinsic(_same_bytes)
 # These also take a lowest and a highest byte, and 0 follows 255. Bit i says whether byte i is in that range.
 match_32_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(32)
 match_64_bytes: Callable[[NDArray[Any], int, int, int], int] = _byte_matcher(64)

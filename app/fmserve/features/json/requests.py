@@ -19,13 +19,13 @@ from fmserve.kernels.intrinsics import byte_at, copy_bytes
 @inline
 def _read_rows(text: WritableBytes, at: int, beside_object: bool, workspace: Workspace) -> tuple[int, int, ReadFault]:
     """From the first of a list of rows. Returns the list's end, and its count or the candidate at fault."""
-    count, upcoming = 0, find_upcoming(text, at, workspace.recent_ads)
+    count, upcoming = 0, find_upcoming(text, at, workspace)
     while at != MALFORMED and byte_at(text, at) != CLOSE_LIST:
         if count == MAX_CANDIDATES:
             return at, ABSENT, ReadFault.TOO_MANY_CANDIDATES
         fill_missing = beside_object or byte_at(text, at) == OPEN_OBJECT  # A row of pairs lists all its entries itself.
         if count < upcoming:
-            end, fault = read_upcoming(text, count, upcoming, fill_missing, workspace)
+            end, fault = read_upcoming(text, count, fill_missing, workspace)
         else:
             end, fault = read_row(text, at, workspace)
             fault = end_part(workspace, fill_missing) if fault == ReadFault.NONE else fault

@@ -104,6 +104,8 @@ def is_utf8(text: Bytes, at: int, end: int) -> bool:
     while at < end:
         lead = byte_at(text, at)
         if lead < 0x80:
+            while at + 64 < end and not match_64_bytes(text, at, 0x80, 0xFF):  # No load waits for the one before.
+                at += 64
             at += trailing_zeros(match_64_bytes(text, at, 0x80, 0xFF))
             continue
         length = 2 + (lead >= 0xE0) + (lead >= 0xF0)
