@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fmserve.features.entries import ENTRY, PART, REQUEST, Entries
+from fmserve.features.entries import ENTRY, PART, REQUEST, new_entries
 from fmserve.models.ffm import reference as ffm_reference
 from fmserve.models.network import reference as network_reference
 from tests.families import random_ffm, random_network
@@ -63,7 +63,7 @@ def entries_of(requests):
     table["first_part"] = [0, *accumulate(map(len, requests))][:-1]
     table["rows"] = [len(request[1:]) for request in requests]
     starts = np.array([0, *accumulate(map(len, parts))], np.int32)
-    return Entries(joined(parts), starts, table, np.zeros(len(parts), PART), np.empty(0))
+    return new_entries(joined(parts), starts, table, np.zeros(len(parts), PART), np.empty(0))
 
 
 def joined(parts):

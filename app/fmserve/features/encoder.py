@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
-from fmserve.features.entries import Entries
+from fmserve.features.entries import new_entries
 from fmserve.features.text.pieces import split_pieces
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import (
@@ -88,7 +88,7 @@ class Encoder(ABC, Generic[Requests]):
         self.vocabulary = vocabulary
         self.workspace = space = new_workspace(vocabulary, row_count, capacity, numbered_fields, beside_ads, ad_width)
         self.workspace_address = by_address(space, WORKSPACE_ADDRESS)  # What kernels take.
-        self.entries = Entries(space.entries, space.part_starts, space.requests, space.parts, space.recent_ads.sums)
+        self.entries = new_entries(space.entries, space.part_starts, space.requests, space.parts, space.recent_ads.sums)
         self._rows, self._totals = space.requests["rows"], space.cursor[["ignored", "ignoring", "faults"]]
 
     @abstractmethod

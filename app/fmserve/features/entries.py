@@ -11,6 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fmserve.kernels.by_address import address_type, by_address
 from fmserve.kernels.compiling import WritableDoubles, WritableInts, array_type, inline
 
 
@@ -45,7 +46,7 @@ PartArray = Annotated[NDArray[np.void], array_type(PART, writable=True)]
 RequestArray = Annotated[NDArray[np.void], array_type(REQUEST, writable=True)]
 
 
-class Entries(NamedTuple):
+class EntryArrays(NamedTuple):
     """One batch. The arrays are the encoder's, which overwrites them with the next."""
 
     items: EntryArray
@@ -53,6 +54,16 @@ class Entries(NamedTuple):
     requests: RequestArray
     parts: PartArray
     ad_sums: WritableDoubles
+
+
+_ADDRESS = address_type(EntryArrays)
+Entries = Annotated[EntryArrays, _ADDRESS]
+
+
+def new_entries(
+    items: EntryArray, part_starts: WritableInts, requests: RequestArray, parts: PartArray, ad_sums: WritableDoubles
+) -> Entries:
+    return by_address(EntryArrays(items, part_starts, requests, parts, ad_sums), _ADDRESS)
 
 
 @inline

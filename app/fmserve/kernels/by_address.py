@@ -41,13 +41,14 @@ def address_type(tuple_class: type) -> Any:
 
 class _Address:
     def __init__(self, members: tuple[Any, ...], of_type: _AddressType) -> None:
-        self._members, self._numba_type_ = members, of_type  # The first keeps the arrays alive.
+        vars(self).update(zip(of_type.members, members, strict=True))  # This also keeps the arrays alive.
+        self._numba_type_ = of_type
         self._words = np.array(_words(members, of_type), np.int64)
         self.address = self._words.ctypes.data
 
 
 def by_address(members: Members, of_type: Any) -> Members:
-    """What to pass a kernel in place of the tuple. Only kernels can read its members."""
+    """What to pass a kernel in place of the tuple. It has the same members, and no methods."""
     return cast(Members, _Address(members, of_type))
 
 

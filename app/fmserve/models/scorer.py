@@ -23,10 +23,14 @@ class _Finishing(NamedTuple):
     link: Link
     tally: Tally
     workspace: Workspace
-    p: WritableDoubles
 
 
 _FINISHING = address_type(_Finishing)
+Finishing = Annotated[_Finishing, _FINISHING]  # What it takes to turn a batch's margins into scores, and count them.
+
+
+def new_finishing(link: Link, tally: Tally, workspace: Workspace) -> Finishing:
+    return by_address(_Finishing(link, tally, workspace), _FINISHING)
 
 
 class Scorer:
@@ -43,21 +47,20 @@ class Scorer:
     ) -> None:
         self._find_margins, self._p = family.new_margins(), np.empty(capacity.parts)
         self._encoder = encoder(vocabulary, family.row_count, capacity, family.numbered_fields, None, family.ad_width)
-        finishing = _Finishing(link, tally or Tally.of_fields(0), self._encoder.workspace, self._p)
-        self._finishing = by_address(finishing, _FINISHING)
+        self._finishing = new_finishing(link, tally or Tally.of_fields(0), self._encoder.workspace)
 
     def score(self, requests: JsonRows | Sequence[Cells], most_rows: int) -> Scored:
         """Score the first requests, until they make `most_rows` rows."""
         encoded = self._encoder.encode(requests, most_rows)
-        count = self._find_margins(self._encoder.entries, len(encoded.rows), self._p)
-        _finish_batch(self._finishing, len(encoded.rows), count)
-        return Scored(encoded.rows, encoded.ignored, encoded.ignoring, encoded.faults, self._p[:count].copy())
+        p = self._p[: self._find_margins(self._encoder.entries, len(encoded.rows), self._p)].copy()
+        _finish_batch(self._finishing, len(encoded.rows), p)
+        return Scored(encoded.rows, encoded.ignored, encoded.ignoring, encoded.faults, p)
 
 
 @kernel
-def _finish_batch(batch: Annotated[_Finishing, _FINISHING], requests: int, rows: int) -> None:
-    """Its `p` has the margins, which become probabilities."""
-    for row in range(rows):
-        batch.p[row] = probability(batch.link, batch.p[row])
-    count_batch(batch.tally, batch.workspace, requests, batch.p, rows)
-    remember_ads(batch.workspace)
+def _finish_batch(finishing: Finishing, requests: int, p: WritableDoubles) -> None:
+    """`p` has the margins, which become probabilities."""
+    for row in range(len(p)):
+        p[row] = probability(finishing.link, p[row])
+    count_batch(finishing.tally, finishing.workspace, requests, p, len(p))
+    remember_ads(finishing.workspace)

@@ -2,21 +2,20 @@
 
 import math
 
-from fmserve.features.tally import Tally, count_missing, count_scores, count_values
-from fmserve.features.workspace import WorkspaceAddress
+from fmserve.features.tally import count_missing, count_scores, count_values
 from fmserve.kernels.compiling import Ints, WritableDoubles, kernel
 from fmserve.kernels.hash_table import ABSENT
-from fmserve.models.link import Link, probability
+from fmserve.models.link import probability
+from fmserve.models.scorer import Finishing
 
 
 @kernel
-def link_and_count(
-    link: Link, workspace: WorkspaceAddress, tally: Tally, counts: Ints, ads: Ints, p: WritableDoubles
-) -> int:
+def link_and_count(finishing: Finishing, counts: Ints, ads: Ints, p: WritableDoubles) -> int:
     """Replace each request's margins by probabilities, and tally them. Returns how many ads were unknown.
 
     Those get NaN. A request without a known ad is counted as one row.
     """
+    link, tally, workspace = finishing.link, finishing.tally, finishing.workspace
     end, rows, unknown = 0, 0, 0
     for request in range(len(counts)):
         start, end = end, end + max(counts[request], 0)

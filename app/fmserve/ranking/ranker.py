@@ -20,6 +20,7 @@ from fmserve.features.workspace import Capacity
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.model import Model
 from fmserve.models.scored import Scored
+from fmserve.models.scorer import new_finishing
 from fmserve.ranking.ad_probabilities import link_and_count
 from fmserve.ranking.ad_table import AdTable
 from fmserve.ranking.filter.where import AdFilter, list_error
@@ -55,13 +56,14 @@ class Ranker:
     """For one thread at a time. Its searches may be interleaved with each other and with scoring."""
 
     def __init__(self, model: Model, catalog: Catalog, table: AdTable, capacity: Capacity, tally: Tally) -> None:
-        self.catalog, self._link, self._tally, self._most_ads = catalog, model.link_function, tally, capacity.parts
+        self.catalog, self._most_ads = catalog, capacity.parts
         self._known_ads, self._filter = table.new_known_ads(model), AdFilter(catalog, table.index, table.spellings)
         self._is_paused = np.zeros(len(catalog) + 1, bool)  # The last is for ABSENT.
         self._is_paused[catalog.paused_ads] = True
         ads_a_step = min(ads_a_slice(model.family), _MOST_SCORED_A_STEP)
-        self._of_queries = catalog, table.index, self._known_ads, self._link, ads_a_step
+        self._of_queries = catalog, table.index, self._known_ads, model.link_function, ads_a_step
         self._encoder = context_encoder(model, table.fields, capacity)
+        self._finishing = new_finishing(model.link_function, tally, self._encoder.workspace)
         # Columns kept for `where` alone are normal. But if the model has none of them, all ads score alike.
         self._all_ignored = [] if len(table.fields) else catalog.columns()
 
@@ -83,7 +85,7 @@ class Ranker:
         encoded = self._encoder.encode(rows.some(range(len(sizes))), len(sizes))
         counts, p = counts[: len(encoded.rows)], np.empty(total)
         self._known_ads.find_margins(self._encoder.entries, counts, ads, p)
-        any_unknown = link_and_count(self._link, self._encoder.workspace_address, self._tally, counts, ads, p)
+        any_unknown = link_and_count(self._finishing, counts, ads, p)
         sizes = sizes[: len(counts)]
         faults = {place: list_error(count, "ads") for place, count in enumerate(sizes) if count < 0} | encoded.faults
         kept: Any = slice(sum(sizes))
@@ -132,7 +134,7 @@ class Ranker:
         encoded = self._encoder.encode(JsonRows.of(features, b""), 1)
         if encoded.faults:
             raise encoded.faults.pop(0)
-        link_and_count(self._link, self._encoder.workspace_address, self._tally, _NO_ADS, _NO_ADS, _NO_SCORES)
+        link_and_count(self._finishing, _NO_ADS, _NO_ADS, _NO_SCORES)
         return self._ignored(encoded.ignored_by_request()[0] if encoded.ignoring else b"")
 
     def _ignored(self, in_request: Ignored) -> Ignored:

@@ -40,8 +40,8 @@ class EnvelopeCutter:
         Those are UTF-8, but may not be valid JSON. An envelope is `0` unless its body is plainly an object that has
         such a value.
         """
-        text, sizes = join_pieces(texts), np.array([*body_starts, *map(len, texts)], np.int32)
-        out, spans = np.empty(len(text) + len(texts), np.uint8), np.zeros((len(texts), self._width), np.int32)
+        text, sizes = join_pieces(texts), np.fromiter([*body_starts, *map(len, texts)], np.int32)
+        out, spans = np.empty(len(text) + len(texts), np.uint8), np.empty((len(texts), self._width), np.int32)
         return out[: _cut_all(text, sizes, self._keys, out, spans)], JsonRows(text, spans)
 
 
@@ -102,6 +102,8 @@ def _cut_all(
     start = to = 0
     for body in range(len(spans)):
         end = start + sizes[len(spans) + body]
+        for place in range(spans.shape[1]):
+            spans[body, place] = 0
         envelope_end = _cut(text, start + sizes[body], end, keys, spans[body], out, to)
         if envelope_end == MALFORMED:
             out[to], envelope_end = _ZERO, to + 1

@@ -12,11 +12,12 @@ normalisation. P adds each entry's product with the s of the entries before it. 
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from fmserve.features.entries import FILL_SLOTS, Entries, EntryArray, end_of_parts
+from fmserve.kernels.by_address import address_type
 from fmserve.kernels.compiling import (
     Doubles,
     FloatMatrix,
@@ -42,6 +43,10 @@ class FmWeights(NamedTuple):
     w: Floats
     V: FloatMatrix
     normalize: bool
+
+
+WEIGHTS_ADDRESS = address_type(FmWeights)
+WeightsAddress = Annotated[FmWeights, WEIGHTS_ADDRESS]
 
 
 @inline
@@ -118,7 +123,7 @@ def prefetch_part(weights: FmWeights, entries: Entries, part: int, ad_width: int
 
 @kernel
 def find_margins(
-    weights: FmWeights, scratch: WritableDoubleMatrix, entries: Entries, requests: int, margins: WritableDoubles
+    weights: WeightsAddress, scratch: WritableDoubleMatrix, entries: Entries, requests: int, margins: WritableDoubles
 ) -> int:
     """Write every request's margins, one after another, and return how many there are."""
     starts, width = entries.part_starts, scratch.shape[1]

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import ModelError
+from fmserve.kernels.by_address import by_address
 from fmserve.kernels.compiling import Arrays, Layout
 from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
-from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, FmWeights, find_margins, find_terms
+from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, WEIGHTS_ADDRESS, FmWeights, find_margins, find_terms
 from fmserve.models.fm.reference import linear_factors, scale
 
 
@@ -46,7 +47,7 @@ class FactorizationMachine:
         check_weights(w0, w, V)
 
     def new_margins(self) -> Margins:
-        return partial(find_margins, self.weights, np.empty((SCRATCH_ROWS, self.ad_width)))
+        return partial(find_margins, by_address(self.weights, WEIGHTS_ADDRESS), np.empty((SCRATCH_ROWS, self.ad_width)))
 
     def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
         return linear_factors(entries["x"], owners, self.weights.normalize)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.errors import TooLargeError
-from fmserve.features.entries import ENTRY, PART, REQUEST, Entries, record
+from fmserve.features.entries import ENTRY, PART, REQUEST, Entries, new_entries, record
 from fmserve.features.limits import MAX_ROW_ENTRIES
 from fmserve.kernels.compiling import Arrays, Ints, Layout, Longs, array_type, kernel
 from fmserve.kernels.hash_table import ABSENT
@@ -31,9 +31,8 @@ def ads_a_slice(family: Family) -> int:
 def copy_of_context(context: Entries) -> Entries:
     """The first request's, which outlasts the encoder's next batch."""
     starts = context.part_starts[:3].copy()
-    return context._replace(
-        items=context.items[: starts[-1]].copy(), part_starts=starts, requests=context.requests[:1].copy()
-    )
+    items, requests = context.items[: starts[-1]].copy(), context.requests[:1].copy()
+    return new_entries(items, starts, requests, context.parts, context.ad_sums)
 
 
 class AdScan:
@@ -159,7 +158,7 @@ class CandidateAds(_ScannedAds):
 
 def _new_auction(entry_count: int) -> Entries:
     starts, parts = np.zeros(_MOST_ADS_A_SLICE + 2, np.int32), np.zeros(_MOST_ADS_A_SLICE + 1, PART)
-    return Entries(np.zeros(entry_count, ENTRY), starts, np.zeros(1, REQUEST), parts, np.empty(0))
+    return new_entries(np.zeros(entry_count, ENTRY), starts, np.zeros(1, REQUEST), parts, np.empty(0))
 
 
 @kernel

@@ -4,7 +4,7 @@ from fmserve.features.entries import Entries
 from fmserve.kernels.compiling import DoubleMatrix, Ints, WritableDoubleMatrix, WritableDoubles, inline, kernel
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.kernels.intrinsics import prefetch
-from fmserve.models.fm.equation import FmWeights, ad_margin, prefetch_weights, sum_part
+from fmserve.models.fm.equation import FmWeights, WeightsAddress, ad_margin, prefetch_weights, sum_part
 
 _ADS_AHEAD = 16
 
@@ -32,7 +32,7 @@ def sum_ads(weights: FmWeights, entries: Entries, ad_sums: WritableDoubleMatrix)
 
 @kernel
 def find_ad_margins(
-    weights: FmWeights,
+    weights: WeightsAddress,
     ad_sums: DoubleMatrix,
     context: WritableDoubles,
     entries: Entries,
