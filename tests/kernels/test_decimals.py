@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from fmserve.kernels.decimals import encode_json, lists_as_json
+from fmserve.kernels.decimals import lists_as_json, matrix_as_json
 
 
 def test_every_number_parses_back_to_the_same_float():
@@ -12,16 +12,16 @@ def test_every_number_parses_back_to_the_same_float():
     near = [np.nextafter(edges, 0), edges, np.nextafter(edges, 1), [2.0**-40, np.nextafter(1, 0)]]
     numbers = np.concatenate([*near, [0, -0.0, 1, 8, np.nextafter(1e7, 0)], 2 ** random.uniform(-40, 23, 200_000)])
     numbers *= random.choice([-1, 1], len(numbers))
-    text = encode_json(numbers)
+    (text,) = lists_as_json(numbers, np.array([len(numbers)], np.int32))
     assert json.loads(text) == numbers.tolist()
     assert b"e" not in text  # So none was left to the C library.
 
 
 @pytest.mark.parametrize(
-    "numbers", [[], [[]], [[0.5, 1], [2, 0]], [[0.5], [1e7]], [0.5, 1e-300], [0.5, np.nextafter(2.0**-40, 0)]]
+    "numbers", [[], [[]], [[0.5, 1], [2, 0]], [[0.5], [1e7]], [[0.5, 1e-300, np.nextafter(2.0**-40, 0)]]]
 )
 def test_matrices_and_the_numbers_that_need_an_exponent(numbers):
-    assert json.loads(encode_json(np.array(numbers))) == numbers
+    assert json.loads(bytes(matrix_as_json(np.array(numbers)))) == numbers
 
 
 def test_lists_of_any_lengths_and_any_floats():

@@ -43,14 +43,9 @@ def cut_at(text: NDArray[np.uint8], ends: NDArray[np.int32]) -> list[bytes]:
     return [whole[start : (start := end)] for end in places]
 
 
-def _array_as_json(numbers: NDArray[np.float64]) -> msgspec.Raw:
-    """A vector, or a matrix."""
-    if numbers.ndim == 1:
-        return msgspec.Raw(lists_as_json(numbers, np.array(numbers.shape))[0])
-    return msgspec.Raw(b"[%b]" % b",".join(lists_as_json(numbers.reshape(-1), np.full(*numbers.shape))))
-
-
-encode_json = msgspec.json.Encoder(enc_hook=_array_as_json).encode
+def matrix_as_json(numbers: NDArray[np.float64]) -> msgspec.Raw:
+    text = np.empty(most_bytes(numbers.size, 2 * len(numbers)), np.uint8)
+    return msgspec.Raw(text.data[: _write_matrix(numbers.reshape(-1), len(numbers), text)])
 
 
 @inline
@@ -121,6 +116,16 @@ def write_list(numbers: Doubles, first: int, end: int, text: WritableBytes, at: 
     at += first == end
     text[at] = _CLOSE
     return at + 1
+
+
+@kernel
+def _write_matrix(numbers: Doubles, rows: int, text: WritableBytes) -> int:
+    text[0], at, width = _OPEN, 0, len(numbers) // max(rows, 1)
+    for row in range(rows):
+        at = write_list(numbers, row * width, (row + 1) * width, text, at + 1)
+        text[at] = _COMMA
+    text[max(at, 1)] = _CLOSE
+    return max(at, 1) + 1
 
 
 @kernel

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
 from fmserve.errors import RequestError, TooLargeError, quote
 from fmserve.features.limits import MAX_ROW_ENTRIES
-from fmserve.kernels.decimals import encode_json
+from fmserve.kernels.decimals import matrix_as_json
 from fmserve.kernels.hash_table import ABSENT
 from fmserve.models.feature_names import FeatureNames, find_feature
 from fmserve.models.model import Model
@@ -49,15 +50,15 @@ def embed_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None) -
         raise TooLargeError(f"the model has more than the limit of {MAX_ROW_ENTRIES:,} fields in an embedding")
     entries = reader.read(features, ad)
     labels = reader.field_names or entries.fields.tolist()
-    groups = entries.fields.astype(np.intp) if model.has_vocabulary else np.arange(len(labels))
+    groups = entries.fields if model.has_vocabulary else np.arange(len(labels))
     embedding = {
         "version": model.version,
         "fields": labels,
-        "vectors": model.family.embed(entries.items, groups, len(labels)),
+        "vectors": matrix_as_json(model.family.embed(entries.items, groups, len(labels))),
         "ignored": entries.ignored,
         "ad": ad.fields if ad else None,
     }
-    return encode_json(embedding)
+    return msgspec.json.encode(embedding)
 
 
 def similar(model: Model, feature: str, field: str | None = None, top: int = 10, by: Closeness = "angle") -> Neighbours:

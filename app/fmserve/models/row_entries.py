@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.encoder import CapacityError, Ignored
+from fmserve.features.entries import EntryArray
 from fmserve.features.json.encoder import SMALL_CAPACITY, JsonEncoder, JsonRows, capacity_for
 from fmserve.features.text.values import SPARE
 from fmserve.features.workspace import BesideAds, Capacity
+from fmserve.kernels.compiling import WritableLongs, kernel
 from fmserve.models.model import Model
 from fmserve.models.sent_values import values_as_sent
 
@@ -26,10 +28,10 @@ class KnownAd(NamedTuple):
     given_fields: NDArray[np.int32]  # The model's fields that the catalog gives, and `features` therefore may not.
 
 
-class RowEntries(NamedTuple):
+class RowEntries(msgspec.Struct, gc=False):
     """The entries that have a row of V. In a model that has no fields, each row number stands as one."""
 
-    fields: NDArray[np.int32]
+    fields: NDArray[np.int64]
     items: NDArray[np.void]
     square_sum: float  # N, which counts the other entries too.
     unseen: list[tuple[str, str]]
@@ -64,7 +66,7 @@ class RowReader:
             encoded = (encoder := self._new_encoder(capacity_for(size, self.model.vocabulary), ad)).encode(rows, 1)
         if encoded.faults:
             raise encoded.faults.pop(0)
-        return _row_entries(self.model, encoder, features, encoded.ignored_by_request()[0])
+        return _row_entries(self.model, encoder, features, encoded.ignored_by_request()[0] if encoded.ignoring else b"")
 
     def _new_encoder(self, capacity: Capacity, ad: KnownAd | None) -> JsonEncoder:
         model, beside_ads = self.model, None if ad is None else BesideAds(refused_fields=ad.given_fields)
@@ -72,9 +74,12 @@ class RowReader:
 
 
 def _row_entries(model: Model, encoder: JsonEncoder, features: msgspec.Raw, ignored: Ignored) -> RowEntries:
-    entries = encoder.entries.items[: encoder.entries.part_starts[2]]
+    entries = encoder.entries.items[: encoder.entries.part_starts.item(2)]
+    known, fields = np.empty_like(entries), np.empty(len(entries), np.int64)
+    has_fields = model.has_vocabulary or model.family.numbered_fields > 0
+    count, square_sum, any_unseen = _keep_known(entries, has_fields, known, fields)
     unseen, sent, text = [], None, encoder.workspace.text
-    for index in entries["unseen"].nonzero()[0].tolist():
+    for index in entries["unseen"].nonzero()[0].tolist() if any_unseen else ():
         field, start, length = (int(entries[member][index]) for member in ("field", "start", "length"))
         name = model.vocabulary.field_name(field)
         if start < len(text) - SPARE:
@@ -82,6 +87,18 @@ def _row_entries(model: Model, encoder: JsonEncoder, features: msgspec.Raw, igno
         else:  # A number with an exponent was spelt out in the spare room, which has since been reused.
             sent = sent or values_as_sent(features, {field.name for field in model.fields()})
             unseen.append((name, ", ".join(sent[name][:20])[:100]))
-    known = entries.take((entries["row"] >= 0).nonzero()[0])
-    fields = known["field"] if model.has_vocabulary or model.family.numbered_fields else known["row"]
-    return RowEntries(fields, known, float(entries["x"] @ entries["x"]), unseen, msgspec.Raw(ignored or b"[]"))
+    return RowEntries(fields[:count], known[:count], square_sum, unseen, msgspec.Raw(ignored or b"[]"))
+
+
+@kernel
+def _keep_known(
+    entries: EntryArray, has_fields: bool, known: EntryArray, fields: WritableLongs
+) -> tuple[int, float, bool]:
+    """Copy those that have a row. Returns their count, the N of all, and whether any value is unseen."""
+    count, square_sum, any_unseen = 0, 0.0, False
+    for index in range(len(entries)):
+        entry = entries[index]
+        square_sum, any_unseen = square_sum + entry.x * entry.x, any_unseen or entry.unseen
+        if entry.row >= 0:
+            known[count], fields[count], count = entry, entry.field if has_fields else entry.row, count + 1
+    return count, square_sum, any_unseen

@@ -151,8 +151,17 @@ def find_margins(
 
 
 @kernel
+def sum_vectors(weights: WeightsAddress, entries: EntryArray, groups: Longs, s: WritableDoubleMatrix) -> None:
+    """Add each entry's vx to the s of its group. They all have rows."""
+    prefetch_weights(weights, entries, 0, len(entries))
+    for i in range(len(entries)):
+        for l in range(s.shape[1]):
+            s[groups[i], l] += weights.V[entries[i].row, l] * entries[i].x
+
+
+@kernel
 def find_terms(
-    weights: FmWeights,
+    weights: WeightsAddress,
     entries: EntryArray,
     groups: Longs,
     q: float,
@@ -161,13 +170,15 @@ def find_terms(
     pairs: WritableDoubleMatrix,
 ) -> None:
     """One row's terms of φ, by groups of its entries, which all have rows. The last three arrays start as zeros."""
+    k = s.shape[1]
+    prefetch_weights(weights, entries, 0, len(entries))
     for i in range(len(entries)):
         row, x, group = entries[i].row, entries[i].x, groups[i]
         linear[group] += math.sqrt(q) * weights.w[row] * x
-        for l in range(s.shape[1]):
-            vx = q * weights.V[row, l] * x
-            pairs[group, group] += s[group, l] * vx
-            s[group, l] += vx
+        for l in range(0, k, _VECTOR_WIDTH):
+            vx, s_l = load(weights.V, row * k + l, k - l) * splat(q * x), load(s, group * k + l, k - l)
+            pairs[group, group] += total(s_l * vx)
+            store(s, group * k + l, k - l, s_l + vx)
     for one in range(len(s)):
         for other in range(one + 1, len(s)):
             pairs[one, other] = dot(s[one], s[other])

@@ -1,7 +1,7 @@
 """The factorization machine as a Family."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,16 @@ from numpy.typing import NDArray
 from fmserve.errors import ModelError
 from fmserve.kernels.by_address import by_address
 from fmserve.kernels.compiling import Arrays, Layout
-from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights, sum_groups
-from fmserve.models.fm.equation import SCRATCH_ROWS, VECTOR, WEIGHTS_ADDRESS, FmWeights, find_margins, find_terms
+from fmserve.models.family import AdScoring, Margins, MarginTerms, check_weights
+from fmserve.models.fm.equation import (
+    SCRATCH_ROWS,
+    VECTOR,
+    WEIGHTS_ADDRESS,
+    FmWeights,
+    find_margins,
+    find_terms,
+    sum_vectors,
+)
 from fmserve.models.fm.reference import linear_factors, scale
 
 
@@ -27,6 +35,10 @@ class FactorizationMachine:
 
     def __init__(self, arrays: Arrays, w0: float, normalize: bool, settings: Mapping[str, Any]) -> None:
         self.weights = FmWeights(w0, arrays["w"], arrays["V"], normalize)
+
+    @cached_property
+    def weights_address(self) -> FmWeights:
+        return by_address(self.weights, WEIGHTS_ADDRESS)
 
     @property
     def title(self) -> str:
@@ -47,16 +59,17 @@ class FactorizationMachine:
         check_weights(w0, w, V)
 
     def new_margins(self) -> Margins:
-        return partial(find_margins, by_address(self.weights, WEIGHTS_ADDRESS), np.empty((SCRATCH_ROWS, self.ad_width)))
+        return partial(find_margins, self.weights_address, np.empty((SCRATCH_ROWS, self.ad_width)))
 
     def weight_factors(self, entries: NDArray[np.void], owners: NDArray[np.intp]) -> NDArray[np.float64]:
         return linear_factors(entries["x"], owners, self.weights.normalize)
 
     def explain(self, entries: NDArray[np.void], groups: NDArray[np.intp], square_sum: float) -> MarginTerms:
-        count, q = int(groups.max(initial=-1)) + 1, scale(square_sum, self.weights.normalize)
+        count, q = max(groups.tolist(), default=-1) + 1, scale(square_sum, self.weights.normalize)
         terms = MarginTerms(np.zeros(count), np.zeros((count, count)))
-        find_terms(self.weights, entries, groups, q, np.zeros((count, self.weights.V.shape[1])), *terms[:2])
+        find_terms(self.weights_address, entries, groups, q, np.zeros((count, self.weights.V.shape[1])), *terms[:2])
         return terms
 
     def embed(self, entries: NDArray[np.void], groups: NDArray[np.intp], count: int) -> NDArray[np.float64]:
-        return sum_groups(self.weights.V[entries["row"]] * entries["x"][:, None], groups, count)
+        sum_vectors(self.weights_address, entries, groups, vectors := np.zeros((count, self.weights.V.shape[1])))
+        return vectors

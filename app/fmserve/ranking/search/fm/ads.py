@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fmserve.features.entries import Entries
-from fmserve.kernels.by_address import by_address
 from fmserve.kernels.compiling import Arrays, Layout
-from fmserve.models.fm.equation import LINEAR, PAIRS, VECTOR, WEIGHTS_ADDRESS, FmWeights
+from fmserve.models.fm.equation import LINEAR, PAIRS, VECTOR, FmWeights
 from fmserve.models.fm.family import FactorizationMachine
 from fmserve.models.link import Link
 from fmserve.ranking.filter.bitmaps import QualifyingAds
@@ -50,9 +49,7 @@ class FmAds(KnownAds):
     def __init__(self, family: FactorizationMachine, link: Link, arrays: Arrays, index: ValueIndex) -> None:
         ad_sums, blocks = arrays["ad_sums"], Blocks._make(arrays[name] for name in Blocks._fields)
         self._block_count, self._context = len(blocks.bounds), np.empty(ad_sums.shape[1])
-        self._find_margins = partial(
-            find_ad_margins, by_address(family.weights, WEIGHTS_ADDRESS), ad_sums, self._context
-        )
+        self._find_margins = partial(find_ad_margins, family.weights_address, ad_sums, self._context)
         self._search = partial(search_slice, new_search(family.weights, link, Ads(ad_sums, index, blocks)))
 
     def find_margins(
