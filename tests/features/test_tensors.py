@@ -15,7 +15,7 @@ from hypothesis.extra import numpy as arrays
 from fmserve.errors import RequestError
 from fmserve.server.http.protocols.inference import codec
 from fmserve.server.http.protocols.inference.tensors import DATATYPES
-from tests.outcomes import job_of
+from tests.outcomes import job_of, rows_of
 
 COMPACT = partial(json.dumps, separators=(",", ":"), ensure_ascii=False)
 WRITERS = [COMPACT, json.dumps, partial(json.dumps, indent=1, sort_keys=True)]
@@ -47,7 +47,7 @@ def decode(body, length):
 
 
 def read_in_python(body, length):
-    with patch.object(codec, "transcribe", lambda *_: None):
+    with patch.object(codec, "transcribe", lambda *_: rows_of((b"", b""))):
         return decode(body, length)
 
 

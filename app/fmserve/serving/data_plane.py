@@ -23,6 +23,7 @@ from fmserve.serving.requests import (
     PredictRequest,
     RankAnswer,
     RankRequest,
+    Request,
     RowAnswer,
     RowRequest,
     Scores,
@@ -126,8 +127,8 @@ class DataPlane:
         for index, (course, request) in enumerate(zip(courses, batch.requests, strict=True)):
             try:
                 if course is None:
-                    size = len(batch.rows.text) + len(request.ads)
-                    predictors = [self._predictor(side, size) for side in self.routing.deal(request, batch.version)]
+                    sides = self.routing.deal(request, batch.version)
+                    predictors = [self._predictor(side, request, batch.rows) for side in sides]
                     course = _Course(tuple(predictors), bool(request.ads), bool(request.models))
                 dealt[course].append(index)
             except RequestError as error:
@@ -140,7 +141,7 @@ class DataPlane:
     def _search(self, request: RankRequest) -> Generator[None, None, Sequence[RankAnswer]]:
         if not request.models and (named := self._with_ads.get(request.model)):
             return named.predictors[0].rank(request)
-        first, *others = (self._predictor(side, request.json_bytes()) for side in self.routing.deal(request))
+        first, *others = (self._predictor(side, request) for side in self.routing.deal(request))
         return Predictor.rank_together([first, *others], request) if others else first.rank(request)
 
     def explain(self, requests: Sequence[RowRequest]) -> Steps[RowAnswer]:
@@ -153,9 +154,9 @@ class DataPlane:
         (side,) = self.routing.deal(request)
         if self.is_on_loop and not is_quick_to_inspect(side.deployment.model, request.features):
             raise CapacityError("too much work for the event loop")
-        return self._predictor(side, len(request.features)).inspect(request, inspect)
+        return self._predictor(side, request).inspect(request, inspect)
 
-    def _predictor(self, side: Side, json_bytes: int) -> Predictor:
+    def _predictor(self, side: Side, request: Request, rows: JsonRows | None = None) -> Predictor:
         return self._predictors[side]
 
 
@@ -167,7 +168,8 @@ class BackgroundDataPlane(DataPlane):
     def __init__(self, routing: Routing, observer: Observer) -> None:
         self.routing, self._with_rows, self._with_ads, self._observer = routing, {}, {}, observer
 
-    def _predictor(self, side: Side, json_bytes: int) -> Predictor:
+    def _predictor(self, side: Side, request: Request, rows: JsonRows | None = None) -> Predictor:
+        json_bytes = request.json_bytes() + (0 if rows is None else sum(map(len, rows.pieces(0))))
         return Predictor(side, capacity_for(json_bytes, side.deployment.model.vocabulary), 1, self._observer)
 
 

@@ -34,15 +34,18 @@ class EnvelopeCutter:
     def __init__(self, *keys: bytes) -> None:
         self._keys, self._width = word_list(*keys), 2 * len(keys)
 
-    def cut(self, texts: Sequence[bytes], body_starts: Sequence[int]) -> tuple[NDArray[np.uint8], JsonRows]:
-        """The envelopes of the bodies that end these texts, each on a line, and the values that were cut out.
+    def cut(
+        self, texts: Sequence[bytes], starts: Sequence[int], ends: Sequence[int] | None = None
+    ) -> tuple[NDArray[np.uint8], JsonRows]:
+        """The envelopes of the bodies in these texts, each on a line, and the values that were cut out.
 
-        Those are UTF-8, but may not be valid JSON. An envelope is `0` unless its body is plainly an object that has
-        such a value.
+        Those are UTF-8, but may not be valid JSON, and lie in the texts' `join_pieces`. An envelope is `0`, and nothing
+        is cut out, unless its body is plainly an object that has such a value.
         """
-        text, sizes = join_pieces(texts), np.fromiter([*body_starts, *map(len, texts)], np.int32)
+        text, lengths = join_pieces(texts), [*map(len, texts)]
+        places = np.fromiter([*starts, *(ends or lengths), *lengths], np.int32)
         out, spans = np.empty(len(text) + len(texts), np.uint8), np.empty((len(texts), self._width), np.int32)
-        return out[: _cut_all(text, sizes, self._keys, out, spans)], JsonRows(text, spans)
+        return out[: _cut_all(text, places, self._keys, out, spans)], JsonRows(text, spans)
 
 
 @inline
@@ -90,22 +93,27 @@ def _cut(text: Bytes, start: int, end: int, keys: Bytes, spans: WritableInts, ou
             return MALFORMED
     to = max(to - 1, first)
     out[to] = CLOSE_OBJECT
-    is_whole = byte_at(text, at) == CLOSE_OBJECT and skip_space(text, at + 1) == end
+    is_whole = byte_at(text, at) == CLOSE_OBJECT and at < end <= skip_space(text, at + 1)
     return to + 1 if is_whole and has_cut else MALFORMED
+
+
+@inline
+def _clear(spans: WritableInts) -> None:
+    for place in range(len(spans)):
+        spans[place] = 0
 
 
 @kernel
 def _cut_all(
-    text: WritableBytes, sizes: WritableInts, keys: Bytes, out: WritableBytes, spans: WritableIntMatrix
+    text: WritableBytes, places: WritableInts, keys: Bytes, out: WritableBytes, spans: WritableIntMatrix
 ) -> int:
-    """`sizes` says where in each piece its body starts, and then how long each piece is."""
-    start = to = 0
+    """`places` says where in each piece its body starts, then where each body ends, and then where each piece does."""
+    piece = to = 0
     for body in range(len(spans)):
-        end = start + sizes[len(spans) + body]
-        for place in range(spans.shape[1]):
-            spans[body, place] = 0
-        envelope_end = _cut(text, start + sizes[body], end, keys, spans[body], out, to)
-        if envelope_end == MALFORMED:
-            out[to], envelope_end = _ZERO, to + 1
-        out[envelope_end], to, start = _NEWLINE, envelope_end + 1, end + 1
+        _clear(spans[body])
+        end = _cut(text, piece + places[body], piece + places[len(spans) + body], keys, spans[body], out, to)
+        if end == MALFORMED:
+            _clear(spans[body])
+            out[to], end = _ZERO, to + 1
+        out[end], to, piece = _NEWLINE, end + 1, piece + places[2 * len(spans) + body] + 1
     return to

@@ -21,6 +21,7 @@ from fmserve.serving.prediction_log.folder import OpenFile, delete_oldest, finis
 # The first makes files a third the size of the second's, at over twice the CPU. It is used while that is a few percent
 # of a core.
 _TIGHT_LEVEL, _FAST_LEVEL = 1, -10
+_FAST_SHORTEST_MATCH = 7  # Looking for shorter ones takes a fifth more time, and saves no bytes.
 _TIGHT_BYTES_A_SECOND = 16e6
 _TIDY_SECONDS = 30
 _YOUNG_SECONDS = 86_400  # A log that does not last a day leaves no time to mend a job that has stopped.
@@ -41,7 +42,7 @@ class Writer:
         self._chunks: queue.SimpleQueue[Chunk | None] = queue.SimpleQueue()
         self._file: OpenFile | None = None
         self._failure: str | None = None
-        self._tight, self._fast = _compressor(_TIGHT_LEVEL), _compressor(_FAST_LEVEL)
+        self._tight, self._fast = _compressor(_TIGHT_LEVEL, 0), _compressor(_FAST_LEVEL, _FAST_SHORTEST_MATCH)
         # The event loop reads these two, and only the thread changes them.
         self.done_bytes = 0
         self.failed_file_number = -1
@@ -106,6 +107,9 @@ class Writer:
             file.finish()
 
 
-def _compressor(level: int) -> zstd.ZstdCompressor:
+def _compressor(level: int, shortest_match: int) -> zstd.ZstdCompressor:
+    """A match of 0 leaves it to the level."""
     option = zstd.CompressionParameter
-    return zstd.ZstdCompressor(options={option.compression_level: level, option.checksum_flag: 1})
+    return zstd.ZstdCompressor(
+        options={option.compression_level: level, option.min_match: shortest_match, option.checksum_flag: 1}
+    )

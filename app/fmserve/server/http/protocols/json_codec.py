@@ -2,10 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Raw
+from numpy.typing import NDArray
 
 from fmserve.catalog.catalog import Catalog
 from fmserve.errors import RequestError
@@ -30,6 +34,7 @@ from fmserve.serving.requests import (
 )
 
 Body = TypeVar("Body", bound=msgspec.Struct)
+Predict = TypeVar("Predict", PredictRequest, PredictBody)
 Faults = dict[int, RequestError]
 _NULL, _ABSENT = Raw(b"null"), Raw()
 _GZIP = b"\x1f\x8b"
@@ -83,37 +88,53 @@ def each_job(read: Callable[[Job], Body]) -> Callable[[Sequence[Job], bool], tup
     return decode
 
 
+def read_each(
+    jobs: Sequence[Job],
+    envelopes: NDArray[np.uint8],
+    rows: JsonRows,
+    read_envelope: Callable[[int, bytes], PredictRequest | None],
+    read_whole: Callable[[Job], tuple[PredictRequest, Piece, Piece]],
+) -> tuple[list[PredictRequest], JsonRows, Faults]:
+    """If an envelope gives nothing or is in doubt, its whole body is read. That is slow, but says where a fault is."""
+    requests, faults, other_rows = [], {}, {}
+    for place, envelope in enumerate(envelopes.tobytes().split(b"\n")[:-1]):
+        try:
+            request = read_envelope(place, envelope)
+        except _DOUBTS:
+            request = None
+        try:
+            if request is None:
+                request, *other_rows[place] = read_whole(jobs[place])
+            requests.append(request)
+        except RequestError as error:
+            faults[place] = detached(error)
+    if faults or other_rows:
+        kept = [other_rows.get(place) or rows.pieces(place) for place in range(len(jobs)) if place not in faults]
+        rows = JsonRows.of(*chain.from_iterable(kept))
+    return requests, rows, faults
+
+
 def _read_predicts(jobs: Sequence[Job], _is_on_loop: bool) -> tuple[PredictBatch, Faults]:
-    """msgspec sees only the envelopes, all at once."""
+    """msgspec sees only the envelopes, and as a rule all at once."""
     envelopes, rows = _ROWS.cut([job.data for job in jobs], [job.body_start for job in jobs])
+    faults: Faults = {}
     try:
         requests = _decoder.decode_lines(envelopes.data)
         if [request for request in requests if request.ads or request.models]:
-            for place, request in enumerate(requests):
-                _check_keys(request, rows.pieces(place)[1])
+            requests = [_checked(request, rows.pieces(place)[1]) for place, request in enumerate(requests)]
     except _DOUBTS:
-        return _read_one_by_one(jobs, envelopes.tobytes().split(b"\n"), rows)
-    return PredictBatch(requests, rows), {}
+        requests, rows, faults = read_each(jobs, envelopes, rows, partial(_read_envelope, rows), _read_whole)
+    return PredictBatch(requests, rows), faults
 
 
-def _read_one_by_one(jobs: Sequence[Job], envelopes: Sequence[bytes], rows: JsonRows) -> tuple[PredictBatch, Faults]:
-    """If an envelope is odd, msgspec reads that whole body, and so can say where any fault is."""
-    requests, pieces, faults = [], list[Piece](), {}
-    for place, job in enumerate(jobs):
-        own: Sequence[Piece] = rows.pieces(place)
-        try:
-            _check_keys(request := _decoder.decode(envelopes[place]), own[1])
-        except _DOUBTS:
-            try:
-                body = read_predict(job)
-            except RequestError as error:
-                faults[place] = detached(error)
-                continue
-            request = PredictRequest(**{key: getattr(body, key) for key in PredictRequest.__struct_fields__})
-            own = body.features, body.candidates
-        requests.append(request)
-        pieces += own
-    return PredictBatch(requests, JsonRows.of(*pieces)), faults
+def _read_envelope(rows: JsonRows, place: int, envelope: bytes) -> PredictRequest:
+    return _checked(_decoder.decode(envelope), rows.pieces(place)[1])
+
+
+def _read_whole(job: Job) -> tuple[PredictRequest, Raw, Raw]:
+    body = read_predict(job)
+    request = PredictRequest(id=body.id, ads=body.ads, models=body.models, model=body.model, unit=body.unit)
+    return request, body.features, body.candidates
 
 
 def read_predict(job: Job) -> PredictBody:
@@ -121,8 +142,7 @@ def read_predict(job: Job) -> PredictBody:
     body.features, body.candidates = _given(body.features), _given(body.candidates)
     if not (body.features or body.candidates or _given(body.ads)):
         raise RequestError("give `features`, `candidates`, or both", (), "missing")
-    _check_keys(body, body.candidates)
-    body.check_id()
+    _checked(body, body.candidates).check_id()
     return body
 
 
@@ -131,11 +151,12 @@ def _given(value: Raw) -> Raw:
     return _ABSENT if value == _NULL else value
 
 
-def _check_keys(request: PredictRequest | PredictBody, candidates: Piece) -> None:
+def _checked(request: Predict, candidates: Piece) -> Predict:
     request.ads = _given(request.ads)
     if request.ads and candidates:
         raise RequestError("give `ads` or `candidates`, not both", ["ads"])
     _check_models(request)
+    return request
 
 
 def _check_models(request: PredictRequest | PredictBody | RankRequest) -> None:

@@ -1,8 +1,7 @@
 """An inference request as a PredictRequest, and its scores or its fault in the protocol's own form."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from itertools import accumulate
+from functools import partial
 from typing import cast
 
 import msgspec
@@ -10,17 +9,16 @@ from msgspec import Raw, Struct
 
 from fmserve.errors import RequestError, quote
 from fmserve.features.encoder import CapacityError, ignored_names
-from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.features.json.python_rows import without_python_words
 from fmserve.kernels.decimals import lists_as_json
 from fmserve.server.http.protocols.inference.tensors import Input, read_tensors
 from fmserve.server.http.protocols.inference.transcribing import transcribe
-from fmserve.server.http.protocols.json_codec import Faults, read_body
+from fmserve.server.http.protocols.json_codec import Faults, read_body, read_each
 from fmserve.server.http.replies import JSON_LENGTH_HEADER, encode, error_reply, http_reply
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
-from fmserve.serving.requests import PredictBatch, PredictRequest, Scores, Unit, detached
+from fmserve.serving.requests import PredictBatch, PredictRequest, Scores, Unit
 
 OUTPUT = "p_click"
 _INPUTS = EnvelopeCutter(b"inputs")
@@ -78,33 +76,23 @@ class InferRequest(PredictRequest):
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
-_Read = tuple[InferRequest, bytes, bytes]  # With its `features` and its `candidates`.
-
-
 def _read_requests(jobs: Sequence[Job], is_on_loop: bool) -> tuple[PredictBatch, Faults]:
-    heads = [job.data[job.body_start : job.body_start + (_json_length(job) or 0)] for job in jobs]
-    lines, inputs = _INPUTS.cut(heads, [0] * len(jobs))
-    envelopes, head_starts = lines.tobytes().split(b"\n"), [*accumulate((len(head) + 1 for head in heads), initial=0)]
-    requests, pieces, faults = [], list[bytes](), {}
-    for place, (start, _) in enumerate(inputs.spans.tolist()):
-        try:
-            request, *rows = _read_request(jobs[place], envelopes[place], start - head_starts[place], is_on_loop)
-        except RequestError as error:
-            faults[place] = detached(error)
-        else:
-            requests.append(request)
-            pieces += rows
-    return PredictBatch(requests, JsonRows.of(*pieces), jobs[0].target.version), faults
+    texts, json_ends = [job.data for job in jobs], [job.body_start + (_json_length(job) or 0) for job in jobs]
+    envelopes, inputs = _INPUTS.cut(texts, [job.body_start for job in jobs], json_ends)
+    rows = transcribe(inputs, json_ends, [*map(len, texts)])
+    is_transcribed = (rows.spans[:, 0] < rows.spans[:, 1]).tolist()
+
+    def read_envelope(place: int, envelope: bytes) -> InferRequest | None:
+        return _request_of(jobs[place], _decode_envelope(envelope)) if is_transcribed[place] else None
+
+    requests, rows, faults = read_each(jobs, envelopes, rows, read_envelope, partial(_read_whole, is_on_loop))
+    return PredictBatch(requests, rows, jobs[0].target.version), faults
 
 
-def _read_request(job: Job, envelope: bytes, inputs_start: int, is_on_loop: bool) -> _Read:
+def _read_whole(is_on_loop: bool, job: Job) -> tuple[InferRequest, bytes, bytes]:
     body = job.body
     if (json_length := _json_length(job)) is None:
         raise RequestError(f"Inference-Header-Content-Length must be a count of bytes, up to the body's {len(body):,}")
-    with suppress(msgspec.DecodeError, RecursionError):
-        decoded = _decode_envelope(envelope)  # It fails unless the inputs were cut out.
-        if rows := transcribe(body, inputs_start, json_length):
-            return _request_of(job, decoded), *rows
     if is_on_loop and len(body) > _MOST_BYTES_ON_LOOP:
         raise CapacityError("too much work for the event loop")
     whole = _read_json(job)

@@ -6,9 +6,11 @@ binary float that is very large or very small. `tensors.py` then reads the reque
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from fmserve.features.json.encoder import JsonRows
 from fmserve.features.json.tokens import (
     CLOSE_LIST,
     CLOSE_OBJECT,
@@ -26,9 +28,17 @@ from fmserve.features.json.tokens import (
 )
 from fmserve.features.limits import MAX_CANDIDATES, MAX_ROW_ENTRIES
 from fmserve.features.text.json_strings import COMMA, MALFORMED, QUOTE, is_utf8, skip_string, write_string
-from fmserve.features.text.pieces import END_OF_PIECE
 from fmserve.features.text.values import MINUS, POINT, SPARE, ZERO, parse_number, skip_digits
-from fmserve.kernels.compiling import Bytes, WritableBytes, WritableWords, inline, kernel, subroutine
+from fmserve.kernels.compiling import (
+    Bytes,
+    WritableBytes,
+    WritableIntMatrix,
+    WritableInts,
+    WritableWords,
+    inline,
+    kernel,
+    subroutine,
+)
 from fmserve.kernels.hash_table import ABSENT, copy_text, word_of
 from fmserve.kernels.intrinsics import byte_at, float32_at, float64_at, high_product, int32_at, store_word, word_at
 from fmserve.kernels.word_lists import index_in, word_list
@@ -36,9 +46,8 @@ from fmserve.server.http.protocols.inference.tensors import DATATYPES, LENGTH_BY
 
 _GIVE_UP = -1
 # A byte becomes at most 7 bytes of JSON as binary data, and 5 as JSON.
-_GROWTH, _PADDING = 7, 32
+_GROWTH = 7
 _LEAST_INPUT_BYTES = 32
-_SPARE_ROOM = bytes([END_OF_PIECE]) * SPARE
 _TRUE, _FALSE, _NULL = (np.uint64(int.from_bytes(word, "little")) for word in (b"true", b"false", b"null"))
 _NAN = int.from_bytes(b"NaN", "little")
 
@@ -55,19 +64,15 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # Each of 
 _POWERS_OF_FIVE = np.array([5**power for power in range(23)], np.uint64)
 
 
-def transcribe(body: bytes, start: int, binary_start: int) -> tuple[bytes, bytes] | None:
-    """What `read_tensors` would give, for the inputs that `EnvelopeCutter` found at `start`.
+def transcribe(inputs: JsonRows, json_ends: Sequence[int], lengths: Sequence[int]) -> JsonRows:
+    """What `read_tensors` would give, for the inputs that `EnvelopeCutter` found in texts of these lengths.
 
-    The escapes in its strings are left for the encoder to check.
+    A request that it gives up on has no `features`. The escapes in strings are left for the encoder to check.
     """
-    text = np.frombuffer(bytearray().join((body, _SPARE_ROOM)), np.uint8)
-    half = _GROWTH * len(body) + _PADDING
-    out, names = (
-        np.empty(2 * half, np.uint8),
-        np.empty(min(len(body) // _LEAST_INPUT_BYTES, MAX_ROW_ENTRIES), np.uint64),
-    )
-    features_end, columns_end = _transcribe(text, start, binary_start, names, out)
-    return None if features_end == _GIVE_UP else (out[:features_end].tobytes(), out[half:columns_end].tobytes())
+    out, spans = np.empty(2 * _GROWTH * len(inputs.text), np.uint8), np.empty((len(lengths), 4), np.int32)
+    names = np.empty(min(len(inputs.text) // _LEAST_INPUT_BYTES, MAX_ROW_ENTRIES), np.uint64)
+    _transcribe_all(inputs.text, inputs.spans, np.array([json_ends, lengths], np.int32), names, out, spans)
+    return JsonRows(out, spans)
 
 
 @inline
@@ -320,30 +325,58 @@ def _is_new(name: np.uint64, names: WritableWords, count: int) -> bool:
     return not repeats
 
 
-@kernel
+@inline
 def _transcribe(
-    text: WritableBytes, at: int, binary_at: int, names: WritableWords, out: WritableBytes
-) -> tuple[int, int]:
-    """`features` goes to the first half of `out`, and the columns to the second. Returns where each text ends."""
-    half, dead_end = len(out) // 2, len(text) - SPARE
-    features_end, columns_end, candidates = 1, half + 1, 1
+    text: WritableBytes,
+    at: int,
+    binary_at: int,
+    body_end: int,
+    names: WritableWords,
+    out: WritableBytes,
+    spans: WritableInts,
+) -> None:
+    """`spans` has the starts of two empty pieces in `out`. They become `features` and the columns."""
+    dead_end, features_end, columns_end, candidates = len(text) - SPARE, spans[0] + 1, spans[2] + 1, 1
     at, count, common_width = _enter(text, at, OPEN_LIST), 0, 0
     while count == 0 or byte_at(text, at) != CLOSE_LIST:
         at, name, name_end, rows, width, datatype, data, size = _read_input(text, at)
-        if at == dead_end or binary_at + size > dead_end or not (rows in (1, candidates) or candidates == 1):
-            return _GIVE_UP, 0
+        if at == dead_end or binary_at + size > body_end or not (rows in (1, candidates) or candidates == 1):
+            return
         to = _write_byte(COLON, out, write_string(text, name, name_end, out, columns_end if rows > 1 else features_end))
         start, binary_end = (binary_at, binary_at + size) if size else (skip_space(text, data + 1), 0)
         end, to = _write_rows(text, start, binary_end, rows, width, datatype, out, to)
         is_read = to != _GIVE_UP and (end == binary_end if size else byte_at(text, end) == CLOSE_LIST)
         if not (is_read and _is_new(word_of(text, name, name_end - name), names, count)):
-            return _GIVE_UP, 0
+            return
         if rows > 1:
             columns_end, candidates = to, rows
         else:
             features_end = to
         common_width = width if count == 0 or width == common_width else 1
         at, binary_at, count = _next(text, at), binary_at + size, count + 1
-    if binary_at != dead_end or (count > 1 and candidates == 1 and common_width > 1):  # The last has a batch dimension.
-        return _GIVE_UP, 0
-    return _close_object(out, 0, features_end), _close_object(out, half, columns_end) if candidates > 1 else half
+    if binary_at != body_end or (count > 1 and candidates == 1 and common_width > 1):  # The last has a batch dimension.
+        return
+    spans[1] = _close_object(out, spans[0], features_end)
+    spans[3] = _close_object(out, spans[2], columns_end) if candidates > 1 else spans[2]
+
+
+@kernel
+def _transcribe_all(
+    text: WritableBytes,
+    inputs: WritableIntMatrix,
+    ends: WritableIntMatrix,
+    names: WritableWords,
+    out: WritableBytes,
+    spans: WritableIntMatrix,
+) -> None:
+    """Every `features` goes to the first half of `out`, and all columns to the second.
+
+    `ends` says where in each piece of the text its JSON ends, and then where each piece does.
+    """
+    piece, features, columns = 0, 0, len(out) // 2
+    for request in range(len(spans)):
+        own = spans[request]
+        own[0], own[1], own[2], own[3] = features, features, columns, columns
+        if inputs[request, 0]:
+            _transcribe(text, inputs[request, 0], piece + ends[0, request], piece + ends[1, request], names, out, own)
+        piece, features, columns = piece + ends[1, request] + 1, own[1], own[3]
