@@ -65,7 +65,6 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
     terms = model.family.explain(
         entries.items, np.array(labels, np.int64).searchsorted(entries.fields), entries.square_sum
     )
-    margin = model.w0 + float(terms.weights.sum() + terms.pairs.sum()) + (terms.network or 0)
 
     if model.has_vocabulary:
         labels = list(map(reader.field_names.__getitem__, labels))
@@ -76,7 +75,8 @@ def explain_as_json(reader: RowReader, features: Raw, ad: KnownAd | None = None)
         values = [sent.get(name, []) for name in labels]
     else:
         values = [_unnamed_values(model, entries, field) for field in labels]
-    fields, pairs = terms_as_json(terms, labels, values, [*map(_summary, values)])
+    fields, pairs, total = terms_as_json(terms, labels, values, [*map(_summary, values)])
+    margin = model.w0 + total + (terms.network or 0)
     explanation = {
         "version": model.version,
         "p_click": reference_probability(model.link_function, margin),

@@ -3,8 +3,6 @@
 import math
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from fmserve.kernels.compiling import inline
 
 LinkName = Literal["logistic", "probit"]
@@ -23,5 +21,5 @@ def probability(link: Link, phi: float) -> float:
 
 def reference_probability(link: Link, phi: float) -> float:
     """As `probability`, in plain Python."""
-    p = 0.5 * math.erfc(-phi / math.sqrt(2)) if link.probit else math.exp(-np.logaddexp(0, -phi))
+    p = 0.5 * math.erfc(-phi / math.sqrt(2)) if link.probit else math.exp(min(phi, 0)) / (1 + math.exp(-abs(phi)))
     return p / (p + (1 - p) / link.negative_rate)

@@ -7,7 +7,16 @@ import numpy as np
 from msgspec import Raw
 
 from fmserve.features.text.pieces import find_byte
-from fmserve.kernels.compiling import Bytes, Doubles, Longs, WritableBytes, WritableLongs, inline, kernel
+from fmserve.kernels.compiling import (
+    Bytes,
+    Doubles,
+    Longs,
+    WritableBytes,
+    WritableDoubles,
+    WritableLongs,
+    inline,
+    kernel,
+)
 from fmserve.kernels.decimals import most_bytes, write_number
 from fmserve.kernels.intrinsics import copy_bytes
 from fmserve.models.family import MarginTerms
@@ -32,11 +41,12 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 def terms_as_json(
     terms: MarginTerms, labels: Sequence[object], values: Sequence[list[str]], summaries: Sequence[str]
-) -> tuple[Raw, Raw]:
-    """Each of the three lists has an item for each field. A pair that adds nothing is left out."""
+) -> tuple[Raw, Raw, float]:
+    """And their sum. Each of the three lists has an item for each field. A pair that adds nothing is left out."""
     weights, pairs = terms.weights, terms.pairs.reshape(-1)
-    places = (pairs != 0).nonzero()[0]
-    by_weight, places = (-np.abs(weights)).argsort(kind="stable"), places[np.abs(pairs[places]).argsort()]
+    by_weight, places, sizes = np.empty(len(weights), np.int64), np.empty(len(pairs), np.int64), np.empty(len(pairs))
+    count, total = _list_terms(weights, pairs, by_weight, places, sizes)
+    places = places[sizes[:count].argsort()]
     in_pairs, lists = _encode_lines([*labels, *summaries]), _encode_lines(values)
     text = np.frombuffer(b"".join([_FIXED_LINES, in_pairs, lists, bytes(_AT_ONCE)]), np.uint8)
     count = len(labels) + len(places)
@@ -44,7 +54,27 @@ def terms_as_json(
     size = (len(labels) + 2) * len(in_pairs) + len(lists) + count * len(_FIXED_LINES) + most_bytes(count, 2)
     out, starts = np.empty(size + _AT_ONCE, np.uint8), np.empty(len(_FIXED) + 3 * len(labels) + 1, np.int64)
     middle, end = _write_terms(text, starts, weights, by_weight, pairs, places, out)
-    return Raw(out.data[:middle]), Raw(out.data[middle:end])
+    return Raw(out.data[:middle]), Raw(out.data[middle:end]), total
+
+
+@kernel
+def _list_terms(
+    weights: Doubles, pairs: Doubles, by_weight: WritableLongs, places: WritableLongs, sizes: WritableDoubles
+) -> tuple[int, float]:
+    """Sort the few fields, and list the pairs that are not 0 for NumPy to sort. Returns their count, and the sum."""
+    count, total = 0, 0.0
+    for field in range(len(weights)):  # Even a NaN must leave no place unwritten.
+        by_weight[field] = field
+    for field in range(len(weights)):
+        rank = 0
+        for other in range(len(weights)):
+            is_tied = abs(weights[other]) == abs(weights[field])
+            rank += (abs(weights[other]) > abs(weights[field])) | (is_tied & (other < field))
+        by_weight[rank], total = field, total + weights[field]
+    for place in range(len(pairs)):
+        places[count], sizes[count], total = place, abs(pairs[place]), total + pairs[place]
+        count += pairs[place] != 0
+    return count, total
 
 
 @inline
