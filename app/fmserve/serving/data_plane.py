@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
+from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Raw
@@ -180,7 +181,7 @@ def one_by_one(
     for index, request in enumerate(requests):
         try:
             found: Any = answer(request)
-            while isinstance(found, Generator):
+            while isinstance(found, GeneratorType):
                 next(found)
                 yield []
         except StopIteration as stop:

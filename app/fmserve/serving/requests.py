@@ -75,7 +75,7 @@ class ScoringRequest(Request, kw_only=True):
     id: RequestId = None
 
     def check_id(self) -> None:
-        if len(str(self.id)) > MAX_ID_CHARACTERS:
+        if self.id is not None and len(str(self.id)) > MAX_ID_CHARACTERS:
             raise TooLargeError(f"longer than the limit of {MAX_ID_CHARACTERS} characters", ["id"], "too_long")
 
 
