@@ -91,6 +91,6 @@ def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():
     for first in range(0, 2000, 100):
         score(scorer, request({}, [{"f1": ad} for ad in range(first, first + 100)]))
     assert (state["ads"], state["tried"]) == (0, 0)
-    for _ in range(310):
+    for _ in range(110):
         score(scorer, request({}, [{"f1": ad} for ad in range(100)]))
     assert recalled(scorer) >= 95

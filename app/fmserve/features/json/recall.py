@@ -27,7 +27,7 @@ _AD_BYTES, _ENTRY_BYTES = RECENT_AD.itemsize, KEPT_ENTRY.itemsize
 _LINE_MASK = (1 << LINE_BITS) - 1
 _OPENS_FIELD, _UNSEEN, _FLAG_BITS = 1, 2, 2
 # After a run of candidates of which too few were found, several times as many are passed over.
-_RUN, _LEAST_FOUND, _PASSED_OVER = 1000, 200, 30_000
+_RUN, _LEAST_FOUND, _PASSED_OVER = 1000, 200, 10_000
 _MIX_A, _MIX_B = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 
