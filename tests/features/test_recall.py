@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fmserve import Model
 from fmserve.models.scorer import Scorer
-from tests.families import random_ffm, random_network
+from tests.families import hashed_p_click, hashed_rows, random_ffm, random_hashed, random_network
 from tests.models.test_scorer import CAPACITY, comparable
 from tests.outcomes import outcomes, rows_of
 
@@ -83,6 +83,28 @@ def test_a_fault_in_a_recalled_candidate_has_the_same_message(ad):
         score(scorer, request({}, [ad]))
     assert recalled(scorer) == 1
     assert score(scorer, clashing) == expected
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_recalled_candidates_of_more_shapes_than_there_are_fill_slots_keep_their_scores(index):
+    (scorer, tally), (forgetful, expected_tally) = (scorer_of(models()[index], size) for size in (1 << 22, 0))
+    chance, values = random.Random(0), ["v1", "v2", "new"]
+    ads = [{f"f{field}": chance.choice(values) for field in range(1, 9) if chance.random() < 0.5} for _ in range(150)]
+    for _ in range(5):
+        auction = request({"f0": "v1"}, chance.choices(ads, k=250))
+        assert score(scorer, auction) == score(forgetful, auction)
+    assert recalled(scorer) > 200
+    assert tally.values.tolist() == expected_tally.values.tolist()
+
+
+def test_a_hashed_model_still_finds_the_collisions_of_recalled_candidates():
+    model, rows = random_hashed(7), hashed_rows(30)
+    (scorer, _), context = scorer_of(model, 1 << 20), dict([rows[0].popitem()])
+    ads = [{key: value for key, value in row.items() if key not in context} for row in rows]
+    for _ in range(3):
+        ((p, _),) = score(scorer, request(context, ads))
+    assert recalled(scorer) == len(ads)
+    assert p == pytest.approx(hashed_p_click(model, [context | ad for ad in ads]), abs=1e-9)
 
 
 def test_it_stands_aside_while_nothing_recurs_and_then_comes_back():

@@ -110,6 +110,19 @@ def test_the_kernel_writes_floats_of_full_precision_as_python_does():
     ]
 
 
+def test_the_kernel_reads_a_batch_whose_binary_data_looks_like_json():
+    """Such data starts with a byte that is a space, a bracket, a quote or the end of a piece."""
+    lengths = [9, 10, 13, 32, 34, 93, 125, 255]
+    bodies = [request_of([("x", np.array(["a" * length, "}"], object), True)]) for length in lengths]
+    jobs = [job_of(body, b"%d" % length) for body, length in [*bodies[:3], (b'{"inputs":[{}]}', 15), *bodies[3:]]]
+    with patch.object(codec, "read_tensors", None):
+        batch, faults = codec.INFER.decode(jobs, True)
+    assert [*faults] == [3]
+    assert [json.loads(bytes(batch.rows.pieces(place)[1])) for place in range(len(lengths))] == [
+        {"x": ["a" * length, "}"]} for length in lengths
+    ]
+
+
 def test_the_kernel_writes_narrow_floats_as_numpy_does():
     numbers = np.concatenate([2.0 ** np.arange(-14, 49), 10 ** np.random.default_rng(0).uniform(-3, 9, 9000)])
     assert is_usual(*request_of([("x", numbers.astype(np.float32), True)]))

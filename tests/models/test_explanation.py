@@ -49,6 +49,16 @@ def test_the_parts_add_up_in_every_family(model):
     assert bool(result.pairs) == (result.network is None or model.family.network.has_pairs)
 
 
+def test_long_names_and_values_that_need_escapes_come_back_whole():
+    names = ['a"\n' * 40, "é" * 300]
+    model = Model.build(0, [1, -1], [[2], [3]], [f"{name}=x" for name in names])
+    result = explained(model, {name: ["x", "x", "\x01" * 500] for name in names})
+    assert [(part.field, part.values[2]) for part in result.fields] == [(name, "\x01" * 500) for name in names]
+    assert [(pair.fields, pair.interaction) for pair in result.pairs] == [
+        ((names[one], names[other]), interaction) for one, other, interaction in [(0, 1, 24), (1, 1, 9), (0, 0, 4)]
+    ]
+
+
 def test_numbered_fields_are_explained_by_their_numbers():
     model, row = random_ffm(named=False), [[0, 1, 1], [0, 2, 0.5], [3, 25, 2], [99, 30, 1]]
     result = explained(model, row)

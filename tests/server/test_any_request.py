@@ -108,4 +108,8 @@ def test_every_form_gets_the_plain_scorer_s_scores_or_is_refused(ads, chance):
         return found
 
     expected = [[scores and pytest.approx(scores, abs=1e-12) for _, scores in own] for own in callers]
+    before = STATE.counters.total("requests").sum(axis=0)
     assert uvloop.run(call_all()) == expected
+    scored = sum(scores is not None for own in expected for scores in own)
+    counted = STATE.counters.total("requests").sum(axis=0) - before
+    assert (counted[0], counted.sum()) == (scored, sum(map(len, callers)))

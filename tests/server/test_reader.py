@@ -108,6 +108,13 @@ def test_requests_are_read_alike_plainly_whole_or_a_byte_at_a_time(reads):
     assert parsed(reads) == parsed(bytes([byte]) for byte in b"".join(reads))
 
 
+def test_a_run_has_only_reads_with_one_url_one_token_and_one_length_of_json():
+    changes = [(b"/predict", b"/predicT"), (b"/predict", b"/predict2"), (b"Bearer a", b"Bearer b"), (b":  2", b":  3")]
+    for old, new in [*changes, (b"AUTHORIZATION", b"other")]:
+        reads = [USUAL, USUAL.replace(b"4.5", b"17"), USUAL.replace(old, new), USUAL]
+        assert (all(are_plain(reads)), [run[-1] for run in read_plain_heads(reads).runs]) == (True, [2, 3, 4])
+
+
 def test_a_long_head_is_left_to_the_parser_and_a_long_body_is_not():
     reads = [written([b"a: " + b"b" * size], b"\r\n" * 5000) for size in range(4000, 4100)]
     plain = are_plain(reads)

@@ -99,7 +99,7 @@ def test_a_burst_that_overflows_its_batches_is_all_scored_on_the_loop(slow_turns
     model = Model.build(-2, np.linspace(-0.1, 0.1, 200), np.zeros((200, 1)), names)
     state, body = (
         serving(deploy(model), max_wait_ms=60_000),
-        {"features": {"f0": "a"}, "candidates": [{"f1": "a"}] * 100},
+        {"features": {"f0": "a"}, "candidates": {"f1": ["a"] * 100}},
     )
     run(state, callers := [Caller(body) for _ in range(200)])
     assert [caller.json["p_click"] for caller in callers] == [model.predict(**body).tolist()] * 200

@@ -1,8 +1,9 @@
 import asyncio
+import random
 
 import pytest
 
-from fmserve import Catalog
+from fmserve import Catalog, Model
 from fmserve.server.http.protocols.json_codec import PREDICT, RANK
 from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.routing import Route, unit_position
@@ -34,6 +35,13 @@ def right(model, body):
     return {"version": model.version, "p_click": pytest.approx(p_click, abs=1e-12)}
 
 
+def recorder_of(state, folder):
+    async def start():
+        return Recorder(folder, state.settings, state.counters.on_loop)
+
+    return asyncio.run(start())
+
+
 def in_trial(units, share, salt="s"):
     route = Route(LIVE, TRIAL, share, salt)
     return {unit for unit in units if route.deal(unit).deployment is TRIAL}
@@ -45,6 +53,35 @@ def test_requests_for_several_models_arrive_together_and_each_gets_its_own(body)
     run(serving(LIVE, OTHER, batch_rows=3), callers := [Caller(body | name) for name in names])
     click, cvr = right(CLICK, body), right(CVR, body)
     assert [caller.json for caller in callers] == [click, cvr, {"models": {"cvr": cvr, "default": click}}, click] * 3
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 1000])
+def test_a_request_gets_the_same_reply_and_record_among_any_others_as_alone(batch_rows, tmp_path):
+    chance, other = random.Random(batch_rows), Model.build(0, [1], [[1]], ["slot=7"])
+    rows = [{"candidates": [{"slot": 7}, {"new": 1}] * count} for count in (0, 1, 4)]
+    rows += [{"ads": ads} for ads in ([], ["b", "gone", 7], [None], None)] + [{"candidates": [{"price": "x"}]}]
+    names = [{}, {"model": "cvr"}, {"model": "none"}, {"unit": [1]}, {"models": ["cvr"]}]
+    names += [{"models": models} for models in (["default", "cvr"], ["cvr", "few", "default"])]
+    features = [ROW, {"age": "x"}, {"slot": 7, "other": 1}, None]
+    bodies = [
+        {"id": number, "features": chance.choice(features)} | chance.choice(rows) | chance.choice(names)
+        for number in range(400)
+    ]
+
+    def answered(folder, batches):
+        state = serving(LIVE, OTHER, deploy(other, "few"), batch_rows=batch_rows, max_wait_ms=60_000)
+        state.recorder = recorder_of(state, tmp_path / folder)
+        for callers in batches:
+            run(state, callers)
+        state.recorder.close()
+        records = {line["id"]: line | {"time": 0} for line in logged(tmp_path / folder)}
+        counts = [state.counters.total(name)[0].tolist() for name in ("ignored", "unknown_ads")]
+        return [caller.reply for callers in batches for caller in callers], records, counts
+
+    replies, records, counts = answered("alone", [[Caller(body)] for body in bodies])
+    assert answered("together", [[Caller(body) for body in bodies]]) == (replies, records, counts)
+    assert {reply.status for reply in replies} == {200, 404, 422, 503}
+    assert len(records) == sum(reply.status == 200 for reply in replies) and min(counts) > 0
 
 
 def test_ads_that_recur_get_each_side_s_own_scores_in_a_trial_and_after_a_swap():
@@ -119,11 +156,8 @@ def test_requests_without_a_unit_keep_the_share_even_when_batches_overflow(unit)
     ("body", "codec"), [*((body, PREDICT) for body in FORMS.values()), ({"features": ROW}, RANK)], ids=[*FORMS, "rank"]
 )
 def test_each_scored_request_that_has_an_id_is_logged_once(body, codec, tmp_path):
-    async def start_recorder():
-        return Recorder(tmp_path, state.settings, state.counters.on_loop)
-
     state = serving(Route(LIVE, TRIAL, 1.0, "s"), OTHER)
-    state.recorder = asyncio.run(start_recorder())
+    state.recorder = recorder_of(state, tmp_path)
     extras = [{"id": 0}, {}, {"id": ""}, {"id": "refused", "features": {"age": "x"}}]
     run(state, [Caller(body | extra, codec) for extra in [*extras, {"id": "both", "models": ["cvr", "default"]}]])
     state.recorder.close()

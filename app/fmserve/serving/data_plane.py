@@ -6,7 +6,7 @@ from contextlib import suppress
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from fmserve.errors import RequestError
 from fmserve.features.encoder import CapacityError
@@ -50,15 +50,24 @@ _BATCH_WORK = 50_000_000
 _MOST_WORK_ON_LOOP = 100_000_000
 
 
-_NO_SCORES: Sequence[Scores] = ()
-
-
-class _Course(NamedTuple):
+class _Plan(NamedTuple):
     """The predictors that score a request, one after another. Requests are batched if all of this is the same."""
 
     predictors: tuple[Predictor, ...]
     has_ads: bool
     has_models: bool
+
+
+class _Group(Struct, gc=False):
+    """Requests that have one plan, and the Scores that they have had from its first predictors."""
+
+    plan: _Plan
+    indices: list[int]
+    found: list[Scores]
+
+    def some(self, places: Sequence[int]) -> "_Group":
+        found = [Scores(scores.source, scores.scored.some(places)) for scores in self.found]
+        return _Group(self.plan, [self.indices[place] for place in places], found)
 
 
 class DataPlane:
@@ -79,68 +88,67 @@ class DataPlane:
             capacity = CAPACITY._replace(parts=parts, recent_ad_bytes=recent_ad_bytes)
             most_rows = min(batch_rows, _rows_within(_BATCH_WORK, side.deployment))
             self._predictors[side] = Predictor(side, capacity, most_rows, observer)
-        # Where a request goes that names a model like this, and is not dealt by its unit.
-        self._with_rows: dict[str | None, _Course] = {}
-        self._with_ads: dict[str | None, _Course] = {}
+        # The plans that need no unit, by the name that a request gives.
+        self._with_rows: dict[str | None, _Plan] = {}
         for name, route in routing.routes.items():
-            for spelling in () if route.trial else (name, None, "") if name == DEFAULT_NAME else (name,):
-                self._with_rows[spelling] = _Course((self._predictors[route.sides[0]],), False, False)
-                self._with_ads[spelling] = self._with_rows[spelling]._replace(has_ads=True)
+            if route.trial is None:
+                plan = _Plan((self._predictors[route.sides[0]],), has_ads=False, has_models=False)
+                self._with_rows |= dict.fromkeys([name, None, ""] if name == DEFAULT_NAME else [name], plan)
+        self._with_ads = {name: plan._replace(has_ads=True) for name, plan in self._with_rows.items()}
 
     def predict(self, batch: PredictBatch) -> Steps[Sequence[Scores]]:
         """Requests get the Scores of each model that they name. A step is one predictor's batch."""
-        answers: Answers[Sequence[Scores]] = []
-        # Each has a course, the requests that take it, and the Scores that they have from its first predictors.
-        waiting = [(course, indices, _NO_SCORES) for course, indices in self._deal(batch, answers).items()]
-        for course, indices, found in waiting:
-            scores = course.predictors[len(found)].predict(batch, indices)
+        waiting, answers = self._deal(batch)
+        for group in waiting:
+            predictors = group.plan.predictors
+            scores = predictors[len(group.found)].predict(batch, group.indices)
             taken, faults = len(scores.scored.rows), scores.scored.faults
             if taken > 1 and isinstance(faults.get(taken - 1), CapacityError):  # It may fit at the head of a batch.
                 taken -= 1
-            if taken < len(indices):
-                waiting.append((course, indices[taken:], _some(found, range(taken, len(indices)))))
-                indices, found = indices[:taken], _some(found, range(taken))
-            found = [*found, scores]
+            if taken < len(group.indices):
+                waiting.append(group.some(range(taken, len(group.indices))))
+                group = group.some(range(taken))
+            group.found.append(scores)
             if faults:
                 for place in faults.keys() & range(taken):
-                    fault = faults[place].of_model(scores.source.name) if course.predictors[1:] else faults[place]
-                    answers.append(([indices[place]], fault))
-                places = [place for place in range(taken) if place not in faults]
-                indices, found = [indices[place] for place in places], _some(found, places)
-            if indices and len(found) < len(course.predictors):
-                waiting.append((course, indices, found))
-            elif indices:
-                answers.append((indices, found))
+                    fault = faults[place].of_model(scores.source.name) if len(predictors) > 1 else faults[place]
+                    answers.append(([group.indices[place]], fault))
+                group = group.some([place for place in range(taken) if place not in faults])
+            if group.indices and len(group.found) < len(predictors):
+                waiting.append(group)
+            elif group.indices:
+                answers.append((group.indices, group.found))
             yield answers
             answers = []
         yield answers
 
-    def _deal(self, batch: PredictBatch, answers: Answers[Any]) -> dict[_Course, list[int]]:
-        """The requests that take each course. One that has none gets its fault among the answers."""
+    def _deal(self, batch: PredictBatch) -> tuple[list[_Group], Answers[Sequence[Scores]]]:
+        """Also gives the faults of the requests that nothing here can score."""
         with_rows, with_ads = (self._with_rows, self._with_ads) if batch.version is None else ({}, {})
-        courses = [
+        plans = [
             None if request.models else (with_ads if request.ads else with_rows).get(request.model)
             for request in batch.requests
         ]
-        if (first := courses[0]) and courses.count(first) == len(courses):
-            return {first: [*range(len(courses))]}
-        dealt = defaultdict(list)
-        for index, (course, request) in enumerate(zip(courses, batch.requests, strict=True)):
+        if (first := plans[0]) and plans.count(first) == len(plans):
+            return [_Group(first, [*range(len(plans))], [])], []
+        by_plan: dict[_Plan, list[int]] = defaultdict(list)
+        faults: Answers[Sequence[Scores]] = []
+        for index, request in enumerate(batch.requests):
             try:
-                if course is None:
-                    sides = self.routing.deal(request, batch.version)
-                    predictors = [self._predictor(side, request, batch.rows) for side in sides]
-                    course = _Course(tuple(predictors), bool(request.ads), bool(request.models))
-                dealt[course].append(index)
+                by_plan[plans[index] or self._plan_for(request, batch)].append(index)
             except RequestError as error:
-                answers.append(([index], detached(error)))
-        return dealt
+                faults.append(([index], detached(error)))
+        return [_Group(plan, indices, []) for plan, indices in by_plan.items()], faults
+
+    def _plan_for(self, request: PredictRequest, batch: PredictBatch) -> _Plan:
+        predictors = [self._predictor(side, request, batch.rows) for side in self.routing.deal(request, batch.version)]
+        return _Plan(tuple(predictors), bool(request.ads), bool(request.models))
 
     def rank(self, requests: Sequence[RankRequest]) -> Steps[Sequence[RankAnswer]]:
         return one_by_one(requests, self._search)
 
     def _search(self, request: RankRequest) -> Generator[None, None, Sequence[RankAnswer]]:
-        if not request.models and (named := self._with_ads.get(request.model)):
+        if not request.models and (named := self._with_rows.get(request.model)):
             return named.predictors[0].rank(request)
         first, *others = (self._predictor(side, request) for side in self.routing.deal(request))
         return Predictor.rank_together([first, *others], request) if others else first.rank(request)
@@ -198,10 +206,6 @@ def warm(deployment: Deployment) -> None:
         predictor.predict(PredictBatch([request], JsonRows.of(b"{}", b"")), [0])
     with suppress(RequestError):  # As when there is no catalog.
         next(predictor.rank(RankRequest(Raw(b"{}"))), None)
-
-
-def _some(found: Sequence[Scores], places: Sequence[int]) -> list[Scores]:
-    return [Scores(scores.source, scores.scored.some(places)) for scores in found]
 
 
 def _rows_within(work: int, deployment: Deployment) -> int:

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Protocol
 
 from fmserve.server.http.transport.head import Exchange, plain_head
-from fmserve.server.http.transport.headers import KERNEL_TICK
+from fmserve.server.http.transport.headers import SYSTEM_TICK
 from fmserve.server.http.transport.plain_heads import URL_START, read_plain_heads
 from fmserve.server.http.transport.tokens import TokenCheck
 from fmserve.serving.batcher import Batcher
@@ -19,7 +19,7 @@ class ArrivingCaller(Caller, Protocol):
 
     def parse(self, data: bytes) -> None: ...
 
-    def seconds_in_kernel(self) -> float: ...
+    def seconds_in_socket(self) -> float: ...
 
 
 class Arrivals:
@@ -29,8 +29,8 @@ class Arrivals:
         self.unread: dict[ArrivingCaller, bytes] = {}  # A connection adds to it, and may take its bytes back.
         self._polled_at = self._last_polled_at = -math.inf
 
-    def expect_more(self) -> None:
-        """Call it before adding the first of a turn. One poll has found them all."""
+    def begin_turn(self) -> None:
+        """A connection calls this before it adds the first of a turn's reads. One poll has found them all."""
         self._last_polled_at, self._polled_at = self._polled_at, monotonic()
         self._batcher.submit_later(self._read_jobs)
 
@@ -38,8 +38,8 @@ class Arrivals:
         connections, reads, began_at, jobs = [*self.unread], [*self.unread.values()], self._polled_at, []
         self.unread.clear()
         heads, first = read_plain_heads(reads), 0
-        # These bytes came after the last poll that found any. If that was just now, the kernel has no wait to tell of.
-        may_have_waited = monotonic() - self._last_polled_at > KERNEL_TICK
+        # These bytes came after the last poll that found any. If that was just now, no socket has a wait to tell of.
+        may_have_waited = monotonic() - self._last_polled_at > SYSTEM_TICK
         requests = zip(connections, reads, heads.body_starts, heads.budgets, strict=True)
         for url_end, token, token_end, length, length_end, end in heads.runs:
             data, run, size = reads[first], islice(requests, end - first), sum(map(len, reads[first:end]))
@@ -52,7 +52,7 @@ class Arrivals:
             for connection, data, body_start, budget in run:
                 deadline = began_at + budget
                 if may_have_waited and budget < math.inf:
-                    deadline = min(began_at, monotonic() - connection.seconds_in_kernel()) + budget
+                    deadline = min(began_at, monotonic() - connection.seconds_in_socket()) + budget
                 connection.current = Exchange(head, began_at, True, len(data), deadline)
                 jobs.append(Job(connection, target, data, body_start, began_at, began_at, deadline, json_length))
         return jobs

@@ -21,7 +21,7 @@ from fmserve.server.http.transport.headers import (
     decompress,
     read_budget,
     read_compression,
-    time_in_kernel,
+    time_in_socket,
 )
 from fmserve.server.http.transport.reader import RequestReader
 from fmserve.server.http.transport.worker_resources import SMALL_BYTES, WorkerResources
@@ -61,7 +61,7 @@ class Connection(asyncio.Protocol):
         is_between_requests, self._is_between_requests, unread = self._is_between_requests, False, self._unread
         if is_between_requests and len(data) <= SMALL_BYTES:
             if not unread:
-                self._shared.arrivals.expect_more()
+                self._shared.arrivals.begin_turn()
             unread[self] = data
         else:
             self.parse(data)
@@ -107,8 +107,8 @@ class Connection(asyncio.Protocol):
             except HttpError as error:
                 self._refuse_and_close(error)
 
-    def seconds_in_kernel(self) -> float:
-        return time_in_kernel(self._socket)
+    def seconds_in_socket(self) -> float:
+        return time_in_socket(self._socket)
 
     # What the reader calls.
 
@@ -125,7 +125,7 @@ class Connection(asyncio.Protocol):
         exchange, self._incoming = cast(Exchange, self._incoming), None
         exchange.body = body
         if exchange.budget < math.inf:
-            exchange.deadline = min(exchange.began_at, monotonic() - self.seconds_in_kernel()) + exchange.budget
+            exchange.deadline = min(exchange.began_at, monotonic() - self.seconds_in_socket()) + exchange.budget
         self._queue(exchange)
 
     def skipped(self, error: RequestError) -> None:

@@ -19,8 +19,8 @@ DEADLINE_HEADER = b"x-deadline-ms"
 _ZLIB_WINDOWS = {b"gzip": 16 + zlib.MAX_WBITS, b"x-gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 _STEP_BYTES, _COMPRESSED_STEP_BYTES = 128 << 10, 32 << 10
 _MOST_GZIP_MEMBERS = 1000
-# TCP_INFO counts in the kernel's ticks, which is also the resolution of CLOCK_MONOTONIC_COARSE, clock number 6.
-KERNEL_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0
+# TCP_INFO counts in the ticks of Linux, which is also the resolution of CLOCK_MONOTONIC_COARSE, clock number 6.
+SYSTEM_TICK = time.clock_getres(6) if sys.platform == "linux" else 0.0
 
 
 def join_repeated(lines: Iterable[tuple[bytes, bytes]]) -> dict[bytes, bytes]:
@@ -41,7 +41,7 @@ def read_budget(header: bytes) -> float:
     raise RequestError("expected a number of milliseconds", ["header", "x-deadline-ms"], "header")
 
 
-def time_in_kernel(connection: socket.socket) -> float:
+def time_in_socket(connection: socket.socket) -> float:
     """At least how long the last bytes read had waited in the socket, where no clock of ours could see them."""
     if sys.platform != "linux":
         return 0.0
@@ -50,7 +50,7 @@ def time_in_kernel(connection: socket.socket) -> float:
     except OSError:  # It has just been closed.
         return 0.0
     (last_data_received_ms,) = struct.unpack_from("I", facts, 52)
-    return max(float(last_data_received_ms) / 1000 - KERNEL_TICK, 0.0)
+    return max(float(last_data_received_ms) / 1000 - SYSTEM_TICK, 0.0)
 
 
 def body_too_large() -> TooLargeError:
