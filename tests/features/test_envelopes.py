@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fmserve.errors import RequestError
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.protocols.json_codec import PREDICT, read_predict
+from fmserve.server.http.protocols.predict_codec import PREDICT, read_predict
 from tests.models.test_scorer import ANY_JSON, CAPACITY, make_model, spell
 from tests.outcomes import job_of, outcomes, rows_of
 

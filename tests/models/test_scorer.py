@@ -13,7 +13,7 @@ from fmserve.features.tally import MISSING, UNSEEN
 from fmserve.features.workspace import Capacity
 from fmserve.models.fm import reference
 from fmserve.models.scorer import Scorer
-from fmserve.server.http.protocols.json_codec import read_predict
+from fmserve.server.http.protocols.predict_codec import read_predict
 from tests import plain
 from tests.outcomes import job_of, outcomes, rows_of
 

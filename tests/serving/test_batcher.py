@@ -7,7 +7,8 @@ import pytest
 
 from fmserve import Catalog, Model
 from fmserve.server.http.protocols.inference import codec
-from fmserve.server.http.protocols.json_codec import EMBED, EXPLAIN, RANK
+from fmserve.server.http.protocols.rank_codec import RANK
+from fmserve.server.http.protocols.row_codecs import EMBED, EXPLAIN
 from fmserve.serving.predictor import Predictor
 from tests import plain
 from tests.families import random_network

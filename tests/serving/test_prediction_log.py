@@ -15,7 +15,7 @@ import fmserve
 from fmserve.features.text.pieces import join_pieces
 from fmserve.models.scored import Scored
 from fmserve.prediction_files import LAST_DELETION, zstd
-from fmserve.server.http.protocols.json_codec import PREDICT
+from fmserve.server.http.protocols.predict_codec import PREDICT
 from fmserve.serving.monitoring.counters import (
     LOG_FILES_DELETED,
     LOG_TOO_SLOW,

@@ -4,7 +4,8 @@ import random
 import pytest
 
 from fmserve import Catalog, Model
-from fmserve.server.http.protocols.json_codec import PREDICT, RANK
+from fmserve.server.http.protocols.predict_codec import PREDICT
+from fmserve.server.http.protocols.rank_codec import RANK
 from fmserve.serving.prediction_log.recorder import Recorder
 from fmserve.serving.routing import Route, unit_position
 from tests import plain

@@ -8,7 +8,7 @@ import time
 from collections import namedtuple
 
 from fmserve.ranking.ad_table import AdTable, build_table
-from fmserve.server.http.protocols.json_codec import PREDICT
+from fmserve.server.http.protocols.predict_codec import PREDICT
 from fmserve.server.http.replies import read_reply, refusal
 from fmserve.serving.batcher import Batcher
 from fmserve.serving.data_plane import DataPlane

@@ -12,7 +12,7 @@ from fmserve.catalog import catalog as catalog_file
 from fmserve.ranking.ad_table import AdTable, build_table
 from fmserve.ranking.ranker import Ranker
 from fmserve.registry.publishing import load_model, load_release
-from fmserve.server.http.protocols.json_codec import read_body
+from fmserve.server.http.protocols.body_reading import read_body
 from fmserve.serving.data_plane import CAPACITY
 from fmserve.serving.requests import RankRequest
 from fmserve.store import open_store

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 import msgspec
 
+from fmserve.catalog.catalog import Catalog
 from fmserve.errors import RequestError
 from fmserve.serving.jobs import Reply
 
@@ -39,6 +40,13 @@ def start_of_reply(status: int, headers: bytes, second: int) -> bytes:
 @lru_cache(1)
 def http_date(second: int) -> bytes:
     return formatdate(second, usegmt=True).encode()
+
+
+def json_headers(*catalogs: Catalog | None) -> bytes:
+    """One version as a rule. But a model that the live catalog does not suit is served with an earlier one."""
+    versions = [catalog.version for catalog in catalogs if catalog is not None]
+    named = versions[0] if len(set(versions)) == 1 else ", ".join(versions)
+    return b"%sx-catalog-version: %s\r\n" % (JSON, named.encode()) if named else JSON
 
 
 def read_reply(reply: Reply) -> tuple[int, dict[str, str], bytes]:

@@ -8,7 +8,9 @@ from fmserve.models.embeddings import Embedding
 from fmserve.models.explanation import Explanation
 from fmserve.server.http import schemas
 from fmserve.server.http.protocols.endpoints import Endpoint, HttpProtocol
-from fmserve.server.http.protocols.json_codec import EMBED, EXPLAIN, PREDICT, RANK
+from fmserve.server.http.protocols.predict_codec import PREDICT
+from fmserve.server.http.protocols.rank_codec import RANK
+from fmserve.server.http.protocols.row_codecs import EMBED, EXPLAIN
 from fmserve.server.http.replies import refusal
 from fmserve.serving.requests import PredictBody, RankRequest, RowRequest
 

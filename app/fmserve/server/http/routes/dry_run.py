@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from fastapi import APIRouter, Request, Response
 
-from fmserve.server.http.protocols.json_codec import PREDICT
 from fmserve.server.http.protocols.json_routes import PREDICT_DOCUMENTATION
+from fmserve.server.http.protocols.predict_codec import PREDICT
 from fmserve.server.http.replies import refusal
 from fmserve.server.http.route_job import answer_as_job
 from fmserve.serving.background_thread import BackgroundThread

@@ -12,9 +12,9 @@ from fmserve.features.encoder import CapacityError, ignored_names
 from fmserve.features.json.envelopes import EnvelopeCutter
 from fmserve.features.json.python_rows import without_python_words
 from fmserve.kernels.decimals import lists_as_json
+from fmserve.server.http.protocols.body_reading import Faults, read_body, read_each
 from fmserve.server.http.protocols.inference.tensors import Input, read_tensors
 from fmserve.server.http.protocols.inference.transcribing import transcribe
-from fmserve.server.http.protocols.json_codec import Faults, read_body, read_each
 from fmserve.server.http.replies import JSON_LENGTH_HEADER, encode, error_reply, http_reply
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
