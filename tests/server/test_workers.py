@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 import time
@@ -130,6 +131,7 @@ def test_one_file_is_served_as_it_was_and_ctrl_c_is_clean(model_file):
         before = server.predict(**BODY)
         model_file.write_bytes(b"")
         assert (server.reload(), server.predict(**BODY)) == (before["version"], before)
+        assert server.post("/predict", json={}).status_code == 422
 
         refusal = run_fmserve("serve", "--port", server.port, "--cache-dir", server.cache_dir, check=False)
         assert (refusal.returncode, "Address already in use" in refusal.stderr) == (1, True)
@@ -139,6 +141,8 @@ def test_one_file_is_served_as_it_was_and_ctrl_c_is_clean(model_file):
         assert server.process.wait(30) == 0
         assert have_ended(workers)
         assert "Traceback" not in server.log
+        times = re.findall(r"/predict (\d+) ([\d.]+) ms", server.log)
+        assert sorted((status, float(ms) > 0) for status, ms in times) == [("200", True)] * 2 + [("422", True)]
         assert server.log.count("/predict 200") == 2
 
 

@@ -25,7 +25,7 @@ from fmserve.serving.monitoring.counters import (
 )
 from fmserve.serving.prediction_log import folder as log_folder
 from fmserve.serving.prediction_log import recorder as recording
-from fmserve.serving.requests import Scores, Source, TrialSide
+from fmserve.serving.requests import PredictAnswer, Source, TrialSide
 from fmserve.serving.settings import Settings
 from tests import plain
 from tests.minio_server import MinioServer
@@ -38,7 +38,7 @@ from tests.support import run_fmserve, wait_until
 def one_score(name="default", trial=None, catalog=None):
     ad_numbers = None if catalog is None else np.zeros(1, np.int32)
     scored = Scored(np.ones(1, np.int32), join_pieces([b""]), 0, {}, np.array([0.5]), ad_numbers)
-    return Scores(Source(name, "v1", trial, catalog), scored)
+    return PredictAnswer(Source(name, "v1", trial, catalog), scored)
 
 
 def batch_of(body):
@@ -214,5 +214,5 @@ def test_a_request_that_chose_its_version_takes_no_part_in_a_trial(tmp_path):
     asyncio.run(record_both())
     dealt, chosen = logged(tmp_path)
     assert (dealt["scores"][0]["trial"], dealt["scores"][0]["share"]) == ("salt", 0.25)
-    assert dealt["log_share"] == 0.999
+    assert (dealt["log_share"], dealt["features"], dealt["candidates"], dealt["ads"]) == (0.999, {}, None, None)
     assert "trial" not in chosen["scores"][0] and "unit" not in dealt, "an empty unit is no unit"

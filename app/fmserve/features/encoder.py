@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fmserve.errors import RequestError, TooLargeError
 from fmserve.features import limits
 from fmserve.features.entries import new_entries
-from fmserve.features.text.pieces import split_pieces
+from fmserve.features.text.pieces import READ_AHEAD, split_pieces
 from fmserve.features.vocabulary import Vocabulary
 from fmserve.features.workspace import (
     ALL_CANDIDATES,
@@ -97,7 +97,8 @@ class Encoder(ABC, Generic[Requests]):
 
     def _encoded(self, taken: int) -> Encoded:
         ignored_end, ignoring, fault_count = self._totals.item()
-        encoded = Encoded(self._rows[:taken].copy(), self.workspace.ignored[: ignored_end + 32].copy(), ignoring, {})
+        names = self.workspace.ignored[: ignored_end + READ_AHEAD]
+        encoded = Encoded(self._rows[:taken].copy(), names.copy(), ignoring, {})
         if fault_count:
             ignored = encoded.ignored_by_request()
             for request in self.workspace.requests["fault"][:taken].nonzero()[0].tolist():

@@ -69,7 +69,7 @@ LEVEL = record(key="i8", object="i8")
 # A member of a set that is emptied for each request. Every part gets a new serial number, so marks made with one never
 # need clearing. `context` is that of `features`.
 MARK = record(hash="u8", context="i8")
-# The same, of something that a part had. A shape's part also had the fills that the part `filled_by` has entries for.
+# A MARK that also says which part made it. In a mark of a shape, `filled_by` is the part whose fills that one used.
 PART_MARK = record(hash="u8", context="i8", part="i4", filled_by="i4")
 # A short category that was found lately: its text as a word, its field and length as a label, and its row.
 RECENT_VALUE = record(word="u8", label="i4", row="i4")

@@ -32,12 +32,12 @@ def lists_as_json(numbers: NDArray[np.float64], lengths: NDArray[np.int32]) -> l
 
 
 def most_bytes(numbers: int, lists: int) -> int:
-    """That `write_list` needs."""
+    """The room that `write_list` needs for this many numbers in this many lists."""
     return _MOST_BYTES * numbers + 2 * lists + 8
 
 
 def cut_at(text: NDArray[np.uint8], ends: NDArray[np.int32]) -> list[bytes]:
-    """The texts that a kernel wrote end to end."""
+    """Cut apart the texts that a kernel wrote end to end."""
     places, start = ends.tolist(), 0
     whole = text[: places[-1] if places else 0].tobytes()
     return [whole[start : (start := end)] for end in places]

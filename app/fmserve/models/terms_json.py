@@ -42,7 +42,10 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 def terms_as_json(
     terms: MarginTerms, labels: Sequence[object], values: Sequence[list[str]], summaries: Sequence[str]
 ) -> tuple[Raw, Raw, float]:
-    """And their sum. Each of the three lists has an item for each field. A pair that adds nothing is left out."""
+    """Returns the two JSON lists, and the sum of all their terms. A pair that adds nothing is left out.
+
+    `labels`, `values` and `summaries` each have an item for each field.
+    """
     weights, pairs = terms.weights, terms.pairs.reshape(-1)
     by_weight, places, sizes = np.empty(len(weights), np.int64), np.empty(len(pairs), np.int64), np.empty(len(pairs))
     count, total = _list_terms(weights, pairs, by_weight, places, sizes)

@@ -22,8 +22,8 @@ class BackgroundThread:
         self._is_busy = False
 
     def submit(self, job: Job) -> None:
-        if self._backlog.wanted([job], monotonic()):
-            self._backlog.add([job])
+        if wanted := self._backlog.refuse_unwanted([job], monotonic()):
+            self._backlog.add(wanted)
             self._start_next()
 
     async def catch_up(self) -> None:
@@ -36,7 +36,7 @@ class BackgroundThread:
             (job,), data_plane = self._backlog.take(1, 1), self._state.data_plane
             if data_plane is None:
                 job.caller.refuse(self._state.no_model())
-            elif self._backlog.wanted([job], now):
+            elif job in self._backlog.refuse_unwanted([job], now):
                 self._is_busy = True
                 future = asyncio.get_running_loop().run_in_executor(self._thread, self._answer, data_plane.routing, job)
                 future.add_done_callback(partial(self._finish, data_plane.routing, job))

@@ -39,8 +39,8 @@ class Backlog(deque[Job]):
                 break
         return jobs
 
-    def wanted(self, jobs: Sequence[Job], now: float) -> list[Job]:
-        """The others are refused, because their callers have gone or their deadlines cannot be met."""
+    def refuse_unwanted(self, jobs: Sequence[Job], now: float) -> list[Job]:
+        """Refuse the jobs whose callers have gone or whose deadlines cannot be met, and return the others."""
         wanted = []
         for job in jobs:
             if now + len(job.data) * _LEAST_SECONDS_A_BYTE < job.deadline and not job.caller.is_gone:

@@ -58,14 +58,15 @@ class _Lane:
 
     def _begin(self, data_plane: DataPlane, now: float) -> None:
         by_target: dict[Target, list[Job]] = defaultdict(list)
-        for job in self.backlog.wanted(self.backlog.take(self._jobs_a_batch, BATCH_BYTES), now):
+        taken = self.backlog.take(self._jobs_a_batch, BATCH_BYTES)
+        for job in self.backlog.refuse_unwanted(taken, now):
             by_target[job.target].append(job)
         for jobs in by_target.values():
             self._begun.append(Batch(data_plane, jobs))
 
     def _step(self, batch: Batch, now: float) -> int:
         """Returns how many jobs it answered. A search is dropped as soon as it is not wanted."""
-        if len(batch.jobs) == 1 and not self.backlog.wanted(batch.jobs, now):
+        if len(batch.jobs) == 1 and self.backlog.refuse_unwanted(batch.jobs, now) == []:
             return 0
         before = len(batch.answered)
         for outcome in batch.step():

@@ -20,6 +20,7 @@ from fmserve.serving.deployment import Deployment
 from fmserve.serving.monitoring.counters import Counters
 from fmserve.serving.predictor import Inspect, Observer, Predictor
 from fmserve.serving.requests import (
+    PredictAnswer,
     PredictBatch,
     PredictRequest,
     RankAnswer,
@@ -27,7 +28,6 @@ from fmserve.serving.requests import (
     Request,
     RowAnswer,
     RowRequest,
-    Scores,
     detached,
 )
 from fmserve.serving.routing import Routing, Side
@@ -59,14 +59,14 @@ class _Plan(NamedTuple):
 
 
 class _Group(Struct, gc=False):
-    """Requests that have one plan, and the Scores that they have had from its first predictors."""
+    """Requests that have one plan, and the answers that they have had from its first predictors."""
 
     plan: _Plan
     indices: list[int]
-    found: list[Scores]
+    found: list[PredictAnswer]
 
     def some(self, places: Sequence[int]) -> "_Group":
-        found = [Scores(scores.source, scores.scored.some(places)) for scores in self.found]
+        found = [PredictAnswer(answer.source, answer.scored.some(places)) for answer in self.found]
         return _Group(self.plan, [self.indices[place] for place in places], found)
 
 
@@ -96,22 +96,22 @@ class DataPlane:
                 self._with_rows |= dict.fromkeys([name, None, ""] if name == DEFAULT_NAME else [name], plan)
         self._with_ads = {name: plan._replace(has_ads=True) for name, plan in self._with_rows.items()}
 
-    def predict(self, batch: PredictBatch) -> Steps[Sequence[Scores]]:
-        """Requests get the Scores of each model that they name. A step is one predictor's batch."""
+    def predict(self, batch: PredictBatch) -> Steps[Sequence[PredictAnswer]]:
+        """Requests get an answer from each model that they name. A step is one predictor's batch."""
         waiting, answers = self._deal(batch)
         for group in waiting:
             predictors = group.plan.predictors
-            scores = predictors[len(group.found)].predict(batch, group.indices)
-            taken, faults = len(scores.scored.rows), scores.scored.faults
+            answer = predictors[len(group.found)].predict(batch, group.indices)
+            taken, faults = len(answer.scored.rows), answer.scored.faults
             if taken > 1 and isinstance(faults.get(taken - 1), CapacityError):  # It may fit at the head of a batch.
                 taken -= 1
             if taken < len(group.indices):
                 waiting.append(group.some(range(taken, len(group.indices))))
                 group = group.some(range(taken))
-            group.found.append(scores)
+            group.found.append(answer)
             if faults:
                 for place in faults.keys() & range(taken):
-                    fault = faults[place].of_model(scores.source.name) if len(predictors) > 1 else faults[place]
+                    fault = faults[place].of_model(answer.source.name) if len(predictors) > 1 else faults[place]
                     answers.append(([group.indices[place]], fault))
                 group = group.some([place for place in range(taken) if place not in faults])
             if group.indices and len(group.found) < len(predictors):
@@ -122,7 +122,7 @@ class DataPlane:
             answers = []
         yield answers
 
-    def _deal(self, batch: PredictBatch) -> tuple[list[_Group], Answers[Sequence[Scores]]]:
+    def _deal(self, batch: PredictBatch) -> tuple[list[_Group], Answers[Sequence[PredictAnswer]]]:
         """Also gives the faults of the requests that nothing here can score."""
         with_rows, with_ads = (self._with_rows, self._with_ads) if batch.version is None else ({}, {})
         plans = [
@@ -132,7 +132,7 @@ class DataPlane:
         if (first := plans[0]) and plans.count(first) == len(plans):
             return [_Group(first, [*range(len(plans))], [])], []
         by_plan: dict[_Plan, list[int]] = defaultdict(list)
-        faults: Answers[Sequence[Scores]] = []
+        faults: Answers[Sequence[PredictAnswer]] = []
         for index, request in enumerate(batch.requests):
             try:
                 by_plan[plans[index] or self._plan_for(request, batch)].append(index)

@@ -15,7 +15,7 @@ from fmserve.models.scored import Scored
 from fmserve.models.scorer import Scorer
 from fmserve.ranking.ranker import Ranker, Ranking, rank_by_product
 from fmserve.serving.deployment import Deployment
-from fmserve.serving.requests import PredictBatch, RankAnswer, RankRequest, RowAnswer, RowRequest, Scores, Source
+from fmserve.serving.requests import PredictAnswer, PredictBatch, RankAnswer, RankRequest, RowAnswer, RowRequest, Source
 from fmserve.serving.routing import Side
 
 Inspect = Callable[[RowReader, Raw, KnownAd | None], bytes]  # It gives JSON, as `explain_as_json` does.
@@ -45,17 +45,17 @@ class Predictor:
         if catalog is not None and deployment.table is not None:
             self._ranker = Ranker(model, catalog, deployment.table, capacity._replace(recent_ad_bytes=0), tally)
 
-    def predict(self, batch: PredictBatch, indices: Sequence[int]) -> Scores:
+    def predict(self, batch: PredictBatch, indices: Sequence[int]) -> PredictAnswer:
         """Answer the first of these requests, until they make a batch's rows. Either all have `ads`, or none."""
+        source, rows = self._of_ads, batch.rows.some(indices)
         if not batch.requests[indices[0]].ads:
-            scores = Scores(self._of_rows, self._scorer.score(batch.rows.some(indices), self._most_rows))
+            source, scored = self._of_rows, self._scorer.score(rows, self._most_rows)
         elif self._ranker:
-            id_lists = [batch.requests[index].ads for index in indices]
-            scores = Scores(self._of_ads, self._ranker.score(batch.rows.some(indices), id_lists, self._most_rows))
+            scored = self._ranker.score(rows, [batch.requests[index].ads for index in indices], self._most_rows)
         else:
-            return Scores(self._of_ads, Scored.of_fault(UnavailableError(_NO_CATALOG)))
-        self._observer.predicted(self.deployment, scores.scored)
-        return scores
+            return PredictAnswer(source, Scored.of_fault(UnavailableError(_NO_CATALOG)))
+        self._observer.predicted(self.deployment, scored)
+        return PredictAnswer(source, scored)
 
     def rank(self, request: RankRequest) -> Generator[None, None, list[RankAnswer]]:
         """It pauses often, so that its caller can serve others."""

@@ -1,4 +1,4 @@
-"""What the data plane is asked, and what it answers. Rows stay as unparsed JSON, which the encoder reads in place.
+"""What the data plane is asked, and what it answers. Rows stay as unparsed JSON, which only the encoder reads.
 
 The annotations also give the routes' request bodies in the OpenAPI schema.
 """
@@ -80,7 +80,7 @@ class ScoringRequest(Request, kw_only=True):
 
 
 class PredictBody(ScoringRequest, kw_only=False):
-    """All of it, as /docs and the errors describe it."""
+    """The whole body of a /predict, as /docs and the error messages describe it."""
 
     features: RawFeatures = Raw()
     candidates: Candidates = Raw()
@@ -89,8 +89,9 @@ class PredictBody(ScoringRequest, kw_only=False):
 
 
 class PredictRequest(ScoringRequest):
-    """All but its `features` and `candidates`, which are in its batch. Decoding refuses an id that may be too long."""
+    """A /predict without its `features` and `candidates`, which are in its batch's `rows`."""
 
+    # Any other id fails to decode here, and `check_id` then decides.
     id: Annotated[str, Meta(max_length=MAX_ID_CHARACTERS)] | Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
     ads: Raw = Raw()
     models: ModelNames = None
@@ -126,7 +127,7 @@ class Source(Struct, frozen=True, gc=False):
     catalog: Catalog | None  # If the ads came from it.
 
 
-class Scores(Struct, gc=False):
+class PredictAnswer(Struct, gc=False):
     """One deployment's answer to some requests."""
 
     source: Source

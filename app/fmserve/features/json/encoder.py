@@ -28,7 +28,7 @@ class JsonRows(Struct, gc=False):
 
     @classmethod
     def of(cls, *pieces: Piece) -> Self:
-        """Two for each request."""
+        """The pieces are the first request's `features` and `candidates`, then the second's, and so on."""
         spans: list[int] = []
         end = 0
         for piece in pieces:
@@ -36,7 +36,7 @@ class JsonRows(Struct, gc=False):
         return cls(np.frombuffer(bytearray().join(pieces), np.uint8), np.array(spans, np.int32).reshape(-1, 4))
 
     def some(self, requests: Sequence[int]) -> "JsonRows":
-        """The indices must be rising."""
+        """Returns the rows of these requests. The indices must be rising."""
         return self if len(requests) == len(self.spans) else JsonRows(self.text, self.spans.take(requests, 0))
 
     def pieces(self, request: int) -> tuple[memoryview, memoryview]:

@@ -2,6 +2,9 @@
 
 It is known by its JSON, which is compared in full, so it gets the very same score. When the memory is full, all of it
 is forgotten. While few candidates recur, most requests are not searched for them.
+
+An ad's *shape* is all that matters of it but its values. The first ad of a shape in a request gets its entries, which
+are checked against the request's `features`. A later one needs only its sums, and is counted as a copy of the first.
 """
 
 from typing import Any
@@ -87,7 +90,7 @@ def forget_if_full(recent: RecentAds) -> None:
 
 @inline
 def _find_ad(upcoming: Any, workspace: Workspace) -> None:
-    """And start to fetch it."""
+    """Find the ad that has this candidate's hash, and start to fetch it into the processor's cache."""
     recent = workspace.recent_ads
     start = LINE_BYTES * (recent.slots[np.uint64(_slot_of(upcoming.hash, recent))] & _LINE_MASK)
     upcoming.ad = start // _AD_BYTES
@@ -209,7 +212,7 @@ def read_upcoming(text: WritableBytes, index: int, fill_missing: bool, workspace
 def _add_whole(
     text: WritableBytes, upcoming: Any, is_found: bool, may_recall: bool, fill_missing: bool, workspace: Workspace
 ) -> tuple[int, ReadFault]:
-    """With all its entries, which are recalled or else read."""
+    """Add a candidate's part with all its entries, which are recalled or else read."""
     recent, cursor = workspace.recent_ads, workspace.cursor[0]
     ad = recent.ads[upcoming.ad]
     new_ad, was_known = 0 if ad.is_ready else _keep_text(text, upcoming, recent), cursor.known

@@ -50,7 +50,7 @@ def json_headers(*catalogs: Catalog | None) -> bytes:
 
 
 def read_reply(reply: Reply) -> tuple[int, dict[str, str], bytes]:
-    """Its status, the headers that it was given, and its content."""
+    """Returns what `http_reply` was given. That puts the date before those headers, and the length after them."""
     head, _, content = reply.partition(b"\r\n\r\n")
     status_line, _, *lines, _ = head.decode().split("\r\n")
     return int(status_line.split()[1]), dict(line.split(": ", 1) for line in lines), content

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 
@@ -18,6 +19,7 @@ _NOT_IN_A_URL = {
     "version": "a request cannot choose a version. Use `fmserve trial`, or publish it under a name of its own",
     "unit": "give the unit in the body, as `unit`",
 }
+_shared_target = lru_cache(256)(Target)  # Only jobs that share one are batched together.
 
 
 class _WaitingRoute:
@@ -43,7 +45,8 @@ async def answer_as_job(
         if key in request.query_params and not is_allowed:
             raise RequestError(cause, ["query", key], "query")
     exchange, caller = request.state.exchange, _WaitingRoute()  # The connection has read all of it.
-    target = Target(codec, None, request.path_params.get("model"), request.path_params.get("version"))
+    new_target = _shared_target if codec.is_batched else Target
+    target = new_target(codec, None, request.path_params.get("model"), request.path_params.get("version"))
     json_length = exchange.head.headers.get(JSON_LENGTH_HEADER)
     submit(Job(caller, target, exchange.body, 0, exchange.began_at, monotonic(), exchange.deadline, json_length))
     outcome = await caller.outcome

@@ -17,14 +17,14 @@ from fmserve.kernels.decimals import lists_as_json
 from fmserve.prediction_files import CatalogAds, ModelScores, Prediction
 from fmserve.serving.monitoring.counters import LOG_TOO_SLOW, Counters
 from fmserve.serving.prediction_log.writer import Chunk, Writer
-from fmserve.serving.requests import PredictBatch, RankAnswer, RankRequest, Scores, ScoringRequest, Source
+from fmserve.serving.requests import PredictAnswer, PredictBatch, RankAnswer, RankRequest, ScoringRequest, Source
 from fmserve.serving.settings import Settings
 
 _CHUNK_BYTES = 256 << 10  # Small enough to be compressed while it is still in the processor's cache.
 _FLUSH_SECONDS = 0.2
 _MOST_WAITING_BYTES = 64 << 20
 _LARGEST_FILE_BYTES = 512 << 20  # Before compression.
-Answer = TypeVar("Answer", Scores, RankAnswer)
+Answer = TypeVar("Answer", PredictAnswer, RankAnswer)
 _NULL = b"null"
 _encoder = msgspec.json.Encoder()
 
@@ -52,7 +52,7 @@ class Recorder:
         """Each request that has an `id` and was answered with scores gets a record."""
         if isinstance(requests, PredictBatch):
             self._add_batch(requests, indices, answers)
-        elif isinstance(request := requests[indices[0]], RankRequest) and self._takes(request):
+        elif isinstance(request := requests[indices[0]], RankRequest) and self._admit(request):
             for own in _by_catalog(answers):
                 self._add_ranking(request, own)
         if len(self._lines) >= self._chunk_bytes:
@@ -64,7 +64,8 @@ class Recorder:
         self._end_file()
         self._writer.close()
 
-    def _takes(self, request: ScoringRequest) -> bool:
+    def _admit(self, request: ScoringRequest) -> bool:
+        """Count the request's record, unless it is not to have one. Says whether the caller must now add it."""
         if request.id is None or request.id == "" or (self._share < 1 and not is_sampled(str(request.id), self._share)):
             return False
         if self._is_behind:
@@ -73,10 +74,10 @@ class Recorder:
         self._records += 1
         return True
 
-    def _add_batch(self, batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> None:
-        taken = [(place, index) for place, index in enumerate(indices) if self._takes(batch.requests[index])]
+    def _add_batch(self, batch: PredictBatch, indices: Sequence[int], answers: Sequence[PredictAnswer]) -> None:
+        taken = [(place, index) for place, index in enumerate(indices) if self._admit(batch.requests[index])]
         for own in _by_catalog(answers) if taken else ():
-            p_clicks = [(scores.source, lists_as_json(scores.scored.p, scores.scored.rows)) for scores in own]
+            p_clicks = [(answer.source, lists_as_json(answer.scored.p, answer.scored.rows)) for answer in own]
             ad_numbers = own[0].scored.ad_numbers
             rows = [] if ad_numbers is None else own[0].scored.rows_by_request()
             for place, index in taken:
@@ -84,8 +85,8 @@ class Recorder:
                 scores = [_model_scores(source, lists[place], batch.version is None) for source, lists in p_clicks]
                 line, (features, candidates) = self._new_line(batch.requests[index], scores), batch.rows.pieces(index)
                 line.features, line.candidates = Raw(features or _NULL), Raw(candidates or _NULL)
+                line.ads = batch.requests[index].ads or Raw(_NULL)
                 if ad_numbers is not None:
-                    line.ads = batch.requests[index].ads
                     line.catalog = self._add_new_ads(own[0].source, ad_numbers[rows[place]])
                 self._add(line)
 

@@ -1,4 +1,4 @@
-"""/predict: from a batch of bodies to a PredictBatch, and from its Scores to replies."""
+"""/predict: from a batch of bodies to a PredictBatch, and from its answers to replies."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,10 +24,10 @@ from fmserve.server.http.replies import JSON, encode, http_reply, json_headers
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
 from fmserve.serving.requests import (
+    PredictAnswer,
     PredictBatch,
     PredictBody,
     PredictRequest,
-    Scores,
 )
 
 Predict = TypeVar("Predict", PredictRequest, PredictBody)
@@ -75,13 +75,13 @@ def _checked(request: Predict, candidates: Piece) -> Predict:
     return request
 
 
-def _write_scores(batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> list[Reply]:
+def _write_scores(batch: PredictBatch, indices: Sequence[int], answers: Sequence[PredictAnswer]) -> list[Reply]:
     source = answers[0].source
-    headers = JSON if source.catalog is None else json_headers(*[scores.source.catalog for scores in answers])
+    headers = JSON if source.catalog is None else json_headers(*[answer.source.catalog for answer in answers])
     if not batch.requests[indices[0]].models:
         return score_replies(answers[0].scored, source.version, headers)
-    names = [scores.source.name for scores in answers]
-    by_model = [map(_content, score_replies(scores.scored, scores.source.version, b"")) for scores in answers]
+    names = [answer.source.name for answer in answers]
+    by_model = [map(_content, score_replies(answer.scored, answer.source.version, b"")) for answer in answers]
     return [
         http_reply(encode({"models": dict(zip(names, contents, strict=True))}), headers)
         for contents in zip(*by_model, strict=True)
@@ -89,6 +89,7 @@ def _write_scores(batch: PredictBatch, indices: Sequence[int], answers: Sequence
 
 
 def _content(reply: Reply) -> Raw:
+    """Under `models`, each model has just what it would have replied alone."""
     return Raw(reply.partition(b"\r\n\r\n")[2])
 
 

@@ -12,10 +12,10 @@ from fmserve.server.http.route_job import answer_as_job
 from fmserve.serving.background_thread import BackgroundThread
 from fmserve.serving.data_plane import BackgroundDataPlane, DataPlane, Steps
 from fmserve.serving.monitoring.counters import Counters
-from fmserve.serving.requests import PredictBatch, Scores
+from fmserve.serving.requests import PredictAnswer, PredictBatch
 
 
-def _predict_uncounted(data_plane: DataPlane, batch: PredictBatch) -> Steps[Sequence[Scores]]:
+def _predict_uncounted(data_plane: DataPlane, batch: PredictBatch) -> Steps[Sequence[PredictAnswer]]:
     for request in batch.requests:
         request.id = None  # Only a request that has one is logged.
     return BackgroundDataPlane(data_plane.routing, Counters.unshared()).predict(batch)

@@ -196,7 +196,7 @@ class Connection(asyncio.Protocol):
     def _send_refusal(self, exchange: Exchange, reply: Reply) -> None:
         status, _, content = read_reply(reply)
         if self.respond(reply.removesuffix(content) if exchange.head.method == b"HEAD" else reply):
-            self._shared.state.count_request(exchange.head.route, status, 0.0)
+            self._shared.state.count_request(exchange.head.route, status, self.active_at - exchange.began_at)
 
     def _is_idle(self) -> bool:
         return self.current is None and self._incoming is None and not self._pipelined

@@ -48,8 +48,10 @@ class PlainHeads(Struct, gc=False):
 
     body_starts: list[int]  # 0 unless it is plain.
     budgets: list[float]  # X-Deadline-Ms in seconds, which is infinite if there is none.
-    # Runs of reads that agree in all else, or are not plain. Each has where its URL ends in its first read; the start
-    # and the end there of Authorization's value and of Inference-Header-Content-Length's, or 0; and where it ends.
+    # The reads are cut into runs, which have the same URL and reported headers, or are not plain. Each run has six
+    # numbers. The first five are places in its first read: the URL's end, the start and the end of Authorization's
+    # value, and the same for Inference-Header-Content-Length. They are 0 for what is absent. The last is the index of
+    # the read after the run.
     runs: list[list[int]]
 
 
@@ -83,7 +85,7 @@ def _lower_case(text: WritableBytes, at: int) -> int:
 def _read_head(text: WritableBytes, start: int, end: int, size: int, places: WritableInts) -> float:
     """The span has the first bytes of a read of this size. Returns its budget, or NaN if it is not plain.
 
-    `places` becomes as a run that it starts, but has where its body starts in place of the run's end.
+    It writes to `places` the first five numbers of a run, and then where the body starts.
     """
     at = _skip_bytes(text, min(start + URL_START, end), ord("!"), ord("~"))
     if (

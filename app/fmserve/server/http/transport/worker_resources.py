@@ -34,7 +34,7 @@ class WorkerResources:
         self.connections: set[Any] = server_state.connections
         self.loop = asyncio.get_running_loop()
         self.token_check = TokenCheck(state.settings) if state.settings.token else None
-        self.arrivals = Arrivals(batcher, self.token_check, self._hold_if_easy)
+        self.arrivals = Arrivals(batcher, self.token_check, self._hold_if_room)
         self.delayed_refusals = ShedBackoff(batcher)
         self.held_bytes = 0
 
@@ -47,11 +47,11 @@ class WorkerResources:
             self.state.counters.on_loop.shed[MEMORY] += 1
             raise UnavailableError("the server is overloaded: it holds too many bytes of requests")
 
-    def _hold_if_easy(self, size: int) -> bool:
-        """Near the limit, `hold` must decide for each request."""
-        if is_easy := self.held_bytes + size <= MAX_HELD_BYTES // 2:
+    def _hold_if_room(self, size: int) -> bool:
+        """Hold these bytes if that leaves half of the budget free. Otherwise `hold` must decide for each request."""
+        if has_room := self.held_bytes + size <= MAX_HELD_BYTES // 2:
             self.held_bytes += size
-        return is_easy
+        return has_room
 
     def run(self, work: Coroutine[None, None, None]) -> None:
         """As a task that a shutdown waits for."""

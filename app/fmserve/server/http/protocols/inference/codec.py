@@ -18,7 +18,7 @@ from fmserve.server.http.protocols.inference.transcribing import transcribe
 from fmserve.server.http.replies import JSON_LENGTH_HEADER, encode, error_reply, http_reply
 from fmserve.serving.data_plane import DataPlane
 from fmserve.serving.jobs import Codec, Job, Reply
-from fmserve.serving.requests import PredictBatch, PredictRequest, Scores, Unit
+from fmserve.serving.requests import PredictAnswer, PredictBatch, PredictRequest, Unit
 
 OUTPUT = "p_click"
 _INPUTS = EnvelopeCutter(b"inputs")
@@ -132,7 +132,7 @@ def _request_of(job: Job, envelope: _Envelope) -> InferRequest:
     return request
 
 
-def _write_responses(batch: PredictBatch, indices: Sequence[int], answers: Sequence[Scores]) -> list[Reply]:
+def _write_responses(batch: PredictBatch, indices: Sequence[int], answers: Sequence[PredictAnswer]) -> list[Reply]:
     source, scored, replies = answers[0].source, answers[0].scored, []
     requests = cast(list[InferRequest], [batch.requests[index] for index in indices])
     lists = [] if all(request.wants_binary for request in requests) else lists_as_json(scored.p, scored.rows)
