@@ -72,6 +72,10 @@ class Encoded(msgspec.Struct, gc=False):
     def ignored_by_request(self) -> list[Ignored]:
         return split_pieces(self.ignored, len(self.rows))
 
+    def ignored_by_first(self) -> Ignored:
+        """For a caller that sends one request at a time."""
+        return split_pieces(self.ignored, 1)[0] if self.ignoring else b""
+
 
 class Encoder(ABC, Generic[Requests]):
     """Turns requests into `entries`, which stays valid until the next call. For one thread at a time."""

@@ -272,7 +272,7 @@ class _RowScorer:
             if place[:1] == ["candidates"] and place[1:]:
                 place[1] = first_candidate + int(place[1])
             raise type(fault)(fault.cause, place, fault.kind)
-        return scored.p, ignored_names(scored.ignored_by_request()[0]) if scored.ignoring else []
+        return scored.p, ignored_names(scored.ignored_by_first())
 
     def _score_small(self, rows: JsonRows) -> Scored:
         try:

@@ -66,7 +66,7 @@ class RowReader:
             encoded = (encoder := self._new_encoder(capacity_for(size, self.model.vocabulary), ad)).encode(rows, 1)
         if encoded.faults:
             raise encoded.faults.pop(0)
-        return _row_entries(self.model, encoder, features, encoded.ignored_by_request()[0] if encoded.ignoring else b"")
+        return _row_entries(self.model, encoder, features, encoded.ignored_by_first())
 
     def _new_encoder(self, capacity: Capacity, ad: KnownAd | None) -> JsonEncoder:
         model, beside_ads = self.model, None if ad is None else BesideAds(refused_fields=ad.given_fields)

@@ -32,8 +32,10 @@ class Scored(Encoded):
         """Those of these requests, which have no faults, for their replies. The places must be rising."""
 
         def some_pieces(text: NDArray[np.uint8]) -> NDArray[np.uint8]:
+            if not len(text):
+                return text
             pieces = split_pieces(text, len(self.rows))
-            return join_pieces([pieces[place] for place in places]) if len(text) else text
+            return join_pieces([pieces[place] for place in places])
 
         is_chosen = np.zeros(len(self.rows), bool)
         is_chosen[np.array(places, np.intp)] = True

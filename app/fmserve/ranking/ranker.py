@@ -135,7 +135,7 @@ class Ranker:
         if encoded.faults:
             raise encoded.faults.pop(0)
         link_and_count(self._finishing, _NO_ADS, _NO_ADS, _NO_SCORES)
-        return self._ignored(encoded.ignored_by_request()[0] if encoded.ignoring else b"")
+        return self._ignored(encoded.ignored_by_first())
 
     def _ignored(self, in_request: Ignored) -> Ignored:
         if not self._all_ignored:
